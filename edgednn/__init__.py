@@ -1,0 +1,1 @@
+"""edgednn takes a neural network from Keras to a microcontroller."""

@@ -1,0 +1,3 @@
+from edgednn.cli import main
+
+main(prog_name="edgednn")

@@ -1,0 +1,36 @@
+"""The command line: one thin command per library call, and the only place that prints.
+
+Commands import the library inside their functions, so that each pays only for what it uses.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from edgednn.errors import EdgeDNNError
+from firmware_sim.errors import FirmwareError
+
+COMMANDS = ("convert", "run", "verify", "inspect", "report", "sim", "deploy", "export", "train", "demo", "ops")
+
+
+class Commands(click.Group):
+    """Finds each command in the module of its name, and turns explained failures into exit status 1."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"edgednn.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (EdgeDNNError, FirmwareError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="edgednn")
+def main() -> None:
+    """Take a neural network from Keras to a microcontroller. Start with: edgednn demo"""

@@ -1,0 +1,30 @@
+"""Failures that a user can act on. Any other exception is a bug in edgednn."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class EdgeDNNError(Exception):
+    """An explained failure: the message gives the cause and a way out."""
+
+
+class Refusal(EdgeDNNError):
+    """One layer breaks one rule. Whoever walks the layers collects these into `UnsupportedLayers`."""
+
+    def __init__(self, rule: str, way_out: str = "") -> None:
+        super().__init__(f"{rule}. {way_out}".strip())
+
+
+@dataclass(frozen=True)
+class Problem:
+    layer: str
+    explanation: str
+
+
+class UnsupportedLayers(EdgeDNNError):
+    """Every offending layer at once, under the user's own names."""
+
+    def __init__(self, headline: str, problems: Iterable[Problem]) -> None:
+        self.problems = tuple(dict.fromkeys(problems))
+        lines = (f"  layer {problem.layer!r}: {problem.explanation}" for problem in self.problems)
+        super().__init__("\n".join((f"{headline}:", *lines)))

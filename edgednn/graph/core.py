@@ -1,0 +1,104 @@
+"""Nodes and graphs. Both are immutable: a rewrite builds a new graph."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from edgednn import limits
+from edgednn.errors import Refusal
+from edgednn.graph.grid import Grid
+from edgednn.graph.ops import Input, Op, Shape
+from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """An op applied to other nodes, and the tensor that results.
+
+    `name` is the user's name for the layer. A layer may take several nodes: the last of them in the graph's order holds
+    the layer's own output. `merged` names the earlier layers that were folded into this node.
+    """
+
+    op: Op
+    inputs: tuple["Node", ...]
+    name: str
+    merged: tuple[str, ...] = ()
+    # Set where the grid is already decided: on raw pixels, and throughout a source that came quantized.
+    grid: Grid | None = None
+    shape: Shape = field(init=False)
+
+    def __post_init__(self) -> None:
+        shape = tuple(map(int, self.op.shape(*(source.shape for source in self.inputs))))
+        if min(shape, default=0) < 1:
+            raise Refusal(f"its output would have the empty shape {shape}", "Use a larger input.")
+        if math.prod(shape) > limits.TENSOR_ELEMENTS:
+            raise Refusal(f"its output {shape} has more than {limits.TENSOR_ELEMENTS:,} elements")
+        object.__setattr__(self, "shape", shape)
+
+    def __repr__(self) -> str:
+        return f"<{type(self.op).__name__} {self.name!r} {self.shape}>"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        """Every source layer that this node computes, in order."""
+        return tuple(dict.fromkeys((*self.merged, self.name)))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Everything that the outputs depend on. There is one input."""
+
+    outputs: tuple[Node, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Each node after those it reads, depth first."""
+        ordered: dict[Node, None] = {}
+        stack = list(reversed(self.outputs))
+        while stack:
+            waiting = [source for source in stack[-1].inputs if source not in ordered]
+            if waiting:
+                stack.append(waiting[0])
+            else:
+                ordered[stack.pop()] = None
+        return tuple(ordered)
+
+    @cached_property
+    def input(self) -> Node:
+        (node,) = (node for node in self.nodes if isinstance(node.op, Input))
+        return node
+
+    @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        """For each node, those that take it as an operand, once per use."""
+        readers: dict[Node, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for source in node.inputs:
+                readers[source].append(node)
+        return readers
+
+    def uses(self, node: Node) -> int:
+        return len(self.readers[node]) + self.outputs.count(node)
+
+    def values(self, batch: Array) -> Iterator[tuple[Node, Array]]:
+        """Every node's float result in order, keeping only those that are still needed."""
+        live: dict[Node, Array] = {}
+        for node in self.nodes:
+            operands = (live[source] for source in node.inputs)
+            live[node] = node.op.evaluate(*operands) if node.inputs else np.asarray(batch, np.float32)
+            yield node, live[node]
+            for source in {node, *node.inputs}:
+                if self.readers[source][-1:] in ([], [node]):
+                    del live[source]
+
+    def evaluate(self, batch: Array) -> list[Array]:
+        results = {node: value for node, value in self.values(batch) if node in self.outputs}
+        return [results[node] for node in self.outputs]

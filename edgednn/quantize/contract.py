@@ -1,0 +1,60 @@
+"""What a target asks of the quantizer, and what it gets back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from edgednn.graph import Graph, Grid, Node
+from firmware_sim.kernels import Array
+
+
+class Scales(Enum):
+    """How the grid of a node's result may be chosen."""
+
+    # No grid: the result stays float32, and so do the node's weights.
+    FLOAT = auto()
+    # Any scale per channel. The quantizer still keeps to one scale where the node's activation needs that: only
+    # linear, ReLU and leaky ReLU commute with scaling, and Clip(0, high) where code 255 is at most high in every channel.
+    FREE = auto()
+    # One scale for the whole tensor.
+    UNIFORM = auto()
+    # The op moves codes as they are: each keeps the scale it had, and all operands share one zero point.
+    INHERITED = auto()
+    # Channel by channel, the result's and all operands' scales are in the same proportions.
+    PROPORTIONAL = auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A target's constraints on one node. Whatever is uniform or fixed here binds every node that inherits with it."""
+
+    scales: Scales
+    uniform_inputs: bool = False
+    # Binding, as `Node.grid` is on the input. On other nodes `Node.grid` is kept where the rules allow.
+    fixed: Grid | None = None
+    # All output channels share one multiplier: IntegerWeights.scale / Grid.scale is the same for each.
+    single_multiplier: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerWeights:
+    """Before the activation, real result = scale[output] * (codes applied to (input code - zero point)) + bias[output].
+
+    The codes are int8 from -127 to 127 in the shape of the op's weights, with the input's scales folded in.
+    bias / scale fits 31 bits with room for the sum.
+    """
+
+    codes: Array
+    scale: Array
+    bias: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    graph: Graph
+    # Every node but the FLOAT ones.
+    grids: Mapping[Node, Grid]
+    # Every `Weighted` node but the FLOAT ones.
+    weights: Mapping[Node, IntegerWeights]
+    # The FLOAT `Weighted` nodes: float weights and bias to use in place of the op's, fitted to the rounded inputs.
+    float_weights: Mapping[Node, tuple[Array, Array]]
