@@ -14,7 +14,7 @@ class Scales(Enum):
     # No grid: the result stays float32, and so do the node's weights.
     FLOAT = auto()
     # Any scale per channel. The quantizer still keeps to one scale where the node's activation needs that: only
-    # linear, ReLU and leaky ReLU commute with scaling, and Clip(0, high) where code 255 is at most high in every channel.
+    # linear, ReLU and leaky ReLU commute with scaling, and Clip(0, high) where no code exceeds high.
     FREE = auto()
     # One scale for the whole tensor.
     UNIFORM = auto()
