@@ -1,0 +1,71 @@
+"""What a script takes from the system heap, item by item."""
+
+from dataclasses import dataclass
+
+from firmware_sim.board.profiles import KIB, QVGA, Firmware, Size
+
+# What the firmware falls back to when the stored size of the Python heap cannot be met.
+SMALLEST_PYTHON_HEAP = 128 * KIB
+
+
+def camera_bytes(frame: Size, buffers: int = 1) -> int:
+    """RGB565 pixels plus three planes for the KPU. Neither a window nor greyscale makes it less."""
+    return 5 * frame[0] * frame[1] * buffers
+
+
+def screen_bytes(screen: Size) -> int:
+    return 2 * screen[0] * screen[1]
+
+
+def decoder_bytes(boxes: int, classes: int) -> int:
+    """What `run_yolo2` borrows during each call, for one box per anchor and grid cell."""
+    return boxes * (24 + 4 * (classes + 1))
+
+
+def streamed_model_bytes(largest_layer: int, buffers: int = 1) -> int:
+    """What stands in for the whole file when `load_flash` reads each layer from flash as it runs."""
+    return 4352 + buffers * (largest_layer + 256)
+
+
+@dataclass(frozen=True)
+class Budget:
+    firmware: Firmware
+    items: dict[str, int]
+
+    @property
+    def used(self) -> int:
+        return sum(self.items.values())
+
+    @property
+    def spare(self) -> int:
+        """Negative when the items do not fit."""
+        return self.firmware.heap_bytes - self.used
+
+    @property
+    def fits(self) -> bool:
+        return self.spare >= 0
+
+    def __str__(self) -> str:
+        items = ", ".join(f"{name} {size / KIB:,.0f} KiB" for name, size in self.items.items() if size)
+        about = "" if self.firmware.heap_published else "an estimated "
+        return f"{self.used / KIB:,.0f} KiB of {about}{self.firmware.heap_bytes / KIB:,.0f} KiB ({items})"
+
+
+def budget(
+    firmware: Firmware,
+    model_bytes: int,
+    working_bytes: int,
+    *,
+    camera: Size | None = QVGA,
+    screen: Size | None = QVGA,
+    python_heap: int | None = None,
+) -> Budget:
+    """The heap of a script that holds one model, with or without camera and screen."""
+    items = {
+        "model": model_bytes,
+        "working memory": working_bytes,
+        "camera": camera_bytes(camera) if camera else 0,
+        "screen": screen_bytes(screen) if screen else 0,
+        "Python heap": firmware.python_heap_bytes if python_heap is None else python_heap,
+    }
+    return Budget(firmware, items)
