@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from edgednn import progress
+from edgednn.cli.output import printable, show_progress
 from edgednn.errors import EdgeDNNError
 from firmware_sim.errors import FirmwareError
 
@@ -24,10 +26,23 @@ class Commands(click.Group):
         return import_module(f"edgednn.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        installed = progress.display.set(show_progress)
         try:
             return super().invoke(ctx)
         except (EdgeDNNError, FirmwareError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error))) from error
+        except BrokenPipeError:
+            # The reader, such as `head`, has seen enough. click ends quietly.
+            raise
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+            raise click.ClickException(printable(cause)) from error
+        except MemoryError as error:
+            raise click.ClickException("Out of memory. Close other programs, or try a smaller model.") from error
+        except KeyboardInterrupt as error:
+            raise click.ClickException("Interrupted. Files written earlier are whole.") from error
+        finally:
+            progress.display.reset(installed)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -1,0 +1,122 @@
+"""What the commands print with. Users' text passes through as text: never as markup or terminal escapes."""
+
+import dataclasses
+import json
+import math
+import sys
+import time
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePath
+from typing import Any
+
+import click
+
+from edgednn.progress import Advance
+
+# Work that ends sooner shows no progress, and never pays for importing rich.
+PATIENCE_SECONDS = 0.5
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")
+
+_CONTROLS = (*range(10), *range(11, 32), *range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
+
+
+def printable(text: str) -> str:
+    """The text with escapes in place of control characters, and of those that the terminal cannot show."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.translate(_ESCAPES).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(text: str = "", *, bold: bool = False, colour: str | None = None) -> None:
+    click.secho(printable(text), bold=bold or None, fg=colour)
+
+
+def warn(text: str) -> None:
+    """Goes to stderr, so it is safe beside --json."""
+    click.secho(printable(f"Warning: {text}"), fg="yellow", err=True)
+
+
+def print_json(document: object) -> None:
+    """Dataclasses, paths and arrays become plain JSON. So do NaN and infinity, as null."""
+    click.echo(json.dumps(_plain(document), indent=2))
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, PurePath):
+        return str(value)
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
+    """Print indented columns. `align` has "<" or ">" for each; by default only the first is flush left."""
+    lines = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in (headings, *rows) if row]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = []
+        for cell, width, side in zip(line, widths, (align or "<").ljust(len(widths), ">"), strict=True):
+            gap = " " * (width - _width(cell))
+            cells.append(cell + gap if side == "<" else gap + cell)
+        say(f"  {'  '.join(cells)}".rstrip(), bold=number == 0 and bool(headings))
+
+
+def _width(text: str) -> int:
+    """Columns on a terminal, where Chinese characters take two and accents none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
+
+
+def byte_size(count: float) -> str:
+    if abs(count) < 2**10:
+        return f"{count:.0f} B"
+    return f"{count / 2**10:.1f} KiB" if abs(count) < 2**20 else f"{count / 2**20:.2f} MiB"
+
+
+@contextmanager
+def show_progress(description: str, total: int | None) -> Iterator[Advance]:
+    """The display for `edgednn.progress`: a bar on a terminal's stderr, which goes when the work ends."""
+    due = time.monotonic() + PATIENCE_SECONDS if sys.stderr.isatty() else math.inf
+    unshown = 0
+    bar: Advance | None = None
+
+    def advance(steps: int) -> None:
+        nonlocal unshown, bar
+        unshown += steps
+        if time.monotonic() >= due:
+            bar = bar or shown.enter_context(_bar(description, total))
+            bar(unshown)
+            unshown = 0
+
+    with ExitStack() as shown:
+        yield advance
+
+
+@contextmanager
+def _bar(description: str, total: int | None) -> Iterator[Advance]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    # rich takes over stdout to print above the bar, which is right only where both are the terminal.
+    display = progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    )
+    with display:
+        task = display.add_task(printable(description), total=total)
+        yield lambda steps: display.advance(task, steps)
