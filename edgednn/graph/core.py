@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from edgednn.errors import Refusal
 from edgednn.graph.grid import Grid
 from edgednn.graph.ops import Input, Op, Shape
 from firmware_sim.kernels import Array
+
+SomeOp = TypeVar("SomeOp", bound=Op)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +44,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.name!r} {self.shape}>"
+
+    def op_as(self, kind: type[SomeOp]) -> SomeOp:
+        """The op, where the caller already knows its kind."""
+        assert isinstance(self.op, kind)
+        return self.op
 
     @property
     def size(self) -> int:

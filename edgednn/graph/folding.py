@@ -1,0 +1,278 @@
+"""Rewrites that fold constants, padding and activations into the layers that do the real work."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgednn.graph.activations import HARD_SWISH, LINEAR, SIGMOID, SWISH, TANH, Activation, Clip, Curve, Leaky
+from edgednn.graph.core import Node
+from edgednn.graph.ops import (
+    Activate,
+    Affine,
+    AveragePool,
+    Concat,
+    Conv,
+    Dense,
+    DepthToSpace,
+    Elementwise,
+    Input,
+    MaxPool,
+    Moments,
+    Multiply,
+    Op,
+    Pad,
+    PRelu,
+    Reshape,
+    Shape,
+    Slice,
+    Transpose,
+    Weighted,
+)
+from edgednn.graph.rewrite import instead, rewrite, towards
+from firmware_sim.kernels import Array
+
+
+def per_channel(constant: Array, shape: Shape) -> Array | None:
+    """One value per channel, unless the constant also varies along another axis of the shape."""
+    rows = np.broadcast_to(constant, np.broadcast_shapes(constant.shape, shape[-1:])).reshape(-1, shape[-1])
+    return rows[0] if (rows == rows[0]).all() else None
+
+
+def channel_constants(op: Affine, shape: Shape) -> tuple[Array, Array] | None:
+    scale, shift = per_channel(op.scale, shape), per_channel(op.shift, shape)
+    return None if scale is None or shift is None else (scale, shift)
+
+
+def _moments_after(affine: Affine, before: Moments | None, shape: Shape) -> Moments | None:
+    constants = channel_constants(affine, shape)
+    if affine.moments or before is None or constants is None:
+        return affine.moments
+    scale, shift = constants
+    return Moments(before.mean * scale + shift, before.std * np.abs(scale))
+
+
+@rewrite(Affine, fed_by=Affine)
+def merge_affines(node: Node) -> Node:
+    (first,) = node.inputs
+    inner, outer = first.op_as(Affine), node.op_as(Affine)
+    moments = _moments_after(outer, inner.moments, node.shape)
+    merged = Affine(inner.scale * outer.scale, inner.shift * outer.scale + outer.shift, moments)
+    return instead(node, merged, *first.inputs, absorbing=first)
+
+
+@rewrite(Affine, fed_by=Weighted)
+def fold_affine_into_producer(node: Node) -> Node | None:
+    """g * (Wx + b) + s = (gW)x + (gb + s). One positive g also passes through a clip, whose bounds it scales."""
+    (producer,) = node.inputs
+    affine, layer = node.op_as(Affine), producer.op_as(Weighted)
+    if (constants := channel_constants(affine, node.shape)) is None:
+        return None
+    gain, shift = constants
+    activation = layer.activation
+    if activation != LINEAR:
+        if not isinstance(activation, Clip) or shift.any() or np.ptp(gain) or gain[0] <= 0:
+            return None
+        activation = Clip(activation.low * float(gain[0]), activation.high * float(gain[0]))
+        affine = replace(affine, moments=None)
+    folded = replace(
+        layer,
+        weights=layer.weights * gain,
+        bias=layer.bias * gain + shift,
+        activation=activation,
+        moments=_moments_after(affine, layer.moments, node.shape),
+        weight_scale=layer.weight_scale * np.abs(gain) if layer.weight_scale is not None and gain.all() else None,
+    )
+    return instead(node, folded, *producer.inputs, absorbing=producer)
+
+
+@rewrite(Weighted)
+def fold_affine_into_consumer(node: Node) -> Node | None:
+    """W(gx + s) + b = (Wg)x + (Ws + b), unless the layer pads: its zeros would then stand for s."""
+    (operand,) = node.inputs
+    scaled = _before_reshape(operand)
+    if not isinstance(scaled.op, Affine):
+        return None
+    (source,) = scaled.inputs
+    origin = _before_reshape(source)
+    # Raw features may differ in size by orders of magnitude, so they are normalised before they are rounded.
+    if isinstance(origin.op, Input) and origin.grid is None:
+        return None
+    spread = [np.broadcast_to(x, scaled.shape).reshape(operand.shape) for x in (scaled.op.scale, scaled.op.shift)]
+    if (constants := channel_constants(Affine(spread[0], spread[1]), operand.shape)) is None:
+        return None
+    gain, shift = constants
+    layer = node.op_as(Weighted)
+    if isinstance(layer, Conv) and layer.window.padded:
+        # Padding is itself a code, so on a grid that is already fixed half a step is as near as it can get.
+        half_step = 0.501 * origin.grid.scale.min() if origin.grid and isinstance(origin.op, Input) else 0
+        if (np.abs(shift) > half_step * np.abs(gain)).any():
+            return None
+    outputs = len(layer.bias)
+    groups = layer.groups if isinstance(layer, Conv) else 1
+    gains, shifts = (np.repeat(x.reshape(groups, -1).T, outputs // groups, axis=1) for x in constants)
+    keeps_codes = layer.weight_scale is not None and not np.ptp(gain) and gain[0]
+    folded = replace(
+        layer,
+        weights=layer.weights * gains,
+        bias=layer.bias + (layer.weights * shifts).reshape(-1, outputs).sum(axis=0),
+        weight_scale=layer.weight_scale * abs(gain[0]) if keeps_codes else None,
+    )
+    if operand is not scaled:
+        source = Node(operand.op, (source,), source.name)
+    return instead(node, folded, source, absorbing=scaled)
+
+
+def _before_reshape(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, Reshape) else node
+
+
+@rewrite((MaxPool, AveragePool), fed_by=Affine)
+def pool_before_affine(node: Node) -> Node | None:
+    """The affine then has less to do, and may reach a layer that absorbs it."""
+    (scaled,) = node.inputs
+    constants = channel_constants(scaled.op_as(Affine), scaled.shape)
+    if constants is None or (isinstance(node.op, MaxPool) and (constants[0] < 0).any()):
+        return None
+    pooled = Node(node.op, scaled.inputs, f"{node.name} (before {scaled.name})", node.layers)
+    return instead(node, Affine(*constants), pooled, absorbing=scaled)
+
+
+@rewrite(Weighted)
+def fold_channel_reversal(node: Node) -> Node | None:
+    """BGR instead of RGB only reorders the first layer's weights."""
+    (operand,) = node.inputs
+    layer = node.op_as(Weighted)
+    if not isinstance(operand.op, Slice) or (isinstance(layer, Conv) and layer.groups > 1):
+        return None
+    *others, channels = operand.inputs[0].shape
+    if operand.op.kept != (*map(range, others), range(channels)[::-1]):
+        return None
+    return instead(node, replace(layer, weights=layer.weights[..., ::-1, :].copy()), *operand.inputs)
+
+
+@rewrite((Conv, MaxPool))
+def fold_padding(node: Node) -> Node | None:
+    (padded,) = node.inputs
+    assert isinstance(node.op, Conv | MaxPool)
+    if not isinstance(padded.op, Pad) or any(padded.op.amounts[2]):
+        return None
+    (top, bottom), (left, right) = np.add(padded.op.amounts[:2], node.op.window.padding).tolist()
+    window = replace(node.op.window, padding=((top, bottom), (left, right)))
+    if isinstance(node.op, MaxPool):
+        # A pool skips its padding, which equals zeros only beside values that are never negative.
+        activation = getattr(padded.inputs[0].op, "activation", LINEAR)
+        overlaps = max(top, bottom) < window.span[0] and max(left, right) < window.span[1]
+        if not (overlaps and isinstance(activation, Clip) and activation.low >= 0):
+            return None
+    return instead(node, replace(node.op, window=window), *padded.inputs, absorbing=padded)
+
+
+@rewrite(Activate, fed_by=(Weighted, Elementwise, Activate))
+def fuse_activation(node: Node) -> Node | None:
+    (producer,) = node.inputs
+    assert isinstance(producer.op, Weighted | Elementwise | Activate)
+    first, second = producer.op.activation, node.op_as(Activate).activation
+    if isinstance(first, Clip) and isinstance(second, Clip):
+        second = Clip(*(min(max(bound, second.low), second.high) for bound in (first.low, first.high)))
+    elif first != LINEAR:
+        return None
+    return instead(node, replace(producer.op, activation=second), *producer.inputs, absorbing=producer)
+
+
+@rewrite((Activate, Affine), fed_by=(Reshape, Transpose, Slice, DepthToSpace, MaxPool, Concat))
+def hoist_above_move(node: Node) -> Node | None:
+    """Move an element-wise op towards a layer that can absorb it."""
+    (move,) = node.inputs
+    if not all(_leads_to_absorber(source, node.op) for source in move.inputs):
+        return None
+    if isinstance(node.op, Activate):
+        if isinstance(move.op, MaxPool) and not _never_falls(node.op.activation):
+            return None
+        hoisted: list[Op] | None = [node.op] * len(move.inputs)
+    else:
+        hoisted = _affines_before(move, node.op_as(Affine))
+    if hoisted is None:
+        return None
+    sources = (towards(node, op, source) for op, source in zip(hoisted, move.inputs, strict=True))
+    return instead(node, move.op, *sources, absorbing=move)
+
+
+def _leads_to_absorber(node: Node, op: Op) -> bool:
+    while isinstance(node.op, Reshape | Transpose | Slice | DepthToSpace | MaxPool):
+        (node,) = node.inputs
+    if isinstance(node.op, Weighted) or (isinstance(node.op, Elementwise) and isinstance(op, Activate)):
+        return node.op.activation == LINEAR
+    return isinstance(node.op, Affine) and isinstance(op, Affine)
+
+
+def _never_falls(activation: Activation) -> bool:
+    if isinstance(activation, Leaky):
+        return activation.slope >= 0
+    return isinstance(activation, Clip) or activation in (SIGMOID, TANH)
+
+
+def _affines_before(move: Node, affine: Affine) -> list[Op] | None:
+    """For each operand of the move, the per-channel affine that has the same effect beforehand."""
+    if isinstance(move.op, MaxPool) or (constants := channel_constants(affine, move.shape)) is None:
+        return None
+    # Sending channel numbers through the move shows which channels of the result each one becomes.
+    starts = np.cumsum([0, *(source.shape[-1] for source in move.inputs)])
+    numbers = (np.broadcast_to(np.arange(x.shape[-1]) + starts[i], (1, *x.shape)) for i, x in enumerate(move.inputs))
+    origin = move.op.evaluate(*numbers)
+    becomes = np.zeros(starts[-1], int)
+    becomes[origin] = np.arange(move.shape[-1])
+    if any((constant[becomes][origin] != constant).any() for constant in constants):
+        return None
+    moments = affine.moments
+    return [
+        Affine(constants[0][part], constants[1][part], moments and Moments(moments.mean[part], moments.std[part]))
+        for part in np.split(becomes, starts[1:-1])
+    ]
+
+
+@rewrite(PRelu)
+def shared_slope_is_leaky(node: Node) -> Node | None:
+    slopes = node.op_as(PRelu).slopes
+    return None if np.ptp(slopes) else instead(node, Activate(Leaky(float(slopes.flat[0]))), *node.inputs)
+
+
+@rewrite(Multiply)
+def recognise_self_gating(node: Node) -> Node | None:
+    """Exporters spell swish, hard-swish and mish as x * gate(x) in many ways, so compare values, not patterns."""
+    if len(node.inputs) != 2 or node.op_as(Multiply).activation != LINEAR:
+        return None
+    probe = np.linspace(-40, 40, 641)
+    (x, left), (other, right) = (_scalar_chain(source, probe) for source in node.inputs)
+    if x is not other:
+        return None
+    product = left * right
+    gain = product[-1] / probe[-1]
+    for curve in (SWISH, HARD_SWISH, Curve("mish")):
+        if gain > 0 and np.allclose(product, gain * curve(probe), rtol=1e-5, atol=1e-6):
+            scale = np.asarray(1 if abs(gain - 1) < 1e-5 else gain, np.float32)
+            return instead(node, Affine(scale, np.zeros((), np.float32)), towards(node, Activate(curve), x))
+    return None
+
+
+def _scalar_chain(node: Node, probe: Array) -> tuple[Node, Array]:
+    """Where the run of scalar functions that ends at this node starts, and what it makes of the probe."""
+    chain: list[Op] = []
+    while isinstance(op := node.op, Activate) or (isinstance(op, Affine) and op.scale.size == op.shift.size == 1):
+        chain.append(op)
+        (node,) = node.inputs
+    for step in reversed(chain):
+        probe = step.evaluate(probe).ravel()
+    return node, probe
+
+
+@rewrite(Dense)
+def fold_transpose_into_weights(node: Node) -> Node | None:
+    """Flattening in another order only permutes the rows of the weights."""
+    (flat,) = node.inputs
+    if len(flat.shape) > 1 or not isinstance(flat.op, Reshape) or not isinstance(flat.inputs[0].op, Transpose):
+        return None
+    (source,) = flat.inputs[0].inputs
+    read_order = flat.inputs[0].op.evaluate(np.arange(source.size).reshape(1, *source.shape)).ravel()
+    layer = node.op_as(Dense)
+    permuted = replace(layer, weights=layer.weights[np.argsort(read_order)])
+    return instead(node, permuted, Node(flat.op, (source,), source.name))

@@ -1,0 +1,81 @@
+"""The driver that applies float-to-float rewrites to a graph."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from edgednn.graph.core import Graph, Node
+from edgednn.graph.ops import Op
+
+Ops = type[Op] | tuple[type[Op], ...]
+Replacement = Callable[[Node], Node | None]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Offers `replacement` every node whose op is one of `ops`; it returns an equal node, or None to decline.
+
+    With `fed_by`, the node's first operand must have such an op and no other use, so the two can merge.
+    """
+
+    ops: Ops
+    fed_by: Ops | None
+    replacement: Replacement
+
+
+def rewrite(ops: Ops, fed_by: Ops | None = None) -> Callable[[Replacement], Rewrite]:
+    return lambda replacement: Rewrite(ops, fed_by, replacement)
+
+
+def instead(node: Node, op: Op, *inputs: Node, absorbing: Node | None = None) -> Node:
+    """A node that holds the same value as `node`, and so takes over its name and grid."""
+    merged = (*absorbing.layers, *node.merged) if absorbing else node.merged
+    return Node(op, inputs, node.name, merged, node.grid)
+
+
+def towards(node: Node, op: Op, *inputs: Node) -> Node:
+    """A step on the way to the value of `node`."""
+    return Node(op, inputs, node.name, node.merged)
+
+
+def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
+    """Sweep the graph until no rewrite applies. At each node the first that applies wins."""
+    while (swept := _sweep(graph, rewrites)).outputs != graph.outputs:
+        graph = swept
+    return graph
+
+
+def substitute(graph: Graph, old: Node, new: Node) -> Graph:
+    rebuilt = {old: new}
+    for node in graph.nodes:
+        rebuilt.setdefault(node, _rewired(node, rebuilt))
+    return Graph(tuple(rebuilt[node] for node in graph.outputs))
+
+
+def _rewired(node: Node, rebuilt: dict[Node, Node]) -> Node:
+    inputs = tuple(rebuilt[source] for source in node.inputs)
+    return node if inputs == node.inputs else replace(node, inputs=inputs)
+
+
+def _sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
+    rebuilt: dict[Node, Node] = {}
+    # A miscount here can only repeat or postpone work: nodes are immutable, so other readers keep their value.
+    uses: Counter[Node] = Counter()
+    for original in graph.nodes:
+        node = _rewired(original, rebuilt)
+        result = _replacement(node, rewrites, uses) or node
+        assert result.shape == original.shape, f"a rewrite changed the shape of {original}"
+        rebuilt[original] = result
+        uses[result] += graph.uses(original) - (result in node.inputs)
+    return Graph(tuple(rebuilt[node] for node in graph.outputs))
+
+
+def _replacement(node: Node, rewrites: Sequence[Rewrite], uses: Counter[Node]) -> Node | None:
+    for rule in rewrites:
+        if not isinstance(node.op, rule.ops):
+            continue
+        if rule.fed_by and not (isinstance(node.inputs[0].op, rule.fed_by) and uses[node.inputs[0]] == 1):
+            continue
+        if result := rule.replacement(node):
+            return result
+    return None
