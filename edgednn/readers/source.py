@@ -1,0 +1,20 @@
+"""A model as its file describes it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from edgednn.graph import Graph
+
+
+@dataclass(frozen=True)
+class Source:
+    """The float graph, always channels-last, and what the file says beyond it."""
+
+    graph: Graph
+    output_names: tuple[str, ...]
+    # The file's own arrays have their channels right after the batch, as in most ONNX files.
+    channels_first: bool = False
+    format: Literal["keras", "tflite", "onnx"] = field(kw_only=True)
+    # What training stored beside the network, by name.
+    attachments: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
