@@ -37,6 +37,14 @@ class Rule:
 
 
 @dataclass(frozen=True, eq=False)
+class Calibration:
+    # float32 [N, *input shape] in the graph's real units. A source that came quantized needs none.
+    samples: Array
+    # The samples only resemble the model's data, so less is concluded from them.
+    generated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class IntegerWeights:
     """Before the activation, real result = scale[output] * (codes applied to (input code - zero point)) + bias[output].
 

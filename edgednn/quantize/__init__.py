@@ -1,0 +1,19 @@
+"""Post-training quantization to bytes, for any target that states its rules."""
+
+from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule, Scales
+from edgednn.quantize.generated import generated_calibration
+from edgednn.quantize.quantizer import quantize
+from edgednn.quantize.simulation import simulate
+from edgednn.quantize.survey import useful_samples
+
+__all__ = [
+    "Calibration",
+    "IntegerWeights",
+    "Quantized",
+    "Rule",
+    "Scales",
+    "generated_calibration",
+    "quantize",
+    "simulate",
+    "useful_samples",
+]

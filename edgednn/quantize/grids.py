@@ -1,0 +1,123 @@
+"""The finest grids that hold given ranges and keep a target's rules."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgednn.errors import Problem, UnsupportedLayers
+from edgednn.graph import Graph, Grid, Node
+from edgednn.graph.activations import LINEAR, Clip, Leaky
+from edgednn.quantize.contract import Rule, Scales
+from edgednn.quantize.ranges import Range, activation_of
+from edgednn.quantize.ties import Ties, tie
+from firmware_sim.kernels import Array
+
+# A tensor that is always zero fits any grid. This one keeps the multipliers around it ordinary.
+_IDLE_SCALE = 1 / 255
+
+
+def choose_grids(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Grid]:
+    uniform = {node for node in graph.nodes if _needs_one_scale(node, rules[node])}
+    uniform.update(source for node in graph.nodes if rules[node].uniform_inputs for source in node.inputs)
+    while True:
+        grids = _solve(tie(graph, rules, uniform), rules, ranges)
+        overshooting = {node for node, grid in grids.items() if not grid.is_uniform and _overshoots(node, grid)}
+        if overshooting <= uniform:
+            return grids
+        uniform |= overshooting
+
+
+def _binding_grid(node: Node, rule: Rule) -> Grid | None:
+    return rule.fixed or (None if node.inputs else node.grid)
+
+
+def _needs_one_scale(node: Node, rule: Rule) -> bool:
+    activation = activation_of(node)
+    commutes = isinstance(activation, Leaky) or activation == LINEAR
+    commutes |= isinstance(activation, Clip) and activation.low == 0
+    given = rule.fixed or node.grid
+    return rule.scales is Scales.UNIFORM or rule.single_multiplier or not commutes or bool(given and given.is_uniform)
+
+
+def _overshoots(node: Node, grid: Grid) -> bool:
+    """Whether a code lies above the activation's ceiling, so that saturation cannot stand in for it."""
+    activation = activation_of(node)
+    ceiling = activation.high if isinstance(activation, Clip) else math.inf
+    return bool(grid.scale.max() * (255 - grid.zero_point) > ceiling * (1 + 1e-9))
+
+
+@dataclass(frozen=True, eq=False)
+class _Family:
+    """What a family asks of each of its strands."""
+
+    nodes: tuple[Node, ...]
+    strands: Array
+    zero_point: int
+    # The smallest scale that holds the strand's range or, where `pinned`, the only one allowed.
+    scale: Array
+    pinned: Array
+
+    @property
+    def factor(self) -> float:
+        return float((self.scale[self.pinned] if self.pinned.any() else self.scale).max()) or _IDLE_SCALE
+
+
+def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Grid]:
+    families = [_family(nodes, ties, rules, ranges) for nodes in ties.families]
+    profile = np.zeros(ties.strand_count)
+    for family in families:
+        np.maximum.at(profile, family.strands, family.scale / family.factor)
+    profile[profile == 0] = 1
+    for family in families:
+        profile[family.strands[family.pinned]] = family.scale[family.pinned] / family.factor
+
+    grids = {}
+    for family in families:
+        shape = profile[family.strands]
+        factor = family.factor if family.pinned.any() else (family.scale / shape).max() or _IDLE_SCALE
+        scale = np.where(family.pinned, family.scale, factor * shape)
+        for node in family.nodes:
+            grids[node] = Grid(scale[np.searchsorted(family.strands, ties.strands[node])], family.zero_point)
+    return grids
+
+
+def _family(nodes: tuple[Node, ...], ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> _Family:
+    strands = np.unique(np.concatenate([ties.strands[node] for node in nodes]))
+    slots = {node: np.searchsorted(strands, ties.strands[node]) for node in nodes}
+    below, above = np.zeros((2, len(strands)))
+    for node in nodes:
+        if node in ranges:
+            np.maximum.at(below, slots[node], -ranges[node].low)
+            np.maximum.at(above, slots[node], ranges[node].high)
+
+    binding = {node: grid for node in nodes if (grid := _binding_grid(node, rules[node]))}
+    wished = {node: node.grid for node in nodes if node.grid} | binding
+    # A source's grid says nothing of the values that another node adds to the family.
+    if any(node in ranges and node not in wished for node in nodes):
+        wished = binding
+    for given in (wished, binding):
+        pins = np.zeros(len(strands))
+        for node, grid in given.items():
+            pins[slots[node]] = grid.scale
+        zero_points = {grid.zero_point for grid in given.values()}
+        if len(zero_points) < 2 and all((pins[slots[node]] == grid.scale).all() for node, grid in given.items()):
+            zero_point = zero_points.pop() if given else _best_zero_point(below, above)
+            scale = np.where(pins > 0, pins, _scale_for(below, above, zero_point))
+            return _Family(nodes, strands, zero_point, scale, pins > 0)
+    explanation = "its fixed range differs from that of a layer that it is joined with. Make them separate outputs."
+    raise UnsupportedLayers("The model cannot be quantized", (Problem(node.name, explanation) for node in binding))
+
+
+def _scale_for(below: Array, above: Array, zero_point: int | Array) -> Array:
+    scale: Array = np.maximum(below / np.maximum(zero_point, 1), above / np.maximum(255 - zero_point, 1))
+    return scale
+
+
+def _best_zero_point(below: Array, above: Array) -> int:
+    if not below.any():
+        return 0
+    candidates = np.arange(1, 255 if above.any() else 256)
+    step = len(below) // 512 + 1
+    return int(candidates[_scale_for(below[::step], above[::step], candidates[:, None]).sum(axis=1).argmin()])

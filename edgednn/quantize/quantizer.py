@@ -1,0 +1,73 @@
+"""Chooses every grid from one float pass, then fits the layers in order, each to inputs that are already rounded."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgednn import progress
+from edgednn.graph import Graph, Node
+from edgednn.graph.ops import Conv, Weighted
+from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule
+from edgednn.quantize.grids import choose_grids
+from edgednn.quantize.ranges import estimate_ranges
+from edgednn.quantize.rounding import Regression, integer_weights, source_weights
+from edgednn.quantize.simulation import kernel, walk
+from edgednn.quantize.survey import survey
+from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import patches
+
+
+def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration) -> Quantized:
+    if not len(calibration.samples):
+        calibration = Calibration(_noise_on_grid(graph.input), generated=True)
+    seen = survey(graph, calibration.samples)
+    grids = choose_grids(graph, rules, estimate_ranges(graph, seen, calibration.generated))
+    weights: dict[Node, IntegerWeights] = {}
+    float_weights: dict[Node, tuple[Array, Array]] = {}
+    quantized = Quantized(graph, grids, weights, float_weights)
+
+    def fit(node: Node, op: Weighted, chunks: list[Array]) -> None:
+        def regression() -> Regression:
+            probe = seen.probes[node]
+            results = probe.results.reshape(-1, node.shape[-1])
+            return Regression(
+                op, _inputs_at(op, chunks, probe.pixels), results, len(probe.pixels), calibration.generated
+            )
+
+        if node in grids:
+            constraints = grids[node.inputs[0]], grids[node], rules[node].single_multiplier
+            weights[node] = source_weights(op, *constraints) or integer_weights(regression(), *constraints)
+        elif node.grid:
+            float_weights[node] = op.weights, op.bias
+        else:
+            problem = regression()
+            refitted = problem.refitted()
+            float_weights[node] = refitted, problem.bias_for(refitted).astype(np.float32)
+
+    def advance(node: Node, operands: list[list[Array]]) -> list[Array]:
+        if isinstance(node.op, Weighted):
+            fit(node, node.op, operands[0])
+        return list(map(kernel(quantized, node), *operands))
+
+    with progress.task("Quantizing", len(graph.nodes)) as done:
+        for _ in walk(graph, seen.chunks, advance):
+            done(1)
+    return quantized
+
+
+def _noise_on_grid(node: Node) -> Array:
+    if node.grid is None:
+        raise ValueError("only a source that came quantized can do without samples")
+    codes = np.random.default_rng(0).integers(0, 256, (16, *node.shape))
+    samples: Array = (codes - node.grid.zero_point) * node.grid.scale
+    return samples
+
+
+def _inputs_at(op: Weighted, chunks: list[Array], pixels: Array) -> Array:
+    """What the weights are applied to at these pixels, as [rows, taps, channels]."""
+    gathered = []
+    for x, chosen in zip(chunks, np.split(pixels, np.cumsum([len(x) for x in chunks[:-1]], dtype=int)), strict=True):
+        taps = patches(x, op.window) if isinstance(op, Conv) else x.reshape(len(x), 1, -1, x.shape[-1])
+        rows = taps[np.arange(len(x))[:, None], *np.divmod(chosen, taps.shape[2])]
+        gathered.append(rows.reshape(chosen.size, -1, x.shape[-1]))
+    return np.concatenate(gathered)

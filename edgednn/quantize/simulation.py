@@ -1,0 +1,72 @@
+"""The integer model's values, computed in float."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from edgednn.graph import Graph, Grid, Node
+from edgednn.graph.ops import Conv, Move, Op, Weighted
+from edgednn.quantize.contract import Quantized
+from firmware_sim.kernels import Array
+
+Value = TypeVar("Value")
+
+
+def simulate(quantized: Quantized, batch: Array) -> Iterator[tuple[Node, Array]]:
+    """Every node's real value as the integer model has it, but for how a target rounds within one node."""
+    return walk(quantized.graph, np.asarray(batch, np.float32), lambda node, x: kernel(quantized, node)(*x))
+
+
+def walk(graph: Graph, start: Value, compute: Callable[[Node, list[Value]], Value]) -> Iterator[tuple[Node, Value]]:
+    """`compute(node, operands)` for each node in order. The input's operand is `start`."""
+    live: dict[Node, Value] = {}
+    for node in graph.nodes:
+        live[node] = compute(node, [live[source] for source in node.inputs] or [start])
+        yield node, live[node]
+        for source in {node, *node.inputs}:
+            if graph.readers[source][-1:] in ([], [node]):
+                del live[source]
+
+
+def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:
+    """From the real values of a node's operands to its own."""
+    evaluate = _effective_op(quantized, node).evaluate if node.inputs else np.asarray
+    grid = quantized.grids.get(node)
+    if grid is None:
+        return evaluate
+    if isinstance(node.op, Move) and all(source in quantized.grids for source in node.inputs):
+        return evaluate
+    # Whole rows at a time: NumPy is slow to broadcast over a few channels.
+    scale = np.ascontiguousarray(np.broadcast_to(grid.scale, node.shape[-2:]), np.float32)
+
+    def rounded(*operands: Array) -> Array:
+        steps: Array = evaluate(*operands) / scale
+        np.rint(steps, out=steps)
+        np.clip(steps, -grid.zero_point, 255 - grid.zero_point, out=steps)
+        steps *= scale
+        return steps
+
+    return rounded
+
+
+def input_scales(op: Weighted, grid: Grid) -> Array:
+    """The scale of the input channel that each weight multiplies, as [inputs per group, outputs]."""
+    groups = op.groups if isinstance(op, Conv) else 1
+    return np.repeat(grid.scale.reshape(groups, -1).T, len(op.bias) // groups, axis=1)
+
+
+def _effective_op(quantized: Quantized, node: Node) -> Op:
+    op = node.op
+    if not isinstance(op, Weighted):
+        return op
+    if node in quantized.float_weights:
+        weights, bias = quantized.float_weights[node]
+    else:
+        integer = quantized.weights[node]
+        weights, bias = (
+            integer.codes * (integer.scale / input_scales(op, quantized.grids[node.inputs[0]])),
+            integer.bias,
+        )
+    return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32))

@@ -1,0 +1,100 @@
+"""One float pass over the samples, which notes all that the later steps need to know of the float model."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgednn import progress
+from edgednn.graph import Graph, Node
+from edgednn.graph.ops import Move, Weighted
+from edgednn.quantize.simulation import walk
+from firmware_sim.kernels import Array
+
+# Sizes in tensor elements. A chunk of samples stays in the cache; fitting holds all its samples at once.
+_CHUNK = 2**18
+_FITTED = 2**23
+_SURVEYED = 2**25
+_PROBED = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A weighted layer's float results before the activation, at some pixels of each fitted sample."""
+
+    pixels: Array  # [samples, count], as indices into the flattened map
+    results: Array  # [samples, count, outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    # [samples, channels], for every node but the moves.
+    lows: Mapping[Node, Array]
+    highs: Mapping[Node, Array]
+    # The samples that weights are fitted to, in chunks.
+    chunks: list[Array]
+    probes: Mapping[Node, Probe]
+
+
+def useful_samples(graph: Graph) -> int:
+    """The most samples that the quantizer looks at. More would cost time and change little."""
+    return int(np.clip(_SURVEYED // sum(node.size for node in graph.nodes), 100, 512))
+
+
+def survey(graph: Graph, samples: Array) -> Survey:
+    # The order is random because samples often come sorted by class, and only the first may be fitted.
+    random = np.random.default_rng(0)
+    order = random.permutation(len(samples))[: useful_samples(graph)]
+    largest = max(node.size for node in graph.nodes)
+    fitted = min(len(order), max(_FITTED // largest, 4))
+    step = max(_CHUNK // largest, 1)
+    starts = [*range(0, fitted, step), *range(fitted, len(order), step)]
+
+    probes = {node: _place_probe(node, fitted, random) for node in graph.nodes if isinstance(node.op, Weighted)}
+    lows: dict[Node, list[Array]] = defaultdict(list)
+    highs: dict[Node, list[Array]] = defaultdict(list)
+    chunks = []
+    for start, indices in progress.track(list(zip(starts, np.split(order, starts[1:]), strict=True)), "Calibrating"):
+        chunk = np.asarray(samples[indices], np.float32)
+        rows = slice(start, start + len(chunk)) if start < fitted else None
+        if rows:
+            chunks.append(chunk)
+        for node, value in walk(graph, chunk, lambda node, x, rows=rows: _evaluate(node, x, probes.get(node), rows)):
+            if not isinstance(node.op, Move):
+                lows[node].append(_per_channel(np.minimum, value))
+                highs[node].append(_per_channel(np.maximum, value))
+    return Survey(
+        {node: np.concatenate(parts) for node, parts in lows.items()},
+        {node: np.concatenate(parts) for node, parts in highs.items()},
+        chunks,
+        probes,
+    )
+
+
+def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe:
+    outputs = node.shape[-1]
+    area = node.size // outputs
+    rows = int(np.clip(_PROBED // outputs, 2048, 8192))
+    count = min(area, -(-rows // samples))
+    # One pixel from each of `count` equal stretches of the map.
+    edges = np.arange(count + 1) * area // count
+    pixels = random.integers(edges[:-1], edges[1:], (samples, count))
+    return Probe(pixels, np.empty((samples, count, outputs), np.float32))
+
+
+def _evaluate(node: Node, operands: list[Array], probe: Probe | None, rows: slice | None) -> Array:
+    if not (isinstance(node.op, Weighted) and probe and rows):
+        return node.op.evaluate(*operands) if node.inputs else operands[0]
+    result = node.op.product(operands[0])
+    result += node.op.bias
+    flat = result.reshape(len(result), -1, node.shape[-1])
+    probe.results[rows] = flat[np.arange(len(flat))[:, None], probe.pixels[rows]]
+    return node.op.activation(result)
+
+
+def _per_channel(extreme: np.ufunc, value: Array) -> Array:
+    """Reduces the outermost axis first, which gives NumPy long runs to work on."""
+    while value.ndim > 2:
+        value = extreme.reduce(value, axis=1)
+    return value
