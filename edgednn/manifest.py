@@ -261,7 +261,7 @@ def check_source(manifest: Manifest, source: Path) -> None:
     """Refuse a set whose source model has changed since. A set may travel without its source."""
     if source.exists() and not manifest.source.describes(source):
         raise EdgeDNNError(
-            f"{os.path.normpath(source)} has changed since {manifest.name} was converted: the compiled files are stale. "
+            f"{os.path.normpath(source)} has changed since {manifest.name} was converted: the set is stale. "
             "Run edgednn convert again."
         )
 

@@ -1,0 +1,9 @@
+"""From the user's pictures, arrays, tables and labels to the samples that a model takes."""
+
+from edgednn.data.boxes import Boxes
+from edgednn.data.dataset import Batch, Dataset
+from edgednn.data.labels import read_labels
+from edgednn.data.layout import source_input
+from edgednn.data.sources import Data, open_dataset
+
+__all__ = ["Batch", "Boxes", "Data", "Dataset", "open_dataset", "read_labels", "source_input"]

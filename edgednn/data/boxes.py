@@ -1,0 +1,33 @@
+"""The objects in one picture."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgednn.data.pictures import Region
+from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    # [objects, 4]: left, top, right and bottom, as fractions of the picture.
+    corners: Array
+    labels: Array
+    # VOC marks objects that a detector is neither asked to find nor blamed for finding.
+    difficult: Array
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def within(self, region: Region) -> "Boxes":
+        """The boxes as fractions of a region, cut to it. Those that keep less than a quarter of their area go."""
+        left, top, right, bottom = region
+        moved = (self.corners - (left, top) * 2) / ((right - left, bottom - top) * 2)
+        cut = moved.clip(0, 1).astype(np.float32)
+        kept = area(cut) >= area(moved) / 4
+        return Boxes(cut[kept], self.labels[kept], self.difficult[kept])
+
+
+def area(corners: Array) -> Array:
+    sides: Array = (corners[..., 2:] - corners[..., :2]).clip(0)
+    return sides[..., 0] * sides[..., 1]

@@ -1,0 +1,128 @@
+"""Samples and what is known of them, for calibration, verification and training alike."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from edgednn import progress
+from edgednn.data.boxes import Boxes
+from edgednn.data.pictures import Region
+from edgednn.data.samples import ArrayRows, PictureFiles
+from edgednn.data.text import some_of
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import InputKind, InputSpec
+from firmware_sim.kernels import Array
+
+_BATCH_VALUES = 2**21
+_BATCH_SAMPLES = 512
+
+
+class UnreadablePictures(EdgeDNNError):
+    def __init__(self, problems: Sequence[str]) -> None:
+        self.problems = tuple(problems)
+        listing = some_of(problems, 20, "\n")
+        super().__init__(f"{listing}\nMend or remove {'that file' if len(problems) == 1 else 'those files'}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    # Places in the dataset.
+    indices: Array
+    # uint8 [N, *spec.picture] RGB or grey pixels for an image model; float32 [N, *spec.shape] for features.
+    x: Array
+    # The part of its picture that each sample shows; see `Boxes.within`.
+    regions: Sequence[Region]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Only names and labels are in memory. The samples are read when asked for, fitted to a model's input."""
+
+    origin: str
+    store: PictureFiles | ArrayRows
+    # The store's rows that belong to this dataset. Everything below is in this order.
+    rows: Array
+    # Empty where the data does not name its classes.
+    classes: tuple[str, ...] = ()
+    # A class number for each sample, where the data's answers can be read as classes.
+    labels: Array | None = None
+    # The numeric answers as the data gives them, for regression.
+    targets: Array | None = None
+    boxes: Sequence[Boxes] | None = None
+    # Indices by "train", "val" and "test", where the data comes divided.
+    splits: Mapping[str, Array] = field(default_factory=dict)
+    # What was left out or assumed, by file name.
+    warnings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def kind(self) -> InputKind:
+        return self.store.kind
+
+    @property
+    def sample_shape(self) -> tuple[int, ...] | None:
+        """As the data holds a sample. None for picture files, which are fitted to any size."""
+        return self.store.sample_shape
+
+    def name(self, index: int) -> str:
+        return self.store.name(self.rows[index])
+
+    def subset(self, indices: Sequence[int] | Array) -> "Dataset":
+        chosen = np.asarray(indices, np.intp)
+        return replace(
+            self,
+            rows=self.rows[chosen],
+            labels=None if self.labels is None else self.labels[chosen],
+            targets=None if self.targets is None else self.targets[chosen],
+            boxes=None if self.boxes is None else [self.boxes[index] for index in chosen],
+            splits={},
+        )
+
+    def split(self, name: str) -> "Dataset":
+        if name not in self.splits:
+            present = f"It has {', '.join(self.splits)}." if self.splits else "It is not divided."
+            raise EdgeDNNError(f"{self.origin} has no {name!r} split. {present}")
+        return self.subset(self.splits[name])
+
+    def sample(self, count: int) -> "Dataset":
+        """At most `count` samples, the same every time, taken from each class in turn."""
+        if count >= len(self):
+            return self
+        # The legacy generator's stream is the same in every NumPy.
+        shuffled = np.random.RandomState(0).permutation(len(self))
+        if self.labels is not None:
+            by_class = np.argsort(self.labels[shuffled], kind="stable")
+            ordered = self.labels[shuffled][by_class]
+            turn = np.empty(len(self), np.intp)
+            turn[by_class] = np.arange(len(self)) - np.searchsorted(ordered, ordered)
+            shuffled = shuffled[np.argsort(turn, kind="stable")]
+        return self.subset(np.sort(shuffled[:count]))
+
+    def batches(self, spec: InputSpec, size: int | None = None, doing: str = "Reading") -> Iterator[Batch]:
+        """Every sample in order. Unreadable pictures are passed over, and raised together after the last batch."""
+        size = size or min(_BATCH_SAMPLES, max(1, _BATCH_VALUES // math.prod(spec.shape)))
+        requests = [self.rows[start : start + size] for start in range(0, len(self), size)]
+        problems: list[str] = []
+        with progress.task(doing, len(self)) as advance:
+            for number, chunk in enumerate(self.store.read(requests, spec)):
+                asked = len(requests[number])
+                problems += map(str, chunk.failures.values())
+                if len(chunk.x):
+                    yield Batch(number * size + np.delete(np.arange(asked), [*chunk.failures]), chunk.x, chunk.regions)
+                advance(asked)
+        if problems:
+            raise UnreadablePictures(problems)
+
+    def load(self, spec: InputSpec) -> Array:
+        """All the samples as one array, like `Batch.x`."""
+        shape, dtype = (spec.picture, np.uint8) if spec.kind == "image" and spec.picture else (spec.shape, np.float32)
+        samples = np.empty((len(self), *shape), dtype)
+        # A compressed archive is quick to read only from front to back.
+        order = np.argsort(self.rows, kind="stable")
+        for batch in self.subset(order).batches(spec):
+            samples[order[batch.indices]] = batch.x
+        return samples

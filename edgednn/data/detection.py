@@ -1,0 +1,154 @@
+"""Folders of pictures with boxes, in Pascal VOC or YOLO form."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from edgednn import progress
+from edgednn.data.annotations import Marked, read_voc, read_yolo
+from edgednn.data.boxes import Boxes, area
+from edgednn.data.dataset import Dataset
+from edgednn.data.folders import unlabelled
+from edgednn.data.labels import number_classes, read_labels
+from edgednn.data.listing import SPLIT_NAMES, Listing, group_splits
+from edgednn.data.text import read_text, some_of
+from edgednn.errors import EdgeDNNError
+
+_ANNOTATION_FOLDERS = ("annotations", "labels", "anns", "xml")
+_PICTURE_FOLDERS = ("jpegimages", "images", "imgs")
+_CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
+_OTHER_TEXTS = ("readme", "license", "trainval", "classes", "labels", *SPLIT_NAMES)
+# Boxes that reach this fraction of the picture beyond its edge are merely rounded.
+_SLACK = 0.02
+
+
+def from_annotated_folder(listing: Listing, labels: Sequence[str]) -> Dataset | None:
+    """None if the folder's texts are no annotations of its pictures."""
+    for suffix in (".xml", ".txt"):
+        files = [text for text in listing.texts if text.lower().endswith(suffix) and not _is_other_text(text)]
+        if (pairs := _pair(listing.pictures, files)) and (dataset := _read(listing, files, pairs, labels)):
+            return dataset
+    return None
+
+
+def _read(listing: Listing, files: Sequence[str], pairs: Mapping[str, str], labels: Sequence[str]) -> Dataset | None:
+    is_voc = files[0].lower().endswith(".xml")
+    objects: dict[str, list[Marked]] = {}
+    warnings = []
+    for picture, file in progress.track(pairs.items(), "Reading annotations"):
+        try:
+            path = listing.root / file
+            objects[picture] = read_voc(path, listing.root / picture) if is_voc else read_yolo(path)
+        except EdgeDNNError as error:
+            warnings.append(f"{error} Its picture is left out.")
+    if not any(objects.values()):
+        if warnings and any(part in _ANNOTATION_FOLDERS for part in files[0].lower().split("/")):
+            raise EdgeDNNError(f"No annotation in {listing.root} has a usable box:\n" + some_of(warnings, 8, "\n"))
+        return None
+
+    if orphans := sorted(set(files) - set(pairs.values())):
+        warnings.append(f"{listing.root}: left out, because they have no picture: {some_of(orphans)}.")
+    if bare := [picture for picture in listing.pictures if picture not in pairs]:
+        # In YOLO's convention a picture without a file shows no object.
+        fate = "left out" if is_voc else "taken to show no object"
+        warnings.append(f"{listing.root}: {fate}, because they have no annotation: {some_of(bare)}.")
+        objects |= {} if is_voc else {picture: [] for picture in bare}
+
+    names = {marked.name for found in objects.values() for marked in found}
+    classes, places = number_classes(names, labels, listing.root) if is_voc else _yolo_classes(listing, names, labels)
+    pictures = sorted(objects)
+    boxes = [_boxes(objects[picture], places, listing.full(pairs.get(picture, "")), warnings) for picture in pictures]
+    splits = _listed_splits(listing, pictures) or group_splits([_folder_split(picture) for picture in pictures])
+    return replace(unlabelled(listing, pictures), classes=classes, boxes=boxes, splits=splits, warnings=tuple(warnings))
+
+
+def _is_other_text(path: str) -> bool:
+    return "imagesets/" in path.lower() or PurePosixPath(path).name.lower().partition(".")[0] in _OTHER_TEXTS
+
+
+def _pair(pictures: Sequence[str], files: Sequence[str]) -> dict[str, str]:
+    """Each picture's annotation: at the same place in a parallel folder, or else the only one of its name."""
+
+    def place(path: str) -> str:
+        parts = path.rpartition(".")[0].casefold().split("/")
+        return "/".join(part for part in parts if part not in (*_ANNOTATION_FOLDERS, *_PICTURE_FOLDERS))
+
+    def stem(path: str) -> str:
+        return place(path).rpartition("/")[2]
+
+    if not files:
+        return {}
+    uses = Counter(map(stem, pictures)) + Counter(map(stem, files))
+    by_place = {place(file): file for file in files}
+    by_stem = {stem(file): file for file in files if uses[stem(file)] == 2}
+    pairs = {picture: by_place.get(place(picture)) or by_stem.get(stem(picture)) for picture in pictures}
+    return {picture: file for picture, file in pairs.items() if file}
+
+
+def _boxes(objects: Sequence[Marked], places: Mapping[str, int], file: str, warnings: list[str]) -> Boxes:
+    given = np.array([marked.corners for marked in objects]).reshape(-1, 4).clip(-1e6, 1e6)
+    corners = given.clip(0, 1).astype(np.float32)
+    kept = area(corners) > 0
+    for number in np.flatnonzero(~kept | (np.abs(given - corners).max(axis=1) > _SLACK)):
+        fault = "lies outside its picture" if area(given[number]) > 0 else "has no area"
+        outcome = "reaches beyond its picture, and is cut to it" if kept[number] else f"{fault}, and is left out"
+        warnings.append(f"{file}: box {number + 1} ({objects[number].name}) {outcome}.")
+    numbers = np.array([places[marked.name] for marked in objects], np.int64)
+    return Boxes(corners[kept], numbers[kept], np.array([marked.difficult for marked in objects], bool)[kept])
+
+
+def _yolo_classes(listing: Listing, numbers: set[str], labels: Sequence[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    highest = max(map(int, numbers))
+    own = _yolo_names(listing) or tuple(labels) or tuple(map(str, range(highest + 1)))
+    if highest >= len(own):
+        raise EdgeDNNError(
+            f"{listing.root} has boxes of class {highest}, but only {len(own)} class names, numbered from 0: "
+            f"{some_of(own)}. Add the missing names."
+        )
+    classes, places = number_classes((own[int(number)] for number in numbers), labels or own, listing.root)
+    return classes, {number: places[own[int(number)]] for number in numbers}
+
+
+def _yolo_names(listing: Listing) -> tuple[str, ...]:
+    for text in sorted(listing.texts, key=lambda path: path.count("/")):
+        name = PurePosixPath(text).name.lower()
+        if name in _CLASS_LISTS or name.endswith(".names"):
+            return read_labels(listing.root / text)
+        if name.endswith((".yaml", ".yml")) and (names := _yaml_names(listing.root / text)):
+            return names
+    return ()
+
+
+def _yaml_names(path: Path) -> tuple[str, ...]:
+    import yaml
+
+    try:
+        # The base loader keeps every value as text, so a class called "no" is not False.
+        document = yaml.load(read_text(path), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise EdgeDNNError(f"{path} is not readable YAML: {error}") from error
+    names = document.get("names", []) if isinstance(document, dict) else []
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise EdgeDNNError(f"{path}: 'names' should list the classes in order, from 0.")
+    return tuple(names)
+
+
+def _listed_splits(listing: Listing, pictures: Sequence[str]) -> dict[str, np.ndarray]:
+    """From VOC's ImageSets/Main/train.txt and Darknet's train.txt. Their lines only choose among the pictures found."""
+    split_of = {}
+    for text in listing.texts:
+        path = PurePosixPath(text.lower())
+        if path.stem in SPLIT_NAMES and path.suffix == ".txt" and path.parent.name not in ("layout", "segmentation"):
+            for line in read_text(listing.root / text).split("\n"):
+                split_of[line.strip().replace("\\", "/").rpartition("/")[2].casefold()] = SPLIT_NAMES[path.stem]
+    names = (PurePosixPath(picture.casefold()) for picture in pictures)
+    return group_splits([split_of.get(name.stem) or split_of.get(name.name) for name in names])
+
+
+def _folder_split(picture: str) -> str | None:
+    return next((SPLIT_NAMES[part] for part in picture.lower().split("/")[:-1] if part in SPLIT_NAMES), None)

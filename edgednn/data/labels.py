@@ -1,0 +1,71 @@
+"""Class names: reading them from a file, and numbering the names that data uses."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from edgednn.data.text import read_text, some_of
+from edgednn.errors import EdgeDNNError
+
+
+def read_labels(path: Path | str) -> tuple[str, ...]:
+    """Names in the order of the model's outputs: one a line, perhaps numbered from 0, or all in one list."""
+    text = unicodedata.normalize("NFC", read_text(Path(path))).strip()
+    if listed := re.fullmatch(r"(?:\w+\s*=\s*)?\[\s*([\"'].*)\]", text, re.DOTALL):
+        names = _split_list(listed[1].replace("\n", " "), path)
+    elif "\n" not in text:
+        names = _split_list(text, path)
+    else:
+        names = _without_numbers([line.strip() for line in text.split("\n") if line.strip()])
+    if not names:
+        raise EdgeDNNError(f"{path} holds no labels. Write one class name a line, in the order of the model's outputs.")
+    return tuple(names)
+
+
+def _split_list(line: str, path: Path | str) -> list[str]:
+    quote = "'" if line.startswith("'") else '"'
+    delimiter = max(",;\t", key=line.count)
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, quotechar=quote, skipinitialspace=True))
+    except csv.Error as error:
+        raise EdgeDNNError(f"{path} is no list of labels: {error}. Write one class name a line.") from error
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _without_numbers(lines: list[str]) -> list[str]:
+    """Teachable Machine and others write "0 cat", "1 dog"."""
+    numbered = [re.fullmatch(rf"{number}[\s:,;]+(.+)", line) for number, line in enumerate(lines)]
+    names = [match[1] for match in numbered if match]
+    return names if len(names) == len(lines) else lines
+
+
+def number_classes(
+    names: Iterable[str], labels: Sequence[str], origin: object
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The classes, and each name's place among them: in the order of `labels`, or else sorted, as in Keras."""
+    found = sorted(set(names))
+    classes = tuple(labels or dict.fromkeys(unicodedata.normalize("NFC", name) for name in found))
+    places = match_classes(found, classes)
+    if unknown := [name for name in found if name not in places]:
+        raise EdgeDNNError(
+            f"{origin} has classes that are not among the labels: {some_of(map(repr, unknown))}. "
+            f"The labels are {some_of(map(repr, labels))}. Rename or remove those classes, or give other labels."
+        )
+    return classes, places
+
+
+def match_classes(names: Sequence[str], labels: Sequence[str]) -> dict[str, int]:
+    """The place of each name that is among the labels. Where no name is, names that are all numbers are places."""
+    exact = {label: place for place, label in reversed(list(enumerate(labels)))}
+    loose = {_folded(label): place for label, place in exact.items()}
+    places = {name: exact.get(name, loose[_folded(name)]) for name in names if _folded(name) in loose}
+    if not places and all(re.fullmatch(r"\d{1,9}", name) and int(name) < len(labels) for name in names):
+        return {name: int(name) for name in names}
+    return places
+
+
+def _folded(name: str) -> str:
+    """macOS decomposes the accents in file names, Windows ignores case, and people avoid spaces."""
+    return unicodedata.normalize("NFKC", name).casefold().replace("_", " ")

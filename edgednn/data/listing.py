@@ -1,0 +1,70 @@
+"""What a folder holds, without the files that operating systems leave in it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
+
+# Pillow claims more, such as .h5 and .pdf. HEIC is here to be reported, not passed over in silence.
+_PICTURE_SUFFIXES = frozenset(
+    ["apng", "avif", "bmp", "dds", "dib", "gif", "heic", "heif", "ico", "j2k", "jfif", "jp2", "jpe", "jpeg", "jpg", "jxl", "mpo", "pbm", "pcx", "pfm", "pgm", "png", "pnm", "ppm", "psd", "qoi", "sgi", "tga", "tif", "tiff", "webp"]
+)
+_TEXT_SUFFIXES = frozenset(("xml", "txt", "names", "labels", "yaml", "yml"))
+_SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+@dataclass
+class Listing:
+    """Paths relative to the root with forward slashes, sorted. Plain strings: a folder may hold a million."""
+
+    root: Path
+    pictures: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+    def full(self, relative: str) -> str:
+        return f"{self.root}/{relative}".replace("/", os.sep)
+
+
+def list_folder(root: Path) -> Listing:
+    listing = Listing(root)
+    # Each folder carries the real paths of those above it, so that a link cannot lead in circles.
+    waiting = [("", (root.resolve(),))]
+    while waiting:
+        prefix, above = waiting.pop()
+        try:
+            with os.scandir(root / prefix) as entries:
+                for entry in entries:
+                    if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                        continue
+                    suffix = entry.name.rpartition(".")[2].lower()
+                    if entry.is_dir():
+                        real = Path(entry.path).resolve()
+                        if not any(folder.is_relative_to(real) for folder in above):
+                            listing.folders.append(prefix + entry.name)
+                            waiting.append((f"{prefix}{entry.name}/", (*above, real)))
+                    elif suffix in _PICTURE_SUFFIXES:
+                        listing.pictures.append(prefix + entry.name)
+                    elif suffix in _TEXT_SUFFIXES:
+                        listing.texts.append(prefix + entry.name)
+        except OSError as error:
+            raise EdgeDNNError(f"Cannot read the folder {root / prefix}: {error.strerror}.") from error
+    for paths in (listing.pictures, listing.texts, listing.folders):
+        paths.sort()
+    if not listing.pictures:
+        raise EdgeDNNError(f"There are no pictures in {root}. Give a folder of pictures, or a .npy, .npz or CSV file.")
+    return listing
+
+
+def group_splits(split_of_each: list[str | None]) -> dict[str, Array]:
+    names = [name for name in dict.fromkeys(SPLIT_NAMES.values()) if name in split_of_each]
+    return {name: np.flatnonzero([split == name for split in split_of_each]) for name in names}

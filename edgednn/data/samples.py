@@ -1,0 +1,137 @@
+"""The two kinds of store that a dataset reads from: picture files, and the rows of an array."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from edgednn.data.layout import model_samples
+from edgednn.data.pictures import WHOLE, Region, UnreadablePicture, fit_picture
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import InputKind, InputSpec, Preprocessing
+from firmware_sim.kernels import Array
+
+# Below this file size a picture's time goes to Python, which threads do not share out.
+_THREADED_BYTES = 16 * 2**10
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """The samples read for some rows, with the region of its picture that each shows."""
+
+    x: Array
+    regions: Sequence[Region]
+    # By position among the rows asked for. These have no sample in `x`.
+    failures: dict[int, UnreadablePicture]
+
+
+@dataclass(frozen=True, eq=False)
+class PictureFiles:
+    paths: Sequence[str]
+
+    @property
+    def kind(self) -> InputKind:
+        return "image"
+
+    @property
+    def sample_shape(self) -> None:
+        return None
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
+    def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
+        if spec.picture is None or spec.kind == "features":
+            raise EdgeDNNError(
+                f"{self.paths[0]} is a picture, but the model takes features of shape {spec.source_shape}. "
+                "Give a .npy, .npz or CSV file, or convert the model with --input-kind image."
+            )
+        fit = partial(_fit_or_fail, shape=spec.picture, preprocessing=spec.preprocessing or Preprocessing())
+        with ExitStack() as stack:
+            each = self._mapper(stack)
+            for rows in requests:
+                results = list(each(fit, (self.paths[row] for row in rows)))
+                fitted = [result for result in results if isinstance(result, tuple)]
+                yield Chunk(
+                    np.array([pixels for pixels, _ in fitted], np.uint8).reshape(-1, *spec.picture),
+                    [region for _, region in fitted],
+                    {place: result for place, result in enumerate(results) if not isinstance(result, tuple)},
+                )
+
+    def _mapper(self, stack: ExitStack) -> Callable[..., Iterator[Any]]:
+        first = Path(self.paths[0])
+        if len(self) < 4 or not first.is_file() or first.stat().st_size < _THREADED_BYTES:
+            return map
+        from concurrent.futures import ThreadPoolExecutor
+
+        return stack.enter_context(ThreadPoolExecutor(min(os.cpu_count() or 1, 8))).map
+
+
+def _fit_or_fail(
+    path: str, shape: tuple[int, int, int], preprocessing: Preprocessing
+) -> tuple[Array, Region] | UnreadablePicture:
+    try:
+        return fit_picture(Path(path), shape, preprocessing)
+    except UnreadablePicture as error:
+        # Its traceback and cause would keep the half-read picture in memory.
+        error.__cause__ = error.__context__ = None
+        return error.with_traceback(None)
+
+
+class Rows(Protocol):
+    def __getitem__(self, rows: Array, /) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayRows:
+    origin: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    open: Callable[[], AbstractContextManager[Rows]]
+    # To an image model, these are raw pixels.
+    whole_numbers: bool
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "biuf":
+            raise EdgeDNNError(f"{self.origin} holds {self.dtype} values, not numbers. Give uint8 pixels or floats.")
+        if not self.shape or 0 in self.shape:
+            raise EdgeDNNError(f"{self.origin} holds no samples: its shape is {self.shape}.")
+
+    @property
+    def kind(self) -> InputKind:
+        """uint8 samples are pictures if they have rows and columns, or are a square of 8 x 8 or more laid flat."""
+        size = math.prod(self.sample_shape)
+        square = any(size >= 64 and channels * math.isqrt(size // channels) ** 2 == size for channels in (1, 3))
+        return "image" if self.dtype == np.uint8 and (len(self.sample_shape) > 1 or square) else "features"
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.shape[1:] or (1,)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def name(self, row: int) -> str:
+        return f"{self.origin}[{row}]"
+
+    def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
+        with self.open() as array:
+            for rows in requests:
+                values = array[rows].reshape(len(rows), *self.sample_shape)
+                if self.dtype.kind == "f":
+                    self._check_finite(values, rows)
+                yield Chunk(model_samples(values, spec, self.whole_numbers, self.origin), [WHOLE] * len(rows), {})
+
+    def _check_finite(self, values: Array, rows: Array) -> None:
+        usable = (np.abs(values) <= np.finfo(np.float32).max).reshape(len(rows), -1).all(axis=1)
+        if not usable.all():
+            raise EdgeDNNError(f"{self.name(rows[usable.argmin()])} holds NaN or infinity. Mend or remove that sample.")

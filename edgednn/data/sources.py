@@ -1,0 +1,80 @@
+"""Telling what kind of data the user gave. Each reader is imported only when its kind turns up."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from edgednn.data.dataset import Dataset
+from edgednn.data.samples import PictureFiles
+from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
+
+Data: TypeAlias = str | os.PathLike[str] | Array | tuple[Array, Array] | Dataset
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def open_dataset(
+    data: Data, labels: Sequence[str] = (), input_size: int | None = None, target: str | int | None = None
+) -> Dataset:
+    """Open a folder, a picture, a .npy, .npz or CSV file, an array, or arrays (x, y).
+
+    `labels` sets the order of the classes. `input_size`, the number of values that the model takes, tells a table's
+    answers from its features, and a lone sample from a batch. `target` names a table's column of answers outright.
+    """
+    if isinstance(data, Dataset):
+        return data
+    if not isinstance(data, str | os.PathLike):
+        from edgednn.data.arrays import from_memory
+
+        is_pair = isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], np.ndarray)
+        return (
+            from_memory(data[0], data[1], labels, input_size)
+            if is_pair
+            else from_memory(data, None, labels, input_size)
+        )
+    path = Path(data)
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise EdgeDNNError(f"{path} does not exist.")
+    if path.is_dir():
+        return _open_folder(path, labels)
+    if suffix in (".npy", ".npz"):
+        from edgednn.data.arrays import from_npy, from_npz
+
+        return (from_npy if suffix == ".npy" else from_npz)(path, labels, input_size)
+    if suffix in _TABLE_SUFFIXES:
+        from edgednn.data.tables import from_table
+
+        return from_table(path, labels, input_size, target)
+    if suffix in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".json", ".parquet"):
+        way_out = "Unpack it" if suffix == ".zip" else "Save it as CSV, .npy or .npz"
+        raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {way_out} first.")
+    return picture_files([path])
+
+
+def open_samples(data: Data, input_size: int) -> Dataset:
+    """Like `open_dataset`, for running a model: a folder gives all its pictures, labelled or not."""
+    if isinstance(data, str | os.PathLike) and Path(data).is_dir():
+        from edgednn.data.folders import unlabelled
+        from edgednn.data.listing import list_folder
+
+        listing = list_folder(Path(data))
+        return unlabelled(listing, listing.pictures)
+    return open_dataset(data, input_size=input_size)
+
+
+def picture_files(paths: Sequence[Path]) -> Dataset:
+    return Dataset(str(paths[0]), PictureFiles(list(map(str, paths))), np.arange(len(paths)))
+
+
+def _open_folder(path: Path, labels: Sequence[str]) -> Dataset:
+    from edgednn.data.detection import from_annotated_folder
+    from edgednn.data.folders import from_class_folders
+    from edgednn.data.listing import list_folder
+
+    listing = list_folder(path)
+    return from_annotated_folder(listing, labels) or from_class_folders(listing, labels)

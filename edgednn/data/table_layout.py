@@ -1,0 +1,131 @@
+"""Working out from a table's first lines how it is written: separator, header, columns and decimal mark."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgednn.data.numbers import DecimalMark, is_number, parse_number
+from edgednn.errors import EdgeDNNError
+
+# A line number, and the cells on that line.
+Row = tuple[int, list[str]]
+
+# The order settles ties: a comma may be a decimal mark, and a space may group digits.
+_SEPARATORS = ";\t|, "
+# Enough cells of a wide table to tell how it is separated.
+_CELLS_JUDGED = 32
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    separator: str
+    mark: DecimalMark
+    first_line: int
+    width: int
+    # Empty where the table has no header.
+    header: Sequence[str]
+    numeric: Sequence[int]
+    textual: Sequence[int]
+    # The first rows of data.
+    preview: Sequence[list[str]]
+
+    def column_name(self, column: int) -> str:
+        return repr(self.header[column]) if self.header and self.header[column] else str(column + 1)
+
+
+def rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    """The rows that hold anything, without the empty cells at their ends."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def detect(lines: Sequence[str], path: Path) -> TableLayout:
+    separator = max(_SEPARATORS, key=lambda candidate: _share_of_numbers(lines, candidate))
+    found = [(line, [cell.strip() for cell in cells]) for line, cells in rows(lines, separator)]
+    body = [(line, cells) for line, cells in found if not cells[0].startswith("#") and any(map(is_number, cells))]
+    if not body:
+        raise EdgeDNNError(f"{path} holds no rows of numbers. Give a table with one sample a row.")
+    width = max(Counter(len(cells) for _, cells in body).items(), key=lambda seen: (seen[1], seen[0]))[0]
+    full = [cells for _, cells in body if len(cells) == width]
+    numeric = [column for column in range(width) if _mostly_numbers([cells[column] for cells in full])]
+    data = [(line, cells) for line, cells in body if _holds_sample(cells, numeric)]
+    if len(data) > 1 and _numbers_its_columns([data[0][1][column] for column in numeric if column < len(data[0][1])]):
+        del data[0]
+    if not data or not numeric:
+        raise EdgeDNNError(f"{path} has no column of numbers. Give a table with one sample a row.")
+    above = [cells for line, cells in found if line < data[0][0]]
+    header = max((cells for cells in above if len(cells) == width), key=_filled, default=[])
+    if separator == "," and width == 2 and above and not header and _splits_decimals(data):
+        raise EdgeDNNError(
+            f"{path}, line {data[0][0]}: {','.join(data[0][1])!r} could be one number with a decimal comma, or two. "
+            "Write decimals with a point, or give each column a header."
+        )
+    preview = [cells for _, cells in data if len(cells) == width]
+    textual = [column for column in range(width) if column not in numeric and any(row[column] for row in preview)]
+    return TableLayout(
+        separator, _decimal_mark(data, separator, path), data[0][0], width, header, numeric, textual, preview
+    )
+
+
+def _share_of_numbers(lines: Sequence[str], separator: str) -> float:
+    """Of the rows' characters, the share that this separator leaves in cells that are numbers."""
+    try:
+        split = [cells for _, cells in rows(lines, separator)]
+    except csv.Error:
+        return -1.0
+    cells = [cell for row in split[len(split) // 2 :] for cell in row[:_CELLS_JUDGED]]
+    digits = [(sum(map(str.isdecimal, cell)), is_number(cell)) for cell in cells]
+    share = sum(count for count, numeric in digits if numeric) / max(1, sum(count for count, _ in digits))
+    # A separator that separates nothing wins only where no other finds numbers.
+    return share if any(len(row) > 1 for row in split[len(split) // 2 :]) else share / 2
+
+
+def _mostly_numbers(cells: Sequence[str]) -> bool:
+    """Gaps and NaN count as numbers here, so that they are reported and not taken for class names."""
+    filled = [cell for cell in cells if cell]
+    hits = sum(is_number(cell) or cell.lower().lstrip("-") in ("nan", "inf", "na", "n/a") for cell in filled)
+    return bool(filled) and 2 * hits >= len(filled)
+
+
+def _holds_sample(cells: Sequence[str], numeric: Sequence[int]) -> bool:
+    return 2 * sum(column < len(cells) and is_number(cells[column]) for column in numeric) >= len(numeric)
+
+
+def _numbers_its_columns(cells: Sequence[str]) -> bool:
+    """pandas heads unnamed columns 0, 1, 2, and so on."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    return len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _splits_decimals(data: Sequence[Row]) -> bool:
+    return all(parse_number(",".join(cells), ",") is not None and "." not in cells[0] for _, cells in data)
+
+
+def _decimal_mark(data: Sequence[Row], separator: str, path: Path) -> DecimalMark:
+    doubtful = None
+    for line, cells in data:
+        for cell in cells:
+            if "." in cell or "," in cell:
+                with_point, with_comma = parse_number(cell, "."), parse_number(cell, ",")
+                if (with_point is None) != (with_comma is None):
+                    return "." if with_comma is None else ","
+                if with_point is not None:
+                    doubtful = doubtful or (line, cell)
+    # Only numbers such as 1.234 were seen. Where the mark is the one that goes with the separator, it is decimal.
+    usual: DecimalMark = "," if separator == ";" else "."
+    if doubtful and usual not in doubtful[1]:
+        raise EdgeDNNError(
+            f"{path}, line {doubtful[0]}: {doubtful[1]!r} could have decimals or be in the thousands. "
+            "Save the table with commas between cells, decimal points and no thousands separators."
+        )
+    return usual if doubtful else "."
