@@ -1,37 +1,137 @@
-"""Convolution as matrix products, for floats and for integers held in floats."""
+"""Convolution as matrix products, for floats and for integers held in floats.
+
+NumPy is fast only in long contiguous inner loops, so each kind of convolution arranges its taps to get them.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from firmware_sim.kernels import Array
-from firmware_sim.kernels.windows import Window, patches
+from firmware_sim.kernels.windows import Window, pad, tap_strides
+
+# Taps are gathered and multiplied in blocks of this size, which stay in a core's cache.
+_BLOCK_BYTES = 2**18
+# Up to this many adjacent values in a window's row, copying whole rows of the map is faster than copying those runs.
+_SHORT_RUN = 5
+
+# From padded, contiguous maps to the result.
+_Method = Callable[[Array], Array]
 
 
 def exact_float_type(weights: Array, largest_input: float) -> type[np.float32] | type[np.float64]:
     """The cheaper float type that holds every partial sum of integer weights [..., outputs] exactly."""
-    bound = np.abs(weights.astype(np.float64)).reshape(-1, weights.shape[-1]).sum(axis=0).max() * largest_input
+    bound = np.abs(weights, dtype=np.float64).reshape(-1, weights.shape[-1]).sum(axis=0).max() * largest_input
     return np.float32 if bound < 2**24 else np.float64
 
 
 class Convolution:
-    """Cross-correlation with weights [height, width, inputs per group, outputs], in the weights' float type."""
+    """Cross-correlation with weights [height, width, inputs per group, outputs], in the weights' float type.
+
+    Keep the object: it prepares itself once for each size of map. Several threads may call it at once.
+    """
 
     def __init__(self, weights: Array, window: Window, groups: int = 1) -> None:
         self.weights = weights
         self.window = window
         self.groups = groups
+        self._methods: dict[tuple[int, ...], _Method] = {}
 
     def __call__(self, x: Array, fill: float = 0) -> Array:
-        """A new array that the caller may overwrite. Positions outside the map read `fill`."""
-        taps = patches(x.astype(self.weights.dtype, copy=False), self.window, fill)
-        *_, inputs, outputs = self.weights.shape
-        result: Array
-        if self.groups == 1:
-            matrix = self.weights.reshape(-1, outputs)
-            result = taps.reshape(-1, len(matrix)) @ matrix
-        elif inputs == 1 and outputs == self.groups:
-            result = np.einsum("nhwijc,ijc->nhwc", taps, self.weights[:, :, 0])
-        else:
-            grouped = taps.reshape(*taps.shape[:-1], self.groups, inputs)
-            weights = self.weights.reshape(*self.weights.shape[:-1], self.groups, -1)
-            result = np.einsum("nhwijgc,ijcgo->nhwgo", grouped, weights, optimize=True)
-        return result.reshape(*taps.shape[:3], outputs)
+        """A new contiguous array that the caller may overwrite. Positions outside the map read `fill`."""
+        shape = x.shape[1:]
+        method = self._methods.get(shape) or self._methods.setdefault(shape, self._prepare(shape))
+        return method(pad(x, self.window, fill, self.weights.dtype))
+
+    def _prepare(self, shape: tuple[int, ...]) -> _Method:
+        if self.groups > 1:
+            return self._depthwise(shape) if self.weights.shape[2] == 1 else self._grouped(shape)
+        if self.window.size == self.window.stride == (1, 1):
+            return self._pointwise()
+        return self._dense(shape)
+
+    def _pointwise(self) -> _Method:
+        matrix = self.weights[0, 0]
+        inputs, outputs = matrix.shape
+        return lambda x: (x.reshape(-1, inputs) @ matrix).reshape(*x.shape[:3], outputs)
+
+    def _dense(self, shape: tuple[int, ...]) -> _Method:
+        """One row of taps for each output pixel, times one matrix."""
+        dtype, (taps_down, taps_across, channels, outputs) = self.weights.dtype, self.weights.shape
+        matrix = self.weights.reshape(-1, outputs)
+        depth = len(matrix)
+        rows, columns = self.window.output_size(*shape[:2])
+        adjacent = taps_across if self.window.dilation[1] == 1 else 1
+        by_plane = adjacent * channels <= min(_SHORT_RUN, columns)
+        run = 1 if by_plane else adjacent * channels
+        # As one opaque element, a run is copied by a single memcpy.
+        element = dtype if by_plane else np.dtype(f"V{run * dtype.itemsize}")
+        view = (rows, columns, taps_down, *((taps_across, channels) if by_plane else (taps_across // adjacent,)))
+        strides = tap_strides(shape, dtype.itemsize, self.window)[: len(view) + 1]
+        # Each product packs the matrix anew, so a large matrix calls for large blocks.
+        block_rows = max(max(_BLOCK_BYTES, 2 * matrix.nbytes) // (columns * depth * dtype.itemsize), 1)
+        block_samples = max(block_rows // rows, 1)
+        block_rows = -(-rows // max(rows // block_rows, 1))
+
+        def gather(taps: Array) -> Array:
+            if by_plane:
+                return taps.transpose(3, 4, 5, 0, 1, 2).reshape(depth, -1).T
+            return taps.copy().view(dtype).reshape(-1, depth)
+
+        def convolve(x: Array) -> Array:
+            taps = np.ndarray((len(x), *view), element, x, 0, strides)
+            result = np.empty((len(x), rows, columns, outputs), dtype)
+            for sample in range(0, len(x), block_samples):
+                for row in range(0, rows, block_rows):
+                    block = slice(sample, sample + block_samples), slice(row, row + block_rows)
+                    np.matmul(gather(taps[block]), matrix, result[block].reshape(-1, outputs))
+            return result
+
+        return convolve
+
+    def _depthwise(self, shape: tuple[int, ...]) -> _Method:
+        """Weights repeated along a row, so that the inner loop runs over a whole row of the output."""
+        dtype, (taps_down, taps_across, _, outputs) = self.weights.dtype, self.weights.shape
+        height, width, channels = shape
+        multiplier = outputs // channels
+        rows, columns = self.window.output_size(height, width)
+        weights = self.weights.repeat(columns, axis=2).reshape(taps_down, taps_across, -1)
+        view = (rows, taps_down, taps_across, columns * outputs)
+        sample, row, column, tap_row, tap_column, item = tap_strides(
+            (height, width, outputs), dtype.itemsize, self.window
+        )
+        strides = (sample, row, tap_row, tap_column, item)
+        strided = self.window.stride[1] > 1
+        if strided:
+            pixel, map_row = np.dtype(f"V{outputs * item}"), row // self.window.stride[0]
+            run_strides = (sample, map_row, tap_column, column)
+            runs = ((rows - 1) * self.window.stride[0] + self.window.span[0], taps_across, columns)
+            run = columns * pixel.itemsize
+            line = taps_across * run
+            strides = (runs[0] * line, line * self.window.stride[0], line * self.window.dilation[0], run, item)
+
+        def convolve(x: Array) -> Array:
+            if multiplier > 1:
+                x = x.repeat(multiplier, axis=3)
+            if strided:
+                # Each row becomes one contiguous run for each column of the window.
+                x = np.ndarray((len(x), *runs), pixel, x, 0, run_strides).copy()
+            result = np.empty((len(x), rows, columns * outputs), dtype)
+            np.einsum("nhijx,ijx->nhx", np.ndarray((len(x), *view), dtype, x, 0, strides), weights, out=result)
+            return result.reshape(len(x), rows, columns, outputs)
+
+        return convolve
+
+    def _grouped(self, shape: tuple[int, ...]) -> _Method:
+        """A dense convolution for each group."""
+        inputs = self.weights.shape[2]
+        methods = [
+            Convolution(np.ascontiguousarray(weights), self.window)._prepare((*shape[:2], inputs))
+            for weights in np.split(self.weights, self.groups, axis=3)
+        ]
+
+        def convolve(x: Array) -> Array:
+            parts = x.reshape(*x.shape[:3], self.groups, inputs).transpose(3, 0, 1, 2, 4).copy()
+            return np.concatenate([method(part) for method, part in zip(methods, parts, strict=True)], axis=3)
+
+        return convolve

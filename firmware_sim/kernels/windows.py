@@ -1,9 +1,9 @@
 """The geometry of a window that slides over a feature map."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from firmware_sim.kernels import Array
 
@@ -43,15 +43,32 @@ class Window:
         return replace(self, padding=((rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)))
 
 
+def pad(x: Array, window: Window, fill: float, dtype: np.dtype[Any]) -> Array:
+    """The map with the window's padding around it, contiguous and of the given type. It may be x itself."""
+    if not window.padded:
+        return np.ascontiguousarray(x, dtype)
+    batch, height, width, channels = x.shape
+    (top, bottom), (left, right) = window.padding
+    padded = np.empty((batch, top + height + bottom, left + width + right, channels), dtype)
+    padded[...] = fill
+    padded[:, top : top + height, left : left + width] = x
+    return padded
+
+
+def tap_strides(shape: tuple[int, ...], item_bytes: int, window: Window) -> tuple[int, ...]:
+    """The strides of `patches` for contiguous maps of shape (height, width, channels)."""
+    height, width, channels = shape
+    column = channels * item_bytes
+    row = (width + sum(window.padding[1])) * column
+    sample = (height + sum(window.padding[0])) * row
+    (down, across), (tap_down, tap_across) = window.stride, window.dilation
+    return sample, row * down, column * across, row * tap_down, column * tap_across, item_bytes
+
+
 def patches(x: Array, window: Window, fill: float = 0) -> Array:
     """A view [batch, out height, out width, window height, window width, channels] of the padded map."""
     batch, height, width, channels = x.shape
-    if window.padded:
-        (top, bottom), (left, right) = window.padding
-        padded = np.full((batch, top + height + bottom, left + width + right, channels), fill, x.dtype)
-        padded[:, top : top + height, left : left + width] = x
-        x = padded
-    sample, row, column, channel = x.strides
-    steps = (row * window.stride[0], column * window.stride[1], row * window.dilation[0], column * window.dilation[1])
     shape = (batch, *window.output_size(height, width), *window.size, channels)
-    return as_strided(x, shape, (sample, *steps, channel), writeable=False)
+    view = np.ndarray(shape, x.dtype, pad(x, window, fill, x.dtype), 0, tap_strides(x.shape[1:], x.itemsize, window))
+    view.flags.writeable = False
+    return view

@@ -109,7 +109,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Signature:
-    """The names that the source model gave to its inputs and outputs, in the file's order, with their tensor numbers."""
+    """The source model's names for its inputs and outputs, in the file's order, with their tensor numbers."""
 
     inputs: Mapping[str, int]
     outputs: Mapping[str, int]
