@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -220,7 +221,9 @@ def locate(model: Path | None = None) -> Path:
         raise EdgeDNNError(f"{model} does not exist.")
     if model.suffix.lower() == ".json":
         return model
-    if found := beside(model) or _made_from(model):
+    if listed := beside(model):
+        return listed[0]
+    if found := _made_from(model):
         return found
     if not model.is_dir() or (model / "saved_model.pb").exists():
         raise EdgeDNNError(
@@ -236,15 +239,19 @@ def locate(model: Path | None = None) -> Path:
     return candidates[0]
 
 
-def beside(model: Path) -> Path | None:
-    """The manifest in a compiled file's folder that lists it, by name or, after a renaming, by content."""
+def beside(model: Path, packed: Sequence[bytes] = ()) -> tuple[Path, Manifest, CompiledFile] | None:
+    """The manifest in a compiled file's folder that lists it, and its entry there.
+
+    The file is known by its name or, after a renaming, by its content. A package is known by the files `packed` in it.
+    """
     if not model.is_file():
         return None
-    neighbours = _readable_manifests(model.parent, model.stem)
-    files = [(path, compiled.file) for path, manifest in neighbours.items() for compiled in manifest.compiled]
-    by_name = (path for path, file in files if file.path == model.name)
-    by_content = (path for path, file in files if file.describes(model))
-    return next(by_name, None) or next(by_content, None)
+    neighbours = _readable_manifests(model.parent, model.stem).items()
+    entries = [(path, manifest, compiled) for path, manifest in neighbours for compiled in manifest.compiled]
+    if named := next((entry for entry in entries if entry[2].file.path == model.name), None):
+        return named
+    digests = [hashlib.sha256(content).hexdigest() for content in packed] or [_fingerprint(model)]
+    return next((entry for entry in entries if entry[2].file.sha256 in digests), None)
 
 
 def read_compiled(path: Path, compiled: CompiledFile, manifest_path: Path) -> bytes:

@@ -63,13 +63,12 @@ def _expected(what: str, value: object, place: str) -> ValueError:
 def compact_json(value: object, indent: str = "") -> str:
     """JSON with one line for whatever is short, and for each list of numbers or words."""
     # NumPy's scalars and arrays all have `tolist`.
-    line = json.dumps(value, ensure_ascii=False, default=lambda array: array.tolist())
+    line = json.dumps(value, default=lambda array: array.tolist())
     inner = f"{indent}  "
-    if len(indent) + len(line) > 100:
+    if len(indent) + len(line) > 100 and value:
         if isinstance(value, Mapping):
             entries = (f"{inner}{json.dumps(key)}: {compact_json(item, inner)}" for key, item in value.items())
             return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
         if isinstance(value, list | tuple) and isinstance(value[0], Mapping | list | tuple):
             return "[\n" + ",\n".join(inner + compact_json(item, inner) for item in value) + f"\n{indent}]"
-    # A file name that is not valid Unicode survives as a JSON escape.
-    return line.encode(errors="backslashreplace").decode()
+    return line

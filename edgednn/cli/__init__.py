@@ -3,6 +3,7 @@
 Commands import the library inside their functions, so that each pays only for what it uses.
 """
 
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -26,6 +27,8 @@ class Commands(click.Group):
         return import_module(f"edgednn.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Pillow's remarks on odd metadata and large pictures are for programmers.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         installed = progress.display.set(show_progress)
         try:
             return super().invoke(ctx)

@@ -1,7 +1,6 @@
 """What the commands print with. Users' text passes through as text: never as markup or terminal escapes."""
 
 import dataclasses
-import json
 import math
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import Any
 import click
 
 from edgednn.progress import Advance
+from edgednn.records import compact_json
 
 # Work that ends sooner shows no progress, and never pays for importing rich.
 PATIENCE_SECONDS = 0.5
@@ -41,7 +41,7 @@ def warn(text: str) -> None:
 
 def print_json(document: object) -> None:
     """Dataclasses, paths and arrays become plain JSON. So do NaN and infinity, as null."""
-    click.echo(json.dumps(_plain(document), indent=2))
+    click.echo(compact_json(_plain(document)))
 
 
 def _plain(value: Any) -> object:

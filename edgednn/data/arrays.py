@@ -119,8 +119,7 @@ def _open_member(path: Path, member: str | None) -> Iterator[IO[bytes]]:
     import zipfile
 
     with _explaining_damage(path), path.open("rb") as file:
-        with nullcontext(file) if member is None else zipfile.ZipFile(file).open(member) as stream:
-            yield stream
+        yield file if member is None else zipfile.ZipFile(file).open(member)
 
 
 def _stored(opener: Opener, length: int, path: Path) -> StoredArray:

@@ -10,9 +10,10 @@ from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
 # Pillow claims more, such as .h5 and .pdf. HEIC is here to be reported, not passed over in silence.
-_PICTURE_SUFFIXES = frozenset(
-    ["apng", "avif", "bmp", "dds", "dib", "gif", "heic", "heif", "ico", "j2k", "jfif", "jp2", "jpe", "jpeg", "jpg", "jxl", "mpo", "pbm", "pcx", "pfm", "pgm", "png", "pnm", "ppm", "psd", "qoi", "sgi", "tga", "tif", "tiff", "webp"]
-)
+_PICTURE_SUFFIXES = frozenset((
+    "apng", "avif", "bmp", "dds", "dib", "gif", "heic", "heif", "ico", "j2k", "jfif", "jp2", "jpe", "jpeg", "jpg",
+    "jxl", "mpo", "pbm", "pcx", "pfm", "pgm", "png", "pnm", "ppm", "psd", "qoi", "sgi", "tga", "tif", "tiff", "webp",
+))  # fmt: skip
 _TEXT_SUFFIXES = frozenset(("xml", "txt", "names", "labels", "yaml", "yml"))
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 SPLIT_NAMES = {

@@ -53,7 +53,7 @@ def open_dataset(
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".json", ".parquet"):
         way_out = "Unpack it" if suffix == ".zip" else "Save it as CSV, .npy or .npz"
         raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {way_out} first.")
-    return picture_files([path])
+    return picture_files([str(path)])
 
 
 def open_samples(data: Data, input_size: int) -> Dataset:
@@ -67,8 +67,8 @@ def open_samples(data: Data, input_size: int) -> Dataset:
     return open_dataset(data, input_size=input_size)
 
 
-def picture_files(paths: Sequence[Path]) -> Dataset:
-    return Dataset(str(paths[0]), PictureFiles(list(map(str, paths))), np.arange(len(paths)))
+def picture_files(paths: Sequence[str]) -> Dataset:
+    return Dataset(paths[0], PictureFiles(paths), np.arange(len(paths)))
 
 
 def _open_folder(path: Path, labels: Sequence[str]) -> Dataset:

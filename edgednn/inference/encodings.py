@@ -1,0 +1,67 @@
+"""Between real, channels-last values and tensors as the firmware holds them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import Encoding, LayerPlace
+from firmware_sim.kernels import Array
+from firmware_sim.model import Port
+
+
+def encode(values: Array, encoding: Encoding, port: Port) -> Array:
+    """A batch as the firmware takes it, rounded to the nearest code where the input is integer."""
+    _check(math.prod(values.shape[1:]) == math.prod(port.shape), values.shape[-1], encoding)
+    if values.dtype == np.uint8 and (encoding.scale, encoding.zero_point, port.dtype) == ((1,), (-128,), np.int8):
+        stored = (values ^ 128).view(np.int8)
+    elif (encoding.scale, encoding.zero_point, port.dtype) == ((1,), (0,), values.dtype):
+        stored = values
+    else:
+        stored = values / np.array(encoding.scale, np.float32)
+        if port.dtype.kind in "iu":
+            # Halves round away from zero, as in TFLite's own quantization.
+            stored = np.trunc(stored + np.copysign(np.float32(0.5), stored)) + np.array(encoding.zero_point, np.float32)
+            stored = stored.clip(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
+        else:
+            stored += np.array(encoding.zero_point, np.float32)
+    if encoding.planar:
+        stored = np.moveaxis(stored, -1, 1)
+    return np.ascontiguousarray(stored, port.dtype).reshape(len(values), *port.shape)
+
+
+def decode(stored: Array, encoding: Encoding, shape: tuple[int, ...]) -> Array:
+    """What the firmware returned, as float32 [N, *shape]."""
+    _check(stored[0].size == math.prod(shape), shape[-1], encoding)
+    if encoding.planar:
+        stored = np.moveaxis(stored.reshape(len(stored), shape[-1], -1), 1, -1)
+    centred = stored.reshape(len(stored), *shape).astype(np.float32) - np.array(encoding.zero_point, np.float32)
+    return centred * np.array(encoding.scale, np.float32)
+
+
+def layer_values(trace: Mapping[int, Array], place: LayerPlace) -> Array:
+    """A source layer's real output, [N, *place.shape], out of the simulator's trace."""
+    try:
+        parts = [trace[step] for step in place.steps]
+        if place.region:
+            rows, columns = (slice(*bounds) for bounds in place.region)
+            parts = [part[..., rows, columns] for part in parts]
+        count, positions = len(parts[0]), math.prod(place.shape[:-1])
+        if place.encoding.planar:
+            stored = np.concatenate([part.reshape(count, -1) for part in parts], axis=1)
+        else:
+            stored = np.concatenate([part.reshape(count, positions, -1) for part in parts], axis=2)
+    except (LookupError, ValueError) as error:
+        raise EdgeDNNError(
+            f"The compiled file has no layer {place.name!r} where the manifest says. {_AGAIN}"
+        ) from error
+    return decode(stored, place.encoding, place.shape)
+
+
+_AGAIN = "Run edgednn convert again."
+
+
+def _check(sizes_agree: bool, channels: int, encoding: Encoding) -> None:
+    if not sizes_agree or not {len(encoding.scale), len(encoding.zero_point)} <= {1, channels}:
+        raise EdgeDNNError(f"The shapes in the manifest are not those of the compiled file. {_AGAIN}")

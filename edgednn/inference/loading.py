@@ -1,0 +1,107 @@
+"""Finding the compiled file that a user means, and refusing a stale one."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import firmware_sim
+from edgednn import limits, manifest
+from edgednn.errors import EdgeDNNError
+from edgednn.inference.answers import class_count
+from edgednn.inference.model import CompiledModel
+from edgednn.manifest import CompiledFile, Manifest, Target
+from firmware_sim.errors import FirmwareError
+from firmware_sim.model import Model
+
+_SOURCE_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".pb")
+
+
+def load(
+    path: str | os.PathLike[str] | None = None,
+    target: Target | None = None,
+    labels: Sequence[str] = (),
+    anchors: Sequence[float] = (),
+) -> CompiledModel:
+    """Load a manifest, .kmodel, .tflite or .kfpkg; by default the one manifest in the current folder.
+
+    A manifest runs its kmodel unless `target` says otherwise. `labels` and `anchors` replace the manifest's, or
+    supply them for someone else's file; anchors make the model a YOLOv2 detector.
+    """
+    place = Path(path or "")
+    if place.is_file() and place.suffix.lower() not in (".json", *_SOURCE_SUFFIXES):
+        model = _load_compiled(place)
+        if target and (target == "tflite") != (model.firmware.format == "tflite"):
+            raise EdgeDNNError(
+                f"{place} is a {model.firmware.format} file. Leave out the target, or name the manifest."
+            )
+    else:
+        manifest_path = manifest.locate(place)
+        described = manifest.read(manifest_path)
+        manifest.check_source(described, manifest_path.parent / described.source.path)
+        model = load_listed(manifest_path, described, described.compiled_for(target))
+    if len(anchors):
+        model = _as_detector(model, anchors)
+    return _with_labels(model, tuple(labels)) if labels else model
+
+
+def load_listed(manifest_path: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:
+    """One of a manifest's files."""
+    path = manifest_path.parent / compiled.file.path
+    return _described(path, manifest.read_compiled(path, compiled, manifest_path), manifest_path, described, compiled)
+
+
+def _load_compiled(path: Path) -> CompiledModel:
+    if path.stat().st_size > limits.FILE_BYTES:
+        raise EdgeDNNError(f"{path} is larger than {limits.FILE_BYTES >> 20} MiB, which no compiled model is.")
+    data, packed = path.read_bytes(), []
+    if path.suffix.lower() == ".kfpkg":
+        from firmware_sim.formats import kfpkg
+
+        try:
+            packed = [entry.data for entry in kfpkg.loads(data)]
+        except FirmwareError as error:
+            raise EdgeDNNError(f"Cannot load {path}: {error}") from error
+    if (listed := manifest.beside(path, packed)) is None:
+        from edgednn.inference.bare import describe
+
+        return replace(describe(_firmware(path, data), data), path=path)
+    manifest_path, described, compiled = listed
+    manifest.check_source(described, manifest_path.parent / described.source.path)
+    if not packed:
+        data = manifest.read_compiled(path, compiled, manifest_path)
+    return _described(path, data, manifest_path, described, compiled)
+
+
+def _described(path: Path, data: bytes, origin: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:
+    tensors = described.input, described.outputs, compiled.layout
+    return CompiledModel(_firmware(path, data), *tensors, described.labels, described.anchors, path, origin)
+
+
+def _firmware(path: Path, data: bytes) -> Model:
+    try:
+        return firmware_sim.load(data)
+    except FirmwareError as error:
+        raise EdgeDNNError(f"Cannot load {path}: {error}") from error
+
+
+def _as_detector(model: CompiledModel, anchors: Sequence[float]) -> CompiledModel:
+    sides = np.asarray(anchors, np.float64).ravel()
+    if len(sides) % 2 or not (np.isfinite(sides) & (sides > 0)).all():
+        raise EdgeDNNError("Anchors are pairs of positive numbers: width and height in grid cells, as in training.")
+    head, *others = model.outputs
+    if len(head.shape) < 3:
+        raise EdgeDNNError(f"{model.path} is no YOLOv2 detector: its output has the shape {head.shape}, not a grid's.")
+    pairs = tuple((width, height) for width, height in sides.reshape(-1, 2).tolist())
+    return replace(model, outputs=(replace(head, kind="yolo2"), *others), anchors=pairs)
+
+
+def _with_labels(model: CompiledModel, labels: tuple[str, ...]) -> CompiledModel:
+    counts = [class_count(model, output) for output in model.outputs]
+    if len(labels) not in counts:
+        has = f"has {' or '.join(str(count) for count in counts if count)} classes" if any(counts) else "has no classes"
+        hint = "Give one name for each class." if any(counts) else "A detector needs its anchors too."
+        raise EdgeDNNError(f"There are {len(labels)} labels, but {model.path} {has}. {hint}")
+    return replace(model, labels=labels)
