@@ -60,12 +60,12 @@ def _constant(value: ArrayLike) -> Array:
 
 
 def batch_norm(
-    x: Node, name: str, gamma: ArrayLike, beta: ArrayLike, mean: ArrayLike, variance: ArrayLike, epsilon: float
+    x: Node, name: str, gamma: ArrayLike, beta: ArrayLike, mean: ArrayLike, variance: ArrayLike, epsilon: ArrayLike
 ) -> Node:
     """gamma * (x - mean) / sqrt(variance + epsilon) + beta, with statistics that broadcast to x."""
     gamma, beta, mean, variance = (np.asarray(value, np.float64) for value in (gamma, beta, mean, variance))
     with np.errstate(all="ignore"):
-        gain = gamma / np.sqrt(variance + epsilon)
+        gain = gamma / np.sqrt(variance + np.asarray(epsilon))
         shift = beta - mean * gain
         spread = np.abs(gain) * np.sqrt(np.maximum(variance, 0))
     moments = None

@@ -1,0 +1,148 @@
+"""The table of supported layers.
+
+A row's function reads a layer's settings and weights, and returns what the layer does to its inputs.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from edgednn.errors import Refusal
+from edgednn.graph import Node, compose, ops
+from edgednn.readers.keras import activations, geometry, scaling, weighted
+from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
+from edgednn.readers.keras.network import flatten
+
+Function = Callable[..., Node | list[Node]]
+
+_MERGES: dict[str, compose.Operation] = {
+    "Add": "add",
+    "Subtract": "subtract",
+    "Multiply": "multiply",
+    "Average": "add",
+    "Maximum": "maximum",
+    "Minimum": "minimum",
+}
+
+
+def _merge(layer: Layer) -> Function:
+    def apply(*inputs: Any) -> Node:
+        rank = max(len(x.shape) for x in inputs if isinstance(x, Node))
+        # Keras lines up operands of lower rank by inserting axes after the batch.
+        operands = [
+            compose.reshape(x, layer.name, (1,) * (rank - len(x.shape)) + x.shape) if isinstance(x, Node) else x
+            for x in inputs
+        ]
+        result: Node = reduce(lambda a, b: compose.arithmetic(_MERGES[layer.kind], a, b, layer.name), operands)
+        return compose.affine(result, layer.name, 1 / len(inputs)) if layer.kind == "Average" else result
+
+    return apply
+
+
+def _concatenate(layer: Layer) -> Function:
+    axis = layer.get("axis", -1)
+    return lambda *inputs: concatenate(layer.name, list(inputs), axis)
+
+
+def concatenate(name: str, inputs: list[Node], axis: Any) -> Node:
+    (joined,) = tensor_axes(axis, len(inputs[0].shape))
+    return Node(ops.Concat(joined), tuple(inputs), name) if len(inputs) > 1 else inputs[0]
+
+
+def _identity(layer: Layer) -> Apply:
+    return lambda x: x
+
+
+def _training_only(layer: Layer) -> Apply:
+    layer.training_only(*layer.config)
+    return _identity(layer)
+
+
+def _rows(kinds: str, prepare: Callable[[Layer], Function]) -> dict[str, Callable[[Layer], Function]]:
+    return dict.fromkeys(kinds.split(), prepare)
+
+
+# By topic, then by Keras's class name.
+LAYERS: dict[str, dict[str, Callable[[Layer], Function]]] = {
+    "Dense and convolution": {
+        "Dense": weighted.dense,
+        **_rows("Conv1D Conv2D", weighted.conv),
+        **_rows("DepthwiseConv1D DepthwiseConv2D", weighted.depthwise),
+        **_rows("SeparableConv1D SeparableConv2D", weighted.separable),
+        **_rows("Conv1DTranspose Conv2DTranspose", weighted.transposed),
+    },
+    "Pooling": {
+        **_rows("MaxPooling1D MaxPooling2D AveragePooling1D AveragePooling2D", weighted.pool),
+        **_rows("GlobalMaxPooling1D GlobalMaxPooling2D", weighted.global_pool),
+        **_rows("GlobalAveragePooling1D GlobalAveragePooling2D", weighted.global_pool),
+    },
+    "Activation": {**activations.ACTIVATION_LAYERS, "PReLU": activations.prelu},
+    "Normalization": {
+        **_rows("BatchNormalization BatchNormalizationV1 SyncBatchNormalization", scaling.batch_normalization),
+        "Normalization": scaling.normalization,
+        "Rescaling": scaling.rescaling,
+        "UnitNormalization": scaling.unit_normalization,
+    },
+    "Merging": {**dict.fromkeys(_MERGES, _merge), "Concatenate": _concatenate},
+    "Shape and size": {
+        "Identity": _identity,
+        "Flatten": geometry.flatten,
+        "Reshape": geometry.reshape,
+        "Permute": geometry.permute,
+        **_rows("ZeroPadding1D ZeroPadding2D", geometry.zero_padding),
+        **_rows("Cropping1D Cropping2D", geometry.cropping),
+        "UpSampling1D": geometry.up_sampling_1d,
+        "UpSampling2D": geometry.up_sampling_2d,
+        "Resizing": geometry.resizing,
+        "CenterCrop": geometry.center_crop,
+        "RandomCrop": geometry.random_crop,
+    },
+    "Training only (dropped)": _rows(
+        """Dropout SpatialDropout1D SpatialDropout2D AlphaDropout GaussianDropout GaussianNoise ActivityRegularization
+        RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast RandomElasticTransform RandomErasing
+        RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight RandomHue RandomInvert RandomPerspective
+        RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear RandomTranslation RandomWidth
+        RandomZoom RandAugment AugMix CutMix MixUp Solarization""",
+        _training_only,
+    ),
+}
+
+_PREPARERS = {kind: prepare for rows in LAYERS.values() for kind, prepare in rows.items()}
+
+_WAYS_OUT = {
+    ("Lambda",): "It holds Python code, which is never run. Write it with Rescaling, another layer or plain arithmetic "
+    "on the tensor (x / 255), and copy the weights over with set_weights().",
+    ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"): "Use Conv1D layers over the sequence.",
+    ("LayerNormalization", "GroupNormalization", "RMSNormalization"): "Use BatchNormalization, which costs nothing.",
+    ("TimeDistributed",): "Dense applies along the last axis without it.",
+    ("QuantizeLayer", "QuantizeWrapper", "QuantizeWrapperV2"): "Give the .tflite file of a quantization-aware model.",
+    ("PruneLowMagnitude",): "Save the result of strip_pruning().",
+}
+
+
+def unsupported(what: str) -> Refusal:
+    general = "Replace it with layers that `edgednn ops` lists, or end the model before it."
+    return Refusal(
+        f"{what} is not supported", next((way for kinds, way in _WAYS_OUT.items() if what in kinds), general)
+    )
+
+
+def prepare(layer: Layer) -> Function:
+    """A function from the layer's input, or list of inputs, to its output."""
+    if layer.kind == "InputLayer":
+        return _input_layer(layer)
+    if layer.kind not in _PREPARERS:
+        raise unsupported(layer.kind)
+    layer.require_float()
+    apply = _PREPARERS[layer.kind](layer)
+    layer.finish()
+    return lambda inputs: apply(*(inputs if isinstance(inputs, list) else flatten(inputs)))
+
+
+def _input_layer(layer: Layer) -> Function:
+    layer.choice("dtype", ("float32", "float16", "float64", "bfloat16", "uint8", "int8", "int16", "int32", "int64"))
+    layer.choice("ragged", [False])
+    # The first is read with the wiring. The others say how the input may be passed, not what it means.
+    layer.get("batch_shape"), layer.get("sparse"), layer.get("optional")
+    layer.finish()
+    return flatten

@@ -1,0 +1,217 @@
+"""The layers of a model and how they are wired, from the JSON of Keras 2 or 3."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from edgednn import limits
+from edgednn.errors import EdgeDNNError
+from edgednn.readers.keras.layer import Layer
+
+
+@dataclass
+class Tensor:
+    """One output of one call of a layer, in the same network."""
+
+    layer: str
+    call: int
+    index: int
+
+
+@dataclass
+class Call:
+    """The arguments are plain values, with `Tensor`s anywhere in them."""
+
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [item for item in flatten([self.args, self.kwargs]) if isinstance(item, Tensor)]
+
+
+@dataclass(eq=False)
+class Step:
+    """A layer in its network. A nested model has a `body`."""
+
+    layer: Layer
+    body: "Network | None"
+    # One of `keras.ops`, some of which share their class name with a layer.
+    is_operation: bool = False
+    # The user's own class, whatever its name.
+    is_custom: bool = False
+    # The same object occurs elsewhere in the model.
+    is_shared: bool = False
+
+
+@dataclass(eq=False)
+class Network:
+    """A Sequential model has no wiring: each step feeds the next."""
+
+    steps: list[Step]
+    is_sequential: bool
+    # By name, without the batch. A size is None where the model leaves it open; a shape, where it was never built.
+    input_shapes: dict[str, list[Any] | None]
+    outputs: list[tuple[str, Tensor]] = field(default_factory=list)
+    # By the layer's name and the number of the call.
+    wiring: dict[tuple[str, int], tuple[Step, Call]] = field(default_factory=dict)
+
+    def leaves(self, parents: tuple[Layer, ...] = ()) -> Iterator[tuple[tuple[Layer, ...], Step]]:
+        """Every plain layer at any depth, with the nested models that lead to it."""
+        for step in self.steps:
+            if step.body:
+                yield from step.body.leaves((*parents, step.layer))
+            else:
+                yield parents, step
+
+
+def flatten(structure: Any) -> list[Any]:
+    """The leaves in Keras's order, which sorts a dict by key."""
+    if isinstance(structure, dict):
+        structure = [structure[key] for key in sorted(structure)]
+    return [leaf for item in structure for leaf in flatten(item)] if isinstance(structure, list) else [structure]
+
+
+def parse(model: Any, keras_major: int) -> Network:
+    if not _is_model(model):
+        raise EdgeDNNError(
+            f"The model is of class {model['class_name']!r}, whose network is Python code that the file does not hold. "
+            "Rebuild it with the functional API, or export it with model.export() and give the folder."
+        )
+    return _Parser(keras_major).network(model, depth=0)
+
+
+def _is_model(entry: Any) -> bool:
+    return entry["class_name"] in ("Sequential", "Pipeline") or "output_layers" in entry["config"]
+
+
+class _Parser:
+    def __init__(self, keras_major: int) -> None:
+        self._major = keras_major
+        self._counter = count(1)
+
+    def network(self, model: Any, depth: int) -> Network:
+        if depth > limits.NESTING:
+            raise EdgeDNNError(f"The model nests models more than {limits.NESTING} deep, which is the limit.")
+        # Keras 2.2 and earlier store a Sequential model as a bare list.
+        config = {"layers": model["config"]} if isinstance(model["config"], list) else model["config"]
+        steps = [self._step(entry, depth) for entry in config["layers"]]
+        if "output_layers" not in config:
+            return _sequential(
+                steps, config.get("build_input_shape") or model.get("build_config", {}).get("input_shape")
+            )
+        by_name = {entry["name"]: step for entry, step in zip(config["layers"], steps, strict=True)}
+        if len(by_name) < len(steps):
+            raise ValueError("two layers have one name")
+        for name, step in by_name.items():
+            step.layer.name = str(name)
+        wiring = {
+            (entry["name"], number): (by_name[entry["name"]], _call(node))
+            for entry in config["layers"]
+            for number, node in enumerate(entry["inbound_nodes"])
+        }
+        inputs = [tensor.layer for tensor in flatten(_with_tensors(config["input_layers"]))]
+        outputs = _named(_with_tensors(config["output_layers"]))
+        self._renumber_calls(by_name, [call for _, call in wiring.values()], [tensor for _, tensor in outputs])
+        return Network(steps, False, {name: _input_shape(by_name[name]) for name in inputs}, outputs, wiring)
+
+    def _step(self, entry: Any, depth: int) -> Step:
+        if next(self._counter) > limits.LAYERS:
+            raise EdgeDNNError(f"The model has more than {limits.LAYERS:,} layers, which is the limit.")
+        kind, config, module = str(entry["class_name"]), entry["config"], entry.get("module", "keras")
+        body = self.network(entry, depth + 1) if _is_model(entry) else None
+        if body:
+            config = {key: config[key] for key in ("name", "trainable") if key in config}
+        return Step(
+            Layer(kind, str(config.get("name", kind)), decode(config), self._major),
+            body,
+            is_operation=self._major == 3 and "trainable" not in config and kind != "InputLayer" and not body,
+            is_custom=str(module).partition(".")[0] not in ("keras", "tf_keras", "tensorflow"),
+            is_shared="shared_object_id" in entry,
+        )
+
+    def _renumber_calls(self, steps: dict[str, Step], calls: list[Call], outputs: list[Tensor]) -> None:
+        """Number every layer's calls from 0. Keras sometimes counts a nested model's construction as its first call."""
+        if self._major == 3:
+            for tensor in outputs:
+                body = steps[tensor.layer].body
+                tensor.call -= bool(body and not body.is_sequential and tensor.call)
+        uses = defaultdict(list)
+        for tensor in outputs + [tensor for call in calls for tensor in call.tensors]:
+            uses[tensor.layer].append(tensor)
+        # Only calls that lead to an output are saved, so the lowest number in use is the first.
+        for tensors in uses.values():
+            first = min(tensor.call for tensor in tensors)
+            for tensor in tensors:
+                tensor.call -= first
+
+
+def _sequential(steps: list[Step], built_shape: Any) -> Network:
+    shape = _input_shape(steps[0]) if steps else None
+    if shape is None and built_shape:
+        shape = decode(built_shape)[1:]
+    name = steps[0].layer.name if steps and steps[0].layer.kind == "InputLayer" else "input"
+    return Network(steps, True, {name: shape})
+
+
+def _input_shape(step: Step) -> list[Any] | None:
+    if step.body:
+        return next(iter(step.body.input_shapes.values()))
+    shape = step.layer.config.get("batch_shape") or step.layer.config.get("batch_input_shape")
+    return list(shape[1:]) if shape else None
+
+
+def _named(outputs: Any) -> list[tuple[str, Tensor]]:
+    """An output goes by its key in a dict, or else by its layer."""
+    if isinstance(outputs, dict):
+        return [(key, tensor) for key in sorted(outputs) for tensor in flatten(outputs[key])]
+    return [(tensor.layer, tensor) for tensor in flatten(outputs)]
+
+
+def _call(node: Any) -> Call:
+    if isinstance(node, dict):
+        return Call(decode(node["args"]), decode(node["kwargs"]))
+    # Keras 2 stores the first argument alone, and repeats the keywords after each tensor in it.
+    kwargs: dict[str, Any] = {}
+    first = _with_tensors(node, kwargs)
+    return Call([first], {key: _with_tensors(decode(value)) for key, value in kwargs.items()})
+
+
+def _with_tensors(value: Any, kwargs: dict[str, Any] | None = None) -> Any:
+    """Replace each [layer, call, index, keywords] by its tensor, and collect the keywords."""
+    match value:
+        case [str(layer), int(call), index, *keywords]:
+            if kwargs is not None:
+                kwargs.update(*keywords)
+            return decode(index) if layer == "_CONSTANT_VALUE" else Tensor(layer, call, index)
+        case {"class_name": "__tuple__"}:
+            return _with_tensors(decode(value), kwargs)
+        case list():
+            return [_with_tensors(item, kwargs) for item in value]
+        case dict():
+            return {key: _with_tensors(item, kwargs) for key, item in value.items()}
+    return value
+
+
+def decode(value: Any) -> Any:
+    """Undo the wrappers that Keras puts around what JSON lacks. Tuples and arrays become lists."""
+    match value:
+        case list():
+            return [decode(item) for item in value]
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, index]}}:
+            return Tensor(layer, call, index)
+        case {"class_name": "__tuple__" | "__numpy__" | "__tensor__", "config": {"value": inner}}:
+            return decode(inner)
+        case {"class_name": "__tuple__" | "TensorShape", "items": inner} | {"class_name": "__tuple__", "config": inner}:
+            return decode(inner)
+        case {"class_name": "__ellipsis__"}:
+            return ...
+        case {"class_name": "__slice__", "config": inner}:
+            return decode(inner)
+        case {"start": start, "stop": stop, "step": step}:
+            return slice(start, stop, step)
+        case dict():
+            return {key: decode(item) for key, item in value.items()}
+    return value
