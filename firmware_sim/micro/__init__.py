@@ -1,0 +1,1 @@
+"""TFLite Micro: its int8 reference kernels, bit for bit, and its arena."""

@@ -1,0 +1,21 @@
+"""Where an operator's window lies on its input."""
+
+from firmware_sim.formats.tflite import Model, Operator
+from firmware_sim.kernels.windows import Window
+
+CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+# These give their input's bytes another shape.
+RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+
+
+def window_of(model: Model, operator: Operator) -> Window:
+    """For a pool or a convolution. A transposed convolution has the window of its inverse, which lies on its output."""
+    options = operator.options
+    size = options.filter_h, options.filter_w
+    if operator.kind not in POOLS:
+        weights = model.tensors[operator.inputs[1]]
+        size = weights.shape[1], weights.shape[2]
+    window = Window(size, (options.stride_h, options.stride_w), (options.dilation_h, options.dilation_w))
+    under = model.tensors[operator.outputs[0] if operator.kind == "TRANSPOSE_CONV" else operator.inputs[0]]
+    return window.same(*under.shape[1:3]) if options.padding == "SAME" else window
