@@ -66,7 +66,7 @@ class Preprocessing:
         """What the source model takes for RGB or grey pixels, channels last."""
         scale, shift = self.scale_and_shift(pixels.shape[-1])
         ordered = pixels[..., ::-1] if self.bgr else pixels
-        return ordered * scale.astype(np.float32) + shift.astype(np.float32)
+        return ordered.astype(np.float32) * scale.astype(np.float32) + shift.astype(np.float32)
 
     def undo(self, values: NDArray[np.floating]) -> NDArray[np.float32]:
         """The pixels that `apply` turns into these values, neither rounded nor held to 0..255."""

@@ -33,7 +33,7 @@ def read_voc(path: Path, picture: Path) -> list[Marked]:
     width, height = (_number(root.findtext(f"{{*}}size/{{*}}{side}", "")) for side in ("width", "height"))
     if not (width > 0 and height > 0):
         width, height = open_picture(picture, (0, 0, 0)).size
-    marked = []
+    marked: list[Marked] = []
     for item in root.iterfind("{*}object"):
         name = " ".join(item.findtext("{*}name", "").split())
         edges = [_number(item.findtext(f"{{*}}bndbox/{{*}}{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")]

@@ -1,6 +1,9 @@
 """Arrays in memory, in .npy and in .npz. Files are read a few rows at a time, and never unpickled."""
 
+import lzma
 import math
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -21,6 +24,10 @@ from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+# What NumPy's header parser and zipfile raise on a damaged file.
+_HEADER_DAMAGE = (ValueError, SyntaxError, TokenError, TypeError, OverflowError, RecursionError)
+_DAMAGE = (*_HEADER_DAMAGE, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 @dataclass(frozen=True)
@@ -79,8 +86,6 @@ def from_npy(path: Path, labels: Sequence[str], input_size: int | None) -> Datas
 
 
 def from_npz(path: Path, labels: Sequence[str], input_size: int | None) -> Dataset:
-    import zipfile
-
     with _explaining_damage(path), zipfile.ZipFile(path) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
     keys = {key.lower(): key for key in members}
@@ -102,24 +107,20 @@ def from_npz(path: Path, labels: Sequence[str], input_size: int | None) -> Datas
 
 @contextmanager
 def _explaining_damage(path: Path) -> Iterator[None]:
-    import zipfile
-    import zlib
-
     try:
         yield
-    except (
-        *(OSError, EOFError, ValueError, SyntaxError, TokenError, TypeError, OverflowError),
-        *(zipfile.BadZipFile, zlib.error, RuntimeError),
-    ) as error:
+    except _DAMAGE as error:
         raise EdgeDNNError(f"Cannot read {path} as a NumPy file: {str(error).rstrip('.'):.200}.") from error
 
 
 @contextmanager
 def _open_member(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    import zipfile
-
     with _explaining_damage(path), path.open("rb") as file:
-        yield file if member is None else zipfile.ZipFile(file).open(member)
+        if member is None:
+            yield file
+        else:
+            with zipfile.ZipFile(file) as archive, archive.open(member) as stream:
+                yield stream
 
 
 def _stored(opener: Opener, length: int, path: Path) -> StoredArray:
@@ -146,8 +147,11 @@ def _dataset(
     # One sample may come without a batch axis.
     alone = math.prod(x.shape) == input_size and x.shape[:1] != (1,)
     shape = (1, *x.shape) if alone else x.shape
-    opener = replace(x, shape=shape).open if isinstance(x, StoredArray) else partial(nullcontext, x.reshape(shape))
-    return with_answers(ArrayRows(origin, shape, x.dtype, opener, x.dtype.kind in "iu"), y, labels)
+
+    def open_rows() -> AbstractContextManager[Rows]:
+        return replace(x, shape=shape).open() if isinstance(x, StoredArray) else nullcontext(x.reshape(shape))
+
+    return with_answers(ArrayRows(origin, shape, x.dtype, open_rows, x.dtype.kind in "iu"), y, labels)
 
 
 def with_answers(store: ArrayRows, y: Array | None, labels: Sequence[str]) -> Dataset:

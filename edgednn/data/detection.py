@@ -92,7 +92,7 @@ def _boxes(objects: Sequence[Marked], places: Mapping[str, int], file: str, warn
     given = np.array([marked.corners for marked in objects]).reshape(-1, 4).clip(-1e6, 1e6)
     corners = given.clip(0, 1).astype(np.float32)
     kept = area(corners) > 0
-    for number in np.flatnonzero(~kept | (np.abs(given - corners).max(axis=1) > _SLACK)):
+    for number in np.flatnonzero(~kept | (np.abs(given - corners).max(axis=1) > _SLACK)).tolist():
         fault = "lies outside its picture" if area(given[number]) > 0 else "has no area"
         outcome = "reaches beyond its picture, and is cut to it" if kept[number] else f"{fault}, and is left out"
         warnings.append(f"{file}: box {number + 1} ({objects[number].name}) {outcome}.")

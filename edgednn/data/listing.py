@@ -39,7 +39,7 @@ class Listing:
 def list_folder(root: Path) -> Listing:
     listing = Listing(root)
     # Each folder carries the real paths of those above it, so that a link cannot lead in circles.
-    waiting = [("", (root.resolve(),))]
+    waiting: list[tuple[str, tuple[Path, ...]]] = [("", (root.resolve(),))]
     while waiting:
         prefix, above = waiting.pop()
         try:

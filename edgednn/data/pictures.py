@@ -48,7 +48,7 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep grey at 255 instead of scaling it."""
     if not picture.mode.startswith(("I", "F")):
         return picture
-    levels = np.nan_to_num(np.asarray(picture, np.float32))
+    levels: Array = np.nan_to_num(np.asarray(picture, np.float32))
     if picture.mode.startswith("I;16") or levels.max() > 255:
         levels = levels / 257
     elif picture.mode == "F" and levels.max() <= 1:

@@ -10,13 +10,17 @@ from edgednn.manifest import Encoding, LayerPlace
 from firmware_sim.kernels import Array
 from firmware_sim.model import Port
 
+_AGAIN = "Run edgednn convert again."
+
 
 def encode(values: Array, encoding: Encoding, port: Port) -> Array:
     """A batch as the firmware takes it, rounded to the nearest code where the input is integer."""
     _check(math.prod(values.shape[1:]) == math.prod(port.shape), values.shape[-1], encoding)
-    if values.dtype == np.uint8 and (encoding.scale, encoding.zero_point, port.dtype) == ((1,), (-128,), np.int8):
+    stored: Array
+    unscaled = encoding.scale == (1,)
+    if unscaled and encoding.zero_point == (-128,) and values.dtype == np.uint8 and port.dtype == np.int8:
         stored = (values ^ 128).view(np.int8)
-    elif (encoding.scale, encoding.zero_point, port.dtype) == ((1,), (0,), values.dtype):
+    elif unscaled and encoding.zero_point == (0,) and values.dtype == port.dtype:
         stored = values
     else:
         stored = values / np.array(encoding.scale, np.float32)
@@ -57,9 +61,6 @@ def layer_values(trace: Mapping[int, Array], place: LayerPlace) -> Array:
             f"The compiled file has no layer {place.name!r} where the manifest says. {_AGAIN}"
         ) from error
     return decode(stored, place.encoding, place.shape)
-
-
-_AGAIN = "Run edgednn convert again."
 
 
 def _check(sizes_agree: bool, channels: int, encoding: Encoding) -> None:

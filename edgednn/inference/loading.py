@@ -44,7 +44,7 @@ def load(
         model = load_listed(manifest_path, described, described.compiled_for(target))
     if len(anchors):
         model = _as_detector(model, anchors)
-    return _with_labels(model, tuple(labels)) if labels else model
+    return with_labels(model, labels)
 
 
 def load_listed(manifest_path: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:
@@ -98,10 +98,12 @@ def _as_detector(model: CompiledModel, anchors: Sequence[float]) -> CompiledMode
     return replace(model, outputs=(replace(head, kind="yolo2"), *others), anchors=pairs)
 
 
-def _with_labels(model: CompiledModel, labels: tuple[str, ...]) -> CompiledModel:
+def with_labels(model: CompiledModel, labels: Sequence[str]) -> CompiledModel:
+    if not labels:
+        return model
     counts = [class_count(model, output) for output in model.outputs]
     if len(labels) not in counts:
         has = f"has {' or '.join(str(count) for count in counts if count)} classes" if any(counts) else "has no classes"
         hint = "Give one name for each class." if any(counts) else "A detector needs its anchors too."
         raise EdgeDNNError(f"There are {len(labels)} labels, but {model.path} {has}. {hint}")
-    return replace(model, labels=labels)
+    return replace(model, labels=tuple(labels))

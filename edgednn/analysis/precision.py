@@ -1,0 +1,62 @@
+"""A detector's mean average precision, as Pascal VOC has defined it since 2010."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgednn.data.boxes import Boxes, area
+from edgednn.inference.answers import corners
+from firmware_sim.kernels import Array
+from firmware_sim.maixpy.yolo import Detection
+
+# Decode with this threshold: the precision-recall curve needs the doubtful boxes too.
+LOWEST_SCORE = 0.01
+_OVERLAP_NEEDED = 0.5
+
+
+class AveragePrecision:
+    """Fed picture by picture. A box is right if it overlaps an unclaimed object of its class by half their union."""
+
+    def __init__(self, classes: int) -> None:
+        self.objects = np.zeros(classes, np.int64)
+        # By class, an array of (score, 1 if right) for each picture.
+        self._outcomes: dict[int, list[Array]] = defaultdict(list)
+
+    def add(self, detections: Sequence[Detection], truth: Boxes) -> None:
+        self.objects += np.bincount(truth.labels[~truth.difficult], minlength=len(self.objects))
+        ranked = sorted(detections, key=lambda found: -found.score)
+        labels, scores = np.array([found.label for found in ranked]), np.array([found.score for found in ranked])
+        right, counted = np.zeros(len(ranked), bool), np.ones(len(ranked), bool)
+        if ranked and len(truth):
+            overlap = overlaps(corners(ranked), truth.corners) * (labels[:, None] == truth.labels)
+            nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= _OVERLAP_NEEDED)
+            # Each object goes to the best-scored box on it.
+            right[hits[np.unique(nearest[hits], return_index=True)[1]]] = True
+            counted[hits] = ~truth.difficult[nearest[hits]]
+        for label in set(labels.tolist()):
+            self._outcomes[label].append(np.column_stack([scores, right])[counted & (labels == label)])
+
+    def by_class(self) -> list[float | None]:
+        """The area under each class's precision-recall curve; None for a class with no object."""
+        return [self._area(label) if count else None for label, count in enumerate(self.objects)]
+
+    def mean(self) -> float | None:
+        present = [precision for precision in self.by_class() if precision is not None]
+        return sum(present) / len(present) if present else None
+
+    def _area(self, label: int) -> float:
+        scores, right = np.concatenate([np.empty((0, 2)), *self._outcomes[label]]).T
+        right = right[np.argsort(-scores, kind="stable")]
+        precision = right.cumsum() / np.arange(1, len(right) + 1)
+        best_from_here_on = np.maximum.accumulate(precision[::-1])[::-1]
+        return float(best_from_here_on @ right / self.objects[label])
+
+
+def overlaps(first: Array, second: Array) -> Array:
+    """Intersection over union of every pair of boxes, given by their corners."""
+    low = np.maximum(first[:, None, :2], second[:, :2])
+    high = np.minimum(first[:, None, 2:], second[:, 2:])
+    shared = area(np.concatenate([low, high], axis=-1))
+    result: Array = shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
+    return result

@@ -1,0 +1,164 @@
+"""edgednn verify"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from edgednn.cli.output import json_option, print_json, say, table, warn
+from edgednn.errors import EdgeDNNError
+
+if TYPE_CHECKING:
+    from edgednn.analysis.scoring import Scores
+    from edgednn.analysis.verification import FileResult, Verification
+    from edgednn.inference.fidelity import Fidelity
+    from edgednn.manifest import Target
+
+_CLASSES_SHOWN = 20
+_CHANGES_SHOWN = 10
+
+
+@click.command("verify")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table.")
+@click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data.")
+@click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, in the model's order.")
+@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Check only this target's file.")
+@click.option(
+    "--native/--no-native",
+    default=True,
+    help="Run the float side in Keras, onnxruntime or LiteRT, if installed. edgednn's own starts seconds sooner.",
+)
+@click.option("--min-top1", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this top-1.")
+@click.option("--max-drop", type=float, metavar="POINTS", help="Fail if top-1 or mAP is this far below float.")
+@click.option("--min-agreement", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this agreement.")
+@click.option("--min-sqnr", type=float, metavar="DB", help="Fail if an output's SQNR is lower.")
+@click.option("--min-map", type=click.FloatRange(0, 1), metavar="0..1", help="Fail below this mAP@0.5.")
+@json_option
+def command(
+    model: Path,
+    data: Path,
+    split: str | None,
+    labels: Path | None,
+    target: "Target | None",
+    native: bool,
+    as_json: bool,
+    **limits: float | None,
+) -> None:
+    """Compare the compiled files with the float model, on your data.
+
+    MODEL is a manifest, a compiled file beside one, or a source model whose manifest is in the current folder.
+    """
+    from edgednn.analysis.thresholds import Thresholds
+    from edgednn.analysis.verification import verify
+    from edgednn.data import read_labels
+
+    result = verify(
+        model, data, target=target, labels=read_labels(labels) if labels else (), split=split, native=native
+    )
+    failures = Thresholds(**limits).failures(result)
+    for warning in result.warnings:
+        warn(warning)
+    if as_json:
+        print_json({**vars(result), "passed": not failures, "failures": failures})
+    else:
+        print_verification(result)
+    if failures:
+        raise EdgeDNNError("\n  ".join(("The model misses its thresholds:", *failures)))
+
+
+def print_verification(result: "Verification") -> None:
+    say(f"Float: {result.source}, run by {result.float_runtime}")
+    say(f"Data:  {result.data}, {result.samples:,} sample{'s' * (result.samples != 1)}")
+    _print_layers(result.files)
+    _print_classes(result)
+    for file in result.files:
+        _print_changes(file)
+    _print_summary(result)
+
+
+def _print_summary(result: "Verification") -> None:
+    headings = ("", "top-1", "mAP@0.5", "RMS error", "agreement", "SQNR", "cosine", "largest error")
+    rows = [("float", *_score_cells(result.float_scores), *[""] * 4)]
+    for file in result.files:
+        scores = _score_cells(file.scores)
+        if len(file.outputs) == 1:
+            rows.append((file.path.name, *scores, *_fidelity_cells(file.outputs[0])))
+        else:
+            rows.append((file.path.name, *scores, *[""] * 4))
+            rows += [(f"  {output.name}", *[""] * 3, *_fidelity_cells(output)) for output in file.outputs]
+    rows = rows if any(rows[0][1:]) else rows[1:]
+    used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
+    _heading("Result")
+    table([headings[column] for column in used], ([row[column] for column in used] for row in rows))
+
+
+def _score_cells(scores: "Scores") -> tuple[str, ...]:
+    return _cell(scores.top1, ".1f", "%"), _cell(scores.mean_average_precision, ".3f"), _cell(scores.rms_error, ".4g")
+
+
+def _fidelity_cells(output: "Fidelity") -> tuple[str, ...]:
+    return _cell(output.agreement, ".1f", "%"), _decibels(output), f"{output.cosine:.5f}", f"{output.largest_error:.3g}"
+
+
+def _print_classes(result: "Verification") -> None:
+    columns = [result.float_scores.classes, *(file.scores.classes for file in result.files)]
+    rows = list(zip(*columns, strict=True))
+    if not rows:
+        return
+    detects = result.float_scores.top1 is None
+    title = "Average precision by class" if detects else "Top-1 by class"
+    if len(rows) > _CLASSES_SHOWN:
+        title += f": the {_CLASSES_SHOWN} of {len(rows):,} that lost most"
+        rows = sorted(rows, key=lambda row: min(cell.score for cell in row[1:]) - row[0].score)[:_CLASSES_SHOWN]
+    style = (".3f", "") if detects else (".1f", "%")
+    _heading(title)
+    table(
+        ("class", "objects" if detects else "samples", "float", *(file.format for file in result.files)),
+        ((row[0].label, row[0].count, *(_cell(cell.score, *style) for cell in row)) for row in rows),
+    )
+
+
+def _print_changes(file: "FileResult") -> None:
+    if not file.changed:
+        return
+    shown = file.changed[:_CHANGES_SHOWN]
+    rest = f" (the first {len(shown)}; --json has all)" if len(shown) < len(file.changed) else ""
+    _heading(f"{file.path.name} changed {len(file.changed):,} answer{'s' * (len(file.changed) != 1)}{rest}")
+    rows = ((change.sample, change.truth or "?", change.float_answer, change.answer) for change in shown)
+    table(("sample", "truth", "float", file.format), rows, "<<<<")
+
+
+def _print_layers(files: Sequence["FileResult"]) -> None:
+    names: list[str] = []
+    # The targets fold different layers, so each one's list is merged in after the last name that both have.
+    for file in files:
+        place = 0
+        for layer in file.layers:
+            if layer.name not in names:
+                names.insert(place, layer.name)
+            place = names.index(layer.name) + 1
+    if not names:
+        return
+    columns = []
+    for file in files:
+        worst = file.steepest_drop
+        columns.append({layer.name: _decibels(layer) + (" <" if layer is worst else "  ") for layer in file.layers})
+    _heading("SQNR after each layer; < marks where most error enters")
+    headings = ("layer", *(f"{file.format}  " for file in files))
+    table(headings, ((name, *(column.get(name, "") for column in columns)) for name in names))
+
+
+def _heading(text: str) -> None:
+    say()
+    say(text, bold=True)
+
+
+def _cell(value: float | None, style: str, unit: str = "") -> str:
+    return "" if value is None else f"{value:{style}}{unit}"
+
+
+def _decibels(fidelity: "Fidelity") -> str:
+    return "exact" if fidelity.sqnr_db == math.inf else f"{fidelity.sqnr_db:.1f} dB"
