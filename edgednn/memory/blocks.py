@@ -24,12 +24,12 @@ Group = Sequence[tuple[int, Block]]
 class Overlap:
     """A step may write one group over another that it reads for the last time. Both groups hold a single block.
 
-    The written group must start at least `distance` bytes below the read one or, without a distance, exactly on it.
+    The written group must start at least `distance` bytes below the read one, unless the two lie apart.
     """
 
     written: int
     read: int
-    distance: int | None = None
+    distance: int
 
 
 class Peak(NamedTuple):
@@ -89,7 +89,7 @@ def _demands(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overlap
     saved: Counter[int] = Counter()
     for overlap in overlaps:
         written, read = extent(groups[overlap.written], alignment), extent(groups[overlap.read], alignment)
-        saving = min(written - _round_up(overlap.distance or 0, alignment), read, written - saved[overlap.written])
+        saving = min(written - _round_up(overlap.distance, alignment), read, written - saved[overlap.written])
         if saving > 0:
             saved[overlap.written] += saving
             step = groups[overlap.written][0][1].first
@@ -118,14 +118,9 @@ def conflicts(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overla
             if earlier.group == span.group:
                 continue
             low, high = earlier.start - span.stop, earlier.stop - span.start
-            if (span.group, earlier.group) not in allowed:
-                ranges = [(low, high)]
-            elif (distance := allowed[span.group, earlier.group]) is None:
-                ranges = [(low, 0), (0, high)]
-            else:
-                ranges = [(max(low, -_round_up(distance, alignment)), high)]
-            for low, high in ranges:
-                found[span.group].append(Conflict(earlier.group, low, high))
-                found[earlier.group].append(Conflict(span.group, -high, -low))
+            if (span.group, earlier.group) in allowed:
+                low = max(low, -_round_up(allowed[span.group, earlier.group], alignment))
+            found[span.group].append(Conflict(earlier.group, low, high))
+            found[earlier.group].append(Conflict(span.group, -high, -low))
         live.append(span)
     return found

@@ -25,8 +25,7 @@ def assert_sound(groups, result, alignment, overlaps=()):
     for (one, start, block), (other, other_start, other_block) in combinations(placed, 2):
         together = one != other and block.first <= other_block.last and other_block.first <= block.last
         if together and start < other_start + other_block.size and other_start < start + block.size:
-            distance = allowed[one, other]
-            assert start == other_start if distance is None else start - other_start >= distance
+            assert start - other_start >= allowed[one, other]
 
 
 def test_nothing_to_place():
@@ -93,7 +92,7 @@ def test_groups_never_collide(seed):
 
 def test_an_output_slides_under_its_input():
     groups = alone(Block(1000, 0, 1), Block(1000, 1, 2), Block(1000, 2, 3))
-    assert plan(groups, 16, overlaps=[Overlap(1, 0, 20), Overlap(2, 1)]) == Plan((32, 0, 0), 1040)
+    assert plan(groups, 16, overlaps=[Overlap(1, 0, 20), Overlap(2, 1, 0)]) == Plan((32, 0, 0), 1040)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -101,7 +100,7 @@ def test_overlaps_keep_their_distance(seed):
     chance = random.Random(seed)
     groups = network(seed, 30)
     dying = [step for step, ((_, block),) in enumerate(groups[:-1]) if block.last == step + 1]
-    overlaps = [Overlap(step + 1, step, chance.choice([None, 0, 50, 3000])) for step in dying]
+    overlaps = [Overlap(step + 1, step, chance.choice([0, 0, 50, 3000])) for step in dying]
     result = plan(groups, 16, overlaps=overlaps)
     assert_sound(groups, result, 16, overlaps)
     assert peak(groups, 16, overlaps).size <= result.size <= plan(groups, 16).size

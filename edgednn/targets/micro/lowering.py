@@ -1,0 +1,151 @@
+"""Float-to-float rewrites after which every node is one operator of TFLite Micro, give or take padding and bounds."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from edgednn.graph import Graph, Node, compose, folding, ops
+from edgednn.graph.activations import LINEAR, SIGMOID, Clip, Curve, Leaky
+from edgednn.graph.rewrite import apply_rewrites, instead, rewrite, towards
+from edgednn.graph.simplify import drop_no_op, merge_reshapes, merge_transposes
+from edgednn.targets.micro.features import settle_normalisation
+from edgednn.targets.micro.operators import padding_mode
+from edgednn.targets.micro.scales import JOINS, fixed_grid, keeps_codes
+from edgednn.targets.micro.support import CONCATENATION_INPUTS, check_support
+from firmware_sim.kernels.pooling import taps_inside
+from firmware_sim.kernels.windows import Window
+
+# Curves of the form x * sigmoid(gain * x + offset). The first is exact; `support.ACTIVATIONS` has the others' errors.
+_GATES = {"swish": (1.0, 0.0), "gelu": (1.702, 0.0), "gelu_tanh": (1.702, 0.0), "mish": (1.26, 0.57)}
+_SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
+# Beyond this an int8 sigmoid no longer changes.
+_SIGMOID_REACH = 6.5
+
+
+def lower(graph: Graph) -> Graph:
+    """Takes a simplified graph. Raises `UnsupportedLayers` with everything that int8 operators cannot express."""
+    check_support(graph)
+    graph, entry = settle_normalisation(graph)
+
+    @rewrite(ops.Affine)
+    def affine_as_depthwise(node: Node) -> Node | None:
+        return None if node is entry else _as_depthwise(node)
+
+    rewrites = (
+        drop_no_op,
+        merge_reshapes,
+        merge_transposes,
+        split_activation,
+        compose_curve,
+        fuse_clip,
+        average_by_convolution,
+        unfold_by_transposing,
+        free_fixed_operands,
+        concatenate_in_stages,
+        affine_as_depthwise,
+    )
+    return apply_rewrites(graph, rewrites)
+
+
+@rewrite((ops.Weighted, ops.Elementwise))
+def split_activation(node: Node) -> Node | None:
+    """Operators can only clip their own result, and MAXIMUM and MINIMUM not even that."""
+    op = node.op
+    assert isinstance(op, ops.Weighted | ops.Elementwise)
+    if op.activation == LINEAR or (isinstance(op.activation, Clip) and not isinstance(op, JOINS)):
+        return None
+    return instead(node, ops.Activate(op.activation), towards(node, replace(op, activation=LINEAR), *node.inputs))
+
+
+@rewrite(ops.Activate, fed_by=ops.Weighted)
+def fuse_clip(node: Node) -> Node | None:
+    return folding.fuse_activation.replacement(node) if isinstance(node.op_as(ops.Activate).activation, Clip) else None
+
+
+@rewrite(ops.Activate)
+def compose_curve(node: Node) -> Node | None:
+    (x,), curve = node.inputs, node.op_as(ops.Activate).activation
+    if not isinstance(curve, Curve):
+        return None
+    if curve.name in _GATES:
+        gate = x
+        if curve.name != "swish":
+            scaled = compose.affine(x, node.name, *_GATES[curve.name])
+            gate = towards(node, ops.Activate(Clip(-_SIGMOID_REACH, _SIGMOID_REACH)), scaled)
+        return instead(node, ops.Multiply(), x, towards(node, ops.Activate(SIGMOID), gate))
+    if curve.name == "selu":
+        unscaled = towards(node, ops.Activate(Curve("elu", _SELU_ALPHA)), x)
+        return instead(node, ops.Affine(np.array(_SELU_GAIN, np.float32), np.zeros((), np.float32)), unscaled)
+    if curve.name == "elu" and curve.alpha != 1:
+        # ELU is negative exactly where its input is, so alpha is a slope on its result.
+        return instead(node, ops.Activate(Leaky(curve.alpha)), towards(node, ops.Activate(Curve("elu")), x))
+    return None
+
+
+def _as_depthwise(node: Node) -> Node:
+    """One multiplier per channel loses nothing to rounding, where MUL and ADD would round constants and product."""
+    affine = node.op_as(ops.Affine)
+    constants, moments = folding.channel_constants(affine, node.shape), affine.moments
+    if constants:
+        shape = node.shape if len(node.shape) == 3 else (1, math.prod(node.shape[:-1]), node.shape[-1])
+    else:
+        shape, moments = (1, 1, node.size), None
+    gain, shift = constants or (np.broadcast_to(x, node.shape).ravel() for x in (affine.scale, affine.shift))
+    weights = gain.reshape(1, 1, 1, -1).astype(np.float32)
+    conv = ops.Conv(weights, shift.astype(np.float32), Window(), len(gain), moments=moments)
+    if shape == node.shape:
+        return instead(node, conv, *node.inputs)
+    flat = towards(node, ops.Reshape(shape), *node.inputs)
+    return instead(node, ops.Reshape(node.shape), towards(node, conv, flat))
+
+
+@rewrite(ops.AveragePool)
+def average_by_convolution(node: Node) -> Node | None:
+    """Zeros that PAD adds would be averaged in. A convolution sums them, and each position gets its own divisor."""
+    (x,), window = node.inputs, node.op_as(ops.AveragePool).window
+    if padding_mode(window, x.shape) and window.span == window.size:
+        return None
+    height, width, channels = x.shape
+    area = math.prod(window.size)
+    weights = np.full((*window.size, 1, channels), 1 / area, np.float32)
+    diluted = towards(node, ops.Conv(weights, np.zeros(channels, np.float32), window, channels), x)
+    correction = (area / taps_inside(height, width, window)).astype(np.float32).reshape(*node.shape[:2], 1)
+    return instead(node, ops.Affine(correction, np.zeros((), np.float32)), diluted)
+
+
+@rewrite(ops.DepthToSpace)
+def unfold_by_transposing(node: Node) -> Node | None:
+    (x,), (rows, columns) = node.inputs, node.op_as(ops.DepthToSpace).block
+    if rows == columns:
+        return None
+    blocks = towards(node, ops.Reshape((*x.shape[:2], rows, x.shape[2] // rows)), x)
+    return instead(node, ops.Reshape(node.shape), towards(node, ops.Transpose((0, 2, 1, 3)), blocks))
+
+
+@rewrite(JOINS)
+def free_fixed_operands(node: Node) -> Node | None:
+    """A join's operands share one grid, which those with a grid of their own can only reach through QUANTIZE."""
+    bonds = [_bond(source) for source in node.inputs]
+    if len(set(bonds)) == 1:
+        return None
+    pairs = zip(node.inputs, bonds, strict=True)
+    return replace(node, inputs=tuple(towards(node, ops.Requantize(), x) if bond else x for x, bond in pairs))
+
+
+def _bond(node: Node) -> object:
+    """What decides a node's grid before any range is known: the model's input, a fixed grid, or nothing."""
+    while keeps_codes(node):
+        node = node.inputs[0]
+    if grid := fixed_grid(node):
+        return grid.scale[0], grid.zero_point
+    return None if node.inputs else node
+
+
+@rewrite(ops.Concat)
+def concatenate_in_stages(node: Node) -> Node | None:
+    if len(node.inputs) <= CONCATENATION_INPUTS:
+        return None
+    starts = range(0, len(node.inputs), CONCATENATION_INPUTS)
+    parts = (towards(node, node.op, *node.inputs[start : start + CONCATENATION_INPUTS]) for start in starts)
+    return replace(node, inputs=tuple(parts))

@@ -1,0 +1,56 @@
+"""The input tensor of an image model.
+
+Its bytes are always pixel - 128. Its declared scale and zero point describe the source model's own input, so that
+preprocessing as in training and then quantizing with them gives those same bytes. The first layers absorb the
+difference from the graph's view of the picture, except that "same" padding always fills with the declared zero point.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgednn.graph import Graph, Node, ops
+from edgednn.targets.micro.builder import Builder
+from edgednn.targets.micro.operators import LOWEST, padding_mode
+from edgednn.targets.micro.scales import JOINS, keeps_codes
+from firmware_sim.formats.tflite import Quantization, Tensor
+
+# Any weight would do; a power of two keeps the multiplier exact and below 1.
+_UNIT_WEIGHT = 64
+
+
+def declaration(scale: float, shift: float) -> Quantization | None:
+    """For a model whose input is pixel * scale + shift, if int8 can say it."""
+    if scale <= 0 or not 0 <= (zero := round(-shift / scale)) <= 255:
+        return None
+    return Quantization.of(scale, zero + LOWEST)
+
+
+def redeclarable(graph: Graph, moves_zero_point: bool) -> list[Node]:
+    """The input and what is only moved from it, if all their readers can take another scale and zero point."""
+    found = [graph.input]
+    for node in found:
+        if node in graph.outputs:
+            return []
+        for reader in graph.readers[node]:
+            if keeps_codes(reader) and not isinstance(reader.op, JOINS):
+                found.append(reader)
+            elif not isinstance(reader.op, ops.Weighted) or (moves_zero_point and _pads_itself(reader)):
+                return []
+    return found
+
+
+def _pads_itself(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv) and padding_mode(node.op.window, node.inputs[0].shape) == "SAME"
+
+
+def relabel(builder: Builder, picture: int, output: Tensor, node: Node) -> int:
+    """An operator whose output has its input's bytes under another scale and zero point, so it can work in place."""
+    source, channels = builder.tensors[picture], output.shape[-1]
+    scales = np.full(channels, output.scale / source.scale / _UNIT_WEIGHT, np.float32)
+    weights = builder.constant(np.full((1, 1, 1, channels), _UNIT_WEIGHT), "int8", Quantization.of(scales, axis=3))
+    offsets = np.full(channels, (source.zero_point - output.zero_point) * _UNIT_WEIGHT)
+    bias = builder.constant(offsets, "int32", Quantization.of(scales * source.scale))
+    reason = "normalises the picture in place, so that the next layer pads with the right value"
+    normalised = replace(output, name=f"{output.name}/normalised")
+    return builder.operator("DEPTHWISE_CONV_2D", (picture, weights, bias), normalised, node, reason)

@@ -1,0 +1,58 @@
+"""The offline memory plan of a .tflite: the order of its operators, and an offset in the arena for every tensor."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from edgednn import memory
+from edgednn.targets.micro.ordering import frugal_order
+from firmware_sim.formats.tflite import Model
+from firmware_sim.micro.arena import ALIGNMENT, PLAN_METADATA, arena, buffers, plan_metadata
+from firmware_sim.micro.geometry import RESHAPES
+from firmware_sim.micro.overlap import safe_distance
+
+
+def with_offline_plan(model: Model, overlap: bool = False, unchanged: Collection[int] = ()) -> Model:
+    """The model with the smallest arena found, which is never larger than the runtime's own planner would make it.
+
+    Without `overlap`, tensors in use together share bytes only where those bytes are the same, so any kernel library
+    will do: the results of reshaping, and the `unchanged` tensors, which repeat their operator's first input.
+    """
+    stock = replace(model, metadata={name: data for name, data in model.metadata.items() if name != PLAN_METADATA})
+    sizes = {buffer.tensor: buffer.size for buffer in buffers(stock) if buffer.tensor is not None}
+    orders = dict.fromkeys([stock.operators, frugal_order(stock, sizes)])
+    planned = (_placed(replace(stock, operators=order), overlap, unchanged) for order in orders)
+    return min((*planned, stock), key=lambda candidate: arena(candidate).head)
+
+
+def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
+    originals: dict[int, int] = {}
+    for operator in model.operators:
+        if operator.kind in RESHAPES or operator.outputs[0] in unchanged:
+            originals[operator.outputs[0]] = originals.get(operator.inputs[0], operator.inputs[0])
+
+    # The runtime places scratch buffers itself, but planning them too leaves the gaps that it will find.
+    blocks: list[memory.Block] = []
+    block_of: dict[int, int] = {}
+    for tensor, size, first, last in sorted(buffers(model), key=lambda buffer: buffer.first):
+        if tensor is not None and tensor in originals and originals[tensor] in block_of:
+            shared = block_of[tensor] = block_of[originals[tensor]]
+            blocks[shared] = replace(blocks[shared], last=max(blocks[shared].last, last))
+            continue
+        if tensor is not None:
+            block_of[tensor] = len(blocks)
+        blocks.append(memory.Block(size, first, last))
+
+    overlaps = list(_overlaps(model, blocks, block_of)) if overlap else []
+    plan = memory.plan([[(0, block)] for block in blocks], ALIGNMENT, overlaps=overlaps)
+    offsets = {tensor: plan.offsets[block] for tensor, block in block_of.items()}
+    return replace(model, metadata={**model.metadata, **plan_metadata(model, offsets)})
+
+
+def _overlaps(model: Model, blocks: list[memory.Block], block_of: Mapping[int, int]) -> Iterator[memory.Overlap]:
+    kept = {block_of.get(tensor) for tensor in model.outputs}
+    for step, operator in enumerate(model.operators, 1):
+        written = block_of[operator.outputs[0]]
+        for read in sorted({block_of[tensor] for tensor in operator.inputs if tensor in block_of} - kept - {written}):
+            distances = [safe_distance(model, operator, x) for x in operator.inputs if block_of.get(x) == read]
+            if blocks[read].last == step and None not in distances:
+                yield memory.Overlap(written, read, max(distance or 0 for distance in distances))

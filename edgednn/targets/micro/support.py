@@ -1,0 +1,78 @@
+"""What the target makes of each op and activation, and what it refuses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from edgednn.errors import Problem, UnsupportedLayers
+from edgednn.graph import Graph, Node, ops
+from edgednn.graph.activations import LINEAR, Curve
+
+CONCATENATION_INPUTS = 10
+
+
+@dataclass(frozen=True)
+class Support:
+    operators: str
+    note: str = ""
+    # The most that TFLite Micro's kernel takes, not counting the batch.
+    axes: int = 5
+
+
+_PADDED = "PAD goes first where the padding is neither 'same' nor 'valid'"
+OPS: dict[type[ops.Op], Support] = {
+    ops.Conv: Support("CONV_2D, DEPTHWISE_CONV_2D", f"any size, stride, dilation and groups; {_PADDED}"),
+    ops.Dense: Support("FULLY_CONNECTED"),
+    ops.Affine: Support("DEPTHWISE_CONV_2D", "1x1, where no neighbour can absorb it"),
+    ops.Activate: Support("by activation"),
+    ops.PRelu: Support("PRELU", axes=3),
+    ops.Add: Support("ADD"),
+    ops.Subtract: Support("SUB", axes=4),
+    ops.Multiply: Support("MUL"),
+    ops.Maximum: Support("MAXIMUM", axes=4),
+    ops.Minimum: Support("MINIMUM", axes=4),
+    ops.MaxPool: Support("MAX_POOL_2D", f"not dilated; {_PADDED}"),
+    ops.AveragePool: Support("AVERAGE_POOL_2D, MEAN", "MEAN when global; a convolution for unusual padding"),
+    ops.Softmax: Support("SOFTMAX"),
+    ops.L2Normalize: Support("L2_NORMALIZATION", axes=3),
+    ops.Requantize: Support("QUANTIZE"),
+    ops.Reshape: Support("RESHAPE", "left out before a dense layer"),
+    ops.Transpose: Support("TRANSPOSE", axes=4),
+    ops.Concat: Support("CONCATENATION", f"in stages beyond {CONCATENATION_INPUTS} inputs"),
+    ops.Pad: Support("PAD", axes=4),
+    ops.Slice: Support("SLICE, STRIDED_SLICE", axes=3),
+    ops.DepthToSpace: Support("DEPTH_TO_SPACE", "TRANSPOSE for blocks that are not square"),
+    ops.Resize: Support("RESIZE_NEAREST_NEIGHBOR, RESIZE_BILINEAR"),
+}
+
+_GELU = Support("LOGISTIC, MUL", "as x * sigmoid(1.702 x), which is within 0.021 of it")
+# "clip" and "leaky" are `Clip` and `Leaky`; the others are named as in `CURVES`. A curve that is absent is refused.
+ACTIVATIONS: dict[str, Support] = {
+    "clip": Support("fused, or RELU", "ReLU, ReLU6 or any bounds; MINIMUM or MAXIMUM where saturation cannot serve"),
+    "leaky": Support("LEAKY_RELU"),
+    "sigmoid": Support("LOGISTIC"),
+    "tanh": Support("TANH"),
+    "swish": Support("LOGISTIC, MUL"),
+    "hard_swish": Support("HARD_SWISH"),
+    "elu": Support("ELU", "and LEAKY_RELU if alpha is not 1"),
+    "selu": Support("ELU, LEAKY_RELU"),
+    "gelu": _GELU,
+    "gelu_tanh": _GELU,
+    "mish": Support("LOGISTIC, MUL", "as x * sigmoid(1.26 x + 0.57), which is within 0.032 of it"),
+}
+
+
+def check_support(graph: Graph) -> None:
+    problems = [Problem(node.layers[0], reason) for node in graph.nodes for reason in _objections(node)]
+    if problems:
+        raise UnsupportedLayers("TFLite Micro cannot run this model", problems)
+
+
+def _objections(node: Node) -> Iterator[str]:
+    activation = getattr(node.op, "activation", LINEAR)
+    if isinstance(activation, Curve) and activation.name not in ACTIVATIONS:
+        yield f"there is no int8 operator for {activation.name}. Use ReLU, swish or tanh, or apply it after the model."
+    if isinstance(node.op, ops.MaxPool) and node.op.window.span != node.op.window.size:
+        yield "max pooling cannot be dilated. Use a dilation of 1."
+    most = OPS.get(type(node.op), OPS[ops.Reshape]).axes
+    if len(node.shape) > most:
+        yield f"its shape {node.shape} has more than {most} axes beside the batch. Merge some with a Reshape."
