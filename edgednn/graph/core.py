@@ -56,7 +56,7 @@ class Node:
 
     @property
     def layers(self) -> tuple[str, ...]:
-        """Every source layer that this node computes, in order."""
+        """The source layers that this node computes. The first does the work, so messages name that one."""
         return tuple(dict.fromkeys((*self.merged, self.name)))
 
 

@@ -87,16 +87,20 @@ def fold_affine_into_producer(node: Node) -> Node | None:
 
 @rewrite(Weighted)
 def fold_affine_into_consumer(node: Node) -> Node | None:
+    folded = absorb_affine(node)
+    origin = folded and before_reshape(folded.inputs[0])
+    # Raw features may differ in size by orders of magnitude, so they are normalised before they are rounded.
+    return None if origin and isinstance(origin.op, Input) and origin.grid is None else folded
+
+
+def absorb_affine(node: Node) -> Node | None:
     """W(gx + s) + b = (Wg)x + (Ws + b), unless the layer pads: its zeros would then stand for s."""
     (operand,) = node.inputs
-    scaled = _before_reshape(operand)
+    scaled = before_reshape(operand)
     if not isinstance(scaled.op, Affine):
         return None
     (source,) = scaled.inputs
-    origin = _before_reshape(source)
-    # Raw features may differ in size by orders of magnitude, so they are normalised before they are rounded.
-    if isinstance(origin.op, Input) and origin.grid is None:
-        return None
+    origin = before_reshape(source)
     spread = [np.broadcast_to(x, scaled.shape).reshape(operand.shape) for x in (scaled.op.scale, scaled.op.shift)]
     if (constants := channel_constants(Affine(spread[0], spread[1]), operand.shape)) is None:
         return None
@@ -119,11 +123,13 @@ def fold_affine_into_consumer(node: Node) -> Node | None:
     )
     if operand is not scaled:
         source = Node(operand.op, (source,), source.name)
-    return instead(node, folded, source, absorbing=scaled)
+    return instead(node, folded, source)
 
 
-def _before_reshape(node: Node) -> Node:
-    return node.inputs[0] if isinstance(node.op, Reshape) else node
+def before_reshape(node: Node) -> Node:
+    while isinstance(node.op, Reshape):
+        (node,) = node.inputs
+    return node
 
 
 @rewrite((MaxPool, AveragePool), fed_by=Affine)
@@ -164,7 +170,7 @@ def fold_padding(node: Node) -> Node | None:
         overlaps = max(top, bottom) < window.span[0] and max(left, right) < window.span[1]
         if not (overlaps and isinstance(activation, Clip) and activation.low >= 0):
             return None
-    return instead(node, replace(node.op, window=window), *padded.inputs, absorbing=padded)
+    return instead(node, replace(node.op, window=window), *padded.inputs)
 
 
 @rewrite(Activate, fed_by=(Weighted, Elementwise, Activate))

@@ -45,29 +45,30 @@ def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
     return graph
 
 
-def substitute(graph: Graph, old: Node, new: Node) -> Graph:
-    rebuilt = {old: new}
+def rebuild(graph: Graph, remake: Callable[[Node, Node], Node]) -> Graph:
+    """Replace every node in order by `remake(original, the same node on its already remade operands)`."""
+    remade: dict[Node, Node] = {}
     for node in graph.nodes:
-        rebuilt.setdefault(node, _rewired(node, rebuilt))
-    return Graph(tuple(rebuilt[node] for node in graph.outputs))
+        inputs = tuple(remade[source] for source in node.inputs)
+        remade[node] = remake(node, node if inputs == node.inputs else replace(node, inputs=inputs))
+    return Graph(tuple(remade[node] for node in graph.outputs))
 
 
-def _rewired(node: Node, rebuilt: dict[Node, Node]) -> Node:
-    inputs = tuple(rebuilt[source] for source in node.inputs)
-    return node if inputs == node.inputs else replace(node, inputs=inputs)
+def substitute(graph: Graph, old: Node, new: Node) -> Graph:
+    return rebuild(graph, lambda original, node: new if original is old else node)
 
 
 def _sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
-    rebuilt: dict[Node, Node] = {}
     # A miscount here can only repeat or postpone work: nodes are immutable, so other readers keep their value.
     uses: Counter[Node] = Counter()
-    for original in graph.nodes:
-        node = _rewired(original, rebuilt)
+
+    def remake(original: Node, node: Node) -> Node:
         result = _replacement(node, rewrites, uses) or node
         assert result.shape == original.shape, f"a rewrite changed the shape of {original}"
-        rebuilt[original] = result
         uses[result] += graph.uses(original) - (result in node.inputs)
-    return Graph(tuple(rebuilt[node] for node in graph.outputs))
+        return result
+
+    return rebuild(graph, remake)
 
 
 def _replacement(node: Node, rewrites: Sequence[Rewrite], uses: Counter[Node]) -> Node | None:

@@ -1,0 +1,214 @@
+"""Emitting KPU layers, and the exact moves that copy layers make possible: shift, join, subsample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
+from edgednn.targets.k210.cpu import Cpu, consecutive_runs
+from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.program import MapBlock, Span
+from firmware_sim.formats import kpu
+from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import Pair
+
+# Weights are int8, stored around this byte.
+_WEIGHT_ZERO = 128
+# The most channels that share a line: parts of a multiple of this many follow each other without holes.
+LINE_CHANNELS = 4
+# Beyond this many copy layers, a trip through the CPU is cheaper.
+MOST_SHIFTS = 4
+# Maps above half the RAM are written in pieces, so that a depthwise layer can reuse the space of those it has read.
+_PIECE_LINES = kpu.RAM_LINES // 8
+
+
+class Accelerator:
+    """Weights here are int8 [kernel, kernel, inputs, outputs], over the channels of a view."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        self.cpu = cpu
+        self.program = cpu.program
+
+    def dense(self, view: View, weights: Array, rescale: Rescale, purpose: str, pool: kpu.Pool = kpu.Pool.NONE) -> View:
+        """Every pixel of the result counts, until the caller narrows the view."""
+        if view.read.channels > kpu.MAX_CHANNELS >= len(view.channels):
+            view = self.reframe(view, view.rows, view.columns)
+        kernel, _, _, outputs = weights.shape
+        spread = np.zeros((outputs, view.read.channels, kernel, kernel), np.int8)
+        spread[:, view.channels - view.first_read] = weights.transpose(3, 2, 0, 1)
+        whole = kpu.Geometry(view.read, outputs, kernel, pool=pool)
+        loadable = kpu.MAX_LOADS * whole.channels_per_load
+        pieces = _pieces(whole.output, loadable)
+        return self.join([self._layer(view, spread[piece], rescale[piece], purpose, False, pool) for piece in pieces])
+
+    def depthwise(self, view: View, weights: Array, rescale: Rescale, purpose: str) -> View:
+        """The result has the same holes between its channels as the view."""
+        places, source = view.channels - view.first_read, view.read
+        spread = np.zeros((source.channels, 1, *weights.shape[:2]), np.int8)
+        spread[places] = weights.transpose(3, 2, 0, 1)
+        rescale = rescale.scattered(places, source.channels)
+        everything = replace(view, channels=np.arange(source.channels) + view.first_read)
+        pieces = _pieces(source, kpu.MAX_CHANNELS)
+        results = [self._layer(everything.select(p), spread[p], rescale[p], purpose, True) for p in pieces]
+        return self.join(results).select(places)
+
+    def _layer(
+        self,
+        view: View,
+        weights: Array,
+        rescale: Rescale,
+        purpose: str,
+        depthwise: bool,
+        pool: kpu.Pool = kpu.Pool.NONE,
+    ) -> View:
+        geometry = kpu.Geometry(view.read, len(weights), weights.shape[-1], depthwise, pool)
+        target = MapBlock.of(geometry.output)
+
+        def record() -> object:
+            registers = kpu.Registers.derive(geometry, view.line, target.line, view.zero_point, _WEIGHT_ZERO)
+            batch_norm = rescale.batch_norm(np.abs(weights).sum(axis=(1, 2, 3), dtype=np.int64) * 255)
+            layer = kpu.Layer(registers, weights.view(np.uint8) ^ np.uint8(_WEIGHT_ZERO), batch_norm, rescale.table)
+            return self.cpu.kpu_record(layer, target.mirror)
+
+        target.writer = self.program.add(purpose, [*view.parts, target], record)
+        target.writer.geometry = geometry
+        return View.whole(target, rescale.zero_point)
+
+    def idle(self, source: MapBlock, purpose: str) -> None:
+        """A layer that reads a map and makes nothing of it."""
+        large = source.map.height * source.map.width > kpu.MAX_OUTPUT_PIXELS
+        nothing = np.zeros((1, 1, source.map.channels, 1), np.int8)
+        self.dense(
+            View.whole(source, 0), nothing, Rescale.copying(1, 0), purpose, kpu.Pool.MAX_2 if large else kpu.Pool.NONE
+        )
+
+    def step(self, view: View, down: int, right: int, purpose: str) -> View:
+        """A copy in which each pixel takes the value of a neighbour, or the zero point at the edge."""
+        weights = np.zeros((3, 3, 1, len(view.channels)), np.int8)
+        weights[1 + down, 1 + right] = COPY_WEIGHT
+        moved = self.depthwise(view, weights, Rescale.copying(len(view.channels), view.zero_point), purpose)
+        return moved.on(view.rows.shifted(down), view.columns.shifted(right))
+
+    def shift(self, view: View, down: int, right: int, purpose: str) -> View:
+        while down or right:
+            single = int(np.sign(down)), int(np.sign(right))
+            view = self.step(view, *single, purpose)
+            down, right = down - single[0], right - single[1]
+        return view
+
+    def align(self, views: Sequence[View]) -> list[View]:
+        """The same tensors at the same pixels of equally large maps."""
+        like = min(views, key=lambda view: view.rows.extent * view.columns.extent)
+        return [self._place_like(view, like) for view in views]
+
+    def _place_like(self, view: View, like: View) -> View:
+        pairs = list(zip(view.axes, like.axes, strict=True))
+        down, right = (mine.start - theirs.start for mine, theirs in pairs)
+        if all(mine.extent == theirs.extent for mine, theirs in pairs) and max(abs(down), abs(right)) <= MOST_SHIFTS:
+            return self.shift(view, down, right, "line up with another map")
+        return self.reframe(view, like.rows, like.columns)
+
+    def join(self, views: Sequence[View]) -> View:
+        """Concatenate aligned views along their channels. Only a map that is already placed elsewhere is copied."""
+        joined, purpose = views[0], "copy beside another map"
+        for view in views[1:]:
+            if not _reaches_end(joined) or joined.parts[-1].after not in (None, view.parts[0]):
+                joined = self.step(joined, 0, 0, purpose)
+            if view.first_read or not joined.parts[-1].can_precede(view.parts[0]):
+                if joined.parts[-1].after:
+                    joined = self.step(joined, 0, 0, purpose)
+                view = self.step(view, 0, 0, purpose)
+            joined.parts[-1].precede(view.parts[0])
+            channels = np.concatenate([joined.channels, view.channels + joined.first_slots[-1]])
+            rows, columns = (
+                replace(a, zeroed=(a.clean[0] and b.clean[0], a.clean[1] and b.clean[1]))
+                for a, b in zip(joined.axes, view.axes, strict=True)
+            )
+            joined = View(joined.parts + view.parts, channels, rows, columns, joined.zero_point)
+        return joined
+
+    def upload(self, source: Span, channels: int, rows: Axis, columns: Axis, zero_point: int) -> View:
+        """Put packed planes at the given pixels of a new map. Margins marked as zeroed get the zero point."""
+        fill = zero_point if any(rows.zeroed + columns.zeroed) else 0
+        if any(rows.margins + columns.margins):
+            shape = kpu.Map(channels, rows.count, columns.count)
+            source = self.cpu.pad(source, shape, (rows.margins, columns.margins), fill)
+        block = MapBlock.of(kpu.Map(channels, rows.extent, columns.extent))
+        block.mirror = source
+        self.cpu.upload(source, block)
+        zeroed = (fill == zero_point,) * 2
+        return View.whole(block, zero_point).on(replace(rows, zeroed=zeroed), replace(columns, zeroed=zeroed))
+
+    def upload_planes(self, source: Span, shape: kpu.Map, zero_point: int) -> View:
+        if shape.size > shape.channels:
+            return self.upload(source, shape.channels, snug(shape.height), snug(shape.width), zero_point)
+        block = MapBlock.of(kpu.Map(shape.channels, kpu.MIN_SIDE, kpu.MIN_SIDE))
+        self.cpu.upload_vector(source, block)
+        return View.whole(block, zero_point).on(Axis(kpu.MIN_SIDE, 0, 1), Axis(kpu.MIN_SIDE, 0, 1))
+
+    def reframe(self, view: View, rows: Axis, columns: Axis) -> View:
+        return self.upload(self.download(view), len(view.channels), rows, columns, view.zero_point)
+
+    def download(self, view: View) -> Span:
+        """The view's own values as packed planes."""
+        height, width = view.rows.extent, view.columns.extent
+        pieces = []
+        starts = view.first_slots
+        owners = np.searchsorted(starts, view.channels, side="right") - 1
+        for run in consecutive_runs(view.channels + owners):
+            first, owner = int(view.channels[run.start]), owners[run.start]
+            shape = kpu.Map(len(run), height, width)
+            piece = self._mirror(view.parts[owner]).part((first - starts[owner]) * height * width, shape.size)
+            if (view.rows.count, view.columns.count) != (height, width):
+                piece = self.cpu.crop(piece, shape, view.rows.pixels, view.columns.pixels)
+            pieces.append(piece)
+        return self.cpu.concatenate(pieces)
+
+    def _mirror(self, block: MapBlock) -> Span:
+        # MaixPy's v3 runtime loses the last byte of a map whose rows fill whole lines.
+        if self.cpu.version == 3 and block.map.width % kpu.LINE_BYTES == 0 and not block.mirror:
+            whole = View.whole(block, 0)
+            return self.cpu.concatenate(
+                [self._send_with_spare_channel(whole.select(p)) for p in _pieces(block.map, 64)]
+            )
+        if block.mirror:
+            return block.mirror
+        if not block.writer:
+            block.mirror = self._mirror(self.step(View.whole(block, 0), 0, 0, "copy out of the KPU").parts[0])
+            return block.mirror
+        return _also_to_main_memory(block)
+
+    def _send_with_spare_channel(self, view: View) -> Span:
+        channels = len(view.channels)
+        weights = np.eye(channels, channels + 1, dtype=np.int8)[None, None] * COPY_WEIGHT
+        purpose = "copy out of the KPU, with a spare channel for the byte that MaixPy drops"
+        (block,) = self._layer(
+            view, weights.transpose(3, 2, 0, 1), Rescale.copying(channels + 1, 0), purpose, False
+        ).parts
+        return _also_to_main_memory(block).part(0, view.read.size)
+
+
+def snug(count: int, padding: Pair = (0, 0)) -> Axis:
+    """The smallest axis that the KPU accepts for this many pixels, with the zero point in any padding asked for."""
+    extent = max(count + sum(padding), kpu.MIN_SIDE)
+    return Axis(extent, extent - count - padding[1], count, zeroed=(any(padding),) * 2)
+
+
+def _also_to_main_memory(block: MapBlock) -> Span:
+    assert block.writer
+    block.mirror = Span.new(block.map.size)
+    block.writer.blocks += block.mirror.blocks
+    return block.mirror
+
+
+def _reaches_end(view: View) -> bool:
+    return view.first_slots[-1] - int(view.channels.max()) <= LINE_CHANNELS
+
+
+def _pieces(shape: kpu.Map, most_channels: int) -> list[slice]:
+    most = min(most_channels, kpu.MAX_CHANNELS)
+    if shape.lines > kpu.RAM_LINES // 2:
+        most = min(most, shape.channels * _PIECE_LINES // shape.lines)
+    size = shape.channels if shape.channels <= most else max(most // LINE_CHANNELS, 1) * LINE_CHANNELS
+    return [slice(first, first + size) for first in range(0, shape.channels, size)]

@@ -1,0 +1,134 @@
+"""From real scales and activations to the KPU's batch-norm entries and 16-segment table."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from edgednn.graph import Grid
+from edgednn.graph.activations import LINEAR, Activation, Clip, Curve, Leaky
+from firmware_sim.formats import kpu
+from firmware_sim.kernels import Array
+
+Segment = tuple[int, int, int, int]
+
+# Vendor simulators disagree on how the table rounds ties. With an odd multiplier above 512, none occurs.
+_UNIT_MUL, _UNIT_SHIFT = 1025, 20
+# What enters the table counts in this many units per output code, from the output's zero point.
+UNITS = 2**_UNIT_SHIFT / _UNIT_MUL
+# Published models keep the batch-norm multiplier below this.
+_LARGEST_MUL = 2**21 - 1
+_FAR_LEFT = 1 - kpu.VALUE_LIMIT
+# The weight with which a layer copies its input; it keeps the batch-norm shift at the usual 15.
+COPY_WEIGHT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale:
+    """Per output channel, code = zero_point + activation(gain * accumulator + offset), all in steps of the grid."""
+
+    gain: Array
+    offset: Array
+    table: kpu.Activation
+    zero_point: int
+
+    @classmethod
+    def onto(cls, grid: Grid, scale: Array, bias: Array, activation: Activation) -> "Rescale":
+        """For the real result activation(scale * accumulator + bias)."""
+        table = _table(activation, float(grid.scale.max()), int(grid.zero_point))
+        return cls(scale / grid.scale, bias / grid.scale, table, grid.zero_point)
+
+    @classmethod
+    def copying(cls, channels: int, zero_point: int) -> "Rescale":
+        grid = Grid.uniform(1.0, zero_point, channels)
+        return cls.onto(grid, grid.scale / COPY_WEIGHT, np.zeros(channels), LINEAR)
+
+    def __getitem__(self, channels: slice | Array) -> "Rescale":
+        return replace(self, gain=self.gain[channels], offset=self.offset[channels])
+
+    def scattered(self, places: Array, channels: int) -> "Rescale":
+        gain, offset = np.zeros((2, channels))
+        gain[places], offset[places] = self.gain, self.offset
+        return replace(self, gain=gain, offset=offset)
+
+    def batch_norm(self, largest_accumulator: Array) -> kpu.BatchNorm:
+        mul, add = self.gain * UNITS, self.offset * UNITS
+        # A channel too steep for the 36-bit value is a step function anyway: flatten it without moving the step.
+        steepest = np.minimum(_LARGEST_MUL, kpu.VALUE_LIMIT / 2 / np.maximum(largest_accumulator, 1))
+        damping = 1 / np.maximum(np.maximum(mul / steepest, np.abs(add) / kpu.MAX_NORM_ADD), 1)
+        mul, add = mul * damping, add * damping
+        shift = np.clip(np.floor(np.log2(_LARGEST_MUL / np.maximum(mul, 1))), 0, kpu.MAX_NORM_SHIFT)
+        return kpu.BatchNorm(*(np.rint(field).astype(np.int64) for field in (mul * 2**shift, add, shift)))
+
+
+@lru_cache(maxsize=256)
+def _table(activation: Activation, scale: float, zero_point: int) -> kpu.Activation:
+    match activation:
+        case Clip(low, high):
+            lowest, highest = np.clip(np.array([low, high]) / scale + zero_point, 0, 255).round().astype(int).tolist()
+            pieces = [(lowest - zero_point, 1.0, lowest), (highest - zero_point, 0.0, highest)]
+            left = lowest
+        case Leaky(slope):
+            pieces = [(-zero_point / slope, slope, 0)] if slope else []
+            pieces.append((0, 1.0, zero_point))
+            left = 0 if slope else zero_point
+        case Curve():
+            pieces = _fit(activation, scale, zero_point)
+            left = pieces[0][2]
+    return kpu.Activation.of([(_FAR_LEFT, 0, 0, left), *(_segment(*piece) for piece in pieces)])
+
+
+def _segment(start: float, slope: float, code: int) -> Segment:
+    x_start = int(np.clip(round(start * UNITS), _FAR_LEFT, kpu.VALUE_LIMIT - 2 * kpu.SEGMENTS))
+    if slope == 1:
+        return x_start, _UNIT_MUL, _UNIT_SHIFT, code
+    fraction, exponent = math.frexp(slope / UNITS)
+    shift = max(12 - exponent, 0)
+    if slope == 0 or shift > kpu.MAX_ACTIVATION_SHIFT:
+        return x_start, 0, 0, code
+    return x_start, int(fraction * 2**12) | 1, shift, code
+
+
+def _fit(curve: Curve, scale: float, zero_point: int) -> list[tuple[float, float, int]]:
+    """The (start, slope, first code) of the pieces with the least squared error, by dynamic programming.
+
+    A piece starts on a whole code and never falls, so the dip of a swish becomes a staircase. Samples are densest near
+    zero, where both the bends and most values are.
+    """
+    reach = math.asinh(max(64, 300 * scale))
+    real = np.sinh(np.linspace(-reach, reach, 385))
+    with np.errstate(over="ignore"):
+        y = np.clip(curve(real) / scale + zero_point, 0, 255)
+    # Entry [i, j] describes the piece that covers samples i to j.
+    covered = np.triu(np.ones((len(y), len(y))))
+    x = (real - real[:, None]) * covered
+    n, sx, sxx, sy, sxy, syy = (
+        np.cumsum(term, axis=1) for term in (covered, x, x * x, covered * y, x * y, covered * y * y)
+    )
+    n, sxx = np.maximum(n, 1), np.maximum(sxx, 1e-30)
+    slope = np.maximum((sxy - sx * sy / n) / np.maximum(sxx - sx * sx / n, 1e-30), 0)
+    code = np.clip(np.rint((sy - slope * sx) / n), 0, 255)
+    slope = np.maximum((sxy - code * sx) / sxx, 0)
+    cost = syy - 2 * code * sy + n * code * code - slope * slope * sxx + np.where(covered, 0, np.inf)
+
+    best, choices = np.append(0.0, np.full(len(y), np.inf)), []
+    for _ in range(kpu.SEGMENTS - 2):
+        totals = best[:-1, None] + cost
+        choices.append(totals.argmin(axis=0))
+        best = np.append(0.0, totals.min(axis=0))
+    pieces, last = [], len(y) - 1
+    while last >= 0:
+        first = choices.pop()[last]
+        pieces.append((real[first] / scale, float(slope[first, last]), int(code[first, last])))
+        last = first - 1
+    # Slopes so far are codes per real unit.
+    return [(start, per_unit * scale, first_code) for start, per_unit, first_code in reversed(pieces)]
+
+
+def whole_ratios(ratios: Array) -> tuple[Array, Array]:
+    """int8 weights [operands, channels] and one gain per channel whose products are closest to the ratios."""
+    candidates = np.maximum(np.abs(ratios).max(axis=0), 1e-30) / np.arange(127, 63, -1)[:, None, None]
+    errors = np.square(np.rint(ratios / candidates) * candidates - ratios).sum(axis=1)
+    gain = np.take_along_axis(candidates[:, 0], errors.argmin(axis=0)[None], axis=0)[0]
+    return np.rint(ratios / gain).astype(np.int8), gain

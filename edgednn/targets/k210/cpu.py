@@ -1,0 +1,154 @@
+"""What a kmodel's CPU can do with spans of main memory. Each file version fills in its own layers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from edgednn.errors import Refusal
+from edgednn.graph import Grid
+from edgednn.graph.ops import Conv, Resize, Shape
+from edgednn.quantize.contract import IntegerWeights
+from edgednn.targets.k210.program import MapBlock, Program, Span
+from firmware_sim.formats import kpu
+from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import Pair, Window
+
+
+class Cpu(ABC):
+    """Maps are packed planes. Every operation returns a new span unless it says otherwise."""
+
+    version: int
+    # How many separate pieces one copy may list before the file grows unreasonably.
+    most_pieces: int
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @abstractmethod
+    def dumps(self, source: Span | MapBlock, shape: kpu.Map, outputs: Sequence[Span], main_memory: int) -> bytes: ...
+
+    @abstractmethod
+    def kpu_record(self, layer: kpu.Layer, mirror: Span | None) -> Any: ...
+
+    @abstractmethod
+    def receive(self, count: int) -> Span:
+        """The model's input, as floats."""
+
+    @abstractmethod
+    def upload(self, source: Span, target: MapBlock) -> None: ...
+
+    def upload_vector(self, source: Span, target: MapBlock) -> None:
+        """To the first pixel of a 4x4 map."""
+        beyond = (0, kpu.MIN_SIDE - 1)
+        self.upload(self.pad(source, kpu.Map(source.count, 1, 1), (beyond, beyond), 0), target)
+
+    @abstractmethod
+    def crop(self, source: Span, shape: kpu.Map, rows: range, columns: range) -> Span: ...
+
+    @abstractmethod
+    def pad(self, source: Span, shape: kpu.Map, amounts: tuple[Pair, Pair], fill: int) -> Span: ...
+
+    @abstractmethod
+    def max_pool(self, source: Span, shape: kpu.Map, window: Window) -> Span: ...
+
+    @abstractmethod
+    def resize(self, source: Span, shape: kpu.Map, resize: Resize) -> Span:
+        """Nearest on bytes or bilinear on floats, as the firmware aligns pixels."""
+
+    @abstractmethod
+    def copy(self, pieces: Sequence[Span]) -> Span: ...
+
+    @abstractmethod
+    def lookup(self, source: Span, table: Array) -> Span: ...
+
+    @abstractmethod
+    def quantize(self, source: Span, gain: Array, offset: Array) -> Span:
+        """code = x * gain + offset, with constants for every element."""
+
+    @abstractmethod
+    def dequantize(self, source: Span, grid: Grid) -> Span:
+        """The source holds one plane for each of the grid's scales."""
+
+    @abstractmethod
+    def average(self, source: Span, shape: kpu.Map, window: Window, grid: Grid) -> Span:
+        """From bytes to floats."""
+
+    @abstractmethod
+    def dense(self, source: Span, weights: Array, bias: Array) -> Span: ...
+
+    @abstractmethod
+    def softmax(self, source: Span, target: Span, row: int, floor: float) -> Span:
+        """In every row, the largest value is known to be at least `floor`."""
+
+    @abstractmethod
+    def logistic(self, source: Span, target: Span) -> Span: ...
+
+    @abstractmethod
+    def l2_normalize(self, source: Span, target: Span, row: int) -> Span: ...
+
+    def multiply(self, a: Span, b: Span, grids: Sequence[Grid]) -> Span:
+        """The grids are those of both operands and of the result."""
+        raise Refusal(f"kmodel v{self.version} cannot multiply two tensors")
+
+    def convolve(
+        self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, grids: Sequence[Grid]
+    ) -> Span:
+        """The grids are those of the operand and of the result. The activation is left out."""
+        raise Refusal(f"this convolution does not suit the KPU, and kmodel v{self.version} has none on the CPU")
+
+    def concatenate(self, pieces: Sequence[Span]) -> Span:
+        """Free where the pieces can be written side by side in the first place."""
+        flush = all(piece.offset == 0 for piece in pieces[1:]) and all(p.room == p.size for p in pieces[:-1])
+        blocks = [block for piece in pieces for block in piece.blocks]
+        if not flush or len(set(blocks)) < len(blocks):
+            return self.copy(pieces)
+        for first, second in pairwise(blocks):
+            if not first.can_precede(second):
+                return self.copy(pieces)
+            first.precede(second)
+        return Span(tuple(blocks), pieces[0].offset, sum(piece.count for piece in pieces), pieces[0].floats)
+
+    def interleave(self, sources: Sequence[Span], rounds: int) -> Span:
+        """Each round takes the next equal share of every source."""
+        self._limit_pieces(rounds * len(sources))
+        shares = [(source, source.count // rounds) for source in sources]
+        return self.copy([source.part(turn * share, share) for turn in range(rounds) for source, share in shares])
+
+    def transpose(self, source: Span, shape: Shape, order: tuple[int, ...]) -> Span:
+        """The shape has no axes of size 1, and no neighbours that stay together."""
+        return self.gather(source, np.arange(math.prod(shape)).reshape(shape).transpose(order).ravel())
+
+    def gather(self, source: Span, indices: Array) -> Span:
+        runs = consecutive_runs(indices)
+        self._limit_pieces(len(runs))
+        pieces = [source.part(int(indices[run.start]), len(run)) for run in runs]
+        return pieces[0] if len(pieces) == 1 else self.copy(pieces)
+
+    def _limit_pieces(self, pieces: int) -> None:
+        if pieces > self.most_pieces:
+            raise Refusal(
+                f"kmodel v{self.version} would have to reorder its values in {pieces:,} pieces, "
+                f"against a limit of {self.most_pieces:,}"
+            )
+
+
+def _runs(breaks: Array) -> list[range]:
+    return [range(*bounds) for bounds in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1])]
+
+
+def consecutive_runs(values: Array) -> list[range]:
+    """The stretches of positions over which the values count up by one."""
+    return _runs(np.diff(values) != 1)
+
+
+def constant_runs(*arrays: Array) -> list[range]:
+    """The stretches of positions over which no array changes."""
+    return _runs(np.count_nonzero(np.diff(arrays), axis=0))
+
+
+def pooled(shape: kpu.Map, window: Window) -> kpu.Map:
+    return kpu.Map(shape.channels, *window.output_size(shape.height, shape.width))

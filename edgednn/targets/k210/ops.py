@@ -1,0 +1,56 @@
+"""Ops that only the K210's lowering makes, and what decides where a convolution runs."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgednn.graph import Node
+from edgednn.graph.activations import SIGMOID
+from edgednn.graph.ops import Conv, Elementwise, Op
+from edgednn.targets.k210.maps import as_map
+from firmware_sim.formats import kpu
+from firmware_sim.kernels import Array
+
+# A depthwise kernel beyond 3x3 costs about 1.5 kB of copy layers per channel on the KPU.
+_MOST_WIDE_DEPTHWISE_CHANNELS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedSum(Elementwise):
+    """Operands of one shape, each times a gain per channel: a 1x1 layer over maps that lie side by side."""
+
+    gains: Array = field(kw_only=True)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.activation(np.sum([x * gain for x, gain in zip(inputs, self.gains, strict=True)], axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Logistic(Op):
+    """A sigmoid among the outputs, done in float."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return SIGMOID(inputs[0])
+
+
+def is_dense(node: Node) -> bool:
+    """A convolution as large as its input."""
+    op = node.op
+    return (
+        isinstance(op, Conv) and op.groups == 1 and op.window.size == node.inputs[0].shape[:2] and not op.window.padded
+    )
+
+
+def exceeds_kpu(shape: kpu.Map) -> bool:
+    return shape.height > kpu.MAX_HEIGHT or shape.width > kpu.MAX_WIDTH
+
+
+def is_long_signal(node: Node) -> bool:
+    shape = as_map(node.shape)
+    return exceeds_kpu(shape) and min(shape.height, shape.width) < kpu.MIN_SIDE
+
+
+def runs_on_cpu(node: Node) -> bool:
+    conv = node.op_as(Conv)
+    wide = max(conv.window.span) > 3 and conv.groups > _MOST_WIDE_DEPTHWISE_CHANNELS
+    return wide or (not is_dense(node) and (is_long_signal(node.inputs[0]) or is_long_signal(node)))

@@ -1,0 +1,154 @@
+"""Which values are bytes and which are floats. Floats are for feature input, averages and the outputs' tail."""
+
+from dataclasses import replace
+
+from edgednn.graph import Graph, Node
+from edgednn.graph.activations import LINEAR, SIGMOID
+from edgednn.graph.folding import absorb_affine
+from edgednn.graph.ops import (
+    Activate,
+    Affine,
+    AveragePool,
+    Concat,
+    Conv,
+    Dense,
+    Elementwise,
+    Input,
+    L2Normalize,
+    Move,
+    Multiply,
+    Requantize,
+    Reshape,
+    Resize,
+    Slice,
+    Softmax,
+    Transpose,
+    Weighted,
+)
+from edgednn.graph.rewrite import instead, rebuild, towards
+from edgednn.quantize.contract import Rule, Scales
+from edgednn.targets.k210.ops import Logistic, is_dense, runs_on_cpu
+
+# A last layer up to this size costs at most 16 kB in float, and spares the logits any rounding.
+_MOST_FLOAT_WEIGHTS = 4096
+# Quantizing takes a layer for each scale.
+_MOST_INPUT_SCALES = 32
+_FLOAT_MOVES = Reshape | Transpose | Concat | Slice
+
+
+def _near_outputs(graph: Graph) -> set[Node]:
+    """The nodes after which only steps follow that the CPU can do in float."""
+    near: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if all(reader in near and _is_tail_step(reader) for reader in graph.readers[node]):
+            near.add(node)
+    return near
+
+
+def _is_tail_step(node: Node) -> bool:
+    sigmoid = isinstance(node.op, Activate) and node.op.activation == SIGMOID
+    return sigmoid or isinstance(node.op, _FLOAT_MOVES | Softmax | L2Normalize | Logistic)
+
+
+def _is_small(op: Weighted) -> bool:
+    return op.activation == LINEAR and op.weights.size <= _MOST_FLOAT_WEIGHTS
+
+
+def free_the_tail(graph: Graph) -> Graph:
+    """Take a final sigmoid out of its layer, and let a float layer on raw features absorb their normalisation."""
+    near = _near_outputs(graph)
+
+    def remake(original: Node, node: Node) -> Node:
+        op = node.op
+        if original not in near or not isinstance(op, Weighted | Elementwise | Activate):
+            return node
+        if op.activation == SIGMOID:
+            logits = replace(
+                node, op=replace(op, activation=LINEAR), name=f"{node.name} (logits)", merged=node.layers, grid=None
+            )
+            return Node(Logistic(), (remake(original, logits),), node.name)
+        small = isinstance(op, Dense) and len(node.shape) == 1 and _is_small(op)
+        return (small and absorb_affine(node)) or node
+
+    return rebuild(graph, remake)
+
+
+def float_nodes(graph: Graph) -> set[Node]:
+    near = _near_outputs(graph)
+    last_layers = {node for node in near if is_dense(node) and _is_small(node.op_as(Conv))}
+
+    def only_feeds_floats(node: Node) -> bool:
+        return node in near or all(
+            reader in last_layers or (isinstance(reader.op, Reshape) and only_feeds_floats(reader))
+            for reader in graph.readers[node]
+        )
+
+    floats: set[Node] = set()
+    for node in graph.nodes:
+        match node.op:
+            case Input():
+                in_float = node.grid is None
+            case Softmax() | L2Normalize() | Logistic() | Affine() | Resize(method="bilinear"):
+                in_float = True
+            case AveragePool():
+                in_float = only_feeds_floats(node)
+            case Reshape() | Transpose() | Concat() | Slice():
+                from_floats = all(source in floats and not isinstance(source.op, Affine) for source in node.inputs)
+                in_float = from_floats or (node in near and not isinstance(node.op, Slice))
+            case _:
+                in_float = node in last_layers
+        if in_float:
+            floats.add(node)
+    return floats
+
+
+def mark_quantization(graph: Graph) -> Graph:
+    """Put a `Requantize` wherever a float value has to become bytes. One also completes the input's normalisation."""
+    floats = float_nodes(graph)
+    quantized: dict[Node, Node] = {}
+
+    def as_bytes(node: Node) -> Node:
+        return quantized.setdefault(node, instead(node, Requantize(), node))
+
+    def remake(original: Node, node: Node) -> Node:
+        if isinstance(node.op, Affine):
+            return as_bytes(node)
+        if original in floats and not isinstance(node.op, AveragePool):
+            return node
+        needs = (source in floats and not isinstance(source.op, Affine) for source in original.inputs)
+        operands = tuple(as_bytes(x) if needed else x for x, needed in zip(node.inputs, needs, strict=True))
+        return replace(node, inputs=operands) if operands else node
+
+    return rebuild(graph, remake)
+
+
+def quantize_features_on_entry(graph: Graph) -> Graph:
+    """A kmodel takes features as floats, even where the source took them as integers."""
+
+    def remake(original: Node, node: Node) -> Node:
+        if node.inputs or node.grid is None:
+            return node
+        return replace(towards(node, Requantize(), replace(node, grid=None)), grid=node.grid)
+
+    return rebuild(graph, remake)
+
+
+def rules(graph: Graph) -> dict[Node, Rule]:
+    floats = float_nodes(graph)
+    return {node: Rule(Scales.FLOAT) if node in floats else _byte_rule(node) for node in graph.nodes}
+
+
+def _byte_rule(node: Node) -> Rule:
+    match node.op:
+        case Input():
+            return Rule(Scales.UNIFORM, fixed=node.grid)
+        case Requantize():
+            few = node.shape[-1] <= _MOST_INPUT_SCALES or isinstance(node.inputs[0].op, Affine)
+            return Rule(Scales.FREE if few else Scales.UNIFORM)
+        case Move() | Resize():
+            return Rule(Scales.INHERITED)
+        case Multiply():
+            return Rule(Scales.UNIFORM, uniform_inputs=True)
+        case Conv():
+            return Rule(Scales.FREE, single_multiplier=runs_on_cpu(node))
+    return Rule(Scales.FREE)

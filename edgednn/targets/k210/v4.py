@@ -1,0 +1,219 @@
+"""The CPU nodes of kmodel v4."""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgednn.errors import Refusal
+from edgednn.graph import Grid
+from edgednn.graph.ops import Conv, Resize, Shape
+from edgednn.quantize.contract import IntegerWeights
+from edgednn.targets.k210.cpu import Cpu, constant_runs, pooled
+from edgednn.targets.k210.program import MAIN_ALIGNMENT, MapBlock, Program, Span
+from firmware_sim.formats import kmodel_v4 as v4
+from firmware_sim.formats import kpu
+from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import Pair, Window
+
+_MOST_OUTPUTS = 16
+_Code = v4.Instruction
+_SIGMOID = bytes(
+    [
+        *(_Code.LOAD_1, _Code.LOAD_1, _Code.LOAD_INPUT, _Code.UNARY + v4.UnaryOp.NEG, _Code.UNARY + v4.UnaryOp.EXP),
+        *(_Code.BINARY + v4.BinaryOp.ADD, _Code.BINARY + v4.BinaryOp.DIV, _Code.RETURN),
+    ]
+)
+_INVERSE_LENGTH = bytes(
+    [
+        *(_Code.LOAD_INPUT, _Code.LOAD_CONSTANT, *struct.pack("<f", 1e-12), _Code.BINARY + v4.BinaryOp.MAX),
+        *(_Code.UNARY + v4.UnaryOp.RSQRT, _Code.RETURN),
+    ]
+)
+
+
+def _range(place: Span | MapBlock | v4.Range) -> v4.Range:
+    if isinstance(place, Span):
+        return v4.Range(
+            v4.Memory.MAIN, v4.DataType.FLOAT32 if place.floats else v4.DataType.UINT8, place.start, place.size
+        )
+    if isinstance(place, MapBlock):
+        return v4.Range(v4.Memory.KPU, v4.DataType.UINT8, place.address, place.size)
+    return place
+
+
+def _four_axes(*shape: int) -> tuple[int, ...]:
+    return (1,) * (4 - len(shape)) + shape
+
+
+def _window(window: Window) -> v4.Window:
+    return v4.Window(*window.padding, window.size, window.stride, window.dilation)
+
+
+def _fixed_point(multiplier: float) -> Pair:
+    shift = int(np.clip(30 - math.frexp(multiplier)[1], 0, 62))
+    return min(round(multiplier * 2**shift), 2**31 - 1), shift
+
+
+class CpuV4(Cpu):
+    version = 4
+    most_pieces = 16384
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._pool = bytearray()
+
+    def _node(self, purpose: str, kind: Callable[..., Any], places: Sequence[Span | v4.Range], *fields: Any) -> Span:
+        """The last of the places is the result."""
+        *sources, target = (place for place in places if isinstance(place, Span))
+        return self.program.compute(purpose, sources, target, lambda: kind(*map(_range, places), *fields))
+
+    def _constant(self, values: Array) -> v4.Range:
+        self._pool += bytes(-len(self._pool) % MAIN_ALIGNMENT)
+        floats = values.dtype.kind == "f"
+        data = values.astype("<f4" if floats else "u1").tobytes()
+        self._pool += data
+        kind = v4.DataType.FLOAT32 if floats else v4.DataType.UINT8
+        return v4.Range(v4.Memory.CONSTANT, kind, len(self._pool) - len(data), len(data))
+
+    def _with_constants(self, purpose: str, op: v4.BinaryOp, source: Span, values: Array) -> Span:
+        places = source, self._constant(values), Span.new(source.count, floats=True)
+        return self._node(purpose, v4.Binary, places, op, *[_four_axes(source.count)] * 3)
+
+    def dumps(self, source: Span | MapBlock, shape: kpu.Map, outputs: Sequence[Span], main_memory: int) -> bytes:
+        if len(outputs) > _MOST_OUTPUTS:
+            raise Refusal(f"MaixPy reads {_MOST_OUTPUTS} outputs of a v4, not {len(outputs)}", "Concatenate some.")
+        nodes = tuple(step.record() for step in self.program.steps)
+        ports = (_range(source),), (_four_axes(*shape),), tuple(map(_range, outputs))
+        return v4.dumps(v4.KModel(nodes, *ports, main_memory, bytes(self._pool)))
+
+    def kpu_record(self, layer: kpu.Layer, mirror: Span | None) -> v4.KpuConv2D:
+        return v4.KpuConv2D(layer, _range(mirror) if mirror else None)
+
+    def receive(self, count: int) -> Span:
+        return Span.new(count, floats=True)
+
+    def upload(self, source: Span, target: MapBlock) -> None:
+        shape = _four_axes(*target.map)
+        self.program.add(
+            "upload", [*source.blocks, target], lambda: v4.KpuUpload(_range(source), _range(target), shape)
+        )
+
+    def crop(self, source: Span, shape: kpu.Map, rows: range, columns: range) -> Span:
+        places = source, Span.new(shape.channels * len(rows) * len(columns))
+        begin, end = (0, 0, rows[0], columns[0]), (1, shape.channels, rows[-1] + 1, columns[-1] + 1)
+        strides = 1, 1, rows.step, columns.step
+        return self._node("crop", v4.StridedSlice, places, _four_axes(*shape), begin, end, strides)
+
+    def pad(self, source: Span, shape: kpu.Map, amounts: tuple[Pair, Pair], fill: int) -> Span:
+        places = source, Span.new(pooled(shape, Window(padding=amounts)).size)
+        paddings = np.array([(0, 0), (0, 0), *amounts], np.int32)
+        return self._node("pad", v4.Pad, places, _four_axes(*shape), paddings, bytes([fill, 0, 0, 0]))
+
+    def _reduce(self, purpose: str, op: v4.ReduceOp, source: Span, shape: kpu.Map, window: Window) -> Span:
+        places = source, Span.new(pooled(shape, window).size, floats=True)
+        # With channels as the batch, the channels-last node reads planes too, and is several times faster.
+        return self._node(purpose, v4.CpuReduceWindow2D, places, op, (*shape, 1), _window(window), 0.0)
+
+    def max_pool(self, source: Span, shape: kpu.Map, window: Window) -> Span:
+        codes = self.dequantize(source, Grid.uniform(1.0, 0, 1))
+        largest = self._reduce("max pooling that the KPU lacks", v4.ReduceOp.MAX, codes, shape, window)
+        return self.quantize(largest, np.ones(largest.count), np.zeros(largest.count))
+
+    def resize(self, source: Span, shape: kpu.Map, resize: Resize) -> Span:
+        places = source, Span.new(kpu.Map(shape.channels, *resize.size).size, source.floats)
+        mode = int(resize.method == "nearest"), resize.method == "bilinear" and resize.alignment == "corners"
+        return self._node("resize", v4.ResizeImage, places, _four_axes(*shape), resize.size, *mode)
+
+    def copy(self, pieces: Sequence[Span]) -> Span:
+        return self.interleave(pieces, 1)
+
+    def interleave(self, sources: Sequence[Span], rounds: int) -> Span:
+        target = Span.new(sum(source.count for source in sources), sources[0].floats)
+        shares = np.array([source.count // rounds for source in sources], np.int32)
+        return self.program.compute(
+            "gather",
+            sources,
+            target,
+            lambda: v4.Concat(_range(target), target.item, rounds, tuple(map(_range, sources)), shares),
+        )
+
+    def transpose(self, source: Span, shape: Shape, order: tuple[int, ...]) -> Span:
+        if len(shape) > 4:
+            return super().transpose(source, shape, order)
+        added = 4 - len(shape)
+        permutation = (*range(added), *(axis + added for axis in order))
+        places = source, Span.new(source.count, source.floats)
+        return self._node("transpose", v4.Transpose, places, _four_axes(*shape), permutation)
+
+    def lookup(self, source: Span, table: Array) -> Span:
+        return self._node("table lookup", v4.TableLookup1D, (source, self._constant(table), Span.new(source.count)))
+
+    def quantize(self, source: Span, gain: Array, offset: Array) -> Span:
+        if np.ptp(gain) or np.ptp(offset) or offset[0] % 1:
+            source = self._with_constants("scale", v4.BinaryOp.MUL, source, gain)
+            source = self._with_constants("shift", v4.BinaryOp.ADD, source, offset.astype(float))
+            gain, offset = np.ones(1), np.zeros(1)
+        return self._node("quantize", v4.Quantize, (source, Span.new(source.count)), int(offset[0]), float(gain[0]))
+
+    def dequantize(self, source: Span, grid: Grid) -> Span:
+        plane = source.count // len(grid.scale)
+        if plane == 1 and not grid.is_uniform:
+            steps = self.dequantize(source, Grid.uniform(1.0, grid.zero_point, 1))
+            return self._with_constants("scale", v4.BinaryOp.MUL, steps, grid.scale)
+        target = Span.new(source.count, floats=True)
+        for run in constant_runs(grid.scale):
+            places = [span.part(run.start * plane, len(run) * plane) for span in (source, target)]
+            self._node("dequantize", v4.Dequantize, places, int(grid.zero_point), 1 / float(grid.scale[run.start]))
+        return target
+
+    def average(self, source: Span, shape: kpu.Map, window: Window, grid: Grid) -> Span:
+        if pooled(shape, window).size > shape.channels:
+            return self._reduce("average", v4.ReduceOp.MEAN, self.dequantize(source, grid), shape, window)
+        steps = self.dequantize(source, Grid.uniform(1.0, grid.zero_point, 1))
+        means = self._reduce("average", v4.ReduceOp.MEAN, steps, shape, window)
+        return self._with_constants("scale", v4.BinaryOp.MUL, means, grid.scale)
+
+    def dense(self, source: Span, weights: Array, bias: Array) -> Span:
+        places = source, self._constant(weights), Span.new(len(bias), floats=True)
+        fields = 1, *weights.shape, v4.NO_CLAMP, bias.astype(np.float32)
+        return self._node("small last layer, kept in float", v4.MatMul, places, *fields)
+
+    def softmax(self, source: Span, target: Span, row: int, floor: float) -> Span:
+        return self._node("softmax", v4.Softmax, (source, target), row, source.count // row)
+
+    def logistic(self, source: Span, target: Span) -> Span:
+        return self._node("sigmoid", v4.NnilUnaryMethod, (source, target), _SIGMOID)
+
+    def l2_normalize(self, source: Span, target: Span, row: int) -> Span:
+        purpose, rows = "L2 normalisation", source.count // row
+        whole, column = _four_axes(rows, row), _four_axes(rows, 1)
+        squares = self._node(purpose, v4.Unary, (source, Span.new(source.count, floats=True)), v4.UnaryOp.SQUARE)
+        sums = self._node(
+            purpose, v4.Reduce, (squares, Span.new(rows, floats=True)), v4.ReduceOp.SUM, whole, column, 0.0
+        )
+        self._node(purpose, v4.NnilUnaryMethod, (sums, sums), _INVERSE_LENGTH)
+        places = source, sums, Span.new(source.count, floats=True)
+        return self._node(purpose, v4.Binary, places, v4.BinaryOp.MUL, whole, column, whole)
+
+    def multiply(self, a: Span, b: Span, grids: Sequence[Grid]) -> Span:
+        *operands, result = grids
+        multiplier = float(operands[0].scale[0] * operands[1].scale[0] / result.scale[0])
+        rescales = [v4.Rescale(-int(grid.zero_point), 1, 0) for grid in operands]
+        rescales.append(v4.Rescale(int(result.zero_point), *_fixed_point(multiplier)))
+        fields = v4.BinaryOp.MUL, *[_four_axes(a.count)] * 3, *rescales
+        return self._node("product, which the KPU lacks", v4.QuantizedBinary, (a, b, Span.new(a.count)), *fields)
+
+    def convolve(
+        self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, grids: Sequence[Grid]
+    ) -> Span:
+        operand, result = grids
+        multiplier = _fixed_point(float(weights.scale[0] / result.scale[0]))
+        requantization = v4.Requantization(-int(operand.zero_point), -128, *multiplier, int(result.zero_point))
+        bias = np.rint(weights.bias / weights.scale).astype(np.int32)
+        codes = (weights.codes.transpose(3, 2, 0, 1).astype(np.int16) + 128).astype(np.uint8)
+        places = source, Span.new(pooled(shape._replace(channels=len(bias)), conv.window).size)
+        fields = _four_axes(*shape), conv.groups, len(bias), _window(conv.window), requantization, bias, codes
+        return self._node("convolution too long or too wide for the KPU", v4.QuantizedConv2D, places, *fields)
