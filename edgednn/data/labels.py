@@ -46,7 +46,9 @@ def number_classes(
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """The classes, and each name's place among them: in the order of `labels`, or else sorted, as in Keras."""
     found = sorted(set(names))
-    classes = tuple(labels or dict.fromkeys(unicodedata.normalize("NFC", name) for name in found))
+    # "Cat" and "cat" are one class, but the letters "A" and "a" are two.
+    spellings = {_folded(name) if len(name) > 1 else name: unicodedata.normalize("NFC", name) for name in found}
+    classes = tuple(labels or sorted(spellings.values()))
     places = match_classes(found, classes)
     if unknown := [name for name in found if name not in places]:
         raise EdgeDNNError(
@@ -68,4 +70,4 @@ def match_classes(names: Sequence[str], labels: Sequence[str]) -> dict[str, int]
 
 def _folded(name: str) -> str:
     """macOS decomposes the accents in file names, Windows ignores case, and people avoid spaces."""
-    return unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
+    return unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")

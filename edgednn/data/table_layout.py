@@ -1,6 +1,7 @@
 """Working out from a table's first lines how it is written: separator, header, columns and decimal mark."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -45,22 +46,31 @@ def rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
+def is_remark(cells: Sequence[str]) -> bool:
+    """A spreadsheet's #DIV/0! and #N/A are none, and neither is a row number."""
+    return cells[0].startswith("#") and not re.fullmatch(r"#[A-Z/\d]+[!?]?", cells[0].strip())
+
+
 def detect(lines: Sequence[str], path: Path) -> TableLayout:
     separator = max(_SEPARATORS, key=lambda candidate: _share_of_numbers(lines, candidate))
     found = [(line, [cell.strip() for cell in cells]) for line, cells in rows(lines, separator)]
-    body = [(line, cells) for line, cells in found if not cells[0].startswith("#") and any(map(is_number, cells))]
+    body = [(line, cells) for line, cells in found if not is_remark(cells) and any(map(_is_value, cells))]
     if not body:
         raise EdgeDNNError(f"{path} holds no rows of numbers. Give a table with one sample a row.")
     width = max(Counter(len(cells) for _, cells in body).items(), key=lambda seen: (seen[1], seen[0]))[0]
     full = [cells for _, cells in body if len(cells) == width]
     numeric = [column for column in range(width) if _mostly_numbers([cells[column] for cells in full])]
-    data = [(line, cells) for line, cells in body if _holds_sample(cells, numeric)]
-    if len(data) > 1 and _numbers_its_columns([data[0][1][column] for column in numeric if column < len(data[0][1])]):
+    data = [(line, cells) for line, cells in body if _holds_sample(cells, numeric, width)]
+    if len(data) > 1 and _numbers_its_columns(data[0][1], data[1][1]):
         del data[0]
     if not data or not numeric:
         raise EdgeDNNError(f"{path} has no column of numbers. Give a table with one sample a row.")
-    above = [cells for line, cells in found if line < data[0][0]]
-    header = max((cells for cells in above if len(cells) == width), key=_filled, default=[])
+    above = [row for row in found if row[0] < data[0][0]]
+    header_line, header = max((row for row in above if len(row[1]) == width), key=_filled, default=(data[0][0], []))
+    # Under the header only a row of units is passed over: anything with digits is data, and its faults are reported.
+    first_line = next(
+        (line for line, cells in above if line > header_line and re.search(r"\d", "".join(cells))), data[0][0]
+    )
     if separator == "," and width == 2 and above and not header and _splits_decimals(data):
         raise EdgeDNNError(
             f"{path}, line {data[0][0]}: {','.join(data[0][1])!r} could be one number with a decimal comma, or two. "
@@ -69,7 +79,7 @@ def detect(lines: Sequence[str], path: Path) -> TableLayout:
     preview = [cells for _, cells in data if len(cells) == width]
     textual = [column for column in range(width) if column not in numeric and any(row[column] for row in preview)]
     return TableLayout(
-        separator, _decimal_mark(data, separator, path), data[0][0], width, header, numeric, textual, preview
+        separator, _decimal_mark(data, separator, path), first_line, width, header, numeric, textual, preview
     )
 
 
@@ -86,25 +96,31 @@ def _share_of_numbers(lines: Sequence[str], separator: str) -> float:
     return share if any(len(row) > 1 for row in split[len(split) // 2 :]) else share / 2
 
 
+def _is_value(cell: str) -> bool:
+    """NaN counts, so that it is reported and not taken for a class name or a heading."""
+    return is_number(cell) or cell.lower().lstrip("-#") in ("nan", "inf", "n/a")
+
+
 def _mostly_numbers(cells: Sequence[str]) -> bool:
-    """Gaps and NaN count as numbers here, so that they are reported and not taken for class names."""
     filled = [cell for cell in cells if cell]
-    hits = sum(is_number(cell) or cell.lower().lstrip("-") in ("nan", "inf", "na", "n/a") for cell in filled)
-    return bool(filled) and 2 * hits >= len(filled)
+    return bool(filled) and 2 * sum(map(_is_value, filled)) >= len(filled)
 
 
-def _holds_sample(cells: Sequence[str], numeric: Sequence[int]) -> bool:
-    return 2 * sum(column < len(cells) and is_number(cells[column]) for column in numeric) >= len(numeric)
+def _holds_sample(cells: Sequence[str], numeric: Sequence[int], width: int) -> bool:
+    """A title may have a number in it, but does not start with one."""
+    values = sum(column < len(cells) and _is_value(cells[column]) for column in numeric)
+    return 2 * values >= len(numeric) and (len(cells) == width or _is_value(cells[0]))
 
 
-def _numbers_its_columns(cells: Sequence[str]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, and so on."""
+def _numbers_its_columns(cells: Sequence[str], next_cells: Sequence[str]) -> bool:
+    """pandas heads unnamed columns 0, 1, 2, and so on. In a narrow table of whole numbers, that may well be data."""
     numbers = [cell for cell in cells if is_number(cell)]
-    return len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]
+    fractions_follow = any(is_number(cell) and not cell.lstrip("-").isdecimal() for cell in next_cells)
+    return len(numbers) > (2 if fractions_follow else 4) and numbers == [str(number) for number in range(len(numbers))]
 
 
-def _filled(cells: Sequence[str]) -> int:
-    return sum(map(bool, cells))
+def _filled(row: Row) -> int:
+    return sum(map(bool, row[1]))
 
 
 def _splits_decimals(data: Sequence[Row]) -> bool:

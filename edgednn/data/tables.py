@@ -16,7 +16,7 @@ from edgednn.data.arrays import StoredArray, with_answers
 from edgednn.data.dataset import Dataset
 from edgednn.data.numbers import parse_number
 from edgednn.data.samples import ArrayRows
-from edgednn.data.table_layout import Row, TableLayout, detect, rows
+from edgednn.data.table_layout import Row, TableLayout, detect, is_remark, rows
 from edgednn.data.text import open_text, some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
@@ -122,7 +122,7 @@ def _chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
         data = (
             (line, cells)
             for line, cells in rows(stream, layout.separator)
-            if line >= layout.first_line and not cells[0].startswith("#") and cells != layout.header
+            if line >= layout.first_line and not is_remark(cells) and cells != layout.header
         )
         while chunk := list(islice(data, max(1, _CHUNK_CELLS // layout.width))):
             for line, cells in chunk:

@@ -1,0 +1,33 @@
+"""Input specs, and small files of data."""
+
+from PIL import Image
+
+from edgednn.manifest import InputSpec, Preprocessing
+
+
+def picture_spec(height, width, channels, channels_first=False, **preprocessing):
+    shape = (height, width, channels)
+    return InputSpec("image", shape, channels_first, shape, Preprocessing(**preprocessing))
+
+
+def feature_spec(*shape, channels_first=False):
+    return InputSpec("features", shape, channels_first)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def plain_picture(path, colour=(10, 20, 30), size=(8, 8)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, colour).save(path)
+    return path
+
+
+def voc(*objects, size=(100, 50)):
+    """Each object is (name, left, top, right, bottom)."""
+    box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
+    listed = "".join(f"<object><name>{name}</name>{box.format(*edges)}</object>\n" for name, *edges in objects)
+    return f"<annotation>\n<size><width>{size[0]}</width><height>{size[1]}</height></size>\n{listed}</annotation>\n"
