@@ -36,11 +36,11 @@ def _read(path: Path, input_size: tuple[int, int] | None) -> Source:
         case "tflite":
             from edgednn.readers import tflite
 
-            return tflite.read(path)
+            return tflite.read(path, input_size)
         case "onnx":
             from edgednn.readers import onnx
 
-            return onnx.read(path)
+            return onnx.read(path, input_size)
         case "saved_model":
             from edgednn.readers import saved_model
 

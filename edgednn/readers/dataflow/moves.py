@@ -1,0 +1,250 @@
+"""Selecting and rearranging values. Constants are computed on the spot, which folds shape arithmetic."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgednn.errors import Refusal
+from edgednn.graph import Node, compose, ops
+from edgednn.graph.layout import Axes, View, inverse
+from edgednn.readers.dataflow.call import Call, Value, axis_of, check_size
+from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import Pair
+
+_MOST_SLICES = 64
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """Views of one rank as nodes, all with their axes in the order in which the largest lies anyway."""
+
+    nodes: tuple[Node, ...]
+    order: Axes
+    # The views' axes that the nodes have: the batch is gone, unless something is about to happen to it.
+    axes: Axes
+
+    @classmethod
+    def of(cls, views: Sequence[View], touched: Iterable[int] = ()) -> "Arrangement":
+        lead = max(views, key=lambda view: view.size)
+        order = lead.memory_order()
+        is_row = lead.ndim == 3 and lead.transpose(order).shape == lead.node.shape
+        keep = is_row or lead.ndim == 1 or order[0] in touched or any(view.shape[order[0]] > 1 for view in views)
+        axes = order if keep else order[1:]
+        nodes = (view.transpose(order).as_node(tuple(view.shape[axis] for axis in axes)) for view in views)
+        return cls(tuple(nodes), order, axes)
+
+    def view(self, result: Node) -> View:
+        """A node that was computed from these, with its axes back in the file's order."""
+        batch = (1,) * (len(self.order) - len(self.axes))
+        return View.of(result, batch + result.shape).transpose(inverse(self.order))
+
+    def apply(self, op: ops.Op, name: str) -> View:
+        return self.view(Node(op, self.nodes, name))
+
+
+def reshape(x: Value, shape: Sequence[int], batch: int = 1) -> Value:
+    """One size may be -1. A shape that counts a whole batch is cut down to one sample."""
+    shape = list(shape)
+    if isinstance(x, View) and batch > 1 and shape and shape[0] > 0 and shape[0] % batch == 0:
+        if -1 in shape or math.prod(shape) != x.size:
+            shape[0] //= batch
+    if shape.count(-1) == 1:
+        shape[shape.index(-1)] = x.size // max(-math.prod(shape), 1)
+    return x.reshape(shape)
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    """Without axes, all of length one."""
+    dropped = [axis_of(axis, x.ndim) for axis in axes] or [axis for axis, size in enumerate(x.shape) if size == 1]
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    shape = list(x.shape)
+    for axis in sorted(axis_of(axis, x.ndim + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return x.reshape(shape)
+
+
+def with_rank(x: View, rank: int) -> View:
+    return x.reshape((1,) * (rank - x.ndim) + x.shape)
+
+
+def concat(parts: Sequence[Value], axis: int, name: str) -> Value:
+    axis = axis_of(axis, parts[0].ndim)
+    check_size([sum(part.size for part in parts)])
+    views = [part for part in parts if isinstance(part, View)]
+    if not views:
+        return np.concatenate([part for part in parts if not isinstance(part, View)], axis)
+    if any(not isinstance(part, View) and part.size for part in parts):
+        raise Refusal("it joins a constant to a computed tensor", "Append the constant after the model.")
+    if len({view.ndim for view in views}) > 1:
+        raise Refusal("its operands differ in rank")
+    if len(views) == 1:
+        return views[0]
+    if views[0].shape[axis] == 1 and all(view == views[0] for view in views) and axis > 1:
+        return views[0].stretch(axis, len(views), name)
+    arranged = Arrangement.of(views, [axis])
+    return arranged.apply(ops.Concat(arranged.axes.index(axis)), name)
+
+
+def crop(x: Value, slices: dict[int, slice], name: str) -> Value:
+    """Python's slices, by axis."""
+    chosen = {axis_of(axis, x.ndim): part for axis, part in slices.items()}
+    index = tuple(chosen.get(axis, slice(None)) for axis in range(x.ndim))
+    if not isinstance(x, View):
+        return x[index]
+    kept = [range(size)[part] for size, part in zip(x.shape, index, strict=True)]
+    touched = [axis for axis, size in enumerate(x.shape) if kept[axis] != range(size)]
+    if not touched:
+        return x
+    arranged = Arrangement.of([x], touched)
+    return arranged.apply(ops.Slice(tuple(kept[axis] for axis in arranged.axes)), name)
+
+
+def split(x: Value, axis: int, sizes: Sequence[int], name: str) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes) < 0:
+        raise Refusal(f"cannot split {x.shape[axis]} values into {tuple(sizes)}")
+    ends = np.cumsum(sizes).tolist()
+    return [crop(x, {axis: slice(end - size, end)}, name) for size, end in zip(sizes, ends, strict=True)]
+
+
+def gather(x: Value, indices: Array, axis: int, name: str) -> Value:
+    axis = axis_of(axis, x.ndim)
+    extent, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    check_size(shape)
+    if not isinstance(x, View):
+        return np.asarray(x.take(indices, axis))
+    flat = np.arange(extent)[indices.ravel()]
+    count = len(flat) // extent
+    if count > 1 and np.array_equal(flat, np.arange(extent).repeat(count)):
+        return x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :])).stretch(axis + 1, count, name).reshape(shape)
+    parts = []
+    while len(flat):
+        if len(parts) == _MOST_SLICES:
+            raise Refusal(f"its indices make up more than {_MOST_SLICES} slices")
+        steps = np.diff(flat, append=-extent - 1)
+        length = int(np.argmax(steps != steps[0])) + 1 if steps[0] else 1
+        step = int(steps[0]) if length > 1 else 1
+        stop = int(flat[length - 1]) + step
+        parts.append(crop(x, {axis: slice(int(flat[0]), stop if stop >= 0 else None, step)}, name))
+        flat = flat[length:]
+    return concat(parts, axis, name).reshape(shape)
+
+
+def broadcast(x: Value, shape: Sequence[int], name: str) -> Value:
+    shape = np.broadcast_shapes(x.shape, tuple(shape))
+    check_size(shape)
+    if not isinstance(x, View):
+        return np.broadcast_to(x, shape)
+    x = with_rank(x, len(shape))
+    for axis, size in enumerate(shape):
+        if x.shape[axis] != size:
+            x = x.stretch(axis, size, name)
+    return x
+
+
+def expand(call: Call) -> Value:
+    """Broadcasts to a shape that may count a whole batch."""
+    x, shape = call.value(), call.integers(1)
+    if isinstance(x, View) and len(shape) == x.ndim and shape[:1] == [call.batch]:
+        shape[0] = 1
+    return broadcast(x, shape, call.name)
+
+
+def tile(call: Call) -> Value:
+    x, counts = call.value(), call.integers(1)
+    check_size([size * count for size, count in zip(x.shape, counts, strict=True)])
+    for axis, count in enumerate(counts):
+        if count != 1:
+            x = gather(x, np.tile(np.arange(x.shape[axis]), count), axis, call.name)
+    return x
+
+
+def pad(x: Value, amounts: Sequence[Pair], name: str, value: float = 0) -> Value:
+    """Negative amounts crop."""
+    if len(amounts) != x.ndim:
+        raise Refusal(f"cannot pad {x.shape} by {tuple(amounts)}")
+    x = crop(x, {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in enumerate(amounts)}, name)
+    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    check_size([size + sum(sides) for size, sides in zip(x.shape, amounts, strict=True)])
+    touched = [axis for axis, sides in enumerate(amounts) if any(sides)]
+    if not touched:
+        return x
+    if not isinstance(x, View):
+        return np.pad(x, amounts, constant_values=value)
+    arranged = Arrangement.of([x], touched)
+    padding = ops.Pad(tuple(amounts[axis] for axis in arranged.axes))
+    node = Node(padding, arranged.nodes, name)
+    if value:
+        border = np.pad(np.zeros(arranged.nodes[0].shape, np.float32), padding.amounts, constant_values=value)
+        node = compose.affine(node, name, shift=View.of(node).spread(border))
+    return arranged.view(node)
+
+
+def pad_from_inside(x: Value, amounts: Sequence[Pair], mode: str, name: str) -> Value:
+    """Pads with the tensor's own values, in one of NumPy's modes."""
+    for axis, sides in enumerate(amounts):
+        if any(sides):
+            check_size([x.shape[axis] + sum(sides)])
+            x = gather(x, np.pad(np.arange(x.shape[axis]), sides, mode), axis, name)  # type: ignore[call-overload]
+    return x
+
+
+def space_to_batch(x: View, block: Pair) -> View:
+    batch, height, width, channels = x.shape
+    rows, columns = height // block[0], width // block[1]
+    blocks = x.reshape((batch, rows, block[0], columns, block[1], channels)).transpose((2, 4, 0, 1, 3, 5))
+    return blocks.reshape((math.prod(block) * batch, rows, columns, channels))
+
+
+def batch_to_space(x: View, block: Pair) -> View:
+    batch, rows, columns, channels = x.shape[0] // math.prod(block), *x.shape[1:]
+    blocks = x.reshape((*block, batch, rows, columns, channels)).transpose((2, 3, 0, 4, 1, 5))
+    return blocks.reshape((batch, rows * block[0], columns * block[1], channels))
+
+
+def space_to_depth(x: View, block: int) -> View:
+    batch, height, width, channels = x.shape
+    blocks = x.reshape((batch, height // block, block, width // block, block, channels)).transpose((0, 1, 3, 2, 4, 5))
+    return blocks.reshape((batch, height // block, width // block, block * block * channels))
+
+
+def depth_to_space(x: View, block: int, name: str, channels_outermost: bool = False) -> View:
+    """PyTorch's pixel shuffle has the channels outermost; the convolution before it can write them in our order."""
+    if x.shape[0] != 1:
+        return _unfolded(x, block, channels_outermost)
+    node = x.as_node(x.shape[1:])
+    if channels_outermost:
+        if not isinstance(conv := node.op, ops.Conv) or conv.groups > 1:
+            return _unfolded(x, block, channels_outermost)
+        order = np.arange(x.shape[3]).reshape(-1, block * block).T.ravel()
+        scale = None if conv.weight_scale is None else conv.weight_scale[order]
+        node = replace(
+            node, op=replace(conv, weights=conv.weights[..., order], bias=conv.bias[order], weight_scale=scale)
+        )
+    return View.of(Node(ops.DepthToSpace((block, block)), (node,), name))
+
+
+def _unfolded(x: View, block: int, channels_outermost: bool) -> View:
+    batch, height, width, depth = x.shape
+    channels = depth // (block * block)
+    if channels_outermost:
+        blocks = x.reshape((batch, height, width, channels, block, block)).transpose((0, 1, 4, 2, 5, 3))
+    else:
+        blocks = x.reshape((batch, height, width, block, block, channels)).transpose((0, 1, 3, 2, 4, 5))
+    return blocks.reshape((batch, height * block, width * block, channels))
+
+
+def fill(shape: Sequence[int], value: Array) -> Array:
+    check_size(shape)
+    return np.broadcast_to(value.reshape(()), shape)
+
+
+def count(call: Call) -> Array:
+    """From a start up to a limit, in steps."""
+    start, limit, step = (call.constant(index).item() for index in range(3))
+    check_size([max(math.ceil((limit - start) / step), 0)])
+    return np.arange(start, limit, step, dtype=call.constant(0).dtype)

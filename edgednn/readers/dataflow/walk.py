@@ -1,0 +1,183 @@
+"""From a list of operators to a graph, with every problem reported at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from edgednn import limits
+from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
+from edgednn.graph import Graph, Node, ops
+from edgednn.graph.layout import View, channels_last, inverse, sample_shape
+from edgednn.readers.dataflow.call import Call, Key, Step, Translation, Value
+from edgednn.readers.dataflow.quantization import Quantization
+from edgednn.readers.source import Source
+from firmware_sim.kernels import Array
+
+# What NumPy and Python raise when a damaged file's operands and options do not go together.
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of the model. An open size is None."""
+
+    key: Key
+    name: str
+    shape: tuple[int | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    title: str
+    format: Literal["tflite", "onnx"]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    steps: Sequence[Step]
+    operators: Mapping[str, Translation]
+    # For operators that users often meet and that have no translation.
+    ways_out: Mapping[str, str]
+    # A tensor that is stored in the file, and its scale if it was stored as integers.
+    load: Callable[[Key], tuple[Array, Array | None]]
+    # Applies whatever the file says about a computed tensor, apart from the operator that computes it.
+    finish: Callable[[Key, View, Quantization], View] = lambda key, view, quantization: view
+
+
+def translate(program: Program, input_size: tuple[int, int] | None) -> Source:
+    if len(program.inputs) != 1:
+        names = ", ".join(repr(port.name) for port in program.inputs) or "none"
+        raise EdgeDNNError(f"{program.title} has to have one input, but has: {names}. Join them into one tensor.")
+    if not program.outputs:
+        raise EdgeDNNError(f"{program.title} has no outputs. Export the model again.")
+    if len(program.steps) > limits.LAYERS:
+        raise EdgeDNNError(f"{program.title} has {len(program.steps):,} operators; the limit is {limits.LAYERS:,}.")
+
+    # Neither format says where an input's channels are. Guess from the shape, then see whether the layers agree.
+    shape = program.inputs[0].shape
+    first = len(shape) > 2 and shape[1] in (1, 2, 3, 4) and (shape[-1] is None or shape[-1] > 4)
+    first &= len(shape) == 4 or None in shape[1:]
+    with np.errstate(all="ignore"):
+        graph = _Walk(program, first, input_size).graph()
+        if _starts_transposed(graph) and None not in shape[1:]:
+            other = _Walk(program, not first, input_size).graph()
+            if _transposes(other) < _transposes(graph):
+                graph, first = other, not first
+    return Source(graph, tuple(port.name for port in program.outputs), first, format=program.format)
+
+
+def _starts_transposed(graph: Graph) -> bool:
+    ops_in_order = (node.op for node in graph.nodes if isinstance(node.op, ops.Transpose | ops.Weighted))
+    return isinstance(next(ops_in_order, None), ops.Transpose)
+
+
+def _transposes(graph: Graph) -> int:
+    return sum(isinstance(node.op, ops.Transpose) for node in graph.nodes)
+
+
+class _Walk:
+    def __init__(self, program: Program, channels_first: bool, input_size: tuple[int, int] | None) -> None:
+        self.program = program
+        self.quantization = Quantization()
+        self.values: dict[Key, Value] = {}
+        self.problems: list[Problem] = []
+        # Tensors that are unknown because of a problem already on the list.
+        self.lost: set[Key] = set()
+        self.constant_bytes = 0
+        (port,) = program.inputs
+        self.batch = (port.shape[0] or 1) if len(port.shape) > 1 else 1
+        try:
+            view = _input(port, channels_first, input_size)
+            self.values[port.key] = program.finish(port.key, view, self.quantization)
+        except (Refusal, *_MALFORMED) as refusal:
+            self.problems.append(Problem(port.name, str(refusal)))
+            self.lost.add(port.key)
+
+    def graph(self) -> Graph:
+        for step in _needed(self.program):
+            try:
+                self._run(step)
+            except Refusal as refusal:
+                self.problems.append(Problem(step.name, str(refusal)))
+            except _MALFORMED as error:
+                self.problems.append(Problem(step.name, f"this {step.operator} is malformed ({error})."))
+            self.lost.update(key for key in step.outputs if key not in self.values)
+        outputs = []
+        for port in self.program.outputs:
+            if isinstance(view := self.values.get(port.key), View):
+                outputs.append(view.as_node(sample_shape(view.shape)))
+            elif port.key not in self.lost:
+                self.problems.append(Problem(port.name, "this output does not depend on the input. Leave it out."))
+        if self.problems:
+            raise UnsupportedLayers(f"Cannot read {self.program.title}", self.problems)
+        return self.quantization.annotate(Graph(tuple(outputs)))
+
+    def _run(self, step: Step) -> None:
+        if step.operator not in self.program.operators:
+            way_out = self.program.ways_out.get(step.operator, "See what is with: edgednn ops")
+            raise Refusal(f"the operator {step.operator} is not supported", way_out)
+        if self.lost.intersection(step.inputs):
+            return
+        inputs = [None if key is None else self._value(key) for key in step.inputs]
+        results = self.program.operators[step.operator](Call(step, inputs, self.batch, self.quantization))
+        scales = self.quantization.scales
+        for key, result in zip(step.outputs, results if isinstance(results, list) else [results], strict=False):
+            if isinstance(result, View):
+                unchanged = any(isinstance(x, View) and x.name == result.name and _alike(x, result) for x in inputs)
+                named = result if unchanged else replace(result, name=step.name)
+                self.values[key] = self.program.finish(key, named, self.quantization)
+            else:
+                self._keep(key, np.asarray(result))
+                if step.inputs and step.inputs[0] in scales:
+                    scales.setdefault(key, scales[step.inputs[0]])
+        if unsupported := [key for key in step.outputs if key not in self.values and self._is_read(key)]:
+            raise Refusal(f"the output {unsupported[0]!r} of {step.operator} is not supported")
+
+    def _is_read(self, key: Key) -> bool:
+        program = self.program
+        return any(key in step.inputs for step in program.steps) or any(key == port.key for port in program.outputs)
+
+    def _value(self, key: Key) -> Value:
+        if key not in self.values:
+            constant, scale = self.program.load(key)
+            self._keep(key, constant)
+            if scale is not None:
+                self.quantization.scales[key] = scale
+        return self.values[key]
+
+    def _keep(self, key: Key, constant: Array) -> None:
+        self.constant_bytes += constant.nbytes
+        if self.constant_bytes > 2 * limits.FILE_BYTES:
+            raise EdgeDNNError(f"The constants of {self.program.title} take over {2 * limits.FILE_BYTES:,} bytes.")
+        self.values[key] = constant
+
+
+def _alike(first: View, second: View) -> bool:
+    return (first.shape, first.loops) == (second.shape, second.loops)
+
+
+def _input(port: Port, channels_first: bool, input_size: tuple[int, int] | None) -> View:
+    rank = len(port.shape)
+    order = channels_last(rank) if channels_first else tuple(range(rank))
+    shape = [port.shape[axis] for axis in (order[1:] or order)]
+    if input_size and len(shape) in (2, 3):
+        shape[:-1] = [size or given for size, given in zip(shape[:-1], input_size[3 - len(shape) :], strict=True)]
+    sizes = tuple(size for size in shape if size is not None)
+    if len(sizes) < len(shape):
+        raise Refusal(
+            f"its shape {port.shape} leaves more than the batch size open",
+            "Give the input size, or export the model with a fixed one.",
+        )
+    node = Node(ops.Input(sizes), (), port.name)
+    return View.of(node).transpose(inverse(order)) if rank > 1 else View.of(node, sizes)
+
+
+def _needed(program: Program) -> list[Step]:
+    """The steps that the outputs depend on."""
+    wanted: set[Key] = {port.key for port in program.outputs}
+    steps = []
+    for step in reversed(program.steps):
+        if wanted.intersection(step.outputs):
+            wanted.update(step.inputs)
+            steps.append(step)
+    return steps[::-1]

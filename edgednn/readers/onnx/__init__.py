@@ -1,0 +1,91 @@
+"""ONNX files, opset 11 and later."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgednn.errors import EdgeDNNError, Refusal
+from edgednn.readers.dataflow.call import Key, Step
+from edgednn.readers.dataflow.names import short_names
+from edgednn.readers.dataflow.walk import Port, Program, translate
+from edgednn.readers.onnx import protobuf
+from edgednn.readers.onnx.operators import OLDEST_OPSET, OPERATORS, WAYS_OUT
+from edgednn.readers.source import Source
+from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from onnx import NodeProto, ValueInfoProto
+
+__all__ = ["OPERATORS", "read"]
+
+_STANDARD = ("", "ai.onnx")
+_INPUT_TYPES = ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8")
+
+
+def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
+    model = protobuf.parse(path)
+    opset = max((entry.version for entry in model.opset_import if entry.domain in _STANDARD), default=0)
+    if opset < OLDEST_OPSET:
+        raise EdgeDNNError(f"{path} uses ONNX opset {opset}. Export it again with opset {OLDEST_OPSET} or later.")
+    graph = model.graph
+    stored: dict[Key, protobuf.Tensor] = {tensor.name: tensor for tensor in graph.initializer}
+
+    def load(key: Key) -> tuple[Array, None]:
+        if key not in stored:
+            raise Refusal(f"it reads the tensor {key!r}, which nothing before it computes")
+        return protobuf.array(stored[key], path.parent), None
+
+    inputs = [value for value in graph.input if value.name not in stored]
+    paths = [*(protobuf.text(value.name) for value in inputs), *map(_path, graph.node)]
+    names = short_names(paths)
+    steps = [
+        Step(
+            protobuf.text(node.op_type) if _is_standard(node) else f"{node.domain}.{node.op_type}",
+            name,
+            tuple(key or None for key in node.input),
+            tuple(key or object() for key in node.output),
+            protobuf.Attributes(node, opset, path.parent),
+        )
+        for node, name in zip(graph.node, names[len(inputs) :], strict=True)
+    ]
+    ports = [_input(value, name, path) for value, name in zip(inputs, names, strict=False)]
+    outputs = [Port(value.name, protobuf.text(value.name)) for value in graph.output]
+    return translate(Program(str(path), "onnx", ports, outputs, steps, OPERATORS, WAYS_OUT, load), input_size)
+
+
+def _is_standard(node: "NodeProto") -> bool:
+    """ONNX Runtime's quantizer may write its own, equivalent, QuantizeLinear and DequantizeLinear."""
+    return node.domain in _STANDARD or (node.domain == "com.microsoft" and node.op_type[-13:] == "uantizeLinear")
+
+
+def _path(node: "NodeProto") -> str:
+    """Where in the user's model a node comes from, as layer/operator."""
+    operator = protobuf.text(node.op_type)
+    if operator in ("Constant", "QuantizeLinear", "DequantizeLinear"):
+        # These make no node, and must not use up a layer's name.
+        return operator
+    # PyTorch's default exporter numbers its nodes, but notes the modules they are in: ['', 'block.conv', 'conv2d'].
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := re.findall("'([^']+)'", str(entry.value))) > 1:
+            return f"{scopes[-2]}/{operator}"
+    name = protobuf.text(node.name)
+    if name.startswith("/") and name.count("/") > 1:
+        # TorchScript: /features/features.0/Conv, in which a numbered module repeats its parent's name.
+        *modules, last = name[1:].split("/")
+        kept = [
+            outer for outer, inner in zip(modules, [*modules[1:], ""], strict=True) if not inner.startswith(outer + ".")
+        ]
+        return f"{'.'.join(kept)}/{last}"
+    if name.startswith("node_") or not name:
+        weights = [match[1] for key in node.input if (match := re.fullmatch(r"(.+)\.weight", protobuf.text(key)))]
+        return f"{weights[0]}/{operator}" if weights else name.removeprefix("node_") or operator
+    return name
+
+
+def _input(value: "ValueInfoProto", name: str, path: Path) -> Port:
+    tensor = value.type.tensor_type
+    if (kind := protobuf.type_name(tensor.elem_type)) not in _INPUT_TYPES:
+        raise EdgeDNNError(f"The input {name!r} of {path} has the type {kind}. Export the model with a float input.")
+    if not tensor.shape.dim:
+        raise EdgeDNNError(f"The input {name!r} of {path} has no shape. Export the model with a fixed one.")
+    return Port(value.name, name, tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim))

@@ -1,0 +1,100 @@
+"""TFLite files: float32, float16, hybrid, int8 and uint8."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.errors import EdgeDNNError, Refusal
+from edgednn.graph.layout import View
+from edgednn.readers.dataflow.call import Key, Step
+from edgednn.readers.dataflow.names import short_names
+from edgednn.readers.dataflow.quantization import Quantization, dequantize
+from edgednn.readers.dataflow.walk import Port, Program, translate
+from edgednn.readers.source import Source
+from edgednn.readers.tflite.operators import OPERATORS, WAYS_OUT
+from firmware_sim.errors import FirmwareError
+from firmware_sim.formats import tflite
+from firmware_sim.kernels import Array
+
+__all__ = ["OPERATORS", "read", "read_bytes"]
+
+_FLOATS = ("float32", "float16", "float64")
+_CONSTANT_TYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64", "bool")
+_OTHER_TYPES = "Convert the model in float32, float16 or int8."
+
+
+def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
+    return read_bytes(path.read_bytes(), str(path), input_size)
+
+
+def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None) -> Source:
+    """`name` is what messages call the model."""
+    try:
+        model = tflite.loads(data)
+    except FirmwareError as error:
+        raise EdgeDNNError(f"Cannot read {name}. {error}") from error
+    tensors: dict[Key, tflite.Tensor] = dict(enumerate(model.tensors))
+    # A fused operator's tensor is named after all that went into it, the last layer first.
+    paths = {key: tensor.name.partition(";")[0] for key, tensor in tensors.items()}
+    if model.signature:
+        paths |= {
+            number: alias for alias, number in (*model.signature.inputs.items(), *model.signature.outputs.items())
+        }
+    operators = [operator for operator in model.operators if operator.outputs]
+    # QUANTIZE and DEQUANTIZE make no node, and must not use up a layer's name.
+    steps_paths = [step.kind if step.kind.endswith("QUANTIZE") else paths[step.outputs[0]] for step in operators]
+    names = short_names([*steps_paths, *(paths[number] for number in model.inputs)])
+    steps = [
+        Step(
+            operator.kind,
+            layer,
+            tuple(None if number == tflite.ABSENT else number for number in operator.inputs),
+            operator.outputs,
+            {**vars(operator.options), "result_type": tensors[operator.outputs[0]].type},
+        )
+        for operator, layer in zip(operators, names, strict=False)
+    ]
+    program = Program(
+        name,
+        "tflite",
+        [Port(key, layer, _shape(tensors[key])) for key, layer in zip(model.inputs, names[len(steps) :], strict=True)],
+        [Port(key, paths[key]) for key in model.outputs],
+        steps,
+        OPERATORS,
+        WAYS_OUT,
+        load=lambda key: _constant(tensors[key]),
+        finish=lambda key, view, quantization: _stored_as(tensors[key], view, quantization),
+    )
+    return translate(program, input_size)
+
+
+def _shape(tensor: tflite.Tensor) -> tuple[int | None, ...]:
+    """The converter writes 1 for an open size, and -1 in the signature."""
+    return tuple(
+        None if size == 1 and tensor.shape_signature[axis : axis + 1] == (-1,) else size
+        for axis, size in enumerate(tensor.shape)
+    )
+
+
+def _constant(tensor: tflite.Tensor) -> tuple[Array, Array | None]:
+    if tensor.sparse:
+        raise Refusal("its weights are stored sparse", "Convert the model without EXPERIMENTAL_SPARSITY.")
+    if tensor.type not in _CONSTANT_TYPES:
+        raise Refusal(f"the type {tensor.type} is not supported", _OTHER_TYPES)
+    if tensor.data is None:
+        if tensor.size:
+            raise Refusal(f"it reads the tensor {tensor.name!r}, which nothing before it computes")
+        return np.zeros(tensor.shape, tensor.type), None
+    if (grid := tensor.quantization) is None or tensor.type in _FLOATS:
+        return tensor.data, None
+    return dequantize(tensor.data, grid.scales, grid.zero_points, grid.axis), grid.scales
+
+
+def _stored_as(tensor: tflite.Tensor, view: View, quantization: Quantization) -> View:
+    """A uint8 tensor without a scale is raw pixels on their way to a CAST."""
+    grid = tensor.quantization
+    if tensor.type in _FLOATS or (grid is None and tensor.type == "uint8"):
+        return view
+    if grid is None or tensor.type not in ("int8", "uint8"):
+        raise Refusal(f"its result has the type {tensor.type}{'' if grid else ' without a scale'}", _OTHER_TYPES)
+    return quantization.put_on_grid(view, grid.scales, grid.zero_points, np.dtype(tensor.type))
