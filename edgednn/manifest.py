@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -239,10 +238,10 @@ def locate(model: Path | None = None) -> Path:
     return candidates[0]
 
 
-def beside(model: Path, packed: Sequence[bytes] = ()) -> tuple[Path, Manifest, CompiledFile] | None:
+def beside(model: Path, packed: bytes | None = None) -> tuple[Path, Manifest, CompiledFile] | None:
     """The manifest in a compiled file's folder that lists it, and its entry there.
 
-    The file is known by its name or, after a renaming, by its content. A package is known by the files `packed` in it.
+    The file is known by its name or, after a renaming, by its content. A package is known by the model `packed` in it.
     """
     if not model.is_file():
         return None
@@ -250,8 +249,8 @@ def beside(model: Path, packed: Sequence[bytes] = ()) -> tuple[Path, Manifest, C
     entries = [(path, manifest, compiled) for path, manifest in neighbours for compiled in manifest.compiled]
     if named := next((entry for entry in entries if entry[2].file.path == model.name), None):
         return named
-    digests = [hashlib.sha256(content).hexdigest() for content in packed] or [_fingerprint(model)]
-    return next((entry for entry in entries if entry[2].file.sha256 in digests), None)
+    digest = hashlib.sha256(packed).hexdigest() if packed else _fingerprint(model)
+    return next((entry for entry in entries if entry[2].file.sha256 == digest), None)
 
 
 def read_compiled(path: Path, compiled: CompiledFile, manifest_path: Path) -> bytes:

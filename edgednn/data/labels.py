@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -45,8 +46,9 @@ def number_classes(
     names: Iterable[str], labels: Sequence[str], origin: object
 ) -> tuple[tuple[str, ...], dict[str, int]]:
     """The classes, and each name's place among them: in the order of `labels`, or else sorted, as in Keras."""
-    found = sorted(set(names))
-    # "Cat" and "cat" are one class, but the letters "A" and "a" are two.
+    uses = Counter(names)
+    found = sorted(sorted(uses), key=uses.__getitem__)
+    # "Cat" and "cat" are one class, under its commonest spelling, but the letters "A" and "a" are two.
     spellings = {_folded(name) if len(name) > 1 else name: unicodedata.normalize("NFC", name) for name in found}
     classes = tuple(labels or sorted(spellings.values()))
     places = match_classes(found, classes)

@@ -1,20 +1,21 @@
 """Finding the compiled file that a user means, and refusing a stale one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import firmware_sim
-from edgednn import limits, manifest
+from edgednn import manifest
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.answers import class_count
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import CompiledFile, Manifest, Target
 from firmware_sim.errors import FirmwareError
-from firmware_sim.model import Model
+from firmware_sim.formats import files
 
 _SOURCE_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".pb")
 
@@ -54,35 +55,32 @@ def load_listed(manifest_path: Path, described: Manifest, compiled: CompiledFile
 
 
 def _load_compiled(path: Path) -> CompiledModel:
-    if path.stat().st_size > limits.FILE_BYTES:
-        raise EdgeDNNError(f"{path} is larger than {limits.FILE_BYTES >> 20} MiB, which no compiled model is.")
-    data, packed = path.read_bytes(), []
-    if path.suffix.lower() == ".kfpkg":
-        from firmware_sim.formats import kfpkg
+    with _naming(path):
+        data = files.read(path)
+        unpacked = bytes(files.find_kmodel(data)[1]) if path.suffix.lower() == ".kfpkg" else None
+        if (listed := manifest.beside(path, unpacked)) is None:
+            from edgednn.inference.bare import describe
 
-        try:
-            packed = [entry.data for entry in kfpkg.loads(data)]
-        except FirmwareError as error:
-            raise EdgeDNNError(f"Cannot load {path}: {error}") from error
-    if (listed := manifest.beside(path, packed)) is None:
-        from edgednn.inference.bare import describe
-
-        return replace(describe(_firmware(path, data), data), path=path)
+            return replace(describe(firmware_sim.load(data), data), path=path)
     manifest_path, described, compiled = listed
     manifest.check_source(described, manifest_path.parent / described.source.path)
-    if not packed:
-        data = manifest.read_compiled(path, compiled, manifest_path)
+    data = unpacked or manifest.read_compiled(path, compiled, manifest_path)
     return _described(path, data, manifest_path, described, compiled)
 
 
 def _described(path: Path, data: bytes, origin: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:
-    tensors = described.input, described.outputs, compiled.layout
-    return CompiledModel(_firmware(path, data), *tensors, described.labels, described.anchors, path, origin)
+    with _naming(path):
+        firmware = firmware_sim.load(data)
+    return CompiledModel(
+        firmware, described.input, described.outputs, compiled.layout, described.labels, described.anchors, path, origin
+    )
 
 
-def _firmware(path: Path, data: bytes) -> Model:
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The firmware sees only bytes, so its refusals do not say which file they are about."""
     try:
-        return firmware_sim.load(data)
+        yield
     except FirmwareError as error:
         raise EdgeDNNError(f"Cannot load {path}: {error}") from error
 

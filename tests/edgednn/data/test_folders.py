@@ -54,7 +54,7 @@ def test_pictures_without_classes(tmp_path, names):
 def test_wrapping_and_split_folders_are_no_classes(tmp_path):
     dataset = open_dataset(folder(tmp_path, "pets/train/cat/a.png", "pets/train/dog/a.png", "pets/valid/dog/a.png"))
     assert (dataset.classes, dataset.split("val").labels.tolist()) == (("cat", "dog"), [1])
-    with pytest.raises(EdgeDNNError, match="no 'test' split. It has train, val"):
+    with pytest.raises(EdgeDNNError, match=r"no 'test' split\. It has train, val"):
         dataset.split("test")
 
 
