@@ -46,9 +46,12 @@ class Budget:
         return self.spare >= 0
 
     def __str__(self) -> str:
-        items = ", ".join(f"{name} {size / KIB:,.0f} KiB" for name, size in self.items.items() if size)
-        about = "" if self.firmware.heap_published else "an estimated "
-        return f"{self.used / KIB:,.0f} KiB of {about}{self.firmware.heap_bytes / KIB:,.0f} KiB ({items})"
+        return itemise(self.items, self.firmware.heap_bytes)
+
+
+def itemise(items: dict[str, int], capacity: int) -> str:
+    parts = ", ".join(f"{name} {size / KIB:,.1f}" for name, size in items.items() if size)
+    return f"{sum(items.values()) / KIB:,.1f} of {capacity / KIB:,.1f} KiB" + (f" ({parts})" if parts else "")
 
 
 def budget(

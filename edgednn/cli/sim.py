@@ -1,0 +1,133 @@
+"""`edgednn sim`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from edgednn.cli.output import json_option, print_json, printable, say, table
+from edgednn.errors import EdgeDNNError
+from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
+
+if TYPE_CHECKING:
+    from firmware_sim.maixpy.device import Run
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EVENTS_SHOWN = 12
+ENDINGS = {
+    "finished": "The script finished",
+    "out of frames": "The run ended",
+    "idle": "The script was stopped, because it only waits,",
+    "reset": "The script resets the board again and again, and was stopped",
+    "exception": "The script failed",
+    "crash": "The board would have crashed",
+}
+
+
+def _placements(context: click.Context, option: click.Parameter, texts: list[str]) -> list[tuple[int | None, Path]]:
+    placements: list[tuple[int | None, Path]] = []
+    for text in texts:
+        address, _, name = text.partition(":")
+        try:
+            placements.append((int(address, 0), FILE.convert(name, option, context)))
+        except ValueError:
+            if not text.lower().endswith(".kfpkg"):
+                raise click.BadParameter("give ADDRESS:FILE, such as 0x300000:model.kmodel, or a .kfpkg.") from None
+            placements.append((None, FILE.convert(text, option, context)))
+    return placements
+
+
+@click.command()
+@click.argument("script", type=FILE)
+@click.option("--camera", type=click.Path(exists=True, path_type=Path), help="A picture, a folder or an animated GIF.")
+@click.option(
+    "--flash",
+    metavar="ADDR:FILE",
+    multiple=True,
+    callback=_placements,
+    help="Put a model in flash. A .kfpkg needs no address.",
+)
+@click.option(
+    "--sd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The folder that is the SD card."
+)
+@click.option("--frames", type=click.IntRange(min=1), help="Stop after this many frames. Default: each picture once.")
+@click.option(
+    "--screen", type=click.Path(path_type=Path), help="Save the screen as PNGs in this folder, or as FILE.gif."
+)
+@click.option("--board", type=click.Choice(list(BOARDS)), default=DEFAULT_BOARD.name, show_default=True)
+@click.option(
+    "--firmware", type=click.Choice(list(FIRMWARES)), help="Default: the board's, or canmv for a CanMV script."
+)
+@click.option("--apply-flips", is_flag=True, help="Let the script's set_vflip and set_hmirror flip the pictures.")
+@json_option
+def command(
+    script: Path,
+    camera: Path | None,
+    flash: list[tuple[int | None, Path]],
+    sd: Path | None,
+    frames: int | None,
+    screen: Path | None,
+    board: str,
+    firmware: str | None,
+    apply_flips: bool,
+    as_json: bool,
+) -> None:
+    """Run a MaixPy or CanMV script on the PC.
+
+    The script runs with your rights, like any Python script.
+    """
+    from edgednn import progress
+    from edgednn.data.frames import ScreenRecorder, read_frames
+    from firmware_sim.maixpy.device import firmware_for, run_script
+    from firmware_sim.maixpy.hardware import Hardware
+
+    if camera and screen and camera.resolve() == screen.resolve():
+        raise EdgeDNNError(f"The screen would overwrite the camera's pictures in {camera}. Give --screen another path.")
+    source = script.read_bytes()
+    chosen = FIRMWARES[firmware] if firmware else firmware_for(source, BOARDS[board])
+    pictures = read_frames(camera) if camera else ()
+    hardware = Hardware(BOARDS[board], chosen, card=sd, pictures=pictures, apply_flips=apply_flips)
+    for address, path in flash:
+        hardware.flash.install(path, address)
+    if not as_json:
+        hardware.console = lambda text: click.echo(printable(text.replace("\r\n", "\n")), nl=False)
+    recorder = ScreenRecorder(screen) if screen else None
+    hardware.screen = recorder.add if recorder else None
+    with progress.task("Frames", frames or len(pictures) or None) as hardware.on_frame:
+        run = run_script(source, hardware, frames, script.name)
+    if recorder:
+        recorder.finish()
+    screens = recorder.files if recorder else []
+    if as_json:
+        print_json({"script": script, "board": board, "firmware": chosen.name, **vars(run), "screens": screens})
+    else:
+        _summarise(run, f"{BOARDS[board].title} with the {chosen.name} firmware", chosen.heap_published)
+        if screen:
+            say(f"Saved the screen in {screen}." if screens else "The script showed nothing on the screen.")
+    if run.failed:
+        raise click.exceptions.Exit(1)
+
+
+def _summarise(run: "Run", setting: str, heap_published: bool) -> None:
+    say()
+    for finding in run.findings:
+        say(f"{finding.file}, line {finding.line}: {finding.message}", colour="yellow")
+    if run.events:
+        say("Pins and serial ports:")
+        shown = run.events[:EVENTS_SHOWN]
+        table(
+            (),
+            [(f"{event.seconds:.3f} s", f"line {event.line}", event.device, event.action) for event in shown],
+            "><<<",
+        )
+        if len(run.events) > len(shown):
+            say(f"  and {len(run.events) - len(shown):,} more, which --json lists")
+    say(
+        f"{ENDINGS[run.ending]} after {run.frames:,} frame{'s' * (run.frames != 1)} on a simulated {setting}.",
+        bold=True,
+    )
+    rows = [
+        ("Peak system heap", f"{run.system_heap}{'' if heap_published else '; the total is an estimate'}"),
+        ("Peak Python heap", str(run.python_heap)),
+    ]
+    table((), rows + ([("Estimated rate", f"{run.estimated_fps:.1f} fps")] if run.estimated_fps else []), "<<")

@@ -1,0 +1,30 @@
+"""Compiles a script so that the simulator can stop it, which needs no tracing and no signals."""
+
+import ast
+from types import CodeType
+from typing import Any
+
+from firmware_sim.maixpy.session import PULSE, Finding, Record
+
+ENDLESS_PASS = "__endless_pass__"
+_NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", ast.Match: "match statements"}
+
+
+def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
+    """Every loop pass and every `except` clause starts with a call to the simulator. Line numbers stay as they are."""
+    tree = ast.parse(source, name)
+    for node in list(ast.walk(tree)):
+        if feature := _NEWER_SYNTAX.get(type(node)):
+            message = f"The firmware's MicroPython is too old for {feature}: expect a SyntaxError on a board."
+            record.add(Finding("syntax", name, getattr(node, "lineno", 0), message))
+        if isinstance(node, ast.For | ast.While | ast.ExceptHandler):
+            function, arguments = (ENDLESS_PASS, [node.lineno]) if _is_endless(node) else (PULSE, [])
+            call = ast.Call(ast.Name(function, ast.Load()), [ast.Constant(value) for value in arguments], [])
+            statement = ast.Expr(call, lineno=node.lineno, end_lineno=node.lineno, col_offset=0, end_col_offset=0)
+            node.body.insert(0, statement)
+    return compile(ast.fix_missing_locations(tree), name, "exec", dont_inherit=True)
+
+
+def _is_endless(node: Any) -> bool:
+    forever = isinstance(node, ast.While) and isinstance(node.test, ast.Constant)
+    return forever and not any(isinstance(inner, ast.Break | ast.Return) for inner in ast.walk(node))

@@ -1,0 +1,87 @@
+"""A board that is switched on, and the run of one script on it."""
+
+import re
+from dataclasses import dataclass, replace
+
+from firmware_sim.board.profiles import FIRMWARES, Board, Firmware
+from firmware_sim.maixpy.hardware import Hardware
+from firmware_sim.maixpy.heap import HeapUse
+from firmware_sim.maixpy.interpreter import Interpreter
+from firmware_sim.maixpy.session import Ending, Event, Finding, Record, Session
+
+MAX_RESETS = 5
+FRAMES_WITHOUT_PICTURES = 10
+
+
+class Device:
+    """Runs one piece of code after another in one namespace, as the REPL does."""
+
+    def __init__(self, hardware: Hardware, frame_limit: int | None = None) -> None:
+        self.hardware, self._frame_limit = hardware, frame_limit
+        self.record = Record()
+        self.reset()
+
+    def reset(self) -> None:
+        """Flash, files and stored settings stay. No start-up script is run."""
+        self.session = Session(self.hardware, self.record, self._frame_limit)
+        self._interpreter = Interpreter(self.session)
+        self.files = self._interpreter.files
+
+    def execute(self, source: str | bytes, name: str = "<stdin>") -> tuple[Ending, str]:
+        """How the code ended, and its traceback if any. After a reset or a crash, call `reset` to go on."""
+        try:
+            return self._interpreter.execute(source, name)
+        finally:
+            self.session.interrupted = False
+
+    def interrupt(self) -> None:
+        """Ctrl-C, from any thread. The running code gets KeyboardInterrupt at its next loop pass or wait."""
+        self.session.interrupted = True
+
+
+@dataclass(frozen=True)
+class Run:
+    ending: Ending
+    console: str
+    traceback: str
+    findings: list[Finding]
+    events: list[Event]
+    frames: int
+    estimated_fps: float | None
+    # Each heap at its fullest.
+    system_heap: HeapUse
+    python_heap: HeapUse
+
+    @property
+    def failed(self) -> bool:
+        return self.ending in (Ending.EXCEPTION, Ending.CRASH, Ending.RESET)
+
+
+def firmware_for(source: bytes, board: Board) -> Firmware:
+    """The board's usual firmware, unless the script is written for CanMV."""
+    return FIRMWARES[
+        "canmv" if re.search(rb"^[^#\n]*\b(from|import)\s+maix\b", source, re.MULTILINE) else board.firmware
+    ]
+
+
+def run_script(source: str | bytes, hardware: Hardware, frames: int | None = None, name: str = "main.py") -> Run:
+    """Run a script as the start-up script, so again after each reset, by default once through the pictures."""
+    printed: list[str] = []
+
+    def console(text: str) -> None:
+        printed.append(text)
+        hardware.console(text)
+
+    device = Device(replace(hardware, console=console), frames or len(hardware.pictures) or FRAMES_WITHOUT_PICTURES)
+    ending, traceback = device.execute(source, name)
+    for _ in range(MAX_RESETS):
+        if ending is Ending.RESET:
+            device.reset()
+            ending, traceback = device.execute(source, name)
+    if traceback:
+        console(traceback)
+    session, record = device.session, device.record
+    times = session.frame_times
+    fps = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 and times[-1] > times[0] else None
+    heaps = session.system_heap.peak, session.python_heap.peak
+    return Run(ending, "".join(printed), traceback, record.findings, record.events, record.frames, fps, *heaps)

@@ -1,0 +1,34 @@
+"""What a board keeps across resets, and what is wired to it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from firmware_sim.board.flash import Flash
+from firmware_sim.board.profiles import DEFAULT_BOARD, DEFAULT_FIRMWARE, Board, Firmware
+from firmware_sim.kernels import Array
+from firmware_sim.maixpy.volumes import Spiffs
+
+
+@dataclass
+class Hardware:
+    board: Board = DEFAULT_BOARD
+    firmware: Firmware = DEFAULT_FIRMWARE
+    flash: Flash = field(default_factory=Flash)
+    spiffs: Spiffs = field(default_factory=Spiffs)
+    # The folder that stands for the SD card. Scripts write to it.
+    card: Path | None = None
+    # What the camera sees, in turn and then over again: uint8 [height, width, 3] of any size.
+    pictures: Sequence[Array] = ()
+    # Scripts mostly flip to undo how the camera is mounted, so pictures normally count as flipped already.
+    apply_flips: bool = False
+    # Stored settings, which act at the next reset.
+    python_heap_bytes: int | None = None
+    cpu_mhz: int = 403
+    kpu_mhz: int = 398
+    # Receives what the script prints, with lines ending in "\n" alone.
+    console: Callable[[str], object] = lambda text: None
+    # Receives the screen as uint8 [height, width, 3], once a frame if it was drawn on.
+    screen: Callable[[Array], object] | None = None
+    # Told of each frame as it begins, as a step of progress.
+    on_frame: Callable[[int], object] = lambda steps: None

@@ -1,0 +1,367 @@
+"""The `image` module. An image has two buffers: its methods and the screen use one, and the KPU reads the other."""
+
+import io
+import math
+from collections.abc import Callable
+from functools import wraps
+from types import ModuleType
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+import PIL.Image
+
+from firmware_sim.board.profiles import QVGA
+from firmware_sim.kernels import Array
+from firmware_sim.maixpy import drawing, pixels
+from firmware_sim.maixpy.drawing import WHITE
+from firmware_sim.maixpy.files import Files
+from firmware_sim.maixpy.heap import Block
+from firmware_sim.maixpy.session import PIXEL_TIME, Session, script_position
+from firmware_sim.maixpy.values import Single, explained, integer, missing, module
+
+RGB565, GRAYSCALE = 2, 4
+Method = Callable[..., Any]
+
+
+def lenient(coordinates: int = 0, after: int = 0) -> Callable[[Method], Method]:
+    """The firmware's argument parsing: coordinates come one by one or as a tuple, and unknown keywords are ignored."""
+
+    def decorate(method: Method) -> Method:
+        known = method.__code__.co_varnames[: method.__code__.co_argcount]
+
+        @wraps(method)
+        def call(self: Any, *args: Any, **keywords: Any) -> Any:
+            first, rest = args[:after], args[after:]
+            if coordinates and rest and isinstance(rest[0], tuple | list):
+                if len(rest[0]) != coordinates:
+                    raise ValueError(f"requested length {coordinates} but object has length {len(rest[0])}")
+                rest = (*rest[0], *rest[1:])
+            args = (*first, *map(integer, rest[:coordinates]), *rest[coordinates:])
+            return method(self, *args, **{key: value for key, value in keywords.items() if key in known})
+
+        return call
+
+    return decorate
+
+
+class Image:
+    # Each session has a subclass that sets these.
+    session: ClassVar[Session]
+    files: ClassVar[Files]
+
+    pixels: Array
+    ai: Array | None = None
+    # Why the AI buffer does not show what the pixels show.
+    staleness: str | None = None
+    origin = ""
+    _pixel_block: Block | None = None
+    _ai_block: Block | None = None
+
+    def __init__(self, path: str | None = None, *, size: Any = None, copy_to_fb: bool = False, **ignored: Any) -> None:
+        if path is None:
+            width, height = map(integer, size or self.session.hardware.board.screen or QVGA)
+            self._allocate("Image()", width, height, np.uint16, copy_to_fb)
+            return
+        content = self.files.read(path)
+        try:
+            with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "BMP", "PPM"]) as picture:
+                grey = picture.mode == "L"
+                self._allocate("Image()", *picture.size, np.uint8 if grey else np.uint16, copy_to_fb)
+                self.pixels[:] = picture if grey else pixels.from_rgb(np.asarray(picture.convert("RGB")))
+        except (OSError, ValueError, PIL.Image.DecompressionBombError):
+            cause = f"{path} is not a whole JPEG, BMP, PGM or PPM file, and the firmware reads no other kind."
+            raise self.session.fail(OSError("Unsupported format!"), "picture-file", cause) from None
+
+    @classmethod
+    def over(cls, origin: str, values: Array, ai: Array | None = None) -> Self:
+        """An image in memory that belongs to the camera or to a model."""
+        made = cls.__new__(cls)
+        made.pixels, made.ai, made.origin = values, ai, _called(origin)
+        return made
+
+    def _allocate(self, origin: str, width: int, height: int, dtype: Any, in_frame_buffer: bool = False) -> None:
+        if width <= 0 or height <= 0:
+            raise ValueError("width and height must > 0")
+        size = width * height * np.dtype(dtype).itemsize
+        if not in_frame_buffer or size > self.session.system_heap.capacity:
+            self._pixel_block = self.session.allocate("images", size)
+        self.pixels, self.origin = np.zeros((height, width), dtype), _called(origin)
+        self.session.seconds += width * height * PIXEL_TIME
+
+    def _new(self, origin: str, width: int, height: int, dtype: Any = None) -> Self:
+        made = type(self).__new__(type(self))
+        made._allocate(origin, width, height, dtype or self.pixels.dtype)
+        return made
+
+    def _changed(self, by: str) -> Self:
+        if self.ai is not None and not self.staleness and not np.may_share_memory(self.ai, self.pixels):
+            self.staleness = f"the picture from before {_called(by)}"
+        return self
+
+    def _rewrite(self, by: str, values: Array) -> Self:
+        if values.shape == self.pixels.shape and values.dtype == self.pixels.dtype:
+            self.pixels[:] = values
+        else:
+            self.pixels = values.copy()
+        self.session.seconds += values.size * PIXEL_TIME
+        return self._changed(by)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        missing("Image", name, f"The simulator covers the image methods that KPU scripts use, and not {name}().")
+
+    def __repr__(self) -> str:
+        kind = "grayscale" if pixels.is_grey(self.pixels) else "rgb565"
+        return f'{{"w":{self.width()}, "h":{self.height()}, "type"="{kind}", "size":{self.size()}}}'
+
+    def __getitem__(self, index: int) -> Any:
+        y, x = divmod(range(self.pixels.size)[index], self.width())
+        return self.get_pixel(x, y)
+
+    def __setitem__(self, index: int, colour: Any) -> None:
+        y, x = divmod(range(self.pixels.size)[index], self.width())
+        self.set_pixel(x, y, colour)
+
+    def width(self) -> int:
+        return int(self.pixels.shape[1])
+
+    def height(self) -> int:
+        return int(self.pixels.shape[0])
+
+    def size(self) -> int:
+        return self.pixels.nbytes
+
+    def format(self) -> int:
+        return GRAYSCALE if pixels.is_grey(self.pixels) else RGB565
+
+    def to_bytes(self) -> bytes:
+        return self.pixels.astype(self.pixels.dtype.newbyteorder(">")).tobytes()
+
+    @lenient(after=1)
+    def save(self, path: str, roi: Any = None, quality: int = 50) -> Self:
+        values = (self.cut(roi) if roi else self).pixels
+        kind = {".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(path[-4:].lower(), "JPEG")
+        content = io.BytesIO()
+        picture = PIL.Image.fromarray(values if pixels.is_grey(values) else pixels.to_rgb(values))
+        picture.save(content, kind, quality=quality)
+        with self.files.open(path, "wb") as file:
+            file.write(content.getvalue())
+        return self
+
+    # The AI buffer
+
+    def pix_to_ai(self) -> None:
+        planes = pixels.to_planes(self.pixels)
+        if self.ai is None:
+            padded_width = self.width() if len(planes) == 1 else -(-self.width() // 64) * 64
+            self._ai_block = self.session.allocate("AI buffers", padded_width * self.height() * len(planes))
+        if self.ai is None or self.ai.shape != planes.shape:
+            self.ai = planes
+        else:
+            self.ai[:] = planes
+        self.staleness = None
+        self.session.seconds += planes.size * PIXEL_TIME
+
+    def ai_to_pix(self) -> None:
+        planes = self.planes()
+        self.pixels[:] = planes[0] if len(planes) == 1 else pixels.from_rgb(planes.transpose(1, 2, 0))
+        self.staleness = None
+
+    def planes(self, error: Exception | None = None) -> Array:
+        """The AI buffer as the KPU takes it, whatever was last put there."""
+        if self.ai is None:
+            cause = f"The image from {self.origin} has no AI buffer, which is what the KPU reads."
+            raise self.session.fail(
+                error or OSError("pix_ai is NULL!"), "missing-ai-buffer", f"{cause} Call its pix_to_ai() first."
+            )
+        return np.resize(self.ai, (1 if pixels.is_grey(self.pixels) else 3, *self.pixels.shape))
+
+    # New images
+
+    def resize(self, width: int, height: int) -> Self:
+        made = self._new("resize()", integer(width), integer(height))
+        made.pixels[:] = pixels.resize(self.pixels, width, height)
+        read = width * self.height() / height
+        if pixels.averages(self.pixels, width, height) and abs(read / self.width() - 1) > 0.02:
+            self.session.note(
+                "grey-resize",
+                f"Shrinking a grey image uses the vertical step on both axes, so this reads {read:.0f} columns of "
+                f"{self.width()} instead of changing the shape. Resize in colour, or cut to the new shape first.",
+            )
+        return made
+
+    @lenient(4)
+    def cut(self, x: int, y: int, width: int, height: int) -> Self:
+        return self._part("cut()", x, y, width, height)
+
+    @lenient()
+    def copy(self, roi: Any = None) -> Self:
+        x, y, width, height = map(integer, roi or (0, 0, self.width(), self.height()))
+        left, top = max(x, 0), max(y, 0)
+        return self._part(
+            "copy()", left, top, min(x + width, self.width()) - left, min(y + height, self.height()) - top
+        )
+
+    def _part(self, origin: str, x: int, y: int, width: int, height: int) -> Self:
+        made = self._new(origin, width, height)
+        pixels.paste(made.pixels, self.pixels, -x, -y)
+        return made
+
+    def mean_pooled(self, across: int, down: int) -> Self:
+        made = self._new("mean_pooled()", self.width() // integer(across), self.height() // integer(down))
+        made.pixels[:] = pixels.mean_pool(self.pixels, across, down)
+        return made
+
+    @lenient()
+    def to_grayscale(self, copy: bool = False) -> Self:
+        return self._convert("to_grayscale()", pixels.to_grey(self.pixels), copy)
+
+    @lenient()
+    def to_rgb565(self, copy: bool = False) -> Self:
+        return self._convert("to_rgb565()", pixels.to_rgb565(self.pixels), copy)
+
+    def _convert(self, by: str, values: Array, copy: bool) -> Self:
+        if copy:
+            made = self._new(by, self.width(), self.height(), values.dtype)
+            made.pix_to_ai()
+            made.pixels[:] = values
+            made.staleness = f"memory that {_called(by)} allocated and never filled"
+            return made
+        if values.dtype != self.pixels.dtype:
+            self._rewrite(by, values)
+            if self.ai is not None and pixels.is_grey(values):
+                self.staleness = f"only the red plane of {self.staleness}"
+        return self
+
+    # Changes in place
+
+    def clear(self) -> Self:
+        return self._rewrite("clear()", np.zeros_like(self.pixels))
+
+    def invert(self) -> Self:
+        return self._rewrite("invert()", ~self.pixels)
+
+    negate = invert
+
+    def strech_char(self, de_dark: int) -> Self:
+        if not pixels.is_grey(self.pixels):
+            raise explained(ValueError("only support grayscale"), "Call to_grayscale() first.")
+        return self._rewrite("strech_char()", pixels.stretch(self.pixels, bool(de_dark)))
+
+    @lenient()
+    def replace(self, image: Any = None, hmirror: bool = False, vflip: bool = False, transpose: bool = False) -> Self:
+        values = (image or self).pixels[:: -1 if vflip else 1, :: -1 if hmirror else 1]
+        return self._rewrite("replace()", values.T if transpose else values)
+
+    @lenient()
+    def rotation_corr(
+        self,
+        x_rotation: float = 0,
+        y_rotation: float = 0,
+        z_rotation: float = 0,
+        x_translation: float = 0,
+        y_translation: float = 0,
+        zoom: float = 1,
+    ) -> Self:
+        if x_rotation % 180 or y_rotation % 180:
+            raise NotImplementedError("the simulator tilts pictures by half turns only")
+        cosine, sine = math.cos(math.radians(z_rotation)), math.sin(math.radians(z_rotation))
+        mirror = [-1 if y_rotation % 360 else 1, -1 if x_rotation % 360 else 1]
+        turn = np.array([[cosine, -sine], [sine, cosine]]) * mirror / zoom
+        centre = (np.array([self.width(), self.height()]) - 1) / 2
+        to_source = np.column_stack([turn, centre - turn @ (centre + np.array([x_translation, y_translation]))])
+        return self._rewrite("rotation_corr()", pixels.warp(self.pixels, to_source, self.width(), self.height()))
+
+    # Drawing
+
+    @lenient(2)
+    def get_pixel(self, x: int, y: int, rgbtuple: bool | None = None) -> Any:
+        if not (0 <= x < self.width() and 0 <= y < self.height()):
+            return None
+        value = self.pixels[y, x]
+        as_tuple = not pixels.is_grey(value) if rgbtuple is None else rgbtuple
+        return tuple(pixels.to_rgb(value).tolist()) if as_tuple else int(value)
+
+    @lenient(2)
+    def set_pixel(self, x: int, y: int, color: Any = WHITE) -> Self:
+        drawing.fill(self.pixels, x, y, 1, 1, color)
+        return self._changed("set_pixel()")
+
+    @lenient(4)
+    def draw_rectangle(
+        self, x: int, y: int, w: int, h: int, color: Any = WHITE, thickness: int = 1, fill: bool = False
+    ) -> Self:
+        if fill:
+            drawing.fill(self.pixels, x, y, w, h, color)
+        else:
+            drawing.outline(self.pixels, x, y, w, h, color, integer(thickness))
+        return self._changed("draw_rectangle()")
+
+    @lenient(4)
+    def draw_line(self, x0: int, y0: int, x1: int, y1: int, color: Any = WHITE, thickness: int = 1) -> Self:
+        with drawing.pen(self.pixels, color) as pen:
+            pen.line((x0, y0, x1, y1), 1, thickness)
+        return self._changed("draw_line()")
+
+    @lenient(3)
+    def draw_circle(self, x: int, y: int, r: int, color: Any = WHITE, thickness: int = 1, fill: bool = False) -> Self:
+        with drawing.pen(self.pixels, color) as pen:
+            pen.circle((x, y), abs(r), 1 if fill else None, 1, thickness)
+        return self._changed("draw_circle()")
+
+    @lenient(2)
+    def draw_cross(self, x: int, y: int, color: Any = WHITE, size: int = 5, thickness: int = 1) -> Self:
+        drawing.fill(self.pixels, x - size, y - thickness // 2, 2 * size + 1, thickness, color)
+        drawing.fill(self.pixels, x - thickness // 2, y - size, thickness, 2 * size + 1, color)
+        return self._changed("draw_cross()")
+
+    @lenient(2)
+    def draw_string(
+        self,
+        x: int,
+        y: int,
+        text: str | bytes,
+        color: Any = WHITE,
+        scale: float = 1,
+        x_spacing: int = 0,
+        y_spacing: int = 2,
+        mono_space: bool = False,
+    ) -> Self:
+        drawing.text(self.pixels, x, y, text, color, scale, (x_spacing, y_spacing))
+        return self._changed("draw_string()")
+
+    @lenient(2, after=1)
+    def draw_image(
+        self, other: Self, x: int, y: int, x_scale: float = 1, y_scale: float = 1, alpha: int = 256, mask: Any = None
+    ) -> Self:
+        drawing.blend(self.pixels, other.pixels, (x, y), (x_scale, y_scale), alpha, mask.pixels if mask else None)
+        self.session.seconds += other.pixels.size * PIXEL_TIME
+        return self._changed("draw_image()")
+
+
+def _called(name: str) -> str:
+    return f"{name} at line {script_position()[1]}"
+
+
+def get_affine_transform(source: Any, target: Any) -> list[float]:
+    """The 3x3 matrix, row by row, of the turn, scale and shift that best take one set of points to the other."""
+    before, after = (np.array([complex(*point) for point in points]) for points in (source, target))
+    turn, shift = np.linalg.lstsq(np.column_stack([before, np.ones(len(before))]), after)[0]
+    return [Single(value) for value in (turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag, 0, 0, 1)]
+
+
+def warp_affine_ai(source: Image, target: Image, matrix: Any) -> None:
+    to_source = np.linalg.pinv(np.array(matrix, np.float64).reshape(3, 3))
+    target.planes()
+    target.ai = pixels.warp(source.planes(), to_source, target.width(), target.height())
+    target.staleness = source.staleness
+
+
+def image_module(session: Session, files: Files) -> ModuleType:
+    return module(
+        "image",
+        Image=type("Image", (Image,), {"session": session, "files": files}),
+        get_affine_transform=get_affine_transform,
+        warp_affine_ai=warp_affine_ai,
+        RGB565=RGB565,
+        GRAYSCALE=GRAYSCALE,
+    )

@@ -1,0 +1,116 @@
+"""What a script can import. Standard modules are cut down to what the firmware's old MicroPython has."""
+
+import array
+import binascii
+import cmath
+import collections
+import errno
+import hashlib
+import heapq
+import io
+import json
+import math
+import random
+import re
+import struct
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from firmware_sim.maixpy import canmv, system
+from firmware_sim.maixpy.files import Files
+from firmware_sim.maixpy.image import image_module
+from firmware_sim.maixpy.kpu import Kpu
+from firmware_sim.maixpy.lcd import Lcd
+from firmware_sim.maixpy.pins import peripherals
+from firmware_sim.maixpy.sensor import Sensor
+from firmware_sim.maixpy.session import Ending, Session
+from firmware_sim.maixpy.values import buffer, module, public
+
+_REAL_FUNCTIONS = (
+    "e pi sqrt pow exp expm1 log log2 log10 cosh sinh tanh acosh asinh atanh cos sin tan acos asin atan atan2 ceil "
+    "copysign fabs floor fmod frexp ldexp modf isfinite isinf isnan trunc radians degrees erf erfc gamma lgamma"
+)
+
+
+class Sha256:
+    def __init__(self, data: Any = b"") -> None:
+        self._hash = hashlib.sha256(buffer(data))
+
+    def update(self, data: Any) -> None:
+        self._hash.update(buffer(data))
+
+    def digest(self) -> bytes:
+        return self._hash.digest()
+
+
+def _exp(x: float) -> float:
+    """Overflows to infinity where float32 does, without an error."""
+    return math.exp(x) if x < 88.72284 else x * math.inf
+
+
+def _hexlify(data: Any, separator: Any = b"") -> bytes:
+    return binascii.hexlify(buffer(data), separator) if separator else binascii.hexlify(buffer(data))
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _standard_modules(files: Files) -> list[ModuleType]:
+    """Each goes by its name with and without the leading u."""
+    generator = random.Random(0)
+    system_name = {"sysname": "MaixPy", "nodename": "MaixPy", "machine": "Sipeed_M1 with kendryte-k210"}
+    return [
+        files.module(uname=lambda: SimpleNamespace(**system_name, release="0.6.2"), urandom=generator.randbytes),
+        module("uarray", array=array.array),
+        module(
+            "ubinascii",
+            **public(binascii, "unhexlify a2b_base64"),
+            hexlify=_hexlify,
+            b2a_base64=lambda data: binascii.b2a_base64(buffer(data)),
+            crc32=lambda data, start=0: binascii.crc32(buffer(data), start),
+        ),
+        module("ucollections", **public(collections, "namedtuple OrderedDict deque")),
+        module("uerrno", errno),
+        module("uhashlib", sha256=Sha256),
+        module("uheapq", **public(heapq, "heappush heappop heapify")),
+        module("uio", **public(io, "StringIO BytesIO"), open=files.open),
+        module("ujson", **public(json, "load loads"), dumps=_dumps, dump=lambda value, file: file.write(_dumps(value))),
+        module("urandom", **public(generator, "getrandbits seed randrange randint choice random uniform")),
+        module("ure", **public(re, "compile match search sub")),
+        module("ustruct", **public(struct, "calcsize pack pack_into unpack unpack_from")),
+    ]
+
+
+def modules(session: Session, files: Files) -> dict[str, ModuleType]:
+    image, pins = image_module(session, files), peripherals(session)
+    maix = {
+        "utils": module("utils", system.Utils(session)),
+        "freq": module("freq", system.Frequencies(session)),
+        **public(pins, "GPIO FPIOA"),
+    }
+    if session.hardware.firmware.family == "CanMV":
+        kpu = type("KPU", (canmv.KPU,), {"session": session, "files": files, "networks": []})
+        family = [module("maix", **maix, KPU=kpu)]
+    else:
+        family = [module("Maix", **maix), module("KPU", Kpu(session, files, image.Image))]
+    own = [
+        *family,
+        image,
+        module("sensor", Sensor(session, image.Image)),
+        module("lcd", Lcd(session)),
+        module("machine", UART=pins.UART, reset=lambda: session.halt(Ending.RESET), unique_id=lambda: bytes(32)),
+        module("fpioa_manager", fm=pins.fm),
+        module("board", board_info=pins.board_info),
+        module(
+            "micropython",
+            const=lambda value: value,
+            alloc_emergency_exception_buf=system.ignore,
+            kbd_intr=system.ignore,
+        ),
+        module("math", **public(math, _REAL_FUNCTIONS) | {"exp": _exp}),
+        module("cmath", cmath),
+        system.gc_module(session),
+    ]
+    standard = [*_standard_modules(files), module("utime", system.Time(session))]
+    return {made.__name__: made for made in own + standard} | {made.__name__[1:]: made for made in standard}

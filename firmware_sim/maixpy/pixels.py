@@ -1,0 +1,133 @@
+"""The firmware's pixel arithmetic. A picture is [height, width]: uint16 for RGB565, uint8 for grey."""
+
+import numpy as np
+
+from firmware_sim.kernels import Array
+
+_SHIFTS = np.array([11, 5, 0], np.uint16)
+_TOPS = np.array([31, 63, 31], np.uint16)
+
+
+def _fields(pixels: Array) -> Array:
+    fields: Array = pixels[..., None] >> _SHIFTS & _TOPS
+    return fields
+
+
+def _pack(fields: Array) -> Array:
+    packed: Array = (fields.astype(np.uint16) << _SHIFTS).sum(axis=-1, dtype=np.uint16)
+    return packed
+
+
+# The firmware rounds in both directions, where most libraries shift bits.
+_EXPANDED = ((_fields(np.arange(2**16, dtype=np.uint16)) * 255 + _TOPS // 2) // _TOPS).astype(np.uint8)
+_REDUCED = (np.arange(256, dtype=np.uint16) * _TOPS[:, None] + 127) // 255 << _SHIFTS[:, None]
+_GREY = (np.trunc(_EXPANDED @ np.array([299.0, 587.0, 114.0]) / 1000 - 128) + 128).astype(np.uint8)
+
+
+def is_grey(pixels: Array) -> bool:
+    return pixels.itemsize == 1
+
+
+def from_rgb(rgb: Array) -> Array:
+    pixels: Array = _REDUCED[0].take(rgb[..., 0]) | _REDUCED[1].take(rgb[..., 1]) | _REDUCED[2].take(rgb[..., 2])
+    return pixels
+
+
+def to_rgb(pixels: Array) -> Array:
+    return np.stack([pixels] * 3, axis=-1) if is_grey(pixels) else _EXPANDED.take(pixels, axis=0)
+
+
+def to_grey(pixels: Array) -> Array:
+    return pixels if is_grey(pixels) else _GREY.take(pixels)
+
+
+def to_rgb565(pixels: Array) -> Array:
+    return from_rgb(to_rgb(pixels)) if is_grey(pixels) else pixels
+
+
+def to_planes(pixels: Array) -> Array:
+    """The layout of the AI buffer."""
+    return pixels[None].copy() if is_grey(pixels) else np.ascontiguousarray(to_rgb(pixels).transpose(2, 0, 1))
+
+
+def averages(pixels: Array, width: int, height: int) -> bool:
+    """Whether `resize` takes means, for which it uses the vertical step on both axes."""
+    return is_grey(pixels) and height < pixels.shape[0] and width < pixels.shape[1]
+
+
+def resize(pixels: Array, width: int, height: int) -> Array:
+    rows, columns = pixels.shape
+    if averages(pixels, width, height):
+        return _average(pixels, width, height)
+    if is_grey(pixels):
+        return _bilinear(pixels[..., None], width, height)[..., 0].astype(np.uint8)
+    if columns >= width or rows > height:
+        return pixels.take(_starts(height, rows / height), axis=0).take(_starts(width, columns / width), axis=1)
+    return _pack(_bilinear(_fields(pixels), width, height))
+
+
+def _starts(count: int, step: float) -> Array:
+    return (np.arange(count, dtype=np.float32) * np.float32(step)).astype(np.intp)
+
+
+def _bilinear(values: Array, width: int, height: int) -> Array:
+    for axis, count in enumerate((height, width)):
+        last = values.shape[axis] - 1
+        position = ((np.arange(count) + 0.5) * (last + 1) / count - 0.5).clip(0, last)
+        before = position.astype(np.intp)
+        low, high = (values.take(index, axis).astype(np.float64) for index in (before, np.minimum(before + 1, last)))
+        values = low + (high - low) * (position - before).reshape((-1,) + (1,) * (2 - axis))
+    return values
+
+
+def _average(pixels: Array, width: int, height: int) -> Array:
+    rows, columns = pixels.shape
+    ys, xs = _starts(height + 1, rows / height), _starts(width + 1, rows / height)
+    # Boxes include both ends. Past the right edge lies the next row; past the bottom, the last row stands in.
+    offsets = np.arange(ys[-1] + 1)[:, None] * columns + np.arange(xs[-1] + 1)
+    offsets = np.where(offsets < pixels.size, offsets, pixels.size - columns + offsets % columns)
+    table = np.pad(pixels.take(offsets).cumsum(0, np.int64).cumsum(1), ((1, 0), (1, 0)))
+    bands = table[ys[1:] + 1] - table[ys[:-1]]
+    means: Array = (bands[:, xs[1:] + 1] - bands[:, xs[:-1]]) // np.outer(np.diff(ys) + 1, np.diff(xs) + 1)
+    return means.astype(np.uint8)
+
+
+def mean_pool(pixels: Array, across: int, down: int) -> Array:
+    """Means of whole blocks, taken from the middle of the picture."""
+    (height, spare_rows), (width, spare_columns) = divmod(pixels.shape[0], down), divmod(pixels.shape[1], across)
+    middle = pixels[spare_rows // 2 :, spare_columns // 2 :][: height * down, : width * across]
+    values = middle if is_grey(pixels) else _fields(middle)
+    means: Array = values.reshape(height, down, width, across, -1).sum(axis=(1, 3)) // (across * down)
+    return means[..., 0].astype(np.uint8) if is_grey(pixels) else _pack(means)
+
+
+def stretch(pixels: Array, darken_corners: bool) -> Array:
+    """Grey levels from the mean to the maximum, spread over the whole range."""
+    mean = int(pixels.sum()) // pixels.size
+    levels: Array = ((pixels.astype(np.int64) - mean) * 255 // max(int(pixels.max()) - mean, 1)).clip(0, 255)
+    if darken_corners:
+        height, width = pixels.shape
+        squared = (np.arange(height)[:, None] - height // 2) ** 2 + (np.arange(width) - width // 2) ** 2
+        levels //= 1 + 32 * squared**2 // pixels.size**2
+    return levels.astype(np.uint8)
+
+
+def warp(planes: Array, to_source: Array, width: int, height: int) -> Array:
+    """The nearest pixel of [..., height, width] at `to_source @ (x, y, 1)`, and black outside."""
+    across, down = np.arange(width), np.arange(height)[:, None]
+    x, y = (np.floor(a * across + b * down + c + 0.5).astype(np.intp) for a, b, c in to_source[:2])
+    inside = (x >= 0) & (x < planes.shape[-1]) & (y >= 0) & (y < planes.shape[-2])
+    warped: Array = planes[..., y * inside, x * inside] * inside
+    return warped
+
+
+def overlap(canvas: Array, patch: Array, x: int, y: int) -> tuple[Array, Array]:
+    """Views of the parts of both that coincide when the patch's corner lies at (x, y) on the canvas."""
+    canvas, patch = canvas[max(y, 0) :, max(x, 0) :], patch[max(-y, 0) :, max(-x, 0) :]
+    height, width = map(min, canvas.shape, patch.shape)
+    return canvas[:height, :width], patch[:height, :width]
+
+
+def paste(canvas: Array, patch: Array, x: int, y: int) -> None:
+    target, source = overlap(canvas, patch, x, y)
+    target[:] = source

@@ -1,0 +1,202 @@
+"""One run of the firmware, from reset to reset: its time, its heaps and what it has to tell the user."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from types import FrameType
+from typing import NoReturn, TypeVar
+
+from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
+from firmware_sim.board.profiles import FIRMWARES, KIB
+from firmware_sim.maixpy.hardware import Hardware
+from firmware_sim.maixpy.heap import Block, CollectedHeap, Heap
+
+Error = TypeVar("Error", bound=BaseException)
+
+# The builtin through which scripts call `Session.pulse`. It also tells a script's stack frames from ours.
+PULSE = "__pulse__"
+# Estimates, in seconds.
+LOOP_PASS_TIME = 20e-6
+PIXEL_TIME = 30e-9
+# A limited run ends once it has gone this long, in simulated seconds, without taking a frame.
+IDLE_TIME = 60
+
+OUT_OF_IMAGE_MEMORY = (
+    "Out of normal MicroPython Heap Memory! Please reduce the resolution of the image you are running this "
+    "algorithm on to bypass this issue!"
+)
+
+
+class Ending(StrEnum):
+    FINISHED = "finished"
+    OUT_OF_FRAMES = "out of frames"
+    IDLE = "idle"
+    RESET = "reset"
+    EXCEPTION = "exception"
+    CRASH = "crash"
+
+
+class Halt(BaseException):
+    """Unwinds the script. No `except` clause can hold it up."""
+
+
+class Interrupt(KeyboardInterrupt):
+    """Ctrl-C sent to the board, as opposed to Ctrl-C on the PC."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that goes wrong on the board, or that the simulator does differently, with its cause."""
+
+    kind: str
+    file: str
+    line: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that the script did to a pin or a serial port."""
+
+    seconds: float
+    line: int
+    device: str
+    action: str
+
+
+@dataclass
+class Record:
+    """What has been seen so far, resets included."""
+
+    frames: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+    def add(self, finding: Finding) -> None:
+        place = finding.kind, finding.file, finding.line
+        if all((known.kind, known.file, known.line) != place for known in self.findings):
+            self.findings.append(finding)
+
+
+def in_script(frame: FrameType) -> bool:
+    return PULSE in frame.f_builtins
+
+
+def script_position() -> tuple[str, int]:
+    """The file and line of the script that is calling."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not in_script(frame):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+class Session:
+    def __init__(self, hardware: Hardware, record: Record, frame_limit: int | None) -> None:
+        self.hardware, self.record, self._frame_limit = hardware, record, frame_limit
+        self.seconds = 0.0
+        self.ending: Ending | None = None
+        self.pc_error: Exception | None = None
+        self.interrupted = False
+        self.camera_started = False
+        self.frame_times: list[float] = []
+        self.before_frame: Callable[[], None] = lambda: None
+        self._deadline = IDLE_TIME if frame_limit else float("inf")
+        self.system_heap = Heap(hardware.firmware.heap_bytes)
+        wanted = hardware.python_heap_bytes or hardware.firmware.python_heap_bytes
+        self.python_heap = CollectedHeap(wanted if wanted <= self.system_heap.free else SMALLEST_PYTHON_HEAP)
+        self._python_heap_block = self.system_heap.take("Python heap", self.python_heap.capacity)
+
+    @contextmanager
+    def on_the_pc(self) -> Iterator[None]:
+        """A full disk or a damaged picture is no business of the script's, which would catch the error."""
+        try:
+            yield
+        except Exception as error:
+            self.pc_error = self.pc_error or error
+            self.halt(Ending.CRASH)
+
+    def print(self, text: str, end: str = "\n") -> None:
+        if self.ending not in (Ending.CRASH, Ending.RESET):
+            with self.on_the_pc():
+                self.hardware.console(text + end)
+
+    def note(self, kind: str, message: str) -> None:
+        self.record.add(Finding(kind, *script_position(), message))
+
+    def fail(self, error: Error, kind: str, message: str) -> Error:
+        """The firmware's own error, to be raised. Its cause is noted now, since most scripts catch everything."""
+        self.note(kind, message)
+        return error
+
+    def log(self, device: str, action: str) -> None:
+        self.record.events.append(Event(round(self.seconds, 6), script_position()[1], device, action))
+
+    def halt(self, ending: Ending) -> NoReturn:
+        self.ending = self.ending or ending
+        raise Halt
+
+    def crash(self, kind: str, message: str) -> NoReturn:
+        """For what the firmware does not check, and so hangs or corrupts memory on."""
+        if not self.ending:
+            self.note(kind, f"{message} The firmware does not check this: a board would crash or hang here.")
+        self.halt(Ending.CRASH)
+
+    def pulse(self, seconds: float = LOOP_PASS_TIME) -> None:
+        """Let time pass, and give Ctrl-C and the end of the run their turn."""
+        self.seconds += seconds
+        if isinstance(error := sys.exception(), KeyboardInterrupt) and not isinstance(error, Interrupt):
+            raise error  # a script's `except` must not swallow Ctrl-C on the PC
+        if self.ending or self.seconds > self._deadline:
+            self.halt(Ending.IDLE)
+        if self.interrupted:
+            self.interrupted = False
+            raise Interrupt
+
+    def begin_frame(self) -> None:
+        self.before_frame()
+        if self._frame_limit:
+            self.frame_times.append(self.seconds)
+            if self.record.frames >= self._frame_limit:
+                self.halt(Ending.OUT_OF_FRAMES)
+            self._deadline = self.seconds + IDLE_TIME
+        self.record.frames += 1
+        self.hardware.on_frame(1)
+
+    def allocate(self, purpose: str, size: int, *, image: bool = True) -> Block:
+        """Memory from the Python heap."""
+        if block := self.python_heap.take(purpose, size):
+            return block
+        use = self.python_heap.use
+        enough = -(-(use.used + size) // (64 * KIB)) * 64 * KIB + 64 * KIB
+        cure = (
+            f"The system heap has room to spare: Maix.utils.gc_heap_size({enough}) enlarges the Python heap from the "
+            "next reset on."
+            if enough - use.capacity <= self.system_heap.free
+            else "The system heap cannot spare the difference: delete old images first, or use smaller ones."
+        )
+        cause = f"{size / KIB:,.1f} KiB more for {purpose} do not fit in the Python heap, which holds {use}."
+        error = OUT_OF_IMAGE_MEMORY if image else f"memory allocation failed, allocating {size} bytes"
+        raise self.fail(MemoryError(error), "python-heap", f"{cause} {cure}")
+
+    def reserve(self, purpose: str, size: int, error: Exception) -> Block:
+        """Memory from the system heap."""
+        if block := self.system_heap.take(purpose, size):
+            return block
+        firmware, short = self.hardware.firmware, size - self.system_heap.free
+        cures = [
+            f"the {other.name} firmware ({'/'.join(other.formats)})"
+            for other in FIRMWARES.values()
+            if other.name.startswith("minimum") and not other.ide
+            if other.family == firmware.family and other.heap_bytes - firmware.heap_bytes >= short
+        ]
+        if (smaller := self.python_heap.capacity - short) >= SMALLEST_PYTHON_HEAP:
+            cures.insert(0, f"Maix.utils.gc_heap_size({smaller // (4 * KIB) * 4 * KIB}) and a reset")
+        raise self.fail(
+            error,
+            "system-heap",
+            f"The system heap of the {firmware.name} firmware is {short / KIB:,.1f} KiB short of the "
+            f"{size / KIB:,.1f} KiB for {purpose}. It holds {self.system_heap.use}. "
+            f"Make room with {', or '.join([*cures, 'a smaller model or frame size'])}.",
+        )
