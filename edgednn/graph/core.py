@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -16,6 +16,7 @@ from edgednn.graph.ops import Input, Op, Shape
 from firmware_sim.kernels import Array
 
 SomeOp = TypeVar("SomeOp", bound=Op)
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,16 +97,19 @@ class Graph:
     def uses(self, node: Node) -> int:
         return len(self.readers[node]) + self.outputs.count(node)
 
-    def values(self, batch: Array) -> Iterator[tuple[Node, Array]]:
-        """Every node's float result in order, keeping only those that are still needed."""
-        live: dict[Node, Array] = {}
+    def walk(self, start: Value, compute: Callable[[Node, list[Value]], Value]) -> Iterator[tuple[Node, Value]]:
+        """`compute(node, operands)` for each node in order, keeping only live values. The input gets `start`."""
+        live: dict[Node, Value] = {}
         for node in self.nodes:
-            operands = (live[source] for source in node.inputs)
-            live[node] = node.op.evaluate(*operands) if node.inputs else np.asarray(batch, np.float32)
+            live[node] = compute(node, [live[source] for source in node.inputs] or [start])
             yield node, live[node]
             for source in {node, *node.inputs}:
                 if self.readers[source][-1:] in ([], [node]):
                     del live[source]
+
+    def values(self, batch: Array) -> Iterator[tuple[Node, Array]]:
+        """Every node's float result."""
+        return self.walk(np.asarray(batch, np.float32), lambda node, operands: node.op.evaluate(*operands))
 
     def evaluate(self, batch: Array) -> list[Array]:
         results = {node: value for node, value in self.values(batch) if node in self.outputs}

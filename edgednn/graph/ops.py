@@ -62,6 +62,9 @@ class Input(Op):
     def shape(self, *inputs: Shape) -> Shape:
         return self.size
 
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
@@ -232,12 +235,9 @@ class AveragePool(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
-        result: Array
         if self.is_global(x.shape[1:]):
-            result = x.mean(axis=(1, 2), keepdims=True)
-        else:
-            result = sum_pool(x, self.window) / taps_inside(x.shape[1], x.shape[2], self.window).astype(x.dtype)
-        return result
+            return np.asarray(x.mean(axis=(1, 2), keepdims=True))
+        return np.asarray(sum_pool(x, self.window) / taps_inside(x.shape[1], x.shape[2], self.window).astype(x.dtype))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,88 @@
+"""edgednn convert"""
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgednn.cli import options
+from edgednn.cli.output import byte_size, json_option, print_json, say, table
+
+if TYPE_CHECKING:
+    from edgednn.inference.fidelity import Fidelity
+    from edgednn.pipeline.conversion import Build
+
+
+@click.command("convert")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option("--data", type=click.Path(path_type=Path), help="Samples to calibrate on: a folder, array or table.")
+@click.option("-o", "--output-dir", type=click.Path(path_type=Path), default=".", help="[default: the current folder]")
+@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Write only this one.  [default: both]")
+@options.preprocessing_options
+@click.option("--input-kind", type=click.Choice(["image", "features"]), help="[default: what --data holds]")
+@options.input_size_option
+@options.labels_option
+@options.anchors_option
+@click.option("--kmodel-version", type=click.Choice([3, 4]), help="[default: 3, unless the model needs 4]")
+@options.board_options
+@options.microcontroller_options
+@click.option("--per-tensor-dense", is_flag=True, help="One scale per dense layer, for older TFLite Micro runtimes.")
+@click.option("--overlap", is_flag=True, help="A smaller arena that is safe with the reference kernels only.")
+@json_option
+def command(model: Path, as_json: bool, **settings: Any) -> None:
+    """Compile a model to .kmodel and int8 .tflite.
+
+    MODEL is a Keras .h5 or .keras file, a .tflite, an .onnx, or a SavedModel folder. A model that cannot fit a named
+    board, firmware, RAM or flash size is refused.
+    """
+    from edgednn.pipeline.conversion import convert
+
+    build = convert(model, **options.given(settings))
+    if as_json:
+        facts = {name: getattr(build.manifest, name) for name in ("input", "outputs", "labels")}
+        print_json({**vars(build), "manifest": build.manifest_path, **facts})
+    else:
+        print_build(build)
+        print_next_step(build)
+
+
+def print_build(build: "Build") -> None:
+    from edgednn.pipeline.input_range import describe
+
+    spec = build.manifest.input
+    if spec.picture and spec.preprocessing:
+        height, width, channels = spec.picture
+        say(f"Input: {height}x{width} {'grey' if channels == 1 else 'colour'} pictures")
+        say(f"Input range: {describe(spec.preprocessing)} ({build.evidence})")
+    else:
+        say(f"Input: features of shape {'x'.join(map(str, spec.source_shape))}")
+    advice = "; --data with real ones is more accurate" if "generated" in build.calibrated_on else ""
+    say(f"Calibration: {build.calibrated_on}{advice}")
+    table(
+        ("File", "Format", "Size", "RAM", f"Against float, on {build.checked_on}"),
+        (
+            (file.path, file.format, byte_size(file.file_bytes), byte_size(file.ram_bytes), _summary(file.fidelity))
+            for file in build.files
+        ),
+        "<<>><",
+    )
+    for note in build.notes:
+        say(f"Note: {note}", colour="yellow")
+
+
+def print_next_step(build: "Build") -> None:
+    from edgednn.manifest import SUFFIX
+
+    sample = "PICTURE" if build.manifest.input.picture else "SAMPLES.npy"
+    alone = list(Path().glob(f"*{SUFFIX}")) == [build.manifest_path]
+    path = str(build.manifest_path)
+    quoted = f'"{path}"' if os.name == "nt" else shlex.quote(path)
+    say(f"Next: edgednn run {sample}{'' if alone else f' -m {quoted}'}", bold=True)
+
+
+def _summary(outputs: tuple["Fidelity", ...]) -> str:
+    worst = min(outputs, key=lambda output: output.sqnr_db)
+    agreement = "" if outputs[0].agreement is None else f", same answer {outputs[0].agreement:.0f}%"
+    return f"SQNR {worst.sqnr_db:.1f} dB{agreement}"

@@ -1,0 +1,113 @@
+"""Options that several commands share, and how their text is read."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from firmware_sim.board.profiles import BOARDS, FIRMWARES
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Callback = Callable[[click.Context, click.Parameter, str | None], Any]
+
+
+def parsed_by(parse: Callable[[str], Any], example: str) -> Callback:
+    """A click callback. `parse` raises ValueError for text that it cannot read."""
+
+    def callback(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else parse(text)
+        except ValueError:
+            raise click.BadParameter(f"cannot read {text!r}; write it as in {example}") from None
+
+    return callback
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    """In any punctuation, as they are pasted from a script."""
+    values = tuple(map(float, re.split(r"[\s,;()\[\]]+", text.strip(" \t\r\n,;()[]"))))
+    if not all(map(math.isfinite, values)):
+        raise ValueError(text)
+    return values
+
+
+def _range(text: str) -> tuple[float, float]:
+    ((low,), (high,)) = map(numbers, text.split(":"))
+    return low, high
+
+
+def _size(text: str) -> tuple[int, int]:
+    height, width = map(int, text.lower().split("x") * (1 if "x" in text.lower() else 2))
+    if min(height, width) < 1:
+        raise ValueError(text)
+    return height, width
+
+
+def _bytes(text: str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*([km]?)i?b?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(text)
+    return math.ceil(float(match[1]) * {"": 1, "k": 2**10, "m": 2**20}[match[2]])
+
+
+def _anchors(text: str) -> tuple[float, ...]:
+    from edgednn.data.text import read_text
+
+    is_file = len(text) < 256 and Path(text).is_file()
+    return numbers((read_text(Path(text)) if is_file else text).rpartition("=")[2])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Without those that the user left out, so that the library's defaults apply."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+labels_option = click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, one a line.")
+anchors_option = click.option(
+    "--anchors",
+    metavar="W,H,W,H...",
+    callback=parsed_by(_anchors, "1.08,1.19,3.42,4.41"),
+    help="Take the output as a YOLOv2 detector's, with these anchors in grid cells, or a file of them.",
+)
+input_size_option = click.option(
+    "--input-size", metavar="HxW", callback=parsed_by(_size, "96x128"), help="For a model that leaves its size open."
+)
+preprocessing_options = together(
+    click.option(
+        "--input-range",
+        metavar="LO:HI",
+        callback=parsed_by(_range, "0:1 or -1:1"),
+        help="What pixels 0 to 255 were mapped onto in training.  [default: found from evidence]",
+    ),
+    click.option(
+        "--mean", metavar="M", callback=parsed_by(numbers, "0.485,0.456,0.406"), help="Subtracted after that."
+    ),
+    click.option("--std", metavar="S", callback=parsed_by(numbers, "0.229,0.224,0.225"), help="Divided by after that."),
+    click.option("--bgr", is_flag=True, help="The model takes blue first."),
+    click.option(
+        "--fit", type=click.Choice(["stretch", "crop"]), help="How pictures get their size.  [default: stretch]"
+    ),
+    click.option("--force", is_flag=True, help="Keep this preprocessing even against the evidence."),
+)
+board_options = together(
+    click.option("--board", type=click.Choice(list(BOARDS)), metavar="NAME", help=f"One of {', '.join(BOARDS)}."),
+    click.option(
+        "--firmware", type=click.Choice(list(FIRMWARES)), metavar="NAME", help=f"One of {', '.join(FIRMWARES)}."
+    ),
+)
+microcontroller_options = together(
+    click.option("--ram", metavar="SIZE", callback=parsed_by(_bytes, "256k"), help="RAM that the .tflite may use."),
+    click.option("--flash", metavar="SIZE", callback=parsed_by(_bytes, "1M"), help="Flash that the .tflite may use."),
+)

@@ -1,0 +1,95 @@
+"""convert: read, simplify, then per target lower, quantize, plan memory, encode, run the bytes and compare."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+from edgednn import readers
+from edgednn.data import Data, source_input
+from edgednn.errors import EdgeDNNError, UnsupportedLayers
+from edgednn.inference.fidelity import Fidelity, evaluate
+from edgednn.manifest import Manifest, Target
+from edgednn.pipeline.compilation import Checked, compile_for, run_against_source
+from edgednn.pipeline.fit import judge_fit
+from edgednn.pipeline.options import Options
+from edgednn.pipeline.output import write_build
+from edgednn.pipeline.preparation import Prepared, prepare
+
+
+@dataclass(frozen=True)
+class BuiltFile:
+    target: Target
+    path: Path
+    format: str
+    file_bytes: int
+    # Working memory beside the file: a kmodel's main memory, or TFLite Micro's estimated arena.
+    ram_bytes: int
+    # Each output of the written bytes against the float source.
+    fidelity: tuple[Fidelity, ...]
+
+
+@dataclass(frozen=True)
+class Build:
+    manifest_path: Path
+    manifest: Manifest
+    files: tuple[BuiltFile, ...]
+    # Where the preprocessing of pictures comes from.
+    evidence: str
+    # Such as "100 samples", or "32 generated pictures".
+    calibrated_on: str
+    checked_on: str
+    notes: tuple[str, ...]
+
+
+def convert(
+    model: str | PathLike[str], data: Data | None = None, output_dir: str | PathLike[str] = ".", **options: Any
+) -> Build:
+    """Compile a Keras, TFLite or ONNX model, and write NAME.kmodel, NAME.tflite and NAME.edgednn.json.
+
+    `options` are the fields of `Options`. Nothing is written unless the files follow the float model.
+    """
+    chosen = Options(**options)
+    prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
+    results, refusals = compile_all(prepared, chosen)
+    notes = [*prepared.warnings, *map(str, refusals.values())]
+    for result in results:
+        notes += [*result.compiled.notes, *judge_fit(result.target, result.compiled, prepared.input, chosen)]
+    manifest_path, manifest, changes = write_build(Path(model), Path(output_dir), prepared, results, list(refusals))
+
+    def built(result: Checked) -> BuiltFile:
+        path, compiled = manifest_path.with_name(manifest.compiled_for(result.target).file.path), result.compiled
+        return BuiltFile(result.target, path, compiled.layout.format, len(compiled.data), compiled.ram, result.fidelity)
+
+    checked_on = f"{len(prepared.check_samples)} {prepared.check_origin}"
+    files = tuple(map(built, results))
+    return Build(
+        manifest_path, manifest, files, prepared.evidence, _calibrated_on(prepared), checked_on, (*notes, *changes)
+    )
+
+
+def compile_all(prepared: Prepared, options: Options) -> tuple[list[Checked], dict[Target, UnsupportedLayers]]:
+    """The files for every target that can take the model, in memory, and why the other cannot."""
+    if options.target not in (None, *get_args(Target)):
+        raise EdgeDNNError(f"There is no target {options.target!r}. Choose k210 or tflite.")
+    required = {
+        "k210": options.board or options.firmware or options.kmodel_version,
+        "tflite": options.ram or options.flash,
+    }
+    compiled, refusals = {}, {}
+    for target in (options.target,) if options.target else get_args(Target):
+        try:
+            compiled[target] = compile_for(target, prepared, options)
+        except UnsupportedLayers as refusal:
+            if required[target] or options.target:
+                raise
+            refusals[target] = refusal
+    if not compiled:
+        raise EdgeDNNError("\n".join(map(str, refusals.values())))
+    reference = evaluate(prepared.source.graph, source_input(prepared.input, prepared.check_samples))
+    return [run_against_source(target, file, prepared, reference) for target, file in compiled.items()], refusals
+
+
+def _calibrated_on(prepared: Prepared) -> str:
+    count, generated = len(prepared.calibration.samples), prepared.calibration.generated
+    return f"{count} {'generated pictures' if generated else 'samples'}" if count else "the source's own scales"

@@ -1,0 +1,99 @@
+"""What a model's input and outputs mean: pictures or features, classes or values."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.data import Dataset, read_labels
+from edgednn.errors import EdgeDNNError
+from edgednn.graph import Graph, Node
+from edgednn.graph.activations import SIGMOID
+from edgednn.graph.ops import Reshape, Shape, Softmax, Transpose
+from edgednn.inference.answers import vector_classes
+from edgednn.manifest import InputKind, OutputKind, OutputSpec
+from edgednn.readers.source import Source
+
+Picture = tuple[int, int, int]
+Anchors = tuple[tuple[float, float], ...]
+
+
+def picture_shape(shape: Shape, kind: InputKind | None, dataset: Dataset | None) -> Picture | None:
+    """The picture that the model takes; None for features. A stated kind decides, else the data, else the shape."""
+    picture = _as_picture(shape, dataset.sample_shape if dataset else None)
+    must_be_picture = kind == "image" or (kind is None and dataset and dataset.sample_shape is None)
+    if must_be_picture and picture is None:
+        raise EdgeDNNError(
+            f"The model's input {shape} is no grey or RGB picture. Give --data as an array or table of its features."
+        )
+    if kind or dataset:
+        return picture if (kind or (dataset and dataset.kind)) == "image" else None
+    if picture is None or len(shape) == 1:
+        return None
+    # Spectrograms and sensor windows are grey too, but long and thin.
+    shorter, longer = sorted(picture[:2])
+    return picture if longer <= (4 if picture[2] == 3 else 2) * shorter and shorter >= 4 else None
+
+
+def _as_picture(shape: Shape, sample_shape: Shape | None) -> Picture | None:
+    if len(shape) == 1 and sample_shape and len(sample_shape) > 1 and math.prod(sample_shape) == shape[0]:
+        shape = sample_shape
+    match shape:
+        case (height, width, 1 | 3 as channels):
+            return height, width, channels
+        case (height, width) | (1, height, width):
+            return height, width, 1
+        case (size,):
+            squares = ((math.isqrt(size // channels),) * 2 + (channels,) for channels in (1, 3))
+            return next(((h, w, c) for h, w, c in squares if h * w * c == size and h >= 8), None)
+    return None
+
+
+def output_specs(source: Source, simplified: Graph, anchors: Anchors) -> tuple[OutputSpec, ...]:
+    kinds = [_output_kind(node) for node in simplified.outputs]
+    if anchors:
+        kinds[0] = "yolo2"
+    named = zip(source.output_names, simplified.outputs, kinds, strict=True)
+    return tuple(OutputSpec(name, node.shape, kind) for name, node, kind in named)
+
+
+def _output_kind(node: Node) -> OutputKind:
+    while isinstance(node.op, Reshape | Transpose):
+        (node,) = node.inputs
+    if getattr(node.op, "activation", None) == SIGMOID:
+        return "binary" if node.size == 1 else "scores"
+    return "probabilities" if isinstance(node.op, Softmax) else "values"
+
+
+def given_labels(labels: Sequence[str] | str | os.PathLike[str]) -> tuple[str, ...]:
+    return read_labels(Path(labels)) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels))
+
+
+def anchor_pairs(anchors: Sequence[float] | Sequence[tuple[float, float]]) -> Anchors:
+    sides = np.ravel(anchors).astype(float)
+    if len(sides) % 2 or not (np.isfinite(sides) & (sides > 0)).all():
+        raise EdgeDNNError("Anchors are pairs of positive numbers: a width and a height in grid cells.")
+    return tuple((width, height) for width, height in sides.reshape(-1, 2).tolist())
+
+
+def class_count(output: OutputSpec, anchors: Anchors, channels_first: bool) -> int | None:
+    if output.kind != "yolo2":
+        return vector_classes(output)
+    grid = output.shape[-2:] if channels_first else output.shape[:2]
+    classes, left_over = divmod(math.prod(output.shape) // math.prod(grid) - 5 * len(anchors), len(anchors))
+    if len(output.shape) < 3 or classes < 1 or left_over:
+        raise EdgeDNNError(f"The output {output.shape} is no YOLOv2 head for {len(anchors)} anchors.")
+    return classes
+
+
+def class_labels(given: tuple[str, ...], dataset: Dataset | None, counts: Sequence[int | None]) -> tuple[str, ...]:
+    """The names given, else those in the data. `counts` are the classes that each output tells apart."""
+    if given and len(given) not in counts:
+        found = " or ".join(str(count) for count in counts if count) or "no"
+        raise EdgeDNNError(
+            f"There are {len(given)} labels, but the model has {found} classes. List one name per class."
+        )
+    in_data = dataset.classes if dataset else ()
+    return given or (in_data if len(in_data) in counts else ())
