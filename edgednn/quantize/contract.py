@@ -29,6 +29,7 @@ class Rule:
     """A target's constraints on one node. Whatever is uniform or fixed here binds every node that inherits with it."""
 
     scales: Scales
+    # Each operand has one scale. With INHERITED it is the same for all of them.
     uniform_inputs: bool = False
     # Binding, as `Node.grid` is on the input. On other nodes `Node.grid` is kept where the rules allow.
     fixed: Grid | None = None

@@ -38,7 +38,8 @@ def _needs_one_scale(node: Node, rule: Rule) -> bool:
     commutes = isinstance(activation, Leaky) or activation == LINEAR
     commutes |= isinstance(activation, Clip) and activation.low == 0
     given = rule.fixed or node.grid
-    return rule.scales is Scales.UNIFORM or rule.single_multiplier or not commutes or bool(given and given.is_uniform)
+    ruled = rule.scales is Scales.UNIFORM or (rule.scales is Scales.INHERITED and rule.uniform_inputs)
+    return ruled or rule.single_multiplier or not commutes or bool(given and given.is_uniform)
 
 
 def _overshoots(node: Node, grid: Grid) -> bool:

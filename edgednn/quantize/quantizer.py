@@ -11,7 +11,7 @@ from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Ru
 from edgednn.quantize.grids import choose_grids
 from edgednn.quantize.ranges import estimate_ranges
 from edgednn.quantize.rounding import Regression, integer_weights, source_weights
-from edgednn.quantize.simulation import kernel, walk
+from edgednn.quantize.simulation import kernel
 from edgednn.quantize.survey import survey
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import patches
@@ -50,7 +50,7 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
         return list(map(kernel(quantized, node), *operands))
 
     with progress.task("Quantizing", len(graph.nodes)) as done:
-        for _ in walk(graph, seen.chunks, advance):
+        for _ in graph.walk(seen.chunks, advance):
             done(1)
     return quantized
 

@@ -2,37 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
-from edgednn.graph import Graph, Grid, Node
+from edgednn.graph import Grid, Node
 from edgednn.graph.ops import Conv, Move, Op, Weighted
 from edgednn.quantize.contract import Quantized
 from firmware_sim.kernels import Array
 
-Value = TypeVar("Value")
-
 
 def simulate(quantized: Quantized, batch: Array) -> Iterator[tuple[Node, Array]]:
     """Every node's real value as the integer model has it, but for how a target rounds within one node."""
-    return walk(quantized.graph, np.asarray(batch, np.float32), lambda node, x: kernel(quantized, node)(*x))
-
-
-def walk(graph: Graph, start: Value, compute: Callable[[Node, list[Value]], Value]) -> Iterator[tuple[Node, Value]]:
-    """`compute(node, operands)` for each node in order. The input's operand is `start`."""
-    live: dict[Node, Value] = {}
-    for node in graph.nodes:
-        live[node] = compute(node, [live[source] for source in node.inputs] or [start])
-        yield node, live[node]
-        for source in {node, *node.inputs}:
-            if graph.readers[source][-1:] in ([], [node]):
-                del live[source]
+    return quantized.graph.walk(np.asarray(batch, np.float32), lambda node, x: kernel(quantized, node)(*x))
 
 
 def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:
     """From the real values of a node's operands to its own."""
-    evaluate = _effective_op(quantized, node).evaluate if node.inputs else np.asarray
+    evaluate = _effective_op(quantized, node).evaluate
     grid = quantized.grids.get(node)
     if grid is None:
         return evaluate

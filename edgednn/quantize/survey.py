@@ -9,7 +9,6 @@ import numpy as np
 from edgednn import progress
 from edgednn.graph import Graph, Node
 from edgednn.graph.ops import Move, Weighted
-from edgednn.quantize.simulation import walk
 from firmware_sim.kernels import Array
 
 # Sizes in tensor elements. A chunk of samples stays in the cache; fitting holds all its samples at once.
@@ -60,7 +59,7 @@ def survey(graph: Graph, samples: Array) -> Survey:
         rows = slice(start, start + len(chunk)) if start < fitted else None
         if rows:
             chunks.append(chunk)
-        for node, value in walk(graph, chunk, lambda node, x, rows=rows: _evaluate(node, x, probes.get(node), rows)):
+        for node, value in graph.walk(chunk, lambda node, x, rows=rows: _evaluate(node, x, probes.get(node), rows)):
             if not isinstance(node.op, Move):
                 lows[node].append(_per_channel(np.minimum, value))
                 highs[node].append(_per_channel(np.maximum, value))
@@ -85,7 +84,7 @@ def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe
 
 def _evaluate(node: Node, operands: list[Array], probe: Probe | None, rows: slice | None) -> Array:
     if not (isinstance(node.op, Weighted) and probe and rows):
-        return node.op.evaluate(*operands) if node.inputs else operands[0]
+        return node.op.evaluate(*operands)
     result = node.op.product(operands[0])
     result += node.op.bias
     flat = result.reshape(len(result), -1, node.shape[-1])
