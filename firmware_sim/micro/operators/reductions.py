@@ -1,0 +1,128 @@
+"""Operators that combine many values: pools, means, softmax."""
+
+import math
+
+import numpy as np
+
+from firmware_sim.kernels import Array, pooling
+from firmware_sim.micro import fixed_point
+from firmware_sim.micro.fixed_point import Multiplier, multiply, shift_right
+from firmware_sim.micro.operators.weighted import checked_window
+from firmware_sim.micro.requantize import Requantizer
+from firmware_sim.micro.site import Kernel, Site, recentre, require, value_range
+
+# Softmax sums its exponentials as Q12.
+_SUM_BITS = 12
+
+
+def max_pool(site: Site) -> Kernel:
+    window, maps, (low, high) = checked_window(site), _pooled_maps(site), site.limits()
+    shape = (-1, *site.output.shape)
+    return lambda x: (
+        recentre(pooling.max_pool(x.reshape(maps), window), site.input, site.output).clip(low, high).reshape(shape)
+    )
+
+
+def average_pool(site: Site) -> Kernel:
+    """The mean of the codes inside the map, with halves away from code 0."""
+    window, maps, (low, high) = checked_window(site), _pooled_maps(site), site.limits()
+    counts = pooling.taps_inside(maps[1], maps[2], window).astype(np.float64)
+    zero_points, shape = counts * site.input.zero_point, (-1, *site.output.shape)
+    # A mean is at least 1 / (2 * count) from any half that it does not equal, so this only breaks ties.
+    gain = (1 + 2**-40) / counts
+    output_zero = site.output.zero_point
+
+    def run(x: Array) -> Array:
+        sums = pooling.sum_pool(x.reshape(maps).astype(np.int32), window)
+        means: Array = np.rint((sums + zero_points) * gain).astype(np.float32) - output_zero
+        return means.clip(low, high).reshape(shape)
+
+    return run
+
+
+def _pooled_maps(site: Site) -> tuple[int, ...]:
+    require(site.input.shape[3] == site.output.shape[3], "changes the number of channels")
+    require(abs(site.input.scale - site.output.scale) <= 1e-6, "needs the same scale in its input and its output")
+    require(site.input.zero_point == site.output.zero_point, "needs the same zero point in its input and its output")
+    return -1, *site.input.shape[1:]
+
+
+def mean(site: Site) -> Kernel:
+    """The division by the count is folded into the multiplier, which truncates it."""
+    axes = _reduced_axes(site)
+    count = site.input.size // site.output.size
+    mantissa, exponent = Multiplier.of(site.input.scale / site.output.scale)
+    shift = min(count.bit_length() - 1, 31 + int(exponent))
+    gain = Multiplier((mantissa << shift) // count, exponent - shift)
+    requantize = Requantizer(gain, site.limits(), site.output.size, 255 * count)
+    every = list(range(len(site.input.shape) + 1))
+    kept, shape = [axis for axis in every if axis not in axes], (-1, *site.output.shape)
+    exact = np.float32 if 255 * count < 2**24 else np.float64
+    return lambda x: requantize(np.einsum(x.astype(exact, copy=False), every, kept)).reshape(shape)
+
+
+def reduce_max(site: Site) -> Kernel:
+    axes, shape = _reduced_axes(site), (-1, *site.output.shape)
+    site.expect_same_grid(site.input)
+    return lambda x: x.max(axes).reshape(shape)
+
+
+def _reduced_axes(site: Site) -> tuple[int, ...]:
+    """As axes of a value, whose first is the samples'."""
+    axes = {site.axis(axis) for axis in site.integers(1)}
+    site.expect_shape([size for axis, size in enumerate(site.input.shape) if axis not in axes])
+    return tuple(axis + 1 for axis in axes)
+
+
+def arg_max(site: Site) -> Kernel:
+    site.integers(1, count=1)
+    (axis,), shape = _reduced_axes(site), (-1, *site.output.shape)
+    return lambda x: x.argmax(axis).astype(np.int32).reshape(shape)
+
+
+def softmax(site: Site) -> Kernel:
+    """Exponentials depend only on the distance to the row's maximum, so they come from a table."""
+    depth, shape = _row_length(site), (-1, *site.output.shape)
+    require((site.output.scale, site.output.zero_point) == (1 / 256, -128), "needs scale 1/256 and zero point -128")
+    gain = site.options.beta * site.input.scale * 2**26
+    require(gain > 1, "has a beta times input scale so small that TFLite Micro aborts")
+    to_fixed = Multiplier.of(min(gain, fixed_point.ONE))
+    distances = np.arange(256)
+    in_range = distances <= math.floor(math.ldexp(31, 26 - int(to_fixed.exponent)))
+    table = fixed_point.exp_of_negative(to_fixed.times(-distances * in_range), 5) * in_range
+    terms = shift_right(table, _SUM_BITS)
+
+    def run(x: Array) -> Array:
+        # For a single row this leaves scalars, on which NumPy is ten times faster than on arrays.
+        rows = x.reshape(-1, depth).T if x.size > depth else x.ravel()
+        index = (rows.max(axis=0) - rows).astype(np.intp)
+        total = terms.take(index).sum(axis=0)
+        length = fixed_point.bit_length(total)
+        reciprocal = fixed_point.one_over_one_plus((total << 32 >> length) - 2**31)
+        shift = length + _SUM_BITS - 9
+        codes = (multiply(table.take(index), reciprocal) + (1 << shift - 1)) >> shift
+        result: Array = np.minimum(codes, 255).T.astype(np.float32).reshape(shape)
+        return result
+
+    return run
+
+
+def l2_normalization(site: Site) -> Kernel:
+    """The codes have scale 1/128 and zero point 0, whatever the file says."""
+    depth, shape = _row_length(site), (-1, *site.output.shape)
+    require(site.options.activation == "NONE", "has a fused activation, which TFLite Micro refuses")
+    limits, zero_point = value_range(site.output), site.output.zero_point
+
+    def run(x: Array) -> Array:
+        rows = x.reshape(-1, depth).astype(np.int64)
+        mantissa, exponent = fixed_point.inverse_square_root((rows * rows).sum(axis=1, keepdims=True))
+        codes = Multiplier(mantissa, exponent + 7).times(rows)
+        return (codes - zero_point).clip(*limits).astype(np.float32).reshape(shape)
+
+    return run
+
+
+def _row_length(site: Site) -> int:
+    require(site.input.shape, "needs an input with at least one axis")
+    site.expect_shape(site.input.shape)
+    return site.input.shape[-1]

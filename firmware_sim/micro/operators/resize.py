@@ -1,0 +1,57 @@
+"""Resizing of maps, with TFLite Micro's own arithmetic for the positions."""
+
+import numpy as np
+
+from firmware_sim.kernels import Array
+from firmware_sim.micro.operators.movement import rearranging
+from firmware_sim.micro.site import Kernel, Site, require, round_half_away
+
+# Bilinear positions have ten bits after the point.
+_PIXEL = 1024
+
+
+def nearest(site: Site) -> Kernel:
+    rows, columns = (_nearest_sources(site, *sizes) for sizes in _sizes(site))
+    return rearranging(site, lambda x: x.take(columns, axis=3).take(rows, axis=2))
+
+
+def _nearest_sources(site: Site, before: int, after: int) -> Array:
+    corners = site.options.align_corners
+    step = np.float32(before - 1) / (after - 1) if corners and after > 1 else np.float32(before) / after
+    places = (np.arange(after, dtype=np.float32) + 0.5 * site.options.half_pixel_centers) * step
+    sources: Array = (round_half_away(places) if corners else places).astype(np.intp).clip(max=before - 1)
+    return sources
+
+
+def bilinear(site: Site) -> Kernel:
+    """The exact weighted sum of four codes, rounded with halves away from code 0."""
+    (above, below, down), (left, right, across) = (_neighbours(site, *sizes) for sizes in _sizes(site))
+    down, across, zero_point = down[:, None, None], across[:, None], site.input.zero_point
+
+    def blend(x: Array) -> Array:
+        codes = x.astype(np.float64) + zero_point
+        rows = codes.take(left, axis=3) * (1 - across) + codes.take(right, axis=3) * across
+        mixed = rows.take(above, axis=2) * (1 - down) + rows.take(below, axis=2) * down
+        return round_half_away(mixed).astype(np.float32) - zero_point
+
+    return rearranging(site, blend)
+
+
+def _neighbours(site: Site, before: int, after: int) -> tuple[Array, Array, Array]:
+    """For each output position, the two inputs around it and the weight of the second."""
+    inner = site.options.align_corners and after > 1
+    step = (_PIXEL * (before - inner) + (after - inner) // 2) // (after - inner)
+    places = np.arange(after) * step + (step // 2 - _PIXEL // 2) * site.options.half_pixel_centers
+    first = (places // _PIXEL).clip(min=0)
+    require(first[-1] < before, f"enlarges {before} to {after}, for which TFLite Micro reads beyond its input")
+    return first, (-(-places // _PIXEL)).clip(max=before - 1), places / _PIXEL - first
+
+
+def _sizes(site: Site) -> list[tuple[int, int]]:
+    """Height and width, each before and after."""
+    site.expect_rank(4, site.input, site.output)
+    options = site.options
+    require(not (options.align_corners and options.half_pixel_centers), "aligns both corners and pixel centres")
+    (batch, *before, channels), after = site.input.shape, site.integers(1, count=2)
+    site.expect_shape([batch, *after, channels])
+    return list(zip(before, after, strict=True))
