@@ -75,6 +75,8 @@ def _keras(path: Path) -> tuple[str, Run] | None:
     config, version = _keras_config(path)
     if not _only_keras_classes(config):
         return None
+    # TensorFlow announces oneDNN on stderr at any log level.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     library = import_module("tf_keras" if version < "3" and find_spec("tf_keras") else "keras")
     model = library.models.load_model(path, compile=False, safe_mode=True)

@@ -1,5 +1,7 @@
 """edgednn run"""
 
+import atexit
+import gc
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -68,6 +70,8 @@ def command(
     from edgednn.inference.answers import DETECTION_THRESHOLD
     from edgednn.inference.results import open_inputs, results
 
+    # Collecting every module's objects at exit takes longer than running a small model does.
+    atexit.register(gc.freeze)
     model = load(model_path, target, read_labels(labels) if labels else (), anchors)
     datasets = open_inputs(inputs, model)
     for warning in (warning for dataset in datasets for warning in dataset.warnings):
