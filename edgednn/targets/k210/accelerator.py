@@ -18,7 +18,7 @@ _WEIGHT_ZERO = 128
 # The most channels that share a line: parts of a multiple of this many follow each other without holes.
 LINE_CHANNELS = 4
 # Beyond this many copy layers, a trip through the CPU is cheaper.
-MOST_SHIFTS = 4
+MOST_SHIFTS = 6
 # Maps above half the RAM are written in pieces, so that a depthwise layer can reuse the space of those it has read.
 _PIECE_LINES = kpu.RAM_LINES // 8
 

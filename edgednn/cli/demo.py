@@ -1,0 +1,43 @@
+"""edgednn demo"""
+
+from importlib import resources
+from pathlib import Path
+
+import click
+
+from edgednn.cli.convert import print_build, print_next_step
+from edgednn.cli.output import json_option, print_json, say
+from edgednn.cli.run import print_results
+
+_SHADES = " .:+#@"
+
+
+@click.command("demo")
+@click.option("-o", "--output-dir", type=click.Path(path_type=Path), default="edgednn-demo", show_default=True)
+@json_option
+def command(output_dir: Path, as_json: bool) -> None:
+    """Convert the bundled digit classifier and run it on a picture."""
+    from edgednn.files import write_together
+    from edgednn.inference import load
+    from edgednn.inference.results import open_inputs, results
+    from edgednn.pipeline.conversion import convert
+
+    source, picture = output_dir / "digits.h5", output_dir / "digit.png"
+    bundled = {path: (resources.files("edgednn_demo") / path.name).read_bytes() for path in (source, picture)}
+    if foreign := [path for path, content in bundled.items() if path.exists() and path.read_bytes() != content]:
+        raise click.ClickException(f"The demo would replace {foreign[0]}. Choose another folder with -o.")
+    write_together(bundled)
+    build = convert(source, output_dir=output_dir)
+    model = load(build.manifest_path)
+    (inputs,) = open_inputs([picture], model)
+    (result,) = results(model, [inputs])
+    if as_json:
+        print_json({"manifest": build.manifest_path, "files": build.files, "label": result.answers[0].top[0].label})
+        return
+    say(f"$ edgednn convert {source} -o {output_dir}", bold=True)
+    print_build(build)
+    say(f"\n$ edgednn run {picture} -m {build.manifest_path}", bold=True)
+    for row in inputs.load(model.input)[0, ::2, :, 0].tolist():
+        say("".join(_SHADES[pixel * len(_SHADES) // 256] for pixel in row).rstrip())
+    print_results(model, [result], in_detail=True)
+    print_next_step(build)
