@@ -15,9 +15,11 @@ from edgednn.data import Batch, Data, Dataset, open_dataset, source_input
 from edgednn.data.dataset import UnreadablePictures
 from edgednn.errors import EdgeDNNError
 from edgednn.inference import CompiledModel
+from edgednn.inference.answers import class_names
 from edgednn.inference.fidelity import ErrorMeter, Fidelity, compare_layers
 from edgednn.inference.loading import load_listed, with_labels
 from edgednn.manifest import InputSpec, Manifest, Target
+from firmware_sim.kernels import Array
 
 # A layer's SQNR is a mean over many values, and settles long before a top-1 figure does.
 LAYER_SAMPLES = 64
@@ -90,7 +92,7 @@ def verify(
     """
     path, described, models = _open_set(Path(model), target, labels)
     spec, first = described.input, next(iter(models.values()))
-    dataset = open_dataset(data, first.labels, math.prod(spec.shape))
+    dataset = _open_data(data, first)
     dataset = dataset.split(split) if split else dataset
     scored = scored_output(first, dataset)
     reference = Scorer(first, first.outputs[scored], dataset)
@@ -133,7 +135,7 @@ class _Tally:
             for output in model.outputs
         ]
 
-    def add(self, batch: Batch, exact: Sequence[np.ndarray]) -> None:
+    def add(self, batch: Batch, exact: Sequence[Array]) -> None:
         results = self.model.run(batch.x)
         self._scorer.add(batch, results[self._scored])
         for meter, reference, result in zip(self._meters, exact, results, strict=True):
@@ -164,7 +166,8 @@ def _open_set(
     """The source's path, the manifest, and the compiled files to check."""
     manifest_path = manifest.locate(model)
     described = manifest.read(manifest_path)
-    source = Path(os.path.normpath(manifest_path.parent / described.source.path))
+    source, here = (manifest_path.parent / described.source.path).resolve(), Path.cwd()
+    source = source.relative_to(here) if source.is_relative_to(here) else source
     chosen = (described.compiled_for(target),) if target else described.compiled
     if model.is_file() and model != manifest_path:
         if listed := manifest.beside(model):
@@ -180,6 +183,14 @@ def _open_set(
     manifest.check_source(described, source)
     models = {compiled.target: load_listed(manifest_path, described, compiled) for compiled in chosen}
     return source, described, {key: with_labels(value, labels) for key, value in models.items()}
+
+
+def _open_data(data: Data, model: CompiledModel) -> Dataset:
+    size = math.prod(model.input.shape)
+    dataset = open_dataset(data, model.labels, size)
+    # Without labels, folders such as "3" and "7" are those two of the model's classes.
+    numbers = class_names(model, model.outputs[scored_output(model, dataset)])
+    return open_dataset(data, numbers, size) if set() < set(dataset.classes) < set(numbers) else dataset
 
 
 def _input_size(spec: InputSpec) -> tuple[int, int] | None:

@@ -2,13 +2,13 @@
 
 import atexit
 import gc
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from edgednn.cli.options import anchors_option, labels_option
 from edgednn.cli.output import json_option, print_json, say, table, warn
 
 if TYPE_CHECKING:
@@ -21,20 +21,6 @@ _VALUES_SHOWN = 12
 _BAR_WIDTH = 20
 
 
-def _anchors(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[float, ...]:
-    """Numbers in any punctuation, as they are pasted from a script, or a file of them."""
-    if text is None:
-        return ()
-    from edgednn.data.text import read_text
-
-    if len(text) < 256 and Path(text).is_file():
-        text = read_text(Path(text))
-    try:
-        return tuple(map(float, re.split(r"[\s,;()\[\]]+", text.rpartition("=")[2].strip(" \t\r\n,;()[]"))))
-    except ValueError:
-        raise click.BadParameter("give widths and heights in grid cells, such as 1.08,1.19,3.42,4.41") from None
-
-
 @click.command("run")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
@@ -45,8 +31,8 @@ def _anchors(context: click.Context, parameter: click.Parameter, text: str | Non
     help="A manifest, .kmodel, .tflite or .kfpkg.  [default: the one manifest in the current folder]",
 )
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Which file of a manifest.  [default: k210]")
-@click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, one a line.")
-@click.option("--anchors", metavar="W,H,W,H...", callback=_anchors, help="Decode the output as a YOLOv2 detector's.")
+@labels_option
+@anchors_option
 @click.option("--threshold", type=click.FloatRange(0, 1), help="The score that an object needs.  [default: 0.5]")
 @click.option("--save", type=click.Path(path_type=Path), help="Draw the answers, into this picture file or folder.")
 @json_option
@@ -55,7 +41,7 @@ def command(
     model_path: Path | None,
     target: "Target | None",
     labels: Path | None,
-    anchors: tuple[float, ...],
+    anchors: tuple[float, ...] | None,
     threshold: float | None,
     save: Path | None,
     as_json: bool,
@@ -72,7 +58,7 @@ def command(
 
     # Collecting every module's objects at exit takes longer than running a small model does.
     atexit.register(gc.freeze)
-    model = load(model_path, target, read_labels(labels) if labels else (), anchors)
+    model = load(model_path, target, read_labels(labels) if labels else (), anchors or ())
     datasets = open_inputs(inputs, model)
     for warning in (warning for dataset in datasets for warning in dataset.warnings):
         warn(warning)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgednn.cli.options import labels_option
 from edgednn.cli.output import json_option, print_json, say, table, warn
 from edgednn.errors import EdgeDNNError
 
@@ -24,7 +25,7 @@ _CHANGES_SHOWN = 10
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table.")
 @click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data.")
-@click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, in the model's order.")
+@labels_option
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Check only this target's file.")
 @click.option(
     "--native/--no-native",
@@ -106,13 +107,14 @@ def _fidelity_cells(output: "Fidelity") -> tuple[str, ...]:
 def _print_classes(result: "Verification") -> None:
     columns = [result.float_scores.classes, *(file.scores.classes for file in result.files)]
     rows = list(zip(*columns, strict=True))
-    if not rows:
-        return
     detects = result.float_scores.top1 is None
     title = "Average precision by class" if detects else "Top-1 by class"
     if len(rows) > _CLASSES_SHOWN:
-        title += f": the {_CLASSES_SHOWN} of {len(rows):,} that lost most"
-        rows = sorted(rows, key=lambda row: min(cell.score for cell in row[1:]) - row[0].score)[:_CLASSES_SHOWN]
+        losses = ((min(cell.score for cell in row[1:]) - row[0].score, row) for row in rows)
+        worst = [row for loss, row in sorted(losses, key=lambda pair: pair[0]) if loss < 0][:_CLASSES_SHOWN]
+        title, rows = f"{title}: the {len(worst)} of {len(rows):,} that lost most", worst
+    if not rows:
+        return
     style = (".3f", "") if detects else (".1f", "%")
     _heading(title)
     table(

@@ -22,7 +22,8 @@ _CELLS_JUDGED = 32
 @dataclass(frozen=True)
 class TableLayout:
     separator: str
-    mark: DecimalMark
+    # None where the first lines hold only whole numbers.
+    mark: DecimalMark | None
     first_line: int
     width: int
     # Empty where the table has no header.
@@ -79,7 +80,7 @@ def detect(lines: Sequence[str], path: Path) -> TableLayout:
     preview = [cells for _, cells in data if len(cells) == width]
     textual = [column for column in range(width) if column not in numeric and any(row[column] for row in preview)]
     return TableLayout(
-        separator, _decimal_mark(data, separator, path), first_line, width, header, numeric, textual, preview
+        separator, decimal_mark(data, separator, path), first_line, width, header, numeric, textual, preview
     )
 
 
@@ -127,7 +128,7 @@ def _splits_decimals(data: Sequence[Row]) -> bool:
     return all(parse_number(",".join(cells), ",") is not None and "." not in cells[0] for _, cells in data)
 
 
-def _decimal_mark(data: Sequence[Row], separator: str, path: Path) -> DecimalMark:
+def decimal_mark(data: Sequence[Row], separator: str, path: Path) -> DecimalMark | None:
     doubtful = None
     for line, cells in data:
         for cell in cells:
@@ -144,4 +145,4 @@ def _decimal_mark(data: Sequence[Row], separator: str, path: Path) -> DecimalMar
             f"{path}, line {doubtful[0]}: {doubtful[1]!r} could have decimals or be in the thousands. "
             "Save the table with commas between cells, decimal points and no thousands separators."
         )
-    return usual if doubtful else "."
+    return usual if doubtful else None

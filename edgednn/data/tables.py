@@ -16,7 +16,7 @@ from edgednn.data.arrays import StoredArray, with_answers
 from edgednn.data.dataset import Dataset
 from edgednn.data.numbers import parse_number
 from edgednn.data.samples import ArrayRows
-from edgednn.data.table_layout import Row, TableLayout, detect, is_remark, rows
+from edgednn.data.table_layout import Row, TableLayout, decimal_mark, detect, is_remark, rows
 from edgednn.data.text import open_text, some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
@@ -137,19 +137,21 @@ def _chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
 
 def _numbers(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
     cells = [row[column] for _, row in chunk for column in columns]
+    text = "".join(cells)
+    mark = layout.mark or (decimal_mark(chunk, layout.separator, path) if "." in text or "," in text else None) or "."
     values = None
     with suppress(ValueError):
         # Plain numbers take the fast way.
-        if layout.mark == ".":
+        if mark == ".":
             values = np.array(cells, np.float64)
-        elif not any("." in cell for cell in cells):
+        elif "." not in text:
             values = np.array([cell.replace(",", ".") for cell in cells], np.float64)
     if values is None:
-        values = np.array([parse_number(cell, layout.mark) for cell in cells], np.float64)
+        values = np.array([parse_number(cell, mark) for cell in cells], np.float64)
     if not (usable := np.abs(values) <= np.finfo(np.float32).max).all():
         row, place = divmod(int(usable.argmin()), len(columns))
         cell = cells[usable.argmin()].strip()
-        fault = f"{cell!r:.40} is not a finite number with {layout.mark!r} as decimal mark" if cell else "it is empty"
+        fault = f"{cell!r:.40} is not a finite number with {mark!r} as decimal mark" if cell else "it is empty"
         raise EdgeDNNError(
             f"{path}, line {chunk[row][0]}, column {layout.column_name(columns[place])}: {fault}. "
             "Mend or remove that row."

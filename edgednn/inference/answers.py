@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from edgednn.errors import EdgeDNNError
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import OutputKind, OutputSpec
 from firmware_sim.kernels import Array
@@ -53,11 +54,28 @@ def vector_classes(output: OutputSpec) -> int | None:
     return size if size == max(output.shape) > 1 and output.kind != "yolo2" else None
 
 
-def class_count(model: CompiledModel, output: OutputSpec) -> int | None:
+def anchor_pairs(anchors: Sequence[float] | Sequence[tuple[float, float]]) -> tuple[tuple[float, float], ...]:
+    sides = np.ravel(anchors).astype(float)
+    if len(sides) % 2 or not (np.isfinite(sides) & (sides > 0)).all():
+        raise EdgeDNNError("Anchors are pairs of positive numbers: a width and a height in grid cells, as in training.")
+    return tuple((width, height) for width, height in sides.reshape(-1, 2).tolist())
+
+
+def output_classes(output: OutputSpec, anchors: int, channels_first: bool) -> int | None:
+    """How many classes a classifier's or a detector's output tells apart."""
     if output.kind != "yolo2":
         return vector_classes(output)
-    channels = len(yolo_head(np.empty(output.shape), model.input.channels_first))
-    return max(0, channels // max(1, len(model.anchors)) - 5) or None
+    channels = len(yolo_head(np.empty(output.shape), channels_first)) if len(output.shape) > 2 else 0
+    if not anchors or channels % anchors or channels // anchors <= 5:
+        raise EdgeDNNError(
+            f"The output {output.shape} is no YOLOv2 head for {anchors} anchors: that is a grid with, for each anchor, "
+            "5 channels plus one for every class. Use the anchors from training."
+        )
+    return channels // anchors - 5
+
+
+def class_count(model: CompiledModel, output: OutputSpec) -> int | None:
+    return output_classes(output, len(model.anchors), model.input.channels_first)
 
 
 def class_names(model: CompiledModel, output: OutputSpec) -> tuple[str, ...]:
@@ -79,7 +97,6 @@ def best_classes(values: Array, output: OutputSpec) -> Array:
 
 def yolo_head(values: Array, channels_first: bool) -> Array:
     """One sample's output as [channels, rows, columns], whether or not the anchors have an axis of their own."""
-    values = np.atleast_3d(values)
     if channels_first:
         return values.reshape(-1, *values.shape[-2:])
     return np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)

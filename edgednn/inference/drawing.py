@@ -14,7 +14,9 @@ from edgednn.inference.answers import Found
 from edgednn.inference.results import Result
 from edgednn.manifest import InputSpec
 
-_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP"}
+_FORMATS = {".jpg": "JPEG", ".tif": "TIFF"} | {
+    f".{name}": name for name in ("png", "jpeg", "bmp", "gif", "tiff", "webp")
+}
 # Dark enough for white text, and distinct to the colour-blind too.
 _COLOURS = ("#0072b2", "#d55e00", "#00825f", "#a2457c", "#8a6100", "#5b4bc4", "#333333")
 _SMALLEST_SIDE = 256

@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 import firmware_sim
 from edgednn import manifest
 from edgednn.errors import EdgeDNNError
-from edgednn.inference.answers import class_count
+from edgednn.inference.answers import anchor_pairs, class_count
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import CompiledFile, Manifest, Target
 from firmware_sim.errors import FirmwareError
@@ -44,7 +42,8 @@ def load(
         manifest.check_source(described, manifest_path.parent / described.source.path)
         model = load_listed(manifest_path, described, described.compiled_for(target))
     if len(anchors):
-        model = _as_detector(model, anchors)
+        head, *others = model.outputs
+        model = replace(model, outputs=(replace(head, kind="yolo2"), *others), anchors=anchor_pairs(anchors))
     return with_labels(model, labels)
 
 
@@ -83,17 +82,6 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except FirmwareError as error:
         raise EdgeDNNError(f"Cannot load {path}: {error}") from error
-
-
-def _as_detector(model: CompiledModel, anchors: Sequence[float]) -> CompiledModel:
-    sides = np.asarray(anchors, np.float64).ravel()
-    if len(sides) % 2 or not (np.isfinite(sides) & (sides > 0)).all():
-        raise EdgeDNNError("Anchors are pairs of positive numbers: width and height in grid cells, as in training.")
-    head, *others = model.outputs
-    if len(head.shape) < 3:
-        raise EdgeDNNError(f"{model.path} is no YOLOv2 detector: its output has the shape {head.shape}, not a grid's.")
-    pairs = tuple((width, height) for width, height in sides.reshape(-1, 2).tolist())
-    return replace(model, outputs=(replace(head, kind="yolo2"), *others), anchors=pairs)
 
 
 def with_labels(model: CompiledModel, labels: Sequence[str]) -> CompiledModel:

@@ -13,7 +13,7 @@ from edgednn.analysis.float_runtimes import best_runtime
 from edgednn.analysis.verification import verify
 from edgednn.errors import EdgeDNNError
 from tests.support.converted import COLOURS, cell_detector, cli, colour_classifier, line, lit_cell, tinted
-from tests.support.datasets import voc, write
+from tests.support.datasets import plain_picture, voc, write
 
 PICTURES, TINTS = tinted(12, seed=1)
 
@@ -78,6 +78,17 @@ def test_labels_that_the_model_does_not_have_are_refused(colours, y, message):
         verify(colours, (PICTURES, y))
 
 
+def test_numbered_folders_need_no_labels(colours, tmp_path):
+    path = shutil.copytree(colours.parent, tmp_path / "set") / colours.name
+    write(path, replace(manifest.read(path), labels=()).to_bytes())
+    plain_picture(tmp_path / "data/1/a.png", (0, 200, 0))
+    plain_picture(tmp_path / "data/2/a.png", (0, 0, 200))
+    assert verify(path, tmp_path / "data").float_scores.top1 == 100
+    (tmp_path / "data/2").rename(tmp_path / "data/blue")
+    with pytest.raises(EdgeDNNError, match=r"has 2 classes .* but the model has 3"):
+        verify(path, tmp_path / "data")
+
+
 def test_regression(tmp_path):
     result = verify(line(tmp_path), write(tmp_path / "a.csv", "x;y\n20;72\n0,5;9,5\n"))
     assert (result.float_scores.rms_error, result.float_scores.top1) == (pytest.approx(2), None)
@@ -96,6 +107,7 @@ def test_a_detector_that_misses_one_object_in_four(tmp_path):
     assert "0.750" in cli("verify", path, "--data", photos).stdout
 
 
+@pytest.mark.filterwarnings("ignore:You are saving")
 @pytest.mark.parametrize(("library", "name"), [("keras", "a.keras"), ("keras", "a.h5"), ("tf_keras", "a.h5")])
 def test_keras_runs_its_own_files(tmp_path, library, name):
     keras = __import__(library)

@@ -66,6 +66,7 @@ def test_a_detectors_boxes_are_decoded_and_drawn(tmp_path, target):
     assert (found["label"], found["box"]) == ("lamp", pytest.approx([1 / 6, 2 / 4, 2 / 6, 3 / 4], abs=0.01))
     with Image.open(tmp_path / "b.png") as drawn:
         assert (0, 0x72, 0xB2) in [drawn.getpixel((x, 200)) for x in range(77, 84)]
+    assert "no YOLOv2 head for 2 anchors" in cli(*arguments, "--anchors", "1,1,2,2").stderr
     assert "no objects" in cli(*arguments, "--threshold", 1).stdout
 
 

@@ -56,6 +56,10 @@ def test_the_column_of_answers_is_found(tmp_path, text, size, x, targets):
     assert (values, None if dataset.targets is None else dataset.targets.tolist()) == (x, targets)
 
 
+def test_a_decimal_comma_may_first_appear_far_down(tmp_path):
+    assert read(tmp_path, "1;2\n" * 200 + "1,234;5\n")[1][-1] == pytest.approx([1.234, 5])
+
+
 def test_spellings_of_one_class_are_joined(tmp_path):
     dataset, _ = read(tmp_path, "1,2,Cat\n1,2,cat\n1,2,A\n1,2,a\n")
     assert (dataset.classes, dataset.labels.tolist()) == (("A", "a", "cat"), [2, 2, 0, 1])
