@@ -12,7 +12,7 @@ ONE = 2**31 - 1
 
 
 class Multiplier(NamedTuple):
-    """The real number mantissa * 2 ** (exponent - 31), or one for each channel."""
+    """The non-negative number mantissa * 2 ** (exponent - 31), or one for each channel."""
 
     mantissa: Array
     exponent: Array
@@ -20,7 +20,7 @@ class Multiplier(NamedTuple):
     @classmethod
     def of(cls, real: float | Array) -> "Multiplier":
         fraction, exponent = np.frexp(real)
-        mantissa = np.trunc(fraction * 2**31 + np.copysign(0.5, fraction)).astype(np.int64)
+        mantissa = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
         carry = mantissa == 2**31
         exponent = exponent.astype(np.int64) + carry
         representable = exponent >= -31

@@ -104,12 +104,15 @@ def _step(model: Model, operator: Operator, known: Mapping[int, Array]) -> Step:
     values = tuple(number for number, operand in operands if operand.use is Use.VALUE)
     for number, operand in operands:
         if operand.use is not Use.UNREAD:
-            check_tensor(model.tensors[number], operand)
+            _check_tensor(model.tensors[number], operand)
     output = definition.output or Operand((model.tensors[values[0]].type,))
     for number in operator.outputs + (() if definition.output else values):
-        check_tensor(model.tensors[number], output)
+        _check_tensor(model.tensors[number], output)
     for number, operand in operands:
-        require(operand.use is not Use.CONSTANT or number in known, "computes an operand that has to be constant")
+        tensor = model.tensors[number]
+        available = {Use.CONSTANT: tensor.data is not None, Use.KNOWN: number in known}.get(operand.use, True)
+        require(available, "computes an operand that has to be constant")
+        require(len(tensor.shape) <= definition.most_axes, f"is not supported on {len(tensor.shape)} axes")
     return Step(definition.prepare(Site(model, operator, known)), values, operator.outputs)
 
 
@@ -125,7 +128,7 @@ def _operands(definition: Definition, operator: Operator) -> list[tuple[int, Ope
     return list(zip(numbers, expected, strict=False))
 
 
-def check_tensor(tensor: Tensor, operand: Operand) -> None:
+def _check_tensor(tensor: Tensor, operand: Operand) -> None:
     require(tensor.type in operand.types, f"is not supported on {tensor.type}")
     require(not (tensor.sparse or tensor.variable), "is not supported on sparse or variable tensors")
     require(tensor.size, "is not supported on empty tensors")

@@ -63,6 +63,7 @@ def activation_range(tensor: Tensor, activation: str) -> tuple[int, int]:
     require(activation in _ACTIVATION_RANGES, f"has the fused activation {activation}, which TFLite Micro ignores")
     low, high = value_range(tensor)
     steps = round_half_away(np.array(_ACTIVATION_RANGES[activation], np.float32) / np.float32(tensor.scale))
+    require(activation in ("NONE", "RELU") or steps[1] <= 2**31, f"has a scale too small for {activation}")
     return int(max(low, steps[0])), int(min(high, steps[1]))
 
 

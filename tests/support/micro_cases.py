@@ -7,6 +7,9 @@ import numpy as np
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Options, Quantization, Tensor
 from firmware_sim.kernels.windows import Window
 
+# Below this, RELU6's bound overflows and the runtime refuses the file.
+SMALLEST_CLIPPED_SCALE = 2**-28
+
 
 class Case:
     """Builds a model. Tensors go by number, and the first one that is no constant is the input."""
@@ -93,7 +96,7 @@ def _weights(case, source, shape, axis):
     multipliers = np.broadcast_to(np.array(scales) / base * gain, channels)
     data = (case.rng.normal(0, 40, channels) / multipliers).clip(-(2**30), 2**30).astype(np.int32)
     bias = case.tensor((channels,), Quantization.of(np.array(scales) * input_scale), "int32", data)
-    return weights, bias, case.grid(input_scale * base / gain)
+    return weights, bias, case.grid(max(input_scale * base / gain, SMALLEST_CLIPPED_SCALE))
 
 
 def convolution(case, kind):
@@ -159,7 +162,7 @@ def binary(case, kind):
     inputs = [source, case.pick(*[case.constant(other_shape, other_grid)] * 3, source)]
     scales = [case.tensors[number].scale for number in inputs]
     typical = math.prod(scales) * 64 if kind == "MUL" else max(scales)
-    output = case.grid(typical * case.pick(case.scale(-2, 2), case.scale(-17, 12)))
+    output = case.grid(max(typical * case.pick(case.scale(-2, 2), case.scale(-17, 12)), SMALLEST_CLIPPED_SCALE))
     options = {"activation": case.activation()} if kind in ("ADD", "SUB", "MUL") else {}
     case.add(kind, inputs[:: 1 if kind == "PRELU" else case.pick(1, -1)], shape, output, **options)
 

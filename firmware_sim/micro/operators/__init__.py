@@ -9,10 +9,15 @@ from firmware_sim.micro.site import Kernel, Site
 
 
 class Use(Enum):
-    """A kernel is called with its VALUE operands alone. Of an UNREAD one, at most the shape matters."""
+    """A kernel is called with its VALUE operands alone.
+
+    A CONSTANT is stored in the file, a KNOWN one may be computed from constants and shapes, and of an UNREAD one at
+    most the shape matters.
+    """
 
     VALUE = auto()
     CONSTANT = auto()
+    KNOWN = auto()
     UNREAD = auto()
 
 
@@ -30,6 +35,7 @@ class Definition(NamedTuple):
     operands: tuple[Operand, ...]
     output: Operand | None = None
     optional: int = 0
+    most_axes: int = 6
     # Whether the last operand, or the output, may be repeated.
     many_inputs: bool = False
     many_outputs: bool = False
@@ -37,11 +43,14 @@ class Definition(NamedTuple):
 
 _INT8 = Operand(("int8",), scaled=True)
 _CODES = Operand(("int8",))
+_REAL = Operand(("int8", "float32"))
 _MOVED = Operand(("int8", "int32", "float32"))
 _ANY = Operand(("int8", "uint8", "int32", "float32"))
 _INT32 = Operand(("int32",))
 _WEIGHTS = Operand(("int8",), Use.CONSTANT, scaled=True)
 _NUMBERS = Operand(("int32",), Use.CONSTANT)
+_AXES = Operand(("int32",), Use.KNOWN)
+_BOUNDS = Operand(("int32", "int64"), Use.KNOWN)
 _SHAPE = Operand(("int32", "int64"), Use.UNREAD)
 
 DEFINITIONS: dict[str, Definition] = {
@@ -53,9 +62,9 @@ DEFINITIONS: dict[str, Definition] = {
     "FULLY_CONNECTED": Definition(weighted.fully_connected, (_INT8, _WEIGHTS, _NUMBERS), _INT8, optional=1),
     "AVERAGE_POOL_2D": Definition(reductions.average_pool, (_INT8,), _INT8),
     "MAX_POOL_2D": Definition(reductions.max_pool, (_INT8,), _INT8),
-    "MEAN": Definition(reductions.mean, (_INT8, _NUMBERS), _INT8),
-    "REDUCE_MAX": Definition(reductions.reduce_max, (_CODES, _NUMBERS)),
-    "ARG_MAX": Definition(reductions.arg_max, (Operand(("int8", "float32")), _NUMBERS), _INT32),
+    "MEAN": Definition(reductions.mean, (_INT8, _AXES), _INT8),
+    "REDUCE_MAX": Definition(reductions.reduce_max, (_CODES, _AXES)),
+    "ARG_MAX": Definition(reductions.arg_max, (_REAL, _AXES), _INT32),
     "SOFTMAX": Definition(reductions.softmax, (_INT8,), _INT8),
     "L2_NORMALIZATION": Definition(reductions.l2_normalization, (_CODES,)),
     "ADD": Definition(arithmetic.add, (_INT8, _INT8), _INT8),
@@ -77,14 +86,14 @@ DEFINITIONS: dict[str, Definition] = {
     "DEQUANTIZE": Definition(unary.dequantize, (Operand(("int8", "uint8"), scaled=True),), Operand(("float32",))),
     "RESHAPE": Definition(movement.reshape, (_ANY, _SHAPE), optional=1),
     "SQUEEZE": Definition(movement.reshape, (_ANY,)),
-    "EXPAND_DIMS": Definition(movement.reshape, (_MOVED, _SHAPE)),
-    "TRANSPOSE": Definition(movement.transpose, (_MOVED, _NUMBERS)),
+    "EXPAND_DIMS": Definition(movement.reshape, (_REAL, _NUMBERS)),
+    "TRANSPOSE": Definition(movement.transpose, (_REAL, _NUMBERS), most_axes=5),
     "DEPTH_TO_SPACE": Definition(movement.depth_to_space, (_CODES,)),
-    "SLICE": Definition(movement.slice_, (_MOVED, *[Operand(("int32", "int64"), Use.CONSTANT)] * 2)),
-    "STRIDED_SLICE": Definition(movement.strided_slice, (_MOVED, _NUMBERS, _NUMBERS, _NUMBERS)),
+    "SLICE": Definition(movement.slice_, (_MOVED, _BOUNDS, _BOUNDS), most_axes=5),
+    "STRIDED_SLICE": Definition(movement.strided_slice, (_MOVED, _NUMBERS, _NUMBERS, _NUMBERS), most_axes=4),
     "SPLIT": Definition(movement.split, (_NUMBERS, _MOVED), many_outputs=True),
-    "PAD": Definition(movement.pad, (_MOVED, _NUMBERS)),
-    "PADV2": Definition(movement.pad, (_CODES, _NUMBERS, Operand(("int8",), Use.CONSTANT)), optional=1),
+    "PAD": Definition(movement.pad, (_MOVED, _NUMBERS), most_axes=5),
+    "PADV2": Definition(movement.pad, (_CODES, _NUMBERS, Operand(("int8",), Use.CONSTANT)), optional=1, most_axes=5),
     "CONCATENATION": Definition(movement.concatenation, (_MOVED,), many_inputs=True),
     "PACK": Definition(movement.pack, (_MOVED,), many_inputs=True),
     "SHAPE": Definition(movement.shape, (Operand(_ANY.types, Use.UNREAD),), _INT32),

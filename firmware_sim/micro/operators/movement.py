@@ -50,17 +50,19 @@ def slice_(site: Site) -> Kernel:
 
 def strided_slice(site: Site) -> Kernel:
     options, rank, cuts = site.options, len(site.input.shape), []
-    require(not (options.ellipsis_mask or options.new_axis_mask), "has an ellipsis or a new axis")
+    require(
+        not (options.ellipsis_mask or options.new_axis_mask or options.offset),
+        "has an ellipsis, a new axis or relative ends",
+    )
     for axis, (begin, end, step) in enumerate(zip(*(site.integers(n, rank) for n in (1, 2, 3)), strict=True)):
         require(step, "has a stride of 0")
         start = None if options.begin_mask >> axis & 1 else begin
-        first = slice(start, None, step).indices(site.input.shape[axis])[0]
         if options.shrink_axis_mask >> axis & 1:
             require(step > 0, "drops an axis with a negative stride")
+            first = slice(start, None).indices(site.input.shape[axis])[0]
             cuts.append(slice(first, first + 1))
         else:
-            stop = None if options.end_mask >> axis & 1 else end + first * options.offset
-            cuts.append(slice(start, stop, step))
+            cuts.append(slice(start, None if options.end_mask >> axis & 1 else end, step))
     return _cutting(site, cuts)
 
 

@@ -9,7 +9,7 @@ from firmware_sim.micro import fixed_point
 from firmware_sim.micro.fixed_point import Multiplier, multiply, shift_right
 from firmware_sim.micro.operators.weighted import checked_window
 from firmware_sim.micro.requantize import Requantizer
-from firmware_sim.micro.site import Kernel, Site, recentre, require, value_range
+from firmware_sim.micro.site import Kernel, Site, require, value_range
 
 # Softmax sums its exponentials as Q12.
 _SUM_BITS = 12
@@ -18,23 +18,21 @@ _SUM_BITS = 12
 def max_pool(site: Site) -> Kernel:
     window, maps, (low, high) = checked_window(site), _pooled_maps(site), site.limits()
     shape = (-1, *site.output.shape)
-    return lambda x: (
-        recentre(pooling.max_pool(x.reshape(maps), window), site.input, site.output).clip(low, high).reshape(shape)
-    )
+    return lambda x: pooling.max_pool(x.reshape(maps), window).clip(low, high).reshape(shape)
 
 
 def average_pool(site: Site) -> Kernel:
     """The mean of the codes inside the map, with halves away from code 0."""
     window, maps, (low, high) = checked_window(site), _pooled_maps(site), site.limits()
     counts = pooling.taps_inside(maps[1], maps[2], window).astype(np.float64)
-    zero_points, shape = counts * site.input.zero_point, (-1, *site.output.shape)
+    zero_point = site.input.zero_point
+    zero_points, shape = counts * zero_point, (-1, *site.output.shape)
     # A mean is at least 1 / (2 * count) from any half that it does not equal, so this only breaks ties.
     gain = (1 + 2**-40) / counts
-    output_zero = site.output.zero_point
 
     def run(x: Array) -> Array:
         sums = pooling.sum_pool(x.reshape(maps).astype(np.int32), window)
-        means: Array = np.rint((sums + zero_points) * gain).astype(np.float32) - output_zero
+        means: Array = np.rint((sums + zero_points) * gain).astype(np.float32) - zero_point
         return means.clip(low, high).reshape(shape)
 
     return run

@@ -25,6 +25,7 @@ def _nearest_sources(site: Site, before: int, after: int) -> Array:
 
 def bilinear(site: Site) -> Kernel:
     """The exact weighted sum of four codes, rounded with halves away from code 0."""
+    require(not (site.options.align_corners and site.options.half_pixel_centers), "aligns both corners and centres")
     (above, below, down), (left, right, across) = (_neighbours(site, *sizes) for sizes in _sizes(site))
     down, across, zero_point = down[:, None, None], across[:, None], site.input.zero_point
 
@@ -50,8 +51,6 @@ def _neighbours(site: Site, before: int, after: int) -> tuple[Array, Array, Arra
 def _sizes(site: Site) -> list[tuple[int, int]]:
     """Height and width, each before and after."""
     site.expect_rank(4, site.input, site.output)
-    options = site.options
-    require(not (options.align_corners and options.half_pixel_centers), "aligns both corners and pixel centres")
     (batch, *before, channels), after = site.input.shape, site.integers(1, count=2)
     site.expect_shape([batch, *after, channels])
     return list(zip(before, after, strict=True))

@@ -44,8 +44,9 @@ def relu6(site: Site, x: Array) -> Array:
 
 @_tabulated
 def leaky_relu(site: Site, x: Array) -> Array:
-    require(math.isfinite(site.options.alpha), f"has the slope {site.options.alpha}")
-    return np.where(x >= 0, _rescale(site, x), _rescale(site, x, site.options.alpha))
+    slope = site.options.alpha
+    require(math.isfinite(slope), f"has the slope {slope}")
+    return np.where(x >= 0, _rescale(site, x), np.sign(slope) * _rescale(site, x, abs(slope)))
 
 
 @_tabulated
@@ -107,6 +108,9 @@ def dequantize(site: Site, x: Array) -> Array:
 
 def quantize(site: Site) -> Kernel:
     """Floats beyond 32 bits, for which C leaves the result open, saturate; NaN gives the zero point."""
+    require(
+        site.output.type == "int8" or site.input.type == "int8", f"is not supported from {site.input.type} to uint8"
+    )
     if site.input.type != "float32":
         return _tabulated(_rescale)(site)
     site.expect_shape(site.input.shape)

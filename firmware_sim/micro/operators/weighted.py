@@ -8,7 +8,7 @@ from firmware_sim.kernels.windows import Window
 from firmware_sim.micro.fixed_point import Multiplier
 from firmware_sim.micro.geometry import window_of
 from firmware_sim.micro.requantize import Requantizer
-from firmware_sim.micro.site import Kernel, Site, require, value_range
+from firmware_sim.micro.site import Kernel, Site, hold, require, value_range
 
 
 def checked_window(site: Site) -> Window:
@@ -84,8 +84,14 @@ def fully_connected(site: Site) -> Kernel:
         site.input.size * units == site.output.size * depth,
         f"has weights of shape {[units, depth]} between {list(site.input.shape)} and {list(site.output.shape)}",
     )
-    require(site.inputs[1].zero_point == 0, "has weights whose zero point is not 0")
-    matrix, requantize = _prepare(site, site.constant(1).T, source=0, bias=2)
+    weights = site.inputs[1]
+    # Only with one scale does the runtime heed the weights' zero point and check the bias's scale.
+    per_tensor = weights.quantization is not None and len(weights.quantization.scales) == 1
+    if per_tensor and len(site.inputs) > 2:
+        error = abs(site.input.scale * weights.scale - site.inputs[2].scale) / site.output.scale
+        require(error <= 0.02, "has a bias whose scale is not the input's times the weights'")
+    codes = hold(weights, site.constant(1)) if per_tensor else site.constant(1)
+    matrix, requantize = _prepare(site, codes.T, source=0, bias=2)
     shape = (-1, *site.output.shape)
     return lambda x: requantize(x.reshape(-1, depth).dot(matrix)).reshape(shape)
 
@@ -99,7 +105,7 @@ def _prepare(site: Site, weights: Array, source: int, bias: int) -> tuple[Array,
     biases = site.constant(bias).ravel() if len(site.inputs) > bias else np.zeros(channels, np.int32)
     require(len(biases) == channels, f"has {len(biases)} biases for {channels} channels")
     largest_input = max(map(abs, value_range(site.inputs[source])))
-    floats = weights.astype(np.float32)
+    floats = weights.astype(np.float32, copy=False)
     bound = np.abs(floats).sum(axis=tuple(range(floats.ndim - 1)), dtype=np.float64) * largest_input
     multiplier = Multiplier.of(site.inputs[source].scale * quantization.scales.astype(np.float64) / site.output.scale)
     requantize = Requantizer(multiplier, site.limits(), site.output.size, bound, biases)
