@@ -37,7 +37,7 @@ def encode(quantized: Quantized, overlap: bool = False, pixels: tuple[float, flo
     entry = input_tensor(graph)
     notes = [_OVERLAP_NOTE] if overlap else []
     if pixels:
-        declared = pictures.declaration(*pixels)
+        declared = pictures.declaration(*pixels, padding=quantized.grids[entry].zero_point)
         notes += [] if declared else [_RAW_PIXELS_NOTE]
         first, start = _enter_picture(builder, graph, tensors, declared or tflite.Quantization.of(1.0, LOWEST))
         input_encoding = _PIXELS

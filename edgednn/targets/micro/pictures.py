@@ -19,11 +19,15 @@ from firmware_sim.formats.tflite import Quantization, Tensor
 _UNIT_WEIGHT = 64
 
 
-def declaration(scale: float, shift: float) -> Quantization | None:
-    """For a model whose input is pixel * scale + shift, if int8 can say it."""
-    if scale <= 0 or not 0 <= (zero := round(-shift / scale)) <= 255:
+def declaration(scale: float, shift: float, padding: int) -> Quantization | None:
+    """For a model whose input is pixel * scale + shift, if int8 can say it.
+
+    Between two pixel values, as with -1 to 1, the zero point is the one that the first layer's `padding` needs.
+    """
+    if scale <= 0:
         return None
-    return Quantization.of(scale, zero + LOWEST)
+    zero = padding if abs(padding + shift / scale) < 0.501 else round(-shift / scale)
+    return Quantization.of(scale, zero + LOWEST) if 0 <= zero <= 255 else None
 
 
 def redeclarable(graph: Graph, moves_zero_point: bool) -> list[Node]:

@@ -10,6 +10,9 @@ from firmware_sim.micro.arena import ALIGNMENT, PLAN_METADATA, arena, buffers, p
 from firmware_sim.micro.geometry import RESHAPES
 from firmware_sim.micro.overlap import safe_distance
 
+# Added to the file's description, since a runtime takes any plan unchecked.
+REFERENCE_KERNELS_ONLY = " (overlapping memory plan: reference kernels only)"
+
 
 def with_offline_plan(model: Model, overlap: bool = False, unchanged: Collection[int] = ()) -> Model:
     """The model with the smallest arena found, which is never larger than the runtime's own planner would make it.
@@ -45,7 +48,8 @@ def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
     overlaps = list(_overlaps(model, blocks, block_of)) if overlap else []
     plan = memory.plan([[(0, block)] for block in blocks], ALIGNMENT, overlaps=overlaps)
     offsets = {tensor: plan.offsets[block] for tensor, block in block_of.items()}
-    return replace(model, metadata={**model.metadata, **plan_metadata(model, offsets)})
+    description = model.description.removesuffix(REFERENCE_KERNELS_ONLY) + (REFERENCE_KERNELS_ONLY if overlaps else "")
+    return replace(model, metadata={**model.metadata, **plan_metadata(model, offsets)}, description=description)
 
 
 def _overlaps(model: Model, blocks: list[memory.Block], block_of: Mapping[int, int]) -> Iterator[memory.Overlap]:

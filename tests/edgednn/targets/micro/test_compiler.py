@@ -28,7 +28,8 @@ def decoded(codes, encoding, shape):
 
 
 def decibels(expected, found):
-    return 10 * np.log10(np.square(expected).sum() / (np.square(expected - found).sum() + 1e-20))
+    error = np.square(expected - found.reshape(expected.shape)).sum()
+    return 10 * np.log10(np.square(expected).sum() / error) if error else np.inf
 
 
 def kinds(compiled):

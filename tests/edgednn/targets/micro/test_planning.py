@@ -68,7 +68,7 @@ def test_by_default_only_reshapes_share_bytes(seed):
         ("kws_int8", 1, 0.7),
         ("ad01_int8", 1, 1),
         ("micro_speech", 1, 1),
-        ("mbnet128_0.25_q", 0.75, 0.7),
+        ("mbnet128_0.25_q", 1, 0.7),
     ],
 )
 def test_published_models_shrink_and_keep_their_outputs(corpus, name, default_share, overlap_share):

@@ -1,0 +1,45 @@
+"""edgednn export"""
+
+from pathlib import Path
+
+import click
+
+from edgednn.cli.output import byte_size, json_option, print_json, say, table, warn
+
+
+@click.command("export")
+@click.argument("model", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output-dir",
+    default=".",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to write.  [default: the current folder]",
+)
+@click.option("--name", help="What the C names start with.  [default: the model's name]")
+@click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, one a line.")
+@json_option
+def command(model: Path | None, output_dir: Path, name: str | None, labels: Path | None, as_json: bool) -> None:
+    """Write C sources for TFLite Micro.
+
+    MODEL is a manifest or any int8 .tflite; by default the one manifest in the current folder. The header has the
+    arena size, the operators to register, scales and zero points, labels and a test vector.
+    """
+    from edgednn.data import read_labels
+    from edgednn.deploy.c_export import export
+
+    result = export(model, output_dir, name, read_labels(labels) if labels else ())
+    if result.reference_kernels_only:
+        warn("This model's memory plan overlaps tensors: build TFLite Micro with its reference kernels only.")
+    if as_json:
+        print_json(result)
+        return
+    say(f"Exported {result.model} to {result.header} and {result.source}", bold=True)
+    arena = f"{byte_size(result.activation_bytes)} of activations, exact; the rest estimated, with a margin"
+    rows = [
+        ("Flash", byte_size(result.model_bytes)),
+        ("Arena", f"{byte_size(result.arena_bytes)} ({arena})"),
+        ("Operators", ", ".join(result.operators)),
+    ]
+    table((), rows, "<<")
+    say(f"Add both files to your firmware. The top of {result.header.name} shows how to start the interpreter.")

@@ -1,0 +1,1 @@
+"""Getting a compiled model onto a board."""

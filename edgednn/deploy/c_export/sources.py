@@ -1,0 +1,144 @@
+"""Works out what the header says, and writes the two files."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from edgednn.deploy.c_export import syntax
+from edgednn.files import write_together
+from edgednn.inference import CompiledModel, load
+from edgednn.targets.micro.planning import REFERENCE_KERNELS_ONLY
+from firmware_sim.formats import tflite
+from firmware_sim.kernels import Array
+from firmware_sim.micro.arena import arena, buffers
+from firmware_sim.micro.persistent import persistent_bytes, planning_bytes
+from firmware_sim.model import Model
+
+# MicroMutableOpResolver's methods are the operators' names in camel case, but for these.
+_IRREGULAR_METHODS = {"PADV2": "AddPadV2", "BATCH_MATMUL": "AddBatchMatMul", "CUMSUM": "AddCumSum"}
+# The header's arena also serves a test on a PC, and the runtime's records change a little between releases.
+_POINTER_BYTES = 8
+_MARGIN = 1.1
+_ARENA_STEP = 256
+
+
+@dataclass(frozen=True)
+class Export:
+    model: Path
+    header: Path
+    source: Path
+    # Every C name starts with this, in upper case for macros.
+    prefix: str
+    model_bytes: int
+    # The activations' part is exact for the reference kernels. The rest of the arena is an estimate with a margin.
+    arena_bytes: int
+    activation_bytes: int
+    operators: tuple[str, ...]
+    reference_kernels_only: bool
+
+
+def export(
+    model: str | os.PathLike[str] | None = None,
+    output_dir: str | os.PathLike[str] = ".",
+    name: str | None = None,
+    labels: Sequence[str] = (),
+) -> Export:
+    """`model` is a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
+    loaded = load(model, "tflite", labels)
+    assert loaded.path
+    data = loaded.path.read_bytes()
+    records = tflite.loads(data)
+    prefix = syntax.identifier(name or loaded.path.stem)
+    # The ending keeps a model called "math" or "time" from hiding a system header.
+    stem = Path(output_dir) / (prefix if prefix.endswith("model") else f"{prefix}_model")
+    activations = arena(records).head
+    result = Export(
+        loaded.path,
+        stem.with_suffix(".h"),
+        stem.with_suffix(".c"),
+        prefix,
+        len(data),
+        _arena_bytes(records, activations),
+        activations,
+        tuple(sorted({operator.kind for operator in records.operators})),
+        REFERENCE_KERNELS_ONLY in records.description,
+    )
+    context = _context(result, loaded) | {"data": data}
+    environment = _environment()
+    templates = {result.header: "model.h.jinja", result.source: "model.c.jinja"}
+    write_together({path: environment.get_template(file).render(context).encode() for path, file in templates.items()})
+    return result
+
+
+def resolver_method(kind: str) -> str:
+    return _IRREGULAR_METHODS.get(kind) or "Add" + kind.title().replace("_", "")
+
+
+def _arena_bytes(model: tflite.Model, activations: int) -> int:
+    start_up = planning_bytes(model, len(buffers(model)), _POINTER_BYTES)
+    needed = max(activations, start_up * _MARGIN) + persistent_bytes(model, _POINTER_BYTES) * _MARGIN
+    return (math.ceil(needed / _ARENA_STEP) + 1) * _ARENA_STEP
+
+
+def _context(result: Export, model: CompiledModel) -> dict[str, object]:
+    firmware, encoding = model.firmware, model.layout.input
+    # Only a manifest knows a picture from a spectrogram.
+    picture = model.input.picture if model.manifest_path else None
+    per_feature = model.manifest_path and not picture and not _declares(firmware, encoding.scale, encoding.zero_point)
+    test_input, test_outputs = _test_vector(firmware)
+    suffixes = [f"_{index}" for index in range(len(model.outputs))] if len(model.outputs) > 1 else [""]
+    return {
+        "export": result,
+        "name": result.prefix,
+        "NAME": result.prefix.upper(),
+        "methods": [resolver_method(kind) for kind in result.operators],
+        "input": firmware.input,
+        "picture": picture,
+        "preprocessing": model.input.preprocessing,
+        "channels_first": model.manifest_path and model.input.channels_first,
+        "features": np.array([encoding.scale, encoding.zero_point]) if per_feature else None,
+        "outputs": list(zip(suffixes, firmware.outputs, model.outputs, test_outputs, strict=True)),
+        "labels": model.labels,
+        "anchors": np.array(model.anchors),
+        "test_input": test_input,
+    }
+
+
+def _declares(firmware: Model, scales: tuple[float, ...], zero_points: tuple[float, ...]) -> bool:
+    return (scales, zero_points) == ((firmware.input.scale,), (firmware.input.zero_point,))
+
+
+def _test_vector(firmware: Model) -> tuple[Array, list[Array]]:
+    """Of several noises, the one with the most varied answer: a saturated answer would hide a wrong kernel."""
+    port = firmware.input
+    noise = np.random.default_rng(0).uniform(-1, 1, port.shape)
+    if port.dtype.kind == "f":
+        candidates = [noise * reach for reach in (0.25, 1, 4)]
+    else:
+        codes = np.iinfo(port.dtype)
+        centres = (codes.min + codes.max) / 2, port.zero_point
+        spread = (centre + noise * reach for centre in centres for reach in (127, 48, 16, 4))
+        candidates = [np.clip(np.rint(values), codes.min, codes.max) for values in spread]
+    batch = np.array(candidates, port.dtype)
+    outputs = firmware.run(batch)
+    best = max(range(len(batch)), key=lambda index: sum(len(np.unique(output[index])) for output in outputs))
+    return batch[best], [output[best] for output in outputs]
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        text=syntax.text, real=syntax.real, type=syntax.type_name, numbers=syntax.numbers, octets=syntax.octets
+    )
+    return environment

@@ -1,0 +1,188 @@
+"""Exported sources are compiled with gcc and g++, and what the program prints is judged by tflite-micro."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from tflite_micro import runtime
+
+from edgednn.cli import main
+from edgednn.deploy.c_export import export, syntax
+from edgednn.deploy.c_export.sources import resolver_method
+from edgednn.graph import Graph, ops
+from edgednn.graph.pixels import feed_pixels
+from edgednn.inference import load
+from edgednn.manifest import CompiledFile, FileRef, InputSpec, Manifest, OutputSpec, Preprocessing
+from edgednn.targets import micro
+from tests.support.micro_graphs import Layers, features_for, quantize_for_micro, random_network
+from tests.support.micro_oracle import run_in_tflite_micro
+
+STRICT = ["-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror", "-trigraphs"]
+LABELS = (
+    'a "quote" and a \\',
+    "what??/",
+    "*/ int x; /* // ??=",
+    "\x01abc \xe91 \\x41",
+    "猫 🐈",
+    "%s %n\r\n#error",
+    "{{ 1 + 1 }} {% raw %}",
+    "",
+)
+
+
+def write_set(folder, name, graph, compiled, spec, labels=(), anchors=()):
+    path = folder / f"{name}.tflite"
+    path.write_bytes(compiled.data)
+    outputs = tuple(OutputSpec(f"*/ out {node.name}", node.shape, "values") for node in graph.outputs)
+    listed = CompiledFile("tflite", FileRef.of(path, folder), compiled.layout)
+    manifest = Manifest(name, FileRef("absent.h5", "0"), spec, outputs, (listed,), labels, anchors)
+    (folder / f"{name}.edgednn.json").write_bytes(manifest.to_bytes())
+    return folder / f"{name}.edgednn.json"
+
+
+def picture_set(folder, name="pets", overlap=False):
+    n = Layers()
+    source = Graph((n.dense(n.flatten(n.conv(n(ops.Input((6, 8, 3))))), len(LABELS)),))
+    graph = feed_pixels(source, (6, 8, 3), np.array(1 / 255), np.array(0))
+    quantized = quantize_for_micro(graph, features_for(graph) * 63 + 127)
+    spec = InputSpec("image", (6, 8, 3), picture=(6, 8, 3), preprocessing=Preprocessing())
+    compiled = micro.encode(quantized, overlap, pixels=(1 / 255, 0))
+    return write_set(folder, name, source, compiled, spec, LABELS, anchors=((1.0, 2.5),))
+
+
+def program_output(result, body, compiler=("gcc", "-std=c99"), preamble=""):
+    """Runs `body` as main(), where put(x) prints the bytes of x."""
+    folder = result.header.parent
+    (folder / "main.c").write_text(
+        f'#include <stdio.h>\n#include <string.h>\n#include "{result.header.name}"\n#include "{result.header.name}"\n'
+        f"#define put(x) fwrite(&(x), sizeof(x), 1, stdout)\n{preamble}\nint main(void) {{ {body} return 0; }}\n"
+    )
+    subprocess.run([*compiler, *STRICT, "main.c", result.source.name, "-o", "main"], cwd=folder, check=True)
+    return subprocess.run([folder / "main"], capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize("compiler", [("gcc", "-std=c99"), ("g++", "-std=c++11")])
+def test_the_array_is_the_file_and_is_aligned(tmp_path, compiler):
+    result = export(picture_set(tmp_path), tmp_path / "c")
+    printed = program_output(result, "if ((uintptr_t)pets_tflite % 16) return 1; put(pets_tflite);", compiler)
+    assert printed == (tmp_path / "pets.tflite").read_bytes()
+
+
+def test_labels_stay_text(tmp_path):
+    result = export(picture_set(tmp_path), tmp_path / "c")
+    body = "for (int i = 0; i < PETS_LABEL_COUNT; i++) fwrite(pets_labels[i], strlen(pets_labels[i]) + 1, 1, stdout);"
+    printed = program_output(result, body + "fputs(PETS_OUTPUT_NAME, stdout);")
+    assert printed.decode().split("\0") == [*LABELS, "*/ out dense_3"]
+    assert result.header.read_bytes().isascii() and result.source.read_bytes().isascii()
+
+
+def test_pixels_and_outputs_convert_as_in_python(tmp_path):
+    manifest = picture_set(tmp_path)
+    result = export(manifest, tmp_path / "c")
+    body = """
+        for (int i = 0; i < PETS_INPUT_SIZE; i++)
+            if (pets_encode_pixel((uint8_t)(pets_test_input[i] + 128)) != pets_test_input[i]) return 1;
+        put(pets_test_input);
+        for (int i = 0; i < PETS_OUTPUT_SIZE; i++) { float x = pets_decode_output(pets_test_output[i]); put(x); }
+        put(pets_anchors);
+    """
+    printed = program_output(result, body)
+    pixels = (np.frombuffer(printed[:144], np.uint8) ^ 128).reshape(1, 6, 8, 3)
+    expected = [*load(manifest).predict(pixels)[0][0], 1.0, 2.5]
+    np.testing.assert_array_equal(np.frombuffer(printed[144:], np.float32), expected)
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "call"),
+    [([21, 101_300], [4, 900], "encode_feature(raw[i], i % 2)"), ([0, 0], [1, 1], "encode_input(raw[i])")],
+)
+def test_features_encode_as_in_python(tmp_path, mean, std, call):
+    n = Layers()
+    mean, std = np.float32(mean), np.float32(std)
+    graph = Graph((n.dense(n(ops.Affine(1 / std, -mean / std), n(ops.Input((2,))))),))
+    samples = features_for(graph) * std + mean
+    compiled = micro.encode(quantize_for_micro(graph, samples))
+    manifest = write_set(tmp_path, "air", graph, compiled, InputSpec("features", (2,)))
+    raw = np.concatenate([samples, [mean + 50 * std, mean - 50 * std]])
+    body = f"for (int i = 0; i < {raw.size}; i++) {{ int8_t code = air_{call}; put(code); }}"
+    printed = program_output(export(manifest, tmp_path), body, preamble=f"float raw[] = {{{syntax.numbers(raw)}}};")
+    assert printed == load(manifest).firmware_input(raw).tobytes()
+
+
+def test_the_test_vector_is_what_tflite_micro_gives_for_every_output(tmp_path):
+    n = Layers()
+    hidden = n.conv(n(ops.Input((5, 5, 2))))
+    graph = Graph((n(ops.Softmax(), n.dense(n.average(hidden))), hidden))
+    data = micro.encode(quantize_for_micro(graph, features_for(graph))).data
+    (tmp_path / "two.tflite").write_bytes(data)
+    result = export(tmp_path / "two.tflite", tmp_path)
+    printed = program_output(result, "put(two_test_input); put(two_test_output_0); put(two_test_output_1);")
+    outputs = run_in_tflite_micro(data, [np.frombuffer(printed[:50], np.int8)], 2)
+    assert printed[50:] == b"".join(output.tobytes() for output in outputs)
+
+
+def test_each_operator_is_registered_once(tmp_path):
+    resolver = 'struct Resolver { void AddConv2D() { puts("conv"); } void AddFullyConnected() { puts("dense"); } };'
+    body = 'Resolver resolver; PETS_REGISTER_OPERATORS(resolver); printf("%d", PETS_OPERATOR_COUNT);'
+    printed = program_output(export(picture_set(tmp_path), tmp_path), body, ("g++", "-std=c++11"), resolver)
+    assert printed.split() == [b"conv", b"dense", b"2"]
+
+
+def test_resolver_methods_are_spelled_as_in_tflite_micro():
+    kinds = "DEPTHWISE_CONV_2D AVERAGE_POOL_2D L2_NORMALIZATION PADV2 RELU6 PRELU RESIZE_NEAREST_NEIGHBOR"
+    methods = "DepthwiseConv2D AveragePool2D L2Normalization PadV2 Relu6 Prelu ResizeNearestNeighbor"
+    assert [resolver_method(kind) for kind in kinds.split()] == [f"Add{method}" for method in methods.split()]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_arena_is_large_enough(tmp_path, seed):
+    graph = random_network(seed)
+    data = micro.encode(quantize_for_micro(graph, features_for(graph, 8)), overlap=bool(seed % 2)).data
+    (tmp_path / "net.tflite").write_bytes(data)
+    result = export(tmp_path / "net.tflite", tmp_path)
+    runtime.Interpreter.from_bytes(data, arena_size=result.arena_bytes).invoke()
+
+
+def test_published_models_export_with_an_arena_that_is_enough_and_not_lavish(corpus, tmp_path):
+    for path in sorted(set((corpus / "tflite").glob("*.tflite")) - {corpus / "tflite" / "kws_float32.tflite"}):
+        result = export(path, tmp_path)
+        runtime.Interpreter.from_bytes(path.read_bytes(), arena_size=result.arena_bytes).invoke()
+        with pytest.raises(RuntimeError):
+            runtime.Interpreter.from_bytes(path.read_bytes(), arena_size=int(result.arena_bytes * 0.9) - 2048)
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        ("3 cats (v0.25)", "model_3_cats_v0_25"),
+        ("Café-Crème", "cafe_creme"),
+        ("猫狗", "u732b_u72d7"),
+        ("???", "model"),
+        ("stdint", "stdint"),
+        ("int", "int"),
+    ],
+)
+def test_any_name_gives_valid_c(tmp_path, name, prefix):
+    result = export(picture_set(tmp_path, name), tmp_path / "c")
+    assert result.prefix == prefix
+    assert program_output(result, f"put({prefix}_tflite[4]);", ("gcc", "-std=c11", "-I.")) == b"T"
+
+
+def test_the_command_finds_the_manifest_and_warns_of_overlap(tmp_path, monkeypatch):
+    picture_set(tmp_path, overlap=True)
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(main, ["export", "-o", "c", "--name", "cam", "--json"])
+    assert json.loads(result.stdout)["operators"] == ["CONV_2D", "FULLY_CONNECTED"]
+    assert "reference kernels only" in result.stderr
+    assert "reference kernels only" in (tmp_path / "c" / "cam_model.h").read_text()
+    assert "Arena" in CliRunner().invoke(main, ["export", "pets.tflite"]).stdout
+
+
+def test_a_damaged_file_is_explained_and_nothing_is_written(tmp_path):
+    (tmp_path / "bad.tflite").write_bytes(b"\xff\xff\xff\x7fTFL3" + bytes(40))
+    result = CliRunner().invoke(main, ["export", str(tmp_path / "bad.tflite"), "-o", str(tmp_path / "c")])
+    assert result.exit_code == 1
+    assert "bad.tflite" in result.stderr
+    assert not (tmp_path / "c").exists()
