@@ -9,6 +9,7 @@ batch is just an axis of length one, and may move or vanish like any other.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -126,6 +127,11 @@ class View:
         """A node that holds these values in this order, in the given shape."""
         if self.in_order:
             return compose.reshape(self.node, self.name, shape)
+        if len(shape) == len(self.node.shape) <= 4:
+            for order in permutations(range(len(shape))):
+                plain = View.of(self.node, self.node.shape).transpose(order)
+                if (plain.loops, plain.shape) == (self.loops, shape):
+                    return compose.transpose(self.node, self.name, order)
         # Cutting the loops at the node's own axes often spares the reshapes on either side of the transpose.
         cuts = [math.prod(self.node.shape[axis:]) for axis in range(1, len(self.node.shape))]
         loops: list[Loop] = []

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.graph import folding
+from edgednn.graph import folding, idioms
 from edgednn.graph.activations import LINEAR
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.ops import Activate, Affine, AveragePool, Concat, MaxPool, Op, Pad, Reshape, Resize, Slice, Transpose
@@ -53,6 +53,9 @@ REWRITES = (
     merge_transposes,
     folding.shared_slope_is_leaky,
     folding.recognise_self_gating,
+    idioms.recognise_prelu,
+    idioms.broadcast_instead_of_resize,
+    idioms.crop_padding_instead,
     folding.merge_affines,
     folding.fold_affine_into_producer,
     folding.fuse_activation,

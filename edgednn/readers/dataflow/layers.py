@@ -42,11 +42,14 @@ def conv(call: Call, x: View, weights: Array, window: Window) -> View:
     """Weights are [height, width, inputs per group, outputs]; the bias is the third operand."""
     if x.ndim == 4 and x.shape[0] > 1 and window.stride == (1, 1) and not window.padded:
         # TensorFlow dilates by dealing the pixels out over the batch. Take them back, and deal out the result.
-        for rows in range(1, math.isqrt(x.shape[0]) + 1):
-            for block in ((rows, x.shape[0] // rows), (x.shape[0] // rows, rows)):
-                if math.prod(block) == x.shape[0] and (whole := moves.batch_to_space(x, block)).in_order:
-                    dilation = (window.dilation[0] * block[0], window.dilation[1] * block[1])
-                    return moves.space_to_batch(conv(call, whole, weights, replace(window, dilation=dilation)), block)
+        count = x.shape[0]
+        factors = [factor for factor in range(1, math.isqrt(count) + 1) if count % factor == 0]
+        blocks = [block for factor in factors for block in ((factor, count // factor), (count // factor, factor))]
+        # Any block gives the right values; the one that was used also leaves the pixels in order.
+        block = min(blocks, key=lambda block: len(moves.batch_to_space(x, block).loops))
+        dilation = (window.dilation[0] * block[0], window.dilation[1] * block[1])
+        whole = conv(call, moves.batch_to_space(x, block), weights, replace(window, dilation=dilation))
+        return moves.space_to_batch(whole, block)
     node, weights = map_of(x), finite(weights)
     check_size([size + sum(sides) for size, sides in zip(node.shape, (*window.padding, (0, 0)), strict=True)])
     bias, scale = bias_of(call, 2, weights.shape[3]), output_scale(weights, call.weight_scale())
@@ -195,7 +198,7 @@ def power(call: Call) -> Value:
     return combine("multiply", x, x, call.name) if isinstance(x, View) else folded(np.power)(call)
 
 
-def folded(function: Callable[..., Array]) -> Translation:
+def folded(function: Callable[..., Array]) -> Callable[[Call], Array]:
     """An operator that is supported in shape arithmetic and on weights, but not on what comes from the input."""
 
     def translate(call: Call) -> Array:

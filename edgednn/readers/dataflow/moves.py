@@ -47,9 +47,8 @@ class Arrangement:
 def reshape(x: Value, shape: Sequence[int], batch: int = 1) -> Value:
     """One size may be -1. A shape that counts a whole batch is cut down to one sample."""
     shape = list(shape)
-    if isinstance(x, View) and batch > 1 and shape and shape[0] > 0 and shape[0] % batch == 0:
-        if -1 in shape or math.prod(shape) != x.size:
-            shape[0] //= batch
+    if isinstance(x, View) and shape and shape[0] % batch == 0 and math.prod(shape) != x.size:
+        shape[0] //= batch
     if shape.count(-1) == 1:
         shape[shape.index(-1)] = x.size // max(-math.prod(shape), 1)
     return x.reshape(shape)
@@ -121,7 +120,7 @@ def gather(x: Value, indices: Array, axis: int, name: str) -> Value:
     count = len(flat) // extent
     if count > 1 and np.array_equal(flat, np.arange(extent).repeat(count)):
         return x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :])).stretch(axis + 1, count, name).reshape(shape)
-    parts = []
+    parts: list[Value] = []
     while len(flat):
         if len(parts) == _MOST_SLICES:
             raise Refusal(f"its indices make up more than {_MOST_SLICES} slices")
@@ -175,7 +174,8 @@ def pad(x: Value, amounts: Sequence[Pair], name: str, value: float = 0) -> Value
         return x
     if not isinstance(x, View):
         return np.pad(x, amounts, constant_values=value)
-    arranged = Arrangement.of([x], touched)
+    # A sequence keeps its batch axis, as the one row of a map: then a convolution can take over the padding.
+    arranged = Arrangement.of([x], [0, *touched] if x.ndim == 3 else touched)
     padding = ops.Pad(tuple(amounts[axis] for axis in arranged.axes))
     node = Node(padding, arranged.nodes, name)
     if value:

@@ -4,14 +4,21 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from edgednn import limits
+
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """A distinct name for each path. 'model/conv1/Relu;model/conv1/Conv2D' and '/conv1/Conv' both give 'conv1'."""
-    scopes = [[part for part in re.sub(r"(__\d+|:\d+)$", "", path).split("/") if part] or ["layer"] for path in paths]
+    """A distinct name for each path. 'model/conv1/Conv2D' and 'conv1/Conv' both give 'conv1'."""
+    scopes = [
+        [part for part in re.sub(r"(__\d+|:\d+)$", "", path).split("/")[-limits.NESTING :] if part] or ["layer"]
+        for path in paths
+    ]
     # TensorFlow starts every path with the model's name and call wrappers, which tell no two layers apart.
-    while len(heads := {scope[0] for scope in scopes if len(scope) > 2}) == 1 and any(len(s) > 2 for s in scopes):
-        (head,) = heads
-        scopes = [scope[1:] if len(scope) > 2 and scope[0] == head else scope for scope in scopes]
+    while heads := Counter(scope[0] for scope in scopes if len(scope) > 2).most_common(1):
+        ((head, count),) = heads
+        if 2 * count <= sum(len(scope) > 1 for scope in scopes):
+            break
+        scopes = [scope[1:] if len(scope) > 1 and scope[0] == head else scope for scope in scopes]
     names = ["/".join(scope[:-1]) or scope[0] for scope in scopes]
     # Where a layer took several operators, the last keeps the name: it holds the layer's output.
     last = {name: index for index, name in enumerate(names)}

@@ -10,6 +10,7 @@ from edgednn.errors import Refusal
 from edgednn.graph import Graph, Grid, Node, ops
 from edgednn.graph.activations import LINEAR, SIGMOID, Clip
 from edgednn.graph.layout import View
+from edgednn.graph.rewrite import rebuild
 from firmware_sim.kernels import Array
 
 
@@ -19,6 +20,8 @@ class Quantization:
     scales: dict[Hashable, Array] = field(default_factory=dict)
     # Scale and zero point, for codes 0 to 255.
     grids: dict[Node, tuple[float, int]] = field(default_factory=dict)
+    # A tensor may be quantized once for each of its readers.
+    _clipped: dict[tuple[Node, Clip], Node] = field(default_factory=dict)
 
     def put_on_grid(self, x: View, scale: Array, zero_point: Array, dtype: np.dtype[np.generic]) -> View:
         """Note that x is stored as `dtype`, and spell out any activation that only its range stood for."""
@@ -30,26 +33,28 @@ class Quantization:
         if not (0 < step < math.inf and 0 <= zero <= 255):
             raise Refusal(f"its scale {step} or its zero point {zero_point.item()} is impossible")
         node, implied = x.node, _implied_clip(step, zero)
-        if self._may_leave(node, implied):
-            node = Node(ops.Activate(implied), (node,), node.name)
+        low, high = self._range(node)
+        if node.inputs and (low < implied.low - step or high > implied.high + step):
+            node = self._clipped.setdefault((node, implied), Node(ops.Activate(implied), (node,), node.name))
         self.grids.setdefault(node, (step, zero))
         return replace(x, node=node)
 
-    def _may_leave(self, node: Node, bounds: Clip) -> bool:
-        """Whether the node's values can lie outside the bounds, as far as a glance tells."""
-        while node not in self.grids and isinstance(node.op, _WITHIN_RANGE) and len(node.inputs) == 1:
-            (node,) = node.inputs
-        if bounds == LINEAR or isinstance(node.op, ops.Input):
-            return False
+    def _range(self, node: Node, depth: int = 8) -> tuple[float, float]:
+        """Bounds on the node's values, as far as a glance at the last few nodes tells."""
+        activation = getattr(node.op, "activation", LINEAR)
+        low, high = (activation.low, activation.high) if isinstance(activation, Clip) else (-math.inf, math.inf)
+        if activation == SIGMOID or isinstance(node.op, ops.Softmax):
+            low, high = 0, 1
+        elif depth and isinstance(node.op, ops.Move | ops.AveragePool | ops.Resize | ops.Affine):
+            ends = np.array([self._range(source, depth // len(node.inputs) // 2) for source in node.inputs])
+            if isinstance(node.op, ops.Affine):
+                scale, shift = np.broadcast_arrays(node.op.scale, node.op.shift)
+                ends = np.multiply.outer(np.nan_to_num(ends), scale) + shift
+            low, high = ends.min(), ends.max()
         if node in self.grids:
-            known = _implied_clip(*self.grids[node])
-        elif isinstance(node.op, ops.Concat) and all(source in self.grids for source in node.inputs):
-            return any(self._may_leave(source, bounds) for source in node.inputs)
-        else:
-            known = getattr(node.op, "activation", LINEAR)
-            if known == SIGMOID or isinstance(node.op, ops.Softmax):
-                known = Clip(0.0, 1.0)
-        return not isinstance(known, Clip) or known.low < bounds.low or known.high > bounds.high
+            step, zero = self.grids[node]
+            low, high = max(low, -zero * step), min(high, (255 - zero) * step)
+        return low, high
 
     def annotate(self, graph: Graph) -> Graph:
         """The graph with its grids set, also on the nodes that only move values to or from one."""
@@ -61,20 +66,18 @@ class Quantization:
                 for source in node.inputs:
                     if graph.uses(source) == 1:
                         grids.setdefault(source, grids[node])
-        annotated: dict[Node, Node] = {}
-        for node in graph.nodes:
-            if isinstance(node.op, ops.Move | ops.Resize) and len(node.inputs) == 1 and node.inputs[0] in grids:
-                grids.setdefault(node, grids[node.inputs[0]])
-            grid = Grid.uniform(*grids[node], node.shape[-1]) if node in grids else None
-            annotated[node] = replace(node, inputs=tuple(annotated[source] for source in node.inputs), grid=grid)
-        return Graph(tuple(annotated[node] for node in graph.outputs))
 
+        def with_grid(original: Node, node: Node) -> Node:
+            sources = {grids.get(source) for source in original.inputs}
+            if isinstance(node.op, ops.Move | ops.Resize) and len(sources) == 1 and (shared := sources.pop()):
+                grids.setdefault(original, shared)
+            return replace(node, grid=Grid.uniform(*grids[original], node.shape[-1])) if original in grids else node
 
-_WITHIN_RANGE = (ops.Move, ops.AveragePool, ops.Resize)
+        return rebuild(graph, with_grid)
 
 
 def _implied_clip(scale: float, zero_point: int) -> Clip:
-    """Quantizers drop a ReLU where the grid starts at zero, and a clip such as ReLU6 where the grid spans it exactly."""
+    """Quantizers drop a ReLU where the grid starts at zero, and a clip such as ReLU6 that the grid spans exactly."""
     low, span = -zero_point * scale, 255 * scale
     if span < 64 and math.isclose(span, round(span), rel_tol=2e-4) and abs(low - round(low)) < 0.6 * scale:
         return Clip(float(round(low)), float(round(low) + round(span)))

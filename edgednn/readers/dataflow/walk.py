@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -55,24 +56,36 @@ def translate(program: Program, input_size: tuple[int, int] | None) -> Source:
 
     # Neither format says where an input's channels are. Guess from the shape, then see whether the layers agree.
     shape = program.inputs[0].shape
-    first = len(shape) > 2 and shape[1] in (1, 2, 3, 4) and (shape[-1] is None or shape[-1] > 4)
-    first &= len(shape) == 4 or None in shape[1:]
+    first = _looks_channels_first(shape, program.format)
     with np.errstate(all="ignore"):
         graph = _Walk(program, first, input_size).graph()
-        if _starts_transposed(graph) and None not in shape[1:]:
+        if len(shape) > 2 and None not in shape[1:] and _starts_rearranged(graph):
             other = _Walk(program, not first, input_size).graph()
-            if _transposes(other) < _transposes(graph):
+            if _rearrangements(other) < _rearrangements(graph):
                 graph, first = other, not first
     return Source(graph, tuple(port.name for port in program.outputs), first, format=program.format)
 
 
-def _starts_transposed(graph: Graph) -> bool:
-    ops_in_order = (node.op for node in graph.nodes if isinstance(node.op, ops.Transpose | ops.Weighted))
-    return isinstance(next(ops_in_order, None), ops.Transpose)
+def _looks_channels_first(shape: tuple[int | None, ...], format: str) -> bool:
+    if len(shape) < 3 or shape[1] is None:
+        return False
+    if shape[-1] is None:
+        return True
+    return shape[1] <= 4 < shape[-1] if len(shape) == 4 else format == "onnx" and shape[1] == 1
 
 
-def _transposes(graph: Graph) -> int:
-    return sum(isinstance(node.op, ops.Transpose) for node in graph.nodes)
+def _starts_rearranged(graph: Graph) -> bool:
+    """Whether the input is transposed, or reshaped into another map, before the first layer with weights."""
+    early = takewhile(lambda node: not isinstance(node.op, ops.Weighted), graph.nodes)
+    return any(isinstance(node.op, ops.Transpose) or _is_new_map(node) for node in early)
+
+
+def _is_new_map(node: Node) -> bool:
+    return isinstance(node.op, ops.Reshape) and len(node.shape) == len(node.inputs[0].shape) == 3
+
+
+def _rearrangements(graph: Graph) -> tuple[int, int]:
+    return sum(isinstance(node.op, ops.Transpose) for node in graph.nodes), sum(map(_is_new_map, graph.nodes))
 
 
 class _Walk:
@@ -84,6 +97,7 @@ class _Walk:
         # Tensors that are unknown because of a problem already on the list.
         self.lost: set[Key] = set()
         self.constant_bytes = 0
+        self.steps, self.wanted = _needed(program)
         (port,) = program.inputs
         self.batch = (port.shape[0] or 1) if len(port.shape) > 1 else 1
         try:
@@ -94,7 +108,7 @@ class _Walk:
             self.lost.add(port.key)
 
     def graph(self) -> Graph:
-        for step in _needed(self.program):
+        for step in self.steps:
             try:
                 self._run(step)
             except Refusal as refusal:
@@ -114,7 +128,7 @@ class _Walk:
 
     def _run(self, step: Step) -> None:
         if step.operator not in self.program.operators:
-            way_out = self.program.ways_out.get(step.operator, "See what is with: edgednn ops")
+            way_out = self.program.ways_out.get(step.operator, "List those that are with: edgednn ops")
             raise Refusal(f"the operator {step.operator} is not supported", way_out)
         if self.lost.intersection(step.inputs):
             return
@@ -130,12 +144,8 @@ class _Walk:
                 self._keep(key, np.asarray(result))
                 if step.inputs and step.inputs[0] in scales:
                     scales.setdefault(key, scales[step.inputs[0]])
-        if unsupported := [key for key in step.outputs if key not in self.values and self._is_read(key)]:
+        if unsupported := [key for key in step.outputs if key in self.wanted and key not in self.values]:
             raise Refusal(f"the output {unsupported[0]!r} of {step.operator} is not supported")
-
-    def _is_read(self, key: Key) -> bool:
-        program = self.program
-        return any(key in step.inputs for step in program.steps) or any(key == port.key for port in program.outputs)
 
     def _value(self, key: Key) -> Value:
         if key not in self.values:
@@ -172,12 +182,12 @@ def _input(port: Port, channels_first: bool, input_size: tuple[int, int] | None)
     return View.of(node).transpose(inverse(order)) if rank > 1 else View.of(node, sizes)
 
 
-def _needed(program: Program) -> list[Step]:
-    """The steps that the outputs depend on."""
+def _needed(program: Program) -> tuple[list[Step], set[Key]]:
+    """The steps and the tensors that the outputs depend on."""
     wanted: set[Key] = {port.key for port in program.outputs}
     steps = []
     for step in reversed(program.steps):
         if wanted.intersection(step.outputs):
             wanted.update(step.inputs)
             steps.append(step)
-    return steps[::-1]
+    return steps[::-1], wanted

@@ -10,6 +10,7 @@ from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.walk import Port, Program, translate
 from edgednn.readers.onnx import protobuf
 from edgednn.readers.onnx.operators import OLDEST_OPSET, OPERATORS, WAYS_OUT
+from edgednn.readers.onnx.unit_length import fuse_unit_length
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
@@ -50,7 +51,9 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     ]
     ports = [_input(value, name, path) for value, name in zip(inputs, names, strict=False)]
     outputs = [Port(value.name, protobuf.text(value.name)) for value in graph.output]
-    return translate(Program(str(path), "onnx", ports, outputs, steps, OPERATORS, WAYS_OUT, load), input_size)
+    return translate(
+        Program(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, WAYS_OUT, load), input_size
+    )
 
 
 def _is_standard(node: "NodeProto") -> bool:
@@ -66,7 +69,7 @@ def _path(node: "NodeProto") -> str:
         return operator
     # PyTorch's default exporter numbers its nodes, but notes the modules they are in: ['', 'block.conv', 'conv2d'].
     for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := re.findall("'([^']+)'", str(entry.value))) > 1:
+        if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := re.findall("'([^']*)'", str(entry.value))) > 2:
             return f"{scopes[-2]}/{operator}"
     name = protobuf.text(node.name)
     if name.startswith("/") and name.count("/") > 1:

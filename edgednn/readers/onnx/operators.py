@@ -84,7 +84,10 @@ def _softmax(call: Call) -> Value:
 def _lp_normalization(call: Call) -> View:
     if call.options.get("p", 2) != 2:
         raise Refusal("of the norms, only L2 is supported")
-    return layers.along_axis(ops.L2Normalize(), call.view(), call.options.get("axis", -1), call.name)
+    axes = call.integers(1, "axes") or [call.options.get("axis", -1)]
+    if len(axes) > 1 or not call.options.get("keepdims", 1) or call.constant(2, 0).max() > 1e-6:
+        raise Refusal("L2 normalisation is supported along one axis, with an epsilon of at most 1e-6")
+    return layers.along_axis(ops.L2Normalize(), call.view(), axes[0], call.name)
 
 
 def _reduce(kind: layers.Reduction) -> Translation:

@@ -119,7 +119,11 @@ def pool(call: Call, x: View) -> View:
 
 @_on_map
 def depth_to_space(call: Call, x: View) -> View:
-    return moves.depth_to_space(x, call.options["blocksize"], call.name, call.options.get("mode") == "CRD")
+    result = moves.depth_to_space(x, call.options["blocksize"], call.name, call.options.get("mode") == "CRD")
+    # The convolution that had the grid may just have been replaced.
+    if grid := call.quantization.grids.get(x.node):
+        call.quantization.grids.setdefault(result.node, grid)
+    return result
 
 
 @_on_map

@@ -1,0 +1,64 @@
+"""Files that TensorFlow's converter wrote."""
+
+import numpy as np
+import pytest
+
+from edgednn.graph import ops
+from edgednn.graph.simplify import simplify
+from edgednn.readers import tflite
+from tests.support.onnx_models import nodes_of
+from tests.support.tflite_models import compare_with_litert, run_litert
+
+
+@pytest.mark.parametrize("name", ["iris_v4", "ulffd_landmark"])
+def test_float_files(name, corpus):
+    path = corpus / "kmodel" / f"{name}.tflite"
+    source = tflite.read(path)
+    compare_with_litert(source, path.read_bytes(), np.random.default_rng(0).random((1, *source.graph.input.shape)))
+
+
+@pytest.mark.parametrize("name", ["kws_float32", "kws_int8"])
+def test_keyword_spotters_agree_with_litert(name, corpus):
+    path = corpus / "tflite" / f"{name}.tflite"
+    x, (expected,) = run_litert(path.read_bytes(), np.load(corpus / "data" / "kws_calib.npz")["x"])
+    (scores,) = tflite.read(path).graph.evaluate(x)
+    assert (scores.argmax(1) == expected.argmax(1)).mean() >= 0.97
+    assert np.abs(scores - expected).mean() < 0.005
+
+
+@pytest.mark.parametrize("name", ["person_detect", "micro_speech", "mnist_dw_q", "resnet8_int8", "vww_96_int8"])
+def test_int8_files_keep_their_scales_and_answers(name, corpus):
+    source, recorded = tflite.read(corpus / "tflite" / f"{name}.tflite"), np.load(corpus / "tflite" / f"{name}.npz")
+    graph = simplify(source.graph)
+    assert all(node.grid is not None for node in graph.nodes)
+    for node in nodes_of(source, ops.Weighted):
+        codes = node.op.weights / node.op.weight_scale
+        np.testing.assert_allclose(codes, np.clip(np.rint(codes), -127, 127), atol=1e-3)
+
+    # Rounding onto the grids that were read comes within a few roundings of the integer runtime.
+    grid, codes = graph.input.grid, recorded["inputs"].reshape(4, *graph.input.shape)
+    values = {graph.input: (codes + 128.0 - grid.zero_point) * grid.scale}
+    for node in graph.nodes[1:]:
+        steps = np.rint(node.op.evaluate(*(values[x].astype(np.float32) for x in node.inputs)) / node.grid.scale)
+        values[node] = np.clip(steps, -node.grid.zero_point, 255 - node.grid.zero_point) * node.grid.scale
+    np.testing.assert_allclose(values[graph.outputs[0]] * 256 - 128, recorded["output_0"].reshape(4, -1), atol=25)
+
+
+def test_what_the_converter_makes_of_keras_3():
+    import keras
+    import tensorflow as tf
+    from keras import layers
+
+    keras.utils.set_random_seed(0)
+    picture = layers.Input((7, 8, 3))
+    x = layers.Conv2D(4, 3, dilation_rate=2, padding="same", activation="relu")(picture)
+    x = layers.Reshape((-1, 4))(layers.UpSampling2D((2, 3))(x))
+    x = layers.MaxPooling1D()(layers.Conv1D(2, 3, dilation_rate=5, padding="causal")(x))
+    model = keras.Model(picture, layers.Dense(3)(layers.Flatten()(x)))
+    data = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+
+    source = tflite.read_bytes(data, "model")
+
+    compare_with_litert(source, data, np.random.default_rng(0).normal(size=(2, 7, 8, 3)))
+    kinds = [type(node.op) for node in simplify(source.graph).nodes if not isinstance(node.op, ops.Reshape)]
+    assert kinds == [ops.Input, ops.Conv, ops.Resize, ops.Conv, ops.MaxPool, ops.Dense]
