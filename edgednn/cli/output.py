@@ -31,12 +31,12 @@ def printable(text: str) -> str:
 
 
 def say(text: str = "", *, bold: bool = False, colour: str | None = None) -> None:
-    click.secho(printable(text), bold=bold or None, fg=colour)
+    click.secho(printable(text), sys.stdout, bold=bold or None, fg=colour)
 
 
 def warn(text: str) -> None:
     """Goes to stderr, so it is safe beside --json."""
-    click.secho(printable(f"Warning: {text}"), fg="yellow", err=True)
+    click.secho(printable(f"Warning: {text}"), sys.stderr, fg="yellow")
 
 
 def print_json(document: object) -> None:
@@ -99,6 +99,9 @@ def show_progress(description: str, total: int | None) -> Iterator[Advance]:
             unshown = 0
 
     with ExitStack() as shown:
+        # A failure may leave the generator that holds this task suspended. The bar still has to go before the message.
+        if command := click.get_current_context(silent=True):
+            command.call_on_close(shown.close)
         yield advance
 
 
