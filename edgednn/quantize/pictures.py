@@ -1,9 +1,30 @@
 """Made-up pictures with the statistics of real ones."""
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
 from edgednn.graph.ops import Shape
 from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True)
+class Style:
+    """A kind of picture, on a scale from black 0 to white 1, and how sets of such pictures differ from each other."""
+
+    draw: Callable[[Shape, int, np.random.Generator], Array]
+    brightness: float
+    brightness_leeway: float
+    contrast: float
+    log_contrast_leeway: float
+    rarity: float = 0
+
+    def surprise(self, brightness: float, error: float, contrast: float) -> float:
+        """Twice the negative log likelihood, up to a constant, of a set with this brightness and contrast."""
+        brighter = (brightness - self.brightness) / math.hypot(self.brightness_leeway, error)
+        return brighter**2 + (math.log(contrast / self.contrast) / self.log_contrast_leeway) ** 2 + self.rarity
 
 
 def photographs(shape: Shape, count: int, random: np.random.Generator) -> Array:
@@ -14,6 +35,31 @@ def photographs(shape: Shape, count: int, random: np.random.Generator) -> Array:
 def drawings(shape: Shape, count: int, random: np.random.Generator) -> Array:
     """Bright pen strokes on black, like digits and sketches. From 0 to 1."""
     return np.stack([_drawing(shape, random) for _ in range(count)])
+
+
+def documents(shape: Shape, count: int, random: np.random.Generator) -> Array:
+    """Dark pen strokes on white. From 0 to 1."""
+    return 1 - drawings(shape, count, random)
+
+
+STYLES = (
+    Style(photographs, 0.45, 0.13, 0.24, 0.4),
+    Style(drawings, 0.18, 0.1, 0.31, 0.25, rarity=0.5),
+    Style(documents, 0.85, 0.1, 0.3, 0.3, rarity=2),
+)
+
+
+def variations(pictures: Array, count: int, random: np.random.Generator) -> Array:
+    """Copies that are shifted, mirrored and exposed a little differently."""
+    copies = []
+    for index in range(count):
+        picture = pictures[index % len(pictures)]
+        shift = np.rint(random.normal(0, 0.06, 2) * picture.shape[:2]).astype(int)
+        picture = np.roll(picture, tuple(shift), (0, 1))[:: random.choice([1, 1, -1]), :: random.choice([1, -1])]
+        # Turning about the median leaves a plain background as it is.
+        pivot = np.median(picture)
+        copies.append(pivot + (picture - pivot) * np.float32(random.lognormal(0.1, 0.2)))
+    return np.stack(copies)
 
 
 def _photograph(shape: Shape, random: np.random.Generator) -> Array:
@@ -51,7 +97,7 @@ def _colours(size: Shape, channels: int, saturation: float, random: np.random.Ge
 def _texture(shape: Shape, saturation: float, random: np.random.Generator) -> Array:
     height, width, channels = shape
     frequency = np.hypot.outer(np.fft.fftfreq(height), np.fft.rfftfreq(width)) + 1 / max(height, width)
-    amplitude = (frequency ** -random.uniform(0.8, 1.6)).astype(np.float32)
+    amplitude = (frequency ** -random.uniform(1.0, 2.0)).astype(np.float32)
     real, imaginary = _colours((2, *frequency.shape), channels, saturation, random) * amplitude[..., None]
     texture = np.fft.irfft2(real + 1j * imaginary, (height, width), axes=(0, 1))
     normalised: Array = texture / (texture.std() + 1e-6)
@@ -60,7 +106,7 @@ def _texture(shape: Shape, saturation: float, random: np.random.Generator) -> Ar
 
 def _drawing(shape: Shape, random: np.random.Generator) -> Array:
     height, width, channels = shape
-    along = np.linspace(0, 1, 24)[:, None]
+    along = np.linspace(0, 1, 32)[:, None]
     bezier = np.hstack([(1 - along) ** 3, 3 * along * (1 - along) ** 2, 3 * along**2 * (1 - along), along**3])
     points = (bezier @ random.uniform(0.1, 0.9, (random.integers(1, 4), 4, 2))).reshape(-1, 2).astype(np.float32)
     rows, columns = (

@@ -1,0 +1,6 @@
+"""Working out how a picture model wants its pixels, from the evidence at hand."""
+
+from edgednn.pipeline.input_range.conventions import describe
+from edgednn.pipeline.input_range.decision import Decision, Request, decide
+
+__all__ = ["Decision", "Request", "decide", "describe"]

@@ -1,0 +1,109 @@
+"""What a model's own layers reveal of the input that it was trained on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgednn.graph import Graph
+from edgednn.graph.ops import Affine, Move, Shape
+from edgednn.manifest import Preprocessing
+from edgednn.pipeline.input_range.conventions import BYTES, SIGNED, UNIT, extent, usual
+from edgednn.quantize.exposure import StoredStatistics
+from edgednn.quantize.pictures import STYLES, Style
+from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True)
+class Clue:
+    # Completes "It comes from ...".
+    origin: str
+    suggestion: Preprocessing
+    # True only where the clue leaves no reasonable doubt.
+    rules_out: Callable[[Preprocessing], bool]
+
+
+def own_scaling(graph: Graph, channels: int) -> Clue | None:
+    """A Rescaling or Normalization at the input turns the training range into values around one."""
+    node, names, scale, shift = graph.input, [], 1.0, 0.0
+    while len(graph.readers[node]) == 1:
+        (node,) = graph.readers[node]
+        if isinstance(node.op, Affine) and not node.op.moments:
+            factor = float(node.op.scale.mean())
+            scale, shift = scale * factor, shift * factor + float(node.op.shift.mean())
+            names.append(node.name)
+        elif not isinstance(node.op, Move):
+            break
+    if scale == 0:
+        return None
+    centre = -shift / scale
+    if abs(scale) < 1 / 16 or 16 < centre < 255:
+        suggestion = BYTES
+    elif abs(scale) > 1.5 and 0.05 < centre < 0.95:
+        suggestion = UNIT
+    elif abs(scale) > 64:
+        suggestion = SIGNED if centre < -0.5 else UNIT
+    else:
+        return None
+    low, high = suggestion.input_range
+
+    def rules_out(preprocessing: Preprocessing) -> bool:
+        black, white = extent(preprocessing, channels)
+        return not 1 / 3 < abs(white - black) / (high - low) < 3
+
+    return Clue(f"the model's own scaling in layer {names[0]!r}", suggestion, rules_out)
+
+
+def input_grid(graph: Graph, channels: int) -> Clue | None:
+    """A quantized source states the range that its calibration pictures covered."""
+    grid = graph.input.grid
+    if grid is None:
+        return None
+    low, high = (float(grid.scale[0] * (code - grid.zero_point)) for code in (0, 255))
+
+    def distance(preprocessing: Preprocessing) -> float:
+        black, white = sorted(extent(preprocessing, channels))
+        return max(abs(black - low), abs(white - high)) / max(white - black, high - low)
+
+    def rules_out(preprocessing: Preprocessing) -> bool:
+        # Dim calibration pictures leave the top of the true range unused, so only a gross excess counts.
+        black, white = sorted(extent(preprocessing, channels))
+        return not 0.6 < (white - black) / (high - low) < 4
+
+    nearest = min(usual(channels), key=distance)
+    suggestion = nearest if distance(nearest) < 0.3 else Preprocessing((low, high))
+    return Clue(f"the model's quantized input, which spans {low:.3g} to {high:.3g}", suggestion, rules_out)
+
+
+def batch_statistics(graph: Graph, picture: Shape, pictures: Array | None) -> Clue | None:
+    """The first BatchNormalization gives the brightness and contrast of the training input, whatever its units."""
+    stored = StoredStatistics.of(graph)
+    if stored is None:
+        return None
+    channels = picture[-1]
+    extents = {convention: extent(convention, channels) for convention in usual(channels)}
+    exposures = stored.exposures(picture, STYLES if pictures is None else [_style_of(pictures)], [*extents.values()])
+    if not exposures:
+        return None
+
+    def surprise(preprocessing: Preprocessing) -> float:
+        return min(exposure.surprise(*extent(preprocessing, channels)) for exposure in exposures)
+
+    suggestion = min(extents, key=lambda convention: surprise(convention) + list(extents).index(convention) / 2)
+
+    def rules_out(preprocessing: Preprocessing) -> bool:
+        outdone = pictures is not None and surprise(suggestion) < 3 and surprise(preprocessing) > 16
+        return outdone or not any(exposure.is_possible(*extent(preprocessing, channels)) for exposure in exposures)
+
+    if rules_out(suggestion):
+        return None
+    return Clue(f"the statistics in BatchNormalization {stored.node.name!r}", suggestion, rules_out)
+
+
+def _style_of(pictures: Array) -> Style:
+    def draw(shape: Shape, count: int, random: np.random.Generator) -> Array:
+        return pictures[random.permutation(len(pictures))[:count]]
+
+    levels = pictures[:, ::3, ::3] / np.float32(255)
+    doubt = len(pictures) ** -0.5
+    return Style(draw, float(levels.mean()), 0.05 + 0.15 * doubt, max(float(levels.std()), 0.01), 0.25 + 0.3 * doubt)

@@ -1,0 +1,108 @@
+"""Trying ways of feeding a classifier on labelled pictures."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgednn.graph import Graph
+from edgednn.graph.ops import Softmax
+from edgednn.graph.simplify import simplify
+from edgednn.manifest import Preprocessing
+from firmware_sim.kernels import Array
+
+# In tensor elements: what one preprocessing may take before it can be dropped, and what is evaluated at once.
+_FIRST_ROUND = 2**22
+_CHUNK = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Each preprocessing is run on only as many pictures as a verdict takes."""
+
+    graph: Graph
+    pictures: Array
+    labels: Array
+    # Per picture so far: whether the answer was right, and the log of the true class's probability over chance.
+    _marks: dict[Preprocessing, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, graph: Graph, pictures: Array | None, labels: Array | None) -> "Trial | None":
+        """None unless the first output can be scores for these labels."""
+        output = graph.outputs[0]
+        if pictures is None or labels is None or output.size != output.shape[-1]:
+            return None
+        if labels.min() < 0 or labels.max() >= max(output.size, 2) or labels.min() == labels.max():
+            return None
+        order = np.random.default_rng(0).permutation(len(labels))[:256]
+        return cls(simplify(Graph((output,))), pictures[order], labels[order])
+
+    def winner(self, incumbent: Preprocessing, challengers: Iterable[Preprocessing], doubt: float) -> Preprocessing:
+        for challenger in challengers:
+            if challenger != incumbent and self.beats(challenger, incumbent, doubt):
+                incumbent = challenger
+        return incumbent
+
+    def beats(self, challenger: Preprocessing, incumbent: Preprocessing, doubt: float) -> bool:
+        """Whether the challenger is better by `doubt` standard errors."""
+        count = max(_FIRST_ROUND // self._elements, 8)
+        while True:
+            ours, theirs = self._marked(challenger, count), self._marked(incumbent, count)
+            right, information = (_standard_score(gain) for gain in (ours - theirs).T)
+            # Sharper answers alone prove nothing, since a larger input gives those too. But an input that is far too
+            # small can leave the ranking right and the probabilities flat.
+            flat = theirs[:, 1].mean() < ours[:, 1].mean() / 3 and ours[:, 0].mean() >= theirs[:, 0].mean()
+            lead = information if flat else min((right + information) / 2, 2 * right)
+            if count >= len(self.labels) or lead > doubt + 2:
+                return lead > doubt and self.works(challenger)
+            if lead < doubt * math.sqrt(count / len(self.labels)) - 1.25:
+                return False
+            count *= 2
+
+    def works(self, preprocessing: Preprocessing) -> bool:
+        """Whether it does clearly better than always naming the commonest class."""
+        chance = np.bincount(self.labels).max() / len(self.labels)
+        for count in (16, 32, 64, len(self.labels)):
+            right = self._marked(preprocessing, count)[:, 0]
+            if right.mean() > chance + 2.8 * math.sqrt(chance * (1 - chance) / len(right)):
+                return True
+        return False
+
+    def tally(self, preprocessing: Preprocessing) -> str:
+        right = self._marks[preprocessing][:, 0]
+        return f"{right.sum():.0f} of {len(right)} right"
+
+    @property
+    def _elements(self) -> int:
+        return sum(node.size for node in self.graph.nodes)
+
+    def _marked(self, preprocessing: Preprocessing, count: int) -> Array:
+        marks = self._marks.get(preprocessing, np.empty((0, 2)))
+        while len(marks) < min(count, len(self.labels)):
+            chosen = slice(len(marks), min(len(marks) + max(_CHUNK // self._elements, 1), count))
+            marks = np.concatenate([marks, self._mark(preprocessing.apply(self.pictures[chosen]), self.labels[chosen])])
+        self._marks[preprocessing] = marks
+        return marks[:count]
+
+    def _mark(self, batch: Array, labels: Array) -> Array:
+        if grid := self.graph.input.grid:
+            batch = np.clip(batch, *np.float32(grid.scale[0] * (np.array([0, 255]) - grid.zero_point)))
+        with np.errstate(all="ignore"):
+            (scores,) = self.graph.evaluate(batch.reshape(-1, *self.graph.input.shape))
+        probabilities = _probabilities(np.nan_to_num(scores.reshape(len(batch), -1)).astype(np.float64))
+        # The floor keeps one confident mistake from outweighing many good answers.
+        odds = 0.9 * probabilities[np.arange(len(labels)), labels] * probabilities.shape[1] + 0.1
+        return np.stack([probabilities.argmax(axis=1) == labels, np.log(odds)], axis=1)
+
+
+def _probabilities(scores: Array) -> Array:
+    bounded = scores.min() >= 0 and scores.max() <= 1
+    if scores.shape[1] == 1:
+        scores = np.hstack([1 - scores if bounded else np.zeros_like(scores), scores])
+    return scores / np.maximum(scores.sum(axis=1, keepdims=True), 1e-30) if bounded else Softmax().evaluate(scores)
+
+
+def _standard_score(gains: Array) -> float:
+    """For right and wrong answers this is McNemar's statistic."""
+    return float(gains.sum() / (np.sqrt(np.square(gains).sum()) + 1e-9))

@@ -1,0 +1,114 @@
+"""What the first batch normalisation remembers of the training pictures: their brightness and contrast."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgednn.graph import Graph, Node
+from edgednn.graph.ops import Affine, Moments, Shape, Weighted
+from edgednn.quantize.pictures import Style
+from firmware_sim.kernels import Array
+
+_ELEMENTS = 2**17
+# Statistics that no kind of picture reproduces better than this say nothing.
+_WORST_MISMATCH = 0.6
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """The mean and standard deviation, in the units of the graph's input, at which pictures of a style fit best."""
+
+    style: Style
+    mean: float
+    # Large when the first filters are blind to brightness.
+    mean_error: float
+    std: float
+    # What is still unexplained, in standard deviations of the normalised channels. Near 0 for the training pictures.
+    mismatch: float
+
+    def between(self, black: float, white: float) -> tuple[float, float, float]:
+        """The brightness, its error and the contrast, if the input runs from black to white."""
+        span = white - black
+        return (self.mean - black) / span, self.mean_error / abs(span), self.std / abs(span)
+
+    def surprise(self, black: float, white: float) -> float:
+        return self.style.surprise(*self.between(black, white))
+
+    def is_possible(self, black: float, white: float) -> bool:
+        """Values between 0 and 1 with mean m have a variance of at most m (1 - m). The fit is given generous slack."""
+        brightness, error, contrast = self.between(black, white)
+        off_centre = max(abs(brightness - 0.5) - 2 * error - 0.02, 0)
+        return contrast > 0.01 and (contrast / 2) ** 2 < 0.25 - off_centre**2
+
+
+class StoredStatistics:
+    def __init__(self, node: Node, moments: Moments) -> None:
+        self.node = node
+        self.prefix = Graph(node.inputs)
+        self.live = moments.std > 1e-3 * moments.std.max()
+        self.mean = np.broadcast_to(moments.mean, self.live.shape)[self.live]
+        self.std = moments.std[self.live]
+
+    @classmethod
+    def of(cls, graph: Graph) -> "StoredStatistics | None":
+        for node in graph.nodes:
+            if isinstance(node.op, Weighted | Affine) and (moments := node.op.moments):
+                usable = moments.std.shape == node.shape[-1:] and moments.std.any()
+                return cls(node, moments) if usable else None
+        return None
+
+    def exposures(self, picture: Shape, styles: Iterable[Style], extents: list[tuple[float, float]]) -> list[Exposure]:
+        """A fit for each style that can explain the statistics. `extents` are guesses at (black, white)."""
+        count = int(np.clip(_ELEMENTS // max(node.size for node in (*self.prefix.nodes, self.node)), 6, 32))
+        random = np.random.default_rng(0)
+        with np.errstate(all="ignore"):
+            fits = [fit for style in styles if (fit := self._fit(style, style.draw(picture, count, random), extents))]
+        tolerated = min(2 * min((fit.mismatch for fit in fits), default=0) + 0.05, _WORST_MISMATCH)
+        return [fit for fit in fits if fit.mismatch <= tolerated]
+
+    def _fit(self, style: Style, pictures: Array, extents: list[tuple[float, float]]) -> Exposure | None:
+        """Gauss-Newton steps from the best guess."""
+        pictures = pictures.reshape(-1, *self.prefix.input.shape).astype(np.float32)
+        unit = (pictures - pictures.mean()) / (pictures.std() + 1e-6)
+        guesses = [(low + (high - low) * style.brightness, (high - low) * style.contrast) for low, high in extents]
+
+        def residuals(mean: float, std: float) -> Array:
+            return self._residuals(unit * np.float32(std) + np.float32(mean))
+
+        residual, mean, std = min(((residuals(*guess), *guess) for guess in guesses), key=lambda fit: _rms(fit[0]))
+        for _ in range(6):
+            slopes = np.stack([residuals(mean + 0.1 * std, std), residuals(mean, std * np.exp(0.1))]) - residual
+            step = np.clip(0.1 * np.linalg.lstsq(slopes.T, -residual, rcond=1e-3)[0], -2, 2)
+            moved = mean + step[0] * std, std * np.exp(step[1])
+            improved = residuals(*moved)
+            if _rms(improved) > 0.97 * _rms(residual):
+                break
+            residual, (mean, std) = improved, moved
+        shifts, spreads = residual.reshape(2, -1)
+        error = 0.1 * std * max(_rms(shifts), 0.02) / (np.linalg.norm(slopes[0]) + 1e-9)
+        exposure = Exposure(style, float(mean), float(error), float(std), _rms(residual))
+        return exposure if self._explains_variances(spreads) else None
+
+    def _explains_variances(self, spreads: Array) -> bool:
+        """Whether the pictures account for the moving variances better than one constant does.
+
+        They do not when training stopped before the variances had left their common starting value of 1.
+        """
+        if not isinstance(self.node.op, Affine):
+            return True
+        moving = self.std / np.abs(np.broadcast_to(self.node.op.scale, self.live.shape)[self.live])
+        return bool(moving.min() > 1.1 or moving.max() < 0.1 or spreads.std() < np.log(moving).std())
+
+    def _residuals(self, batch: Array) -> Array:
+        op = self.node.op
+        (x,) = self.prefix.evaluate(batch)
+        result = op.product(x) + op.bias if isinstance(op, Weighted) else op.evaluate(x)
+        channels = np.ascontiguousarray(result.reshape(-1, len(self.live)).T[self.live])
+        shift = (channels.mean(axis=1) - self.mean) / self.std
+        residuals: Array = np.concatenate([shift, np.log(channels.std(axis=1) / self.std + 1e-4)])
+        return np.nan_to_num(residuals, nan=1e6, posinf=1e6, neginf=-1e6)
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).mean()))
