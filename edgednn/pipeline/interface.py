@@ -5,14 +5,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from edgednn.data import Dataset, read_labels
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, Node
 from edgednn.graph.activations import SIGMOID
 from edgednn.graph.ops import Reshape, Shape, Softmax, Transpose
-from edgednn.inference.answers import vector_classes
 from edgednn.manifest import InputKind, OutputKind, OutputSpec
 from edgednn.readers.source import Source
 
@@ -69,23 +66,6 @@ def _output_kind(node: Node) -> OutputKind:
 
 def given_labels(labels: Sequence[str] | str | os.PathLike[str]) -> tuple[str, ...]:
     return read_labels(Path(labels)) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels))
-
-
-def anchor_pairs(anchors: Sequence[float] | Sequence[tuple[float, float]]) -> Anchors:
-    sides = np.ravel(anchors).astype(float)
-    if len(sides) % 2 or not (np.isfinite(sides) & (sides > 0)).all():
-        raise EdgeDNNError("Anchors are pairs of positive numbers: a width and a height in grid cells.")
-    return tuple((width, height) for width, height in sides.reshape(-1, 2).tolist())
-
-
-def class_count(output: OutputSpec, anchors: Anchors, channels_first: bool) -> int | None:
-    if output.kind != "yolo2":
-        return vector_classes(output)
-    grid = output.shape[-2:] if channels_first else output.shape[:2]
-    classes, left_over = divmod(math.prod(output.shape) // math.prod(grid) - 5 * len(anchors), len(anchors))
-    if len(output.shape) < 3 or classes < 1 or left_over:
-        raise EdgeDNNError(f"The output {output.shape} is no YOLOv2 head for {len(anchors)} anchors.")
-    return classes
 
 
 def class_labels(given: tuple[str, ...], dataset: Dataset | None, counts: Sequence[int | None]) -> tuple[str, ...]:

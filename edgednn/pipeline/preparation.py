@@ -10,6 +10,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
 from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
+from edgednn.inference.answers import anchor_pairs, output_classes
 from edgednn.manifest import InputSpec, OutputSpec, Preprocessing
 from edgednn.pipeline import input_range, interface, record
 from edgednn.pipeline.options import Options
@@ -43,14 +44,14 @@ class Prepared:
 def prepare(source: Source, data: Data | None, options: Options) -> Prepared:
     recorded, recorded_samples = record.from_attachments(source.attachments)
     graph = simplify(source.graph)
-    anchors = interface.anchor_pairs(options.anchors) or (recorded.anchors if recorded else ())
+    anchors = anchor_pairs(options.anchors) or (recorded.anchors if recorded else ())
     labels = interface.given_labels(options.labels) or (recorded.labels if recorded else ())
     data = recorded_samples if data is None else data
     dataset = None if data is None else open_dataset(data, labels, graph.input.size)
     warnings = list(dataset.warnings) if dataset else []
 
     outputs = interface.output_specs(source, graph, anchors)
-    counts = [interface.class_count(output, anchors, source.channels_first) for output in outputs]
+    counts = [output_classes(output, len(anchors), source.channels_first) for output in outputs]
     labels = interface.class_labels(labels, dataset, counts)
     if dataset and dataset.classes and not labels and any(counts):
         warnings.append(

@@ -1,0 +1,167 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import edgednn
+from edgednn import manifest
+from edgednn.pipeline import interface, record
+from tests.support.converted import cli, tinted
+from tests.support.onnx_models import Builder
+
+UNIT = {"input_range": (0, 1)}
+
+
+def classifier(folder, gain=8):
+    model = Builder([1, 3, 8, 8])
+    means = model.Flatten(model.GlobalAveragePool(model.Relu(model.Conv("x", np.eye(4, 3)[..., None, None]))))
+    return model.save(folder, model.Softmax(model.Gemm(means, gain * np.eye(4, 3))))
+
+
+def too_large_for_the_kpu(folder):
+    model = Builder([1, 1, 300, 160])
+    return model.save(folder, model.GlobalAveragePool(model.Conv("x", model.weights(2, 1, 3, 3), name="tall")))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_both_files_and_a_manifest_are_written_and_give_the_right_answers(tmp_path):
+    build = edgednn.convert(classifier(tmp_path), tinted(30), tmp_path / "out", labels=["r", "g", "b"], **UNIT)
+    assert sorted(contents(tmp_path / "out")) == ["model.edgednn.json", "model.kmodel", "model.tflite"]
+    assert (build.manifest.labels, build.manifest.outputs[0].kind) == (("r", "g", "b"), "probabilities")
+    x, y = tinted(20, seed=1)
+    for file in build.files:
+        assert file.file_bytes == file.path.stat().st_size
+        np.testing.assert_array_equal(edgednn.load(file.path).predict(x)[0].argmax(axis=1), y)
+
+
+def test_the_same_input_gives_the_same_bytes(tmp_path):
+    for folder in ("a", "b"):
+        edgednn.convert(classifier(tmp_path), output_dir=tmp_path / folder, **UNIT)
+    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+
+
+def test_one_target_is_enough_and_the_others_stale_file_goes(tmp_path):
+    edgednn.convert(classifier(tmp_path), output_dir=tmp_path, **UNIT)
+    build = edgednn.convert(too_large_for_the_kpu(tmp_path), output_dir=tmp_path)
+    assert [file.target for file in build.files] == ["tflite"]
+    assert "'tall'" in build.notes[0]
+    assert not (tmp_path / "model.kmodel").exists()
+
+
+def test_a_failure_changes_no_file(tmp_path):
+    edgednn.convert(classifier(tmp_path), output_dir=tmp_path / "out", **UNIT)
+    before = contents(tmp_path / "out")
+    result = cli("convert", too_large_for_the_kpu(tmp_path), "--target", "k210", "-o", tmp_path / "out")
+    assert result.exit_code == 1
+    assert "'tall'" in result.stderr
+    assert contents(tmp_path / "out") == before
+
+
+def test_targets_converted_one_by_one_form_one_set(tmp_path):
+    for target in ("tflite", "k210"):
+        build = edgednn.convert(classifier(tmp_path), output_dir=tmp_path, target=target, **UNIT)
+    assert [entry.target for entry in build.manifest.compiled] == ["k210", "tflite"]
+    build = edgednn.convert(classifier(tmp_path, gain=4), output_dir=tmp_path, target="k210", **UNIT)
+    assert [entry.target for entry in build.manifest.compiled] == ["k210"]
+
+
+def test_files_that_are_not_ours_survive(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(b"the user's float model")
+    for _ in range(2):
+        edgednn.convert(classifier(tmp_path), output_dir=tmp_path, **UNIT)
+    assert [path.read_bytes() for path in tmp_path.glob("*.bak*")] == [b"the user's float model"]
+
+
+def test_a_tflite_source_is_not_written_over(tmp_path):
+    edgednn.convert(classifier(tmp_path), output_dir=tmp_path, **UNIT)
+    source = tmp_path / "model.tflite"
+    before = source.read_bytes()
+    build = edgednn.convert(source, tinted(30), tmp_path, **UNIT)
+    assert source.read_bytes() == before
+    assert build.files[1].path.name == "model_int8.tflite"
+
+
+def test_a_collapsed_model_is_refused_at_its_first_bad_layer(tmp_path):
+    # The answer is the small difference of two large values, which 8 bits cannot hold.
+    model = Builder([1, 2])
+    large = model.Relu(model.Gemm("x", [[1000, 1000], [0, 1]], [5000, 5000]))
+    small = model.Relu(model.Gemm(large, [[-1], [1]], [3], name="difference"), name="difference_relu")
+    source = model.save(tmp_path, model.Gemm(small, [[1]], [-3], name="last"))
+    x = np.random.default_rng(0).normal(size=(100, 2)).astype(np.float32)
+    with pytest.raises(edgednn.EdgeDNNError, match=r"(?s)collapsed.*first bad layer is 'difference"):
+        edgednn.convert(source, x, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "--data"),
+        ({"data": np.zeros((4, 5), np.float32), **UNIT}, "--input-kind image"),
+        ({"data": np.zeros((4, 5), np.float32), "input_kind": "image"}, "no grey or RGB picture"),
+        ({"data": np.zeros((4, 5), np.float32), "labels": ["a", "b"]}, "2 labels, but the model has 3"),
+        ({"data": np.zeros((4, 5), np.float32), "target": "esp32"}, "no target"),
+    ],
+)
+def test_options_that_do_not_suit_the_model_are_explained(tmp_path, options, message):
+    model = Builder([1, 5])
+    with pytest.raises(edgednn.EdgeDNNError, match=message):
+        edgednn.convert(model.save(tmp_path, model.Gemm("x", model.weights(5, 3))), output_dir=tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [((28, 28, 1), (28, 28, 1)), ((28, 28), (28, 28, 1)), ((49, 10, 1), None), ((784,), None), ((32, 32, 5), None)],
+)
+def test_without_data_the_shape_tells_pictures_from_features(shape, expected):
+    assert interface.picture_shape(shape, None, None) == expected
+
+
+def test_a_flat_model_takes_pictures_when_its_data_are_pictures(tmp_path):
+    model = Builder([1, 192])
+    source = model.save(tmp_path, model.Gemm("x", np.tile(np.eye(3), (64, 1)) / 64))
+    build = edgednn.convert(source, tinted(30), tmp_path, **UNIT)
+    assert build.manifest.input.picture == (8, 8, 3)
+    x, y = tinted(9, seed=1)
+    np.testing.assert_array_equal(edgednn.load(build.manifest_path).predict(x)[0].argmax(axis=1), y)
+
+
+def test_the_training_record_survives_a_round_trip_and_damage_is_explained():
+    facts = record.TrainingRecord("image", manifest.Preprocessing((-1.0, 1.0)), ("é", "b"), ((1.0, 2.0),))
+    attachments = record.to_attachments(facts, tinted(3)[0])
+    restored, samples = record.from_attachments(attachments)
+    assert restored == facts
+    np.testing.assert_array_equal(samples, tinted(3)[0])
+    for name, content in attachments.items():
+        with pytest.raises(edgednn.EdgeDNNError, match="damaged"):
+            record.from_attachments({**attachments, name: content[:40]})
+
+
+def test_the_summary_ends_with_the_next_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = cli("convert", classifier(tmp_path), "--input-range", "-1:1").stdout.splitlines()
+    assert "-1:1" in lines[1]
+    assert "generated pictures" in lines[2]
+    assert lines[-1] == "Next: edgednn run PICTURE"
+
+
+def test_json_is_one_document(tmp_path):
+    document = json.loads(cli("convert", classifier(tmp_path), "--input-range", "0:1", "-o", tmp_path, "--json").stdout)
+    assert [file["format"] for file in document["files"]] == ["kmodel v3", "tflite"]
+
+
+@pytest.mark.parametrize("option", ["--input-range=1", "--mean=a", "--input-size=0x4", "--ram=lots"])
+def test_unreadable_options_are_usage_errors(tmp_path, option):
+    result = cli("convert", classifier(tmp_path), option)
+    assert result.exit_code == 2
+    assert "write it as in" in result.stderr
+
+
+def test_help_imports_no_numpy():
+    script = "import sys; from edgednn.cli import main; main(['--help'], standalone_mode=False); print('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("False\n")
