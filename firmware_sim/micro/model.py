@@ -14,8 +14,8 @@ from firmware_sim.micro.program import prepare
 from firmware_sim.micro.site import CODE_RANGES, hold, store
 from firmware_sim.model import Port
 
-# While a result is rounded it exists twice as float32 and once as float64, beside its operands.
-_WORKING_BYTES = 24
+# For each element of the largest tensor: an operand and a result in float32.
+_WORKING_BYTES = 8
 
 
 class MicroModel:

@@ -18,7 +18,7 @@ from firmware_sim.kernels import Array
 from firmware_sim.micro.fixed_point import Multiplier
 
 # Constants are repeated up to this length, because NumPy is slow to broadcast a short row.
-_ROW_LENGTH = 4608
+_ROW_LENGTH = 8192
 # Above any unsaturated result.
 _SATURATED = 512
 

@@ -7,6 +7,10 @@ import numpy as np
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Options, Quantization, Tensor
 from firmware_sim.kernels.windows import Window
 
+CORPUS_MODELS = [
+    "ad01_int8", "kws_int8", "mbnet128_0.25_q", "micro_speech", "mnist_dw_q", "person_detect", "resnet8_int8",
+    "vww_96_int8",
+]  # fmt: skip
 # Below this, RELU6's bound overflows and the runtime refuses the file.
 SMALLEST_CLIPPED_SCALE = 2**-28
 
@@ -314,4 +318,16 @@ BUILDERS = {
 def random_model(kind, seed):
     case = Case([seed, *kind.encode()])
     BUILDERS[kind](case, kind)
+    return case.model()
+
+
+def residual_model():
+    """Convolution, depthwise convolution, their sum, its mean, and a softmax."""
+    case, grid, maps = Case(0), Quantization.of(0.125, 3), (1, 12, 12, 8)
+    source, weights = case.tensor((1, 12, 12, 3), grid), Quantization.of(0.002)
+    filters = case.tensor((8, 3, 3, 3), weights, data=case.rng.integers(-127, 128, (8, 3, 3, 3), np.int8))
+    shortcut = case.add("CONV_2D", [source, filters], maps, grid, padding="SAME", activation="RELU")
+    branch = case.add("DEPTHWISE_CONV_2D", [shortcut, case.constant((1, 3, 3, 8), weights)], maps, grid, padding="SAME")
+    mean = case.add("MEAN", [case.add("ADD", [shortcut, branch], maps, grid), case.numbers([1, 2])], (1, 8), grid)
+    case.add("SOFTMAX", [mean], (1, 8), Quantization.of(1 / 256, -128))
     return case.model()
