@@ -61,7 +61,7 @@ def refusal(session: Session, data: bytes, place: str) -> str | None:
     if found == 5:
         return f"{place} holds a kmodel v5, which no MaixPy firmware loads. Convert the source model to v3 or v4."
     if data.startswith(b"PK"):
-        return f"{place} holds a .which is a zip for the flasher. Use the .kmodel inside it."
+        return f"{place} holds a .kfpkg, which is a zip for the flasher. Use the .kmodel inside it."
     if version(swap_words(data[:8])):
         return f"{place} has the wrong byte order: load_flash() needs every 32-bit word reversed, and load() does not."
     if data[4:8] == b"TFL3":

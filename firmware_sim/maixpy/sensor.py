@@ -58,7 +58,7 @@ class Sensor:
 
     def reset(self, freq: int = 0, set_regs: bool = True, dual_buff: bool = False, **ignored: Any) -> None:
         self._buffer_count = 2 if dual_buff else 1
-        self._session.camera_started = True
+        self._session.start_camera()
         self.deinit()
 
     def deinit(self) -> None:

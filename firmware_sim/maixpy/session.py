@@ -20,6 +20,7 @@ PULSE = "__pulse__"
 # Estimates, in seconds.
 LOOP_PASS_TIME = 20e-6
 PIXEL_TIME = 30e-9
+CHARACTER_TIME = 10 / 115_200
 # A limited run ends once it has gone this long, in simulated seconds, without taking a frame.
 IDLE_TIME = 60
 
@@ -119,6 +120,7 @@ class Session:
 
     def print(self, text: str, end: str = "\n") -> None:
         if self.ending not in (Ending.CRASH, Ending.RESET):
+            self.seconds += len(text + end) * CHARACTER_TIME
             with self.on_the_pc():
                 self.hardware.console(text + end)
 
@@ -163,6 +165,13 @@ class Session:
             self._deadline = self.seconds + IDLE_TIME
         self.record.frames += 1
         self.hardware.on_frame(1)
+
+    def start_camera(self) -> None:
+        """From now on snapshots are the frames, and not the loop passes that stood in for them."""
+        if not self.camera_started:
+            self.record.frames -= len(self.frame_times)
+            self.frame_times.clear()
+        self.camera_started = True
 
     def allocate(self, purpose: str, size: int, *, image: bool = True) -> Block:
         """Memory from the Python heap."""

@@ -26,6 +26,13 @@ def test_loops_without_a_camera_end_too():
     assert run("while time.ticks_ms() >= 0: time.sleep(1)").ending is Ending.IDLE
 
 
+def test_a_loop_around_the_cameras_set_up_costs_no_frame():
+    script = (
+        "import sensor\nwhile True:\n sensor.reset(); sensor.set_framesize(sensor.QVGA); sensor.snapshot(); print(1)"
+    )
+    assert run(script, frames=1).console == "1\n"
+
+
 def test_time_is_simulated():
     script = "t = time.ticks_ms(); time.sleep(30)\nwhile time.ticks_ms() - t < 30100: pass\n"
     script += "clock = time.clock(); clock.tick(); time.sleep_ms(50); print((time.time(), clock.fps()))"
