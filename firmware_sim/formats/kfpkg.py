@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import MAX_FILE_BYTES, Buffer
 
-MAGIC = b"PK\x03\x04"
 _LIST = "flash-list.json"
 _MAX_LIST_BYTES = 2**20
 # What zipfile and json raise on a damaged archive.

@@ -1,0 +1,71 @@
+"""Reads a model file, and finds the kmodel in the forms in which people pass one around."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from firmware_sim.errors import FirmwareError
+from firmware_sim.formats.records import MAX_FILE_BYTES, Buffer
+
+_V3 = b"\x03\0\0\0"
+_LATER = b"LDMK"  # followed by the version
+_ZIP = b"PK\x03\x04"
+
+
+def read(source: str | os.PathLike[str] | Buffer) -> bytes:
+    if isinstance(source, Buffer):
+        return bytes(source)
+    path = Path(source)
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise FirmwareError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which no board can hold")
+        return path.read_bytes()
+    except OSError as error:
+        raise FirmwareError(f"cannot read {path}: {error.strerror}") from None
+
+
+def find_kmodel(data: Buffer) -> tuple[int, Buffer]:
+    """The version, 3 or 4, and the bytes of a kmodel that may be byte-swapped or lie in a .kfpkg."""
+    if data[:4] == _ZIP:
+        data = _unpack(data)
+    if data[:4] in (_V3[::-1], _LATER[::-1]):
+        # For load_flash, every 32-bit word is reversed.
+        data = np.frombuffer(data, "u4", len(data) // 4).byteswap().tobytes()
+    if data[:4] == _V3:
+        return 3, data
+    if data[:4] != _LATER:
+        raise FirmwareError(_why_unknown(data))
+    version = int.from_bytes(data[4:8], "little")
+    if version > 4:
+        loader = "only the Kendryte standalone SDK loads it, from C" if version == 5 else "no K210 firmware loads it"
+        raise FirmwareError(
+            f"this is a kmodel v{version}, from nncase 1.0 or later: {loader}. MaixPy and CanMV take v3 and v4; "
+            "convert the source model (.h5, .tflite or .onnx) again"
+        )
+    return 4, data
+
+
+def _unpack(package: Buffer) -> bytes:
+    from firmware_sim.formats import kfpkg  # zipfile is slow to import
+
+    payloads = [entry for entry in kfpkg.loads(package) if not entry.firmware]
+    signatures = (_V3, _LATER, _V3[::-1], _LATER[::-1])
+    models = [entry for entry in payloads if entry.data.startswith(signatures)] or payloads
+    if not models:
+        raise FirmwareError("the .kfpkg holds no model")
+    if len(models) > 1:
+        names = ", ".join(entry.name for entry in models)
+        raise FirmwareError(f"the .kfpkg holds several files ({names}); unzip it and name the model")
+    return models[0].data
+
+
+def _why_unknown(data: Buffer) -> str:
+    sample = np.frombuffer(data[:16384], np.uint8)
+    # Ciphertext has no header to go by, but its bytes are spread evenly, as those of no model file are.
+    if len(sample) >= 2048 and np.bincount(sample, minlength=256).var() < 2 * len(sample) / 256:
+        return (
+            "this looks like an encrypted model (.smodel or .emodel). It runs only on the board whose machine code "
+            "it was made for, under Sipeed's MaixPy firmware; ask its maker for the plain .kmodel"
+        )
+    return "this is not a .kmodel, .kfpkg or .tflite file" if len(data) else "the model file is empty"

@@ -1,0 +1,153 @@
+"""The kinds of step that the CPU layers of both kmodel versions are made of."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from firmware_sim.formats.kpu import Map
+from firmware_sim.k210.arithmetic import scaled_positions
+from firmware_sim.k210.lattice import Lattice
+from firmware_sim.k210.memory import Flat, Mapped, Region
+from firmware_sim.k210.program import Kernel, Step
+from firmware_sim.kernels import Array
+
+
+def computed(
+    sources: Sequence[Flat],
+    target: Flat,
+    compute: Callable[..., Array],
+    needs: Callable[[Array], Sequence[Array]] | None = None,
+    earliest: Callable[[], Array] | None = None,
+) -> Step:
+    """Results and masks may have any shape. By default, every element of the result depends on all that is read."""
+
+    def flat_needs(mask: Array) -> list[Array]:
+        return [needed.ravel() for needed in needs(mask)] if needs else [np.ones(s.elements, bool) for s in sources]
+
+    kernel = Kernel(lambda *operands: compute(*operands).reshape(-1, target.elements))
+    return Step(tuple(sources), target, lambda mask: kernel, flat_needs, earliest)
+
+
+def elementwise(sources: Sequence[Flat], target: Flat, compute: Callable[..., Array]) -> Step:
+    return computed(sources, target, compute, lambda mask: [mask] * len(sources), lambda: np.arange(target.elements))
+
+
+def paired(sources: Sequence[Flat], target: Flat, table: Callable[[], Array]) -> Step:
+    """Any function of two bytes, through its table [256, 256], which is made when it is first needed."""
+    lookup = cache(table)
+    return elementwise(sources, target, lambda a, b: lookup().take(a.astype(np.uint16) << 8 | b))
+
+
+def copy(source: Flat, target: Flat) -> Step:
+    return elementwise([source], target, lambda x: x)
+
+
+def rowwise(source: Flat, target: Flat, rows: int, compute: Callable[[Array], Array]) -> Step:
+    """Each row of the result depends on the whole of one row of the source. `compute` takes [batch, rows, length]."""
+    length = source.elements // max(rows, 1)
+    return computed(
+        [source],
+        target,
+        lambda x: compute(x.reshape(-1, rows, length)),
+        lambda mask: [mask.reshape(rows, -1).any(axis=1).repeat(length)],
+        lambda: np.arange(target.elements) * length // max(target.elements // rows, 1),
+    )
+
+
+def moved(
+    source: Flat, shape: Sequence[int], target: Flat, move: Callable[[Array], Array], fill: bytes | None = None
+) -> Step:
+    """Elements change places as `move` rearranges an array of their numbers. Where it puts -1, `fill` goes."""
+
+    @cache
+    def index() -> Array:
+        return move(np.arange(source.elements).reshape(shape)).ravel()
+
+    def compute(x: Array) -> Array:
+        if fill is not None:
+            x = np.concatenate([x, np.broadcast_to(np.frombuffer(fill, x.dtype, 1), (len(x), 1))], axis=1)
+        return x.take(index(), axis=1, mode="wrap")
+
+    def needs(mask: Array) -> list[Array]:
+        needed = np.zeros(source.elements + 1, bool)
+        needed[index()[mask]] = True
+        return [needed[:-1]]
+
+    return computed([source], target, compute, needs, lambda: index() % (source.elements + 1))
+
+
+def resized(source: Flat, shape: Sequence[int], target: Flat, size: tuple[int, int]) -> Step:
+    """Nearest-neighbour, on the last two axes."""
+
+    def move(x: Array) -> Array:
+        return x[..., scaled_positions(shape[-2], size[0])[1], :][..., scaled_positions(shape[-1], size[1])[1]]
+
+    return moved(source, shape, target, move)
+
+
+def constant(target: Flat, data: bytes) -> Step:
+    return computed([], target, lambda: np.frombuffer(data, np.uint8))
+
+
+def undefined(target: Flat, reason: str) -> Step:
+    return constant(target, bytes(target.elements))._replace(undefined=reason)
+
+
+def entry(target: Region) -> Step:
+    """Puts the caller's sample in memory."""
+    if isinstance(target, Flat):
+        return Step((), target, lambda mask: Kernel(lambda x: x.reshape(len(x), -1)), lambda mask: [])
+    return Step((), target, lambda mask: _to_map(target.shape, mask), lambda mask: [])
+
+
+def upload(source: Flat, target: Mapped) -> Step:
+    return Step((source,), target, lambda mask: _to_map(target.shape, mask), lambda mask: [mask.ravel()])
+
+
+def download(source: Mapped, target: Flat) -> Step:
+    """The target may be shorter than the map."""
+    shape = source.shape
+
+    def needs(mask: Array) -> list[Array]:
+        return [np.concatenate([mask, np.zeros(shape.size - len(mask), bool)]).reshape(shape)]
+
+    def prepare(mask: Array) -> Kernel:
+        pixels = Lattice.around(needs(mask)[0])
+        place = Lattice.whole(shape).index(pixels)
+
+        def compute(x: Array) -> Array:
+            planes = np.zeros((len(x), *shape), np.uint8)
+            planes.transpose(0, 2, 3, 1)[place] = x
+            return planes.reshape(len(x), -1)[:, : target.elements]
+
+        return Kernel(compute, reads=pixels)
+
+    return Step((source,), target, prepare, needs)
+
+
+def _to_map(shape: Map, mask: Array) -> Kernel:
+    pixels = Lattice.around(mask)
+    place = Lattice.whole(shape).index(pixels)
+
+    def compute(x: Array) -> Array:
+        view = x.reshape(-1, *shape).transpose(0, 2, 3, 1)[place]
+        if shape.channels > 4:
+            return np.ascontiguousarray(view)
+        # NumPy copies along the last axis, which is slow when that has only a picture's three colours.
+        return np.stack([view[..., channel] for channel in range(shape.channels)], axis=-1)
+
+    return Kernel(compute, writes=pixels)
+
+
+def transfer_instructions(shape: Sequence[int], per_byte: int = 0) -> int:
+    """To or from KPU RAM. Unless a row fills whole lines, it takes a call for each row, or a loop over its bytes."""
+    size, width = math.prod(shape), max(shape[-1], 1)
+    if width % 64 == 0:
+        return block_copy_instructions(size)
+    return per_byte * size or size // width * block_copy_instructions(width)
+
+
+def block_copy_instructions(size: int) -> int:
+    return 20 + size // 3
