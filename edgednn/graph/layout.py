@@ -155,6 +155,12 @@ class View:
         """A constant that broadcasts to the view, as the smallest one that does the same to the node."""
         if constant.size == 1:
             return constant.reshape(())
+        long_axes = [axis for axis in range(-constant.ndim, 0) if constant.shape[axis] > 1]
+        if len(long_axes) == 1 and constant.size == self.node.shape[-1]:
+            # One value per channel, the usual case, needs no copy as large as the tensor.
+            view, by_axis = self._by_axis()
+            if view is self and by_axis[long_axes[0]] == [Loop(constant.size, 1)]:
+                return constant.ravel()
         full = self.as_stored(np.broadcast_to(constant, self.shape).ravel()).reshape(self.node.shape)
         for axis in range(full.ndim):
             first = full.take([0], axis)

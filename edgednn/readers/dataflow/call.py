@@ -17,6 +17,8 @@ from firmware_sim.kernels import Array
 Value = View | Array
 Key = Hashable
 
+_MOST_AXES = 12
+
 
 @dataclass(frozen=True)
 class Step:
@@ -83,6 +85,8 @@ Translation = Callable[[Call], Value | list[Value]]
 
 
 def check_size(shape: Sequence[int]) -> None:
+    if len(shape) > _MOST_AXES:
+        raise Refusal(f"its tensor has {len(shape)} axes; the limit is {_MOST_AXES}")
     if min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) > limits.TENSOR_ELEMENTS:
         raise Refusal(f"its tensor {tuple(shape)} has a negative size or over {limits.TENSOR_ELEMENTS:,} elements")
 

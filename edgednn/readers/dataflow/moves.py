@@ -134,6 +134,7 @@ def gather(x: Value, indices: Array, axis: int, name: str) -> Value:
 
 
 def broadcast(x: Value, shape: Sequence[int], name: str) -> Value:
+    check_size(shape)
     shape = np.broadcast_shapes(x.shape, tuple(shape))
     check_size(shape)
     if not isinstance(x, View):
@@ -240,7 +241,7 @@ def _unfolded(x: View, block: int, channels_outermost: bool) -> View:
 
 def fill(shape: Sequence[int], value: Array) -> Array:
     check_size(shape)
-    return np.broadcast_to(value.reshape(()), shape)
+    return np.broadcast_to(np.reshape(value, ()), shape)
 
 
 def count(call: Call) -> Array:

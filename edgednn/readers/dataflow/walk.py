@@ -11,7 +11,7 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
-from edgednn.readers.dataflow.call import Call, Key, Step, Translation, Value
+from edgednn.readers.dataflow.call import Call, Key, Step, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
@@ -136,6 +136,7 @@ class _Walk:
         results = self.program.operators[step.operator](Call(step, inputs, self.batch, self.quantization))
         scales = self.quantization.scales
         for key, result in zip(step.outputs, results if isinstance(results, list) else [results], strict=False):
+            check_size(result.shape)
             if isinstance(result, View):
                 unchanged = any(isinstance(x, View) and x.name == result.name and _alike(x, result) for x in inputs)
                 named = result if unchanged else replace(result, name=step.name)
@@ -178,6 +179,7 @@ def _input(port: Port, channels_first: bool, input_size: tuple[int, int] | None)
             f"its shape {port.shape} leaves more than the batch size open",
             "Give the input size, or export the model with a fixed one.",
         )
+    check_size(sizes)
     node = Node(ops.Input(sizes), (), port.name)
     return View.of(node).transpose(inverse(order)) if rank > 1 else View.of(node, sizes)
 

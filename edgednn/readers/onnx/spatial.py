@@ -15,6 +15,7 @@ from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of, che
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
+_SAME = ("SAME_UPPER", "SAME_LOWER")
 _ALIGNMENTS: tuple[Literal["half_pixel", "origin", "corners"], ...] = ("half_pixel", "origin", "corners")
 
 
@@ -36,7 +37,7 @@ def _on_map(translate: Callable[[Call, View], View]) -> Translation:
 
 def _pair(values: Sequence[int], neutral: int) -> Pair:
     vertical, horizontal = (neutral, neutral, *values)[-2:]
-    return vertical, horizontal
+    return int(vertical), int(horizontal)
 
 
 def _window(call: Call, size: Sequence[int]) -> Window:
@@ -50,7 +51,7 @@ def _window(call: Call, size: Sequence[int]) -> Window:
 
 def _sliding_window(call: Call, x: View, size: Sequence[int]) -> Window:
     window = _window(call, size)
-    if call.options.get("auto_pad") not in ("SAME_UPPER", "SAME_LOWER"):
+    if call.options.get("auto_pad") not in _SAME:
         return window
     window = window.same(x.shape[1], x.shape[2])
     rows, columns = window.padding
@@ -82,7 +83,7 @@ def conv_transpose(call: Call, x: View) -> View:
         full = (x.shape[axis + 1] - 1) * window.stride[axis] + window.span[axis] + extra[axis]
         if "output_shape" in options:
             wanted = _pair(options["output_shape"], 1)[axis]
-        elif mode.startswith("SAME"):
+        elif mode in _SAME:
             wanted = min(x.shape[axis + 1] * window.stride[axis], full)
         else:
             size.append(full - sum(padding[axis]))
@@ -119,7 +120,7 @@ def pool(call: Call, x: View) -> View:
 
 @_on_map
 def depth_to_space(call: Call, x: View) -> View:
-    result = moves.depth_to_space(x, call.options["blocksize"], call.name, call.options.get("mode") == "CRD")
+    result = moves.depth_to_space(x, int(call.options["blocksize"]), call.name, call.options.get("mode") == "CRD")
     # The convolution that had the grid may just have been replaced.
     if grid := call.quantization.grids.get(x.node):
         call.quantization.grids.setdefault(result.node, grid)
@@ -128,7 +129,7 @@ def depth_to_space(call: Call, x: View) -> View:
 
 @_on_map
 def space_to_depth(call: Call, x: View) -> View:
-    return moves.space_to_depth(x, call.options["blocksize"])
+    return moves.space_to_depth(x, int(call.options["blocksize"]))
 
 
 def resize(call: Call) -> Value:

@@ -209,7 +209,8 @@ def _cast(call: Call) -> Value:
 
 
 def _broadcast_shapes(call: Call) -> Array:
-    return np.array(np.broadcast_shapes(tuple(call.integers(0)), tuple(call.integers(1))), np.int32)
+    blank = moves.fill(call.integers(0), np.zeros(()))
+    return np.array(moves.broadcast(blank, call.integers(1), call.name).shape, np.int32)
 
 
 OPERATORS: dict[str, Translation] = {
