@@ -199,7 +199,10 @@ def hoist_above_move(node: Node) -> Node | None:
         hoisted = _affines_before(move, node.op_as(Affine))
     if hoisted is None:
         return None
-    sources = (towards(node, op, source) for op, source in zip(hoisted, move.inputs, strict=True))
+    sources = (
+        replace(towards(node, op, source), grid=node.grid and node.grid.widest(source.shape[-1]))
+        for op, source in zip(hoisted, move.inputs, strict=True)
+    )
     return instead(node, move.op, *sources, absorbing=move)
 
 
@@ -255,8 +258,10 @@ def recognise_self_gating(node: Node) -> Node | None:
     gain = product[-1] / probe[-1]
     for curve in (SWISH, HARD_SWISH, Curve("mish")):
         if gain > 0 and np.allclose(product, gain * curve(probe), rtol=1e-5, atol=1e-6):
-            scale = np.asarray(1 if abs(gain - 1) < 1e-5 else gain, np.float32)
-            return instead(node, Affine(scale, np.zeros((), np.float32)), towards(node, Activate(curve), x))
+            if abs(gain - 1) < 1e-5:
+                return instead(node, Activate(curve), x)
+            scaled = Affine(np.asarray(gain, np.float32), np.zeros((), np.float32))
+            return instead(node, scaled, towards(node, Activate(curve), x))
     return None
 
 

@@ -21,3 +21,7 @@ class Grid:
     @property
     def is_uniform(self) -> bool:
         return bool((self.scale == self.scale[0]).all())
+
+    def widest(self, channels: int) -> "Grid":
+        """One scale that covers every channel, for the same values in another shape."""
+        return Grid.uniform(float(self.scale.max()), self.zero_point, channels)

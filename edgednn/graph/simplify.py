@@ -28,7 +28,10 @@ def drop_no_op(node: Node) -> Node | None:
             idle = bool(np.abs(scale - 1).max() < 1e-6) and not shift.any()
         case _:
             idle = False
-    return node.inputs[0] if idle else None
+    if not idle:
+        return None
+    (source,) = node.inputs
+    return replace(source, grid=node.grid) if node.grid and source.inputs and not source.grid else source
 
 
 @rewrite(Reshape)

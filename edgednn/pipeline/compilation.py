@@ -41,7 +41,7 @@ def _compile_kmodel(prepared: Prepared, options: Options) -> Compiled:
     if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
         k210.rehearse(graph, options.kmodel_version)
     compiled = k210.encode(quantize(graph, k210.rules(graph), prepared.calibration), options.kmodel_version)
-    if findings := check(compiled.data):
+    if findings := check(compiled.data, strict=True):
         headline = "The kmodel would not be safe on a board. This is a bug in edgednn; please report it:"
         raise EdgeDNNError("\n  ".join((headline, *map(str, findings))))
     return compiled

@@ -55,7 +55,7 @@ def _mapped(node: Node, x: Node) -> Node:
 
 def _finished(node: Node, result: Node) -> Node:
     """The result in the shape of the node that it replaces, with that node's grid."""
-    return _reshaped(node, replace(result, grid=node.grid if result.shape[-1] == node.shape[-1] else None), node.shape)
+    return _reshaped(node, replace(result, grid=node.grid and node.grid.widest(result.shape[-1])), node.shape)
 
 
 def _scaled(node: Node, x: Node, gain: Array | float, shift: Array | float, activation: Activation) -> Node:
