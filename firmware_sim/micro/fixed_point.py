@@ -34,8 +34,8 @@ class Multiplier(NamedTuple):
 
 def multiply(a: Array, b: Array | int, bits: int = 31) -> Array:
     """The rounded high half of the doubled product: Qm times Qn gives Q(m + n)."""
-    product: Array = (a * b + (1 << bits - 1)) >> bits
-    return product
+    product: Array = a * b + (1 << bits - 1)
+    return product >> bits
 
 
 def shift_right(x: Array, count: Array | int) -> Array:

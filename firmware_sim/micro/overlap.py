@@ -35,8 +35,13 @@ def safe_distance(model: Model, operator: Operator, tensor: int) -> int | None:
     if operator.kind == "FULLY_CONNECTED":
         units, depth = model.tensors[operator.inputs[1]].shape
         return max((target.size // units - 1) * (units - depth), 0) + units - 1
-    if operator.kind in ("PAD", "PADV2") and (paddings := model.tensors[operator.inputs[1]].data) is not None:
-        last = np.ravel_multi_index(tuple(paddings[:, 0] + source.shape - 1), target.shape)
+    if (
+        operator.kind in ("PAD", "PADV2")
+        and source.shape
+        and (paddings := model.tensors[operator.inputs[1]].data) is not None
+    ):
+        sides = paddings.reshape(-1, 2)
+        last = np.ravel_multi_index(tuple(sides[:, 0] + source.shape - 1), tuple(sides.sum(axis=1) + source.shape))
         return int(last) - (source.size - 1)
     return None
 

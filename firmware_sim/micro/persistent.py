@@ -30,7 +30,7 @@ _ALLOCATOR, _TENSOR, _PORT, _NODE = 80, 3, 14, 8
 
 
 def persistent_bytes(model: Model, pointer_bytes: int = 4) -> int:
-    """What stays in the arena's tail: a record for each tensor and operator, and each channel's multiplier and shift."""
+    """What stays in the arena's tail: a record for each tensor and operator, and each channel's multiplier."""
     ports = len(model.inputs) + len(model.outputs)
     pointers = _ALLOCATOR + _TENSOR * len(model.tensors) + _PORT * ports + _NODE * len(model.operators)
     states = sum(_STATE.get(operator.kind, _OTHER_STATE) for operator in model.operators)

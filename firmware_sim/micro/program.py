@@ -9,10 +9,10 @@ import numpy as np
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Tensor
 from firmware_sim.kernels import Array
-from firmware_sim.micro.operators import DEFINITIONS, Definition, Operand, Use
+from firmware_sim.micro.operators import ANY, DEFINITIONS, Definition, Operand, Use
 from firmware_sim.micro.site import CODE_RANGES, Kernel, Refusal, Site, hold, require, store
 
-MAX_COMPUTED_ELEMENTS = 2**28
+MAX_TOUCHED_ELEMENTS = 2**29
 _NAMES_SHOWN = 3
 
 
@@ -66,7 +66,7 @@ def prepare(model: Model) -> Program:
             known |= {number: store(model.tensors[number], constants[number])[0, ...] for number in step.outputs}
         else:
             steps.append(step)
-    if problems:
+    if problems := problems or _port_problems(model):
         raise FirmwareError(_listing(problems))
     constants |= {n: hold(model.tensors[n], known[n][None]) for n in model.outputs if n in known}
     return Program(constants, _with_frees(steps, model.outputs))
@@ -92,9 +92,19 @@ def _check_dataflow(model: Model) -> None:
         if not operator.outputs:
             kinds = sorted({operator.kind for operator in model.operators} - set(DEFINITIONS)) or [operator.kind]
             raise FirmwareError(f"The model has an operator without an output. Unsupported: {', '.join(kinds)}.")
-    computed = sum(model.tensors[number].size for operator in model.operators for number in operator.outputs)
-    if computed > MAX_COMPUTED_ELEMENTS:
-        raise FirmwareError(f"The model computes {computed:,} values; the limit is {MAX_COMPUTED_ELEMENTS:,}.")
+    touched = sum(model.tensors[n].size for op in model.operators for n in op.inputs + op.outputs if n != ABSENT)
+    if touched > MAX_TOUCHED_ELEMENTS:
+        raise FirmwareError(f"The operators read and write {touched:,} values; the limit is {MAX_TOUCHED_ELEMENTS:,}.")
+
+
+def _port_problems(model: Model) -> dict[str, list[str]]:
+    """Of inputs and outputs that no operator has looked at."""
+    for number in model.inputs + model.outputs:
+        try:
+            _check_tensor(model.tensors[number], ANY)
+        except Refusal as refusal:
+            return {f"input or output {refusal}": [model.tensors[number].name]}
+    return {}
 
 
 def _step(model: Model, operator: Operator, known: Mapping[int, Array]) -> Step:

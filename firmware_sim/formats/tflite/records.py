@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from firmware_sim.formats.tflite.schema import NUMPY_TYPES
 from firmware_sim.kernels import Array
 
 # The tensor number of an optional input that is left out.
@@ -47,7 +48,9 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.type).itemsize if self.data is None else self.data.nbytes
+        if self.data is not None:
+            return self.data.nbytes
+        return self.size * (np.dtype(self.type).itemsize if self.type in NUMPY_TYPES else 1)
 
     @property
     def scale(self) -> float:

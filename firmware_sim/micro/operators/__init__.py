@@ -45,7 +45,7 @@ _INT8 = Operand(("int8",), scaled=True)
 _CODES = Operand(("int8",))
 _REAL = Operand(("int8", "float32"))
 _MOVED = Operand(("int8", "int32", "float32"))
-_ANY = Operand(("int8", "uint8", "int32", "float32"))
+ANY = Operand(("int8", "uint8", "int32", "float32"))
 _INT32 = Operand(("int32",))
 _WEIGHTS = Operand(("int8",), Use.CONSTANT, scaled=True)
 _NUMBERS = Operand(("int32",), Use.CONSTANT)
@@ -84,8 +84,8 @@ DEFINITIONS: dict[str, Definition] = {
         unary.quantize, (Operand(("int8", "uint8", "float32"), scaled=True),), Operand(("int8", "uint8"), scaled=True)
     ),
     "DEQUANTIZE": Definition(unary.dequantize, (Operand(("int8", "uint8"), scaled=True),), Operand(("float32",))),
-    "RESHAPE": Definition(movement.reshape, (_ANY, _SHAPE), optional=1),
-    "SQUEEZE": Definition(movement.reshape, (_ANY,)),
+    "RESHAPE": Definition(movement.reshape, (ANY, _SHAPE), optional=1),
+    "SQUEEZE": Definition(movement.reshape, (ANY,)),
     "EXPAND_DIMS": Definition(movement.reshape, (_REAL, _NUMBERS)),
     "TRANSPOSE": Definition(movement.transpose, (_REAL, _NUMBERS), most_axes=5),
     "DEPTH_TO_SPACE": Definition(movement.depth_to_space, (_CODES,)),
@@ -96,7 +96,7 @@ DEFINITIONS: dict[str, Definition] = {
     "PADV2": Definition(movement.pad, (_CODES, _NUMBERS, Operand(("int8",), Use.CONSTANT)), optional=1, most_axes=5),
     "CONCATENATION": Definition(movement.concatenation, (_MOVED,), many_inputs=True),
     "PACK": Definition(movement.pack, (_MOVED,), many_inputs=True),
-    "SHAPE": Definition(movement.shape, (Operand(_ANY.types, Use.UNREAD),), _INT32),
+    "SHAPE": Definition(movement.shape, (Operand(ANY.types, Use.UNREAD),), _INT32),
     "RESIZE_NEAREST_NEIGHBOR": Definition(resize.nearest, (_CODES, _NUMBERS)),
     "RESIZE_BILINEAR": Definition(resize.bilinear, (_CODES, _NUMBERS)),
 }

@@ -111,6 +111,14 @@ def test_a_resize_for_which_the_runtime_reads_beyond_its_input_is_refused():
         MicroModel(tflite.dumps(case.model()))
 
 
+def test_an_input_that_no_operator_reads_is_checked_too():
+    case = Case(0)
+    case.add("SHAPE", [case.tensor((2, 3), type="string")], (2,), type="int32")
+
+    with pytest.raises(FirmwareError, match="input or output is not supported on string"):
+        MicroModel(tflite.dumps(case.model()))
+
+
 def test_operators_out_of_order_are_refused():
     model = residual_model()
 
