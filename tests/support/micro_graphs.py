@@ -105,6 +105,7 @@ BLOCKS = {
     "lopsided": _windowed(size=(2, 3), stride=(1, 2), padding=((2, 0), (1, 3))),
     "dilated": _windowed(size=(3, 3), dilation=(2, 1), padding=((2, 2), (1, 1))),
     "depthwise": _windowed(groups=6, size=(3, 3), padding=ONE),
+    "depthwise_strided": _windowed(groups=6, size=(3, 3), stride=(2, 2), padding=ONE),
     "multiplier": _windowed(12, 6, size=(3, 3), stride=(2, 2)),
     "grouped": _windowed(4, 2, size=(3, 3), padding=ONE),
     "transposed": _transposed((2, 2)),

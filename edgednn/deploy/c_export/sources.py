@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from edgednn.deploy.c_export import syntax
+from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
 from edgednn.inference import CompiledModel, load
 from edgednn.targets.micro.planning import REFERENCE_KERNELS_ONLY
@@ -49,6 +50,8 @@ def export(
     labels: Sequence[str] = (),
 ) -> Export:
     """`model` is a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
+    if model and Path(model).suffix.lower() in (".kmodel", ".kfpkg"):
+        raise EdgeDNNError(f"{model} is for the K210: use edgednn deploy. To export, name a manifest or a .tflite.")
     loaded = load(model, "tflite", labels)
     assert loaded.path
     data = loaded.path.read_bytes()

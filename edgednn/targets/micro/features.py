@@ -14,6 +14,8 @@ from edgednn.manifest import Encoding
 
 # How far features are taken to stray from their mean, in standard deviations.
 _REACH = 4
+# Without recorded moments: between what standardising gives, and what scaling onto 0 to 1 does.
+_ASSUMED_STD = 0.5
 # One shared scale may cost the finest feature two of its eight bits.
 _TOLERATED_COARSENING = 4
 
@@ -45,7 +47,7 @@ def _per_feature(node: Node, features: Node) -> Affine | None:
 
 def _would_collapse(affine: Affine) -> bool:
     """Undoing the normalisation tells where the raw features lie, and so what one grid would have to span."""
-    mean, std = (affine.moments.mean, affine.moments.std) if affine.moments else (0.0, 1.0)
+    mean, std = (affine.moments.mean, affine.moments.std) if affine.moments else (0.0, _ASSUMED_STD)
     centre, reach = (mean - affine.shift) / affine.scale, _REACH * std / np.abs(affine.scale)
     shared_span = max((centre + reach).max(), 0) - min((centre - reach).min(), 0)
     return bool(shared_span > _TOLERATED_COARSENING * 2 * reach[reach > 0].min(initial=np.inf))

@@ -10,7 +10,7 @@ from edgednn.graph.activations import LINEAR, SIGMOID, Clip, Curve, Leaky
 from edgednn.graph.rewrite import apply_rewrites, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes, merge_transposes
 from edgednn.targets.micro.features import settle_normalisation
-from edgednn.targets.micro.operators import padding_mode
+from edgednn.targets.micro.padding import padding_mode
 from edgednn.targets.micro.scales import JOINS, fixed_grid, keeps_codes
 from edgednn.targets.micro.support import CONCATENATION_INPUTS, check_support
 from firmware_sim.kernels.pooling import taps_inside
@@ -20,7 +20,7 @@ from firmware_sim.kernels.windows import Window
 _GATES = {"swish": (1.0, 0.0), "gelu": (1.702, 0.0), "gelu_tanh": (1.702, 0.0), "mish": (1.26, 0.57)}
 _SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
 # Beyond this an int8 sigmoid no longer changes.
-_SIGMOID_REACH = 6.5
+_SIGMOID_REACH = 8.0
 
 
 def lower(graph: Graph) -> Graph:
@@ -53,7 +53,8 @@ def split_activation(node: Node) -> Node | None:
     """Operators can only clip their own result, and MAXIMUM and MINIMUM not even that."""
     op = node.op
     assert isinstance(op, ops.Weighted | ops.Elementwise)
-    if op.activation == LINEAR or (isinstance(op.activation, Clip) and not isinstance(op, JOINS)):
+    clips = not isinstance(op, ops.Maximum | ops.Minimum)
+    if op.activation == LINEAR or (clips and isinstance(op.activation, Clip)):
         return None
     return instead(node, ops.Activate(op.activation), towards(node, replace(op, activation=LINEAR), *node.inputs))
 

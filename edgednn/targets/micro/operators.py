@@ -10,6 +10,7 @@ from edgednn.graph import Node, ops
 from edgednn.graph.activations import LINEAR, RELU, RELU6, Activation, Clip, Curve, Leaky
 from edgednn.quantize.contract import Quantized
 from edgednn.targets.micro.builder import Builder
+from edgednn.targets.micro.padding import is_depthwise, padding_mode, written_window
 from firmware_sim.formats.tflite import Quantization, Tensor
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
@@ -28,16 +29,6 @@ _PLAIN: dict[type[ops.Op], str] = {
     ops.L2Normalize: "L2_NORMALIZATION",
     ops.Requantize: "QUANTIZE",
 }
-
-
-def padding_mode(window: Window, x: ops.Shape) -> str | None:
-    """The built-in padding that puts the window in the same places, if there is one."""
-
-    def places(candidate: Window) -> tuple[Pair, list[int]]:
-        return candidate.output_size(x[0], x[1]), [before for before, _ in candidate.padding]
-
-    modes = {"VALID": replace(window, padding=((0, 0), (0, 0))), "SAME": window.same(x[0], x[1])}
-    return next((mode for mode, candidate in modes.items() if places(candidate) == places(window)), None)
 
 
 @dataclass(frozen=True)
@@ -105,10 +96,12 @@ class NodeWriter:
         return self.quantized.grids[self.node.inputs[0]].zero_point + LOWEST
 
     def _convolution(self, op: ops.Conv) -> int:
-        codes = self.quantized.weights[self.node].codes
-        x, options = self._window(op.window, self._code_of_zero())
+        window = written_window(op, self.node.inputs[0].shape)
+        added = [(0, taps) for taps in np.subtract(window.size, op.window.size)]
+        codes = np.pad(self.quantized.weights[self.node].codes, (*added, (0, 0), (0, 0)))
+        x, options = self._window(window, self._code_of_zero())
         options |= {"dilation_h": op.window.dilation[0], "dilation_w": op.window.dilation[1]}
-        if op.groups > 1 and codes.shape[2] == 1:
+        if is_depthwise(op):
             kind, constants = "DEPTHWISE_CONV_2D", self._weights(codes.transpose(2, 0, 1, 3), axis=3)
             options["depth_multiplier"] = len(op.bias) // op.groups
         else:
@@ -183,9 +176,10 @@ class NodeWriter:
 
         def lenient(fused: Clip) -> bool:
             floor, ceiling = _bounds(fused, self.output.scale, self.output.zero_point)
-            return bool(
-                fused.low <= clip.low and fused.high >= clip.high and floor <= low.min() and ceiling >= high.max()
-            )
+            encloses = fused.low <= clip.low and fused.high >= clip.high
+            # The runtime works out the ceiling in 32 bits.
+            computable = np.isinf(fused.high) or fused.high / self.output.scale < 2**30
+            return bool(encloses and computable and floor <= low.min() and ceiling >= high.max())
 
         name = next(name for name, fused in _FUSED.items() if lenient(fused))
         return self._bounded(kind, inputs, clip, _FUSED[name], activation=name, **options)

@@ -11,7 +11,8 @@ import numpy as np
 
 from edgednn.graph import Graph, Node, ops
 from edgednn.targets.micro.builder import Builder
-from edgednn.targets.micro.operators import LOWEST, padding_mode
+from edgednn.targets.micro.operators import LOWEST
+from edgednn.targets.micro.padding import padding_mode, written_window
 from edgednn.targets.micro.scales import JOINS, keeps_codes
 from firmware_sim.formats.tflite import Quantization, Tensor
 
@@ -45,7 +46,8 @@ def redeclarable(graph: Graph, moves_zero_point: bool) -> list[Node]:
 
 
 def _pads_itself(node: Node) -> bool:
-    return isinstance(node.op, ops.Conv) and padding_mode(node.op.window, node.inputs[0].shape) == "SAME"
+    x = node.inputs[0].shape
+    return isinstance(node.op, ops.Conv) and padding_mode(written_window(node.op, x), x) == "SAME"
 
 
 def relabel(builder: Builder, picture: int, output: Tensor, node: Node) -> int:

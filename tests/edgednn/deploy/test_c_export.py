@@ -186,3 +186,7 @@ def test_a_damaged_file_is_explained_and_nothing_is_written(tmp_path):
     assert result.exit_code == 1
     assert "bad.tflite" in result.stderr
     assert not (tmp_path / "c").exists()
+
+
+def test_a_kmodel_is_pointed_to_deploy():
+    assert "edgednn deploy" in CliRunner().invoke(main, ["export", "pets.kmodel"]).stderr

@@ -117,6 +117,12 @@ def test_a_classifier_takes_only_the_usual_operators():
     assert kinds(compiled) == ["CONV_2D", "MEAN", "FULLY_CONNECTED", "SOFTMAX"]
 
 
+def test_a_depthwise_layer_padded_as_in_pytorch_needs_no_copy():
+    n = Layers()
+    compiled = check(Graph((BLOCKS["depthwise_strided"](n, n(ops.Input((8, 8, 3)))),)))
+    assert kinds(compiled) == ["CONV_2D", "DEPTHWISE_CONV_2D"]
+
+
 def test_outputs_keep_their_order_even_when_repeated():
     n = Layers()
     x = n(ops.Input((6,)))
@@ -154,6 +160,16 @@ def test_a_layer_that_is_always_zero_still_loads():
     assert_runs_everywhere(compiled, stored(samples, compiled.layout.input), graph.evaluate(samples), 27)
 
 
+@pytest.mark.parametrize(
+    ("name", "error"), [("swish", 1e-5), ("selu", 1e-5), ("gelu", 0.021), ("gelu_tanh", 0.021), ("mish", 0.032)]
+)
+def test_composed_curves_are_as_close_as_the_table_says(name, error):
+    n = Layers()
+    graph = Graph((n(ops.Activate(Curve(name)), n(ops.Input((401,)))),))
+    x = np.linspace(-10, 10, 401)[None]
+    np.testing.assert_allclose(micro.lower(graph).evaluate(x), graph.evaluate(x), atol=error, rtol=0)
+
+
 def test_everything_unsupported_is_named_at_once():
     n = Layers()
     first = n.conv(n(ops.Input((8, 8, 2))), activation=Curve("softplus"))
@@ -179,6 +195,14 @@ def test_unlike_features_get_a_scale_each(shape):
     assert len(compiled.layout.input.scale) == 3
     assert "normalised" in compiled.notes[0]
     assert kinds(compiled).count("FULLY_CONNECTED") == 2
+
+
+def test_features_scaled_onto_0_to_1_count_as_normalised():
+    n = Layers()
+    lowest, span = np.float32([0, 950]), np.float32([40, 100])
+    graph = Graph((n.dense(n(ops.Affine(1 / span, -lowest / span), n(ops.Input((2,))))),))
+    compiled = check(graph, least_decibels=38, samples=(features_for(graph) / 4 + 0.5) * span + lowest)
+    assert len(compiled.layout.input.scale) == 2
 
 
 def test_like_features_share_the_scale_that_the_file_declares():
