@@ -1,0 +1,1 @@
+"""From a folder of pictures, or a table, to a board-ready model. The only place that needs Keras to run."""
