@@ -23,13 +23,14 @@ def encode(values: Array, encoding: Encoding, port: Port) -> Array:
     elif unscaled and encoding.zero_point == (0,) and values.dtype == port.dtype:
         stored = values
     else:
-        stored = values / np.array(encoding.scale, np.float32)
+        fraction, whole = np.modf(np.array(encoding.zero_point, np.float64))
+        stored = values / np.array(encoding.scale, np.float32) + fraction.astype(np.float32)
         if port.dtype.kind in "iu":
-            # Halves round away from zero, as in TFLite's own quantization.
-            stored = np.trunc(stored + np.copysign(np.float32(0.5), stored)) + np.array(encoding.zero_point, np.float32)
+            # As in TFLite's own quantization, halves round away from zero before a whole zero point is added.
+            stored = np.trunc(stored + np.copysign(np.float32(0.5), stored)) + whole
             stored = stored.clip(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max)
         else:
-            stored += np.array(encoding.zero_point, np.float32)
+            stored = stored + whole
     if encoding.planar:
         stored = np.moveaxis(stored, -1, 1)
     return np.ascontiguousarray(stored, port.dtype).reshape(len(values), *port.shape)

@@ -25,6 +25,12 @@ def test_features_round_and_saturate():
     assert codes.tolist() == [[-128, 2, 4, 4, 127]]
 
 
+def test_a_fractional_zero_point_still_gives_the_nearest_code():
+    values = np.random.default_rng(0).uniform(-20, 20, (200, 2)).astype(np.float32)
+    codes = encode(values, Encoding((0.5, 2), (3.7, -40.6)), Port((2,), np.dtype("i1")))
+    assert np.abs(codes - (values / (0.5, 2) + (3.7, -40.6))).max() <= 0.5
+
+
 def test_a_layer_is_cut_from_its_region_and_joined_from_its_parts():
     planes = PIXELS.transpose(0, 3, 1, 2)
     place = LayerPlace("conv", (7, 9), (2, 2, 3), Encoding((1, 2, 3), (10,), planar=True), ((1, 4, 2), (0, 2, 1)))
