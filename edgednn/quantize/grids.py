@@ -10,7 +10,8 @@ from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Grid, Node
 from edgednn.graph.activations import LINEAR, Clip, Leaky
 from edgednn.quantize.contract import Rule, Scales
-from edgednn.quantize.ranges import Range, activation_of
+from edgednn.quantize.ranges import Range
+from edgednn.quantize.survey import activation_of
 from edgednn.quantize.ties import Ties, tie
 from firmware_sim.kernels import Array
 

@@ -8,9 +8,11 @@ from edgednn import progress
 from edgednn.graph import Graph, Node
 from edgednn.graph.ops import Conv, Weighted
 from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule
+from edgednn.quantize.generated import supplemented
 from edgednn.quantize.grids import choose_grids
 from edgednn.quantize.ranges import estimate_ranges
-from edgednn.quantize.rounding import Regression, integer_weights, source_weights
+from edgednn.quantize.regression import Regression
+from edgednn.quantize.rounding import integer_weights, source_weights
 from edgednn.quantize.simulation import kernel
 from edgednn.quantize.survey import survey
 from firmware_sim.kernels import Array
@@ -20,8 +22,9 @@ from firmware_sim.kernels.windows import patches
 def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration) -> Quantized:
     if not len(calibration.samples):
         calibration = Calibration(_noise_on_grid(graph.input), generated=True)
-    seen = survey(graph, calibration.samples)
-    grids = choose_grids(graph, rules, estimate_ranges(graph, seen, calibration.generated))
+    real_samples = 0 if calibration.generated else len(calibration.samples)
+    seen = survey(graph, supplemented(graph, calibration.samples) if real_samples else calibration.samples)
+    grids = choose_grids(graph, rules, estimate_ranges(graph, seen, real_samples))
     weights: dict[Node, IntegerWeights] = {}
     float_weights: dict[Node, tuple[Array, Array]] = {}
     quantized = Quantized(graph, grids, weights, float_weights)
@@ -29,10 +32,7 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
     def fit(node: Node, op: Weighted, chunks: list[Array]) -> None:
         def regression() -> Regression:
             probe = seen.probes[node]
-            results = probe.results.reshape(-1, node.shape[-1])
-            return Regression(
-                op, _inputs_at(op, chunks, probe.pixels), results, len(probe.pixels), calibration.generated
-            )
+            return Regression(op, _inputs_at(op, chunks, probe.pixels), probe.results.reshape(-1, node.shape[-1]))
 
         if node in grids:
             constraints = grids[node.inputs[0]], grids[node], rules[node].single_multiplier
@@ -41,8 +41,7 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
             float_weights[node] = op.weights, op.bias
         else:
             problem = regression()
-            refitted = problem.refitted()
-            float_weights[node] = refitted, problem.bias_for(refitted).astype(np.float32)
+            float_weights[node] = problem.weights, problem.bias_for(problem.weights).astype(np.float32)
 
     def advance(node: Node, operands: list[list[Array]]) -> list[Array]:
         if isinstance(node.op, Weighted):

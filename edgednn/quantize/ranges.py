@@ -1,17 +1,24 @@
-"""The range that each channel needs on data that calibration has not seen."""
+"""The range that each channel needs on data that calibration has not seen.
+
+Before the activation, a channel's extremes have a tail that falls off like exp(-excess / spread). Widening its range by
+one more spread costs a little rounding noise and cuts the clipping noise to a third. The two balance at a number of
+spreads that falls with the logarithm of the map's area. With few samples, the spread leans on the tensor as a whole.
+"""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node
-from edgednn.graph.activations import LINEAR, SIGMOID, TANH, Activation, Clip
-from edgednn.graph.ops import Activate, Elementwise, Softmax, Weighted
-from edgednn.quantize.survey import Survey
+from edgednn.graph.activations import Activation
+from edgednn.graph.ops import Activate, L2Normalize, Move, Requantize, Resize, Softmax, Weighted
+from edgednn.quantize.survey import Survey, activation_of
 from firmware_sim.kernels import Array
+
+# Any number of made-up pictures tell about as much as this many real ones.
+_MADE_UP_WORTH = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,37 +29,83 @@ class Range:
     high: Array
 
 
-def activation_of(node: Node) -> Activation:
-    return node.op.activation if isinstance(node.op, Weighted | Elementwise | Activate) else LINEAR
+def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node, Range]:
+    """For every node that makes new values. Extremes are held as [2, ...]: how far below zero, and how far above."""
+    answers, features = _answers(graph), _features(graph)
+    ranges = {}
+    for node, extremes in seen.extremes.items():
+        if node.grid:
+            reach = np.outer([node.grid.zero_point, 255 - node.grid.zero_point], node.grid.scale)
+        elif not (np.isfinite(extremes).all() and np.isfinite(_activated(activation_of(node), extremes.max(1))).all()):
+            raise _overflow(node)
+        elif isinstance(node.op, Softmax):
+            reach = np.outer([0, 1], np.ones(node.shape[-1]))
+        elif node in answers:
+            reach = _answer_reach(node, extremes.astype(np.float64), real_samples)
+        else:
+            reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
+        ranges[node] = Range(-reach[0], reach[1])
+    return ranges
 
 
-def estimate_ranges(graph: Graph, seen: Survey, generated: bool) -> Mapping[Node, Range]:
-    return {node: _estimate(node, seen.lows[node], seen.highs[node], generated) for node in seen.lows}
+def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool) -> Array:
+    samples = min(real_samples + _MADE_UP_WORTH, extremes.shape[1])
+    area = node.size // node.shape[-1]
+    reach = _farthest(node, extremes, real_samples)
+    widest = _activated(activation_of(node), reach).max(axis=1, keepdims=True)
+    span = reach.sum(axis=0)
+    # A channel that showed little may only not have met its cue, unless it is a feature in units of its own.
+    akin = (span == 0) | (samples < 5) | (not own_units)
+    spread = 0.4 * extremes.std(axis=1) + 0.1 * span / samples**0.75
+    spread += akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
+    reach += spread * max(4.7 - math.log(area) / 2, 1)
+    # Too fine a step for a quiet channel would leave its weights in the next layer no codes.
+    floor, ceiling = akin * widest / 16, widest.max() * (1.2 + 1 / samples)
+    return np.clip(_activated(activation_of(node), reach), floor, ceiling)
 
 
-def _estimate(node: Node, lows: Array, highs: Array, generated: bool) -> Range:
-    if node.grid:
-        return Range(node.grid.scale * -node.grid.zero_point, node.grid.scale * (255 - node.grid.zero_point))
-    if not (np.isfinite(lows).all() and np.isfinite(highs).all()):
-        explanation = "it gives NaN or infinity on the calibration samples. Check its weights and the data."
-        raise UnsupportedLayers("The model cannot be quantized", [Problem(node.name, explanation)])
-    reach = np.maximum([-lows.min(axis=0), highs.max(axis=0)], 0).astype(np.float64)
-    if generated and isinstance(node.op, Weighted) and node.op.moments:
-        mean, std = node.op.moments.mean, node.op.moments.std
-        reach = np.maximum(reach, [-node.op.activation(mean - 6 * std), node.op.activation(mean + 6 * std)])
-    widest = reach.max(axis=1, keepdims=True)
-    if node.size == node.shape[-1]:
-        reach = np.minimum(3 * reach + widest / 4, widest) * (2 if generated else 1.25)
-    else:
-        reach = np.maximum(np.sqrt(reach * widest) if generated else reach, widest / 10) * 1.25
-    floor, ceiling = _bounds(node)
-    return Range(np.maximum(-reach[0], min(floor, 0)), np.minimum(reach[1], max(ceiling, 0)))
+def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:
+    """A clipped answer is a wrong one, and any class may win. So all channels get one range, with room to spare."""
+    farthest = _farthest(node, extremes, real_samples).max(axis=1, keepdims=True)
+    reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / extremes.shape[1]
+    reach += 1.2 * extremes.max(axis=2).std(axis=1, keepdims=True)
+    # The ceiling only binds an exponential.
+    ceiling = max(4 * _activated(activation_of(node), farthest).max(), 1)
+    return np.minimum(_activated(activation_of(node), reach), ceiling).repeat(node.shape[-1], axis=1)
 
 
-def _bounds(node: Node) -> tuple[float, float]:
-    activation = activation_of(node)
-    if isinstance(node.op, Softmax) or activation == SIGMOID:
-        return 0, 1
-    if isinstance(activation, Clip):
-        return activation.low, activation.high
-    return (-1, 1) if activation == TANH else (-math.inf, math.inf)
+def _farthest(node: Node, extremes: Array, real_samples: int) -> Array:
+    farthest: Array = extremes.max(axis=1)
+    if real_samples == 0 and isinstance(node.op, Weighted) and (moments := node.op.moments):
+        farthest = np.maximum(farthest, 4.5 * moments.std + np.outer([-1, 1], moments.mean))
+    return farthest
+
+
+def _activated(activation: Activation, reach: Array) -> Array:
+    # Not every activation is monotonic.
+    with np.errstate(over="ignore"):
+        values = activation(np.linspace(-reach[0], reach[1], 33))
+    return np.maximum([-values.min(axis=0), values.max(axis=0)], 0)
+
+
+def _answers(graph: Graph) -> set[Node]:
+    """The outputs, and the logits behind them."""
+    answers = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if node in answers and isinstance(node.op, Move | Requantize | Resize | Softmax | Activate | L2Normalize):
+            answers.update(node.inputs)
+    return answers
+
+
+def _features(graph: Graph) -> set[Node]:
+    """The nodes whose channels no weights have mixed yet."""
+    features: set[Node] = set()
+    for node in graph.nodes:
+        if not isinstance(node.op, Weighted) and features.issuperset(node.inputs):
+            features.add(node)
+    return features
+
+
+def _overflow(node: Node) -> UnsupportedLayers:
+    explanation = "it gives NaN or infinity on the calibration samples. Check its weights and the data."
+    return UnsupportedLayers("The model cannot be quantized", [Problem(node.name, explanation)])

@@ -1,14 +1,15 @@
 """One float pass over the samples, which notes all that the later steps need to know of the float model."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgednn import progress
 from edgednn.graph import Graph, Node
-from edgednn.graph.ops import Move, Weighted
+from edgednn.graph.activations import LINEAR, Activation
+from edgednn.graph.ops import Activate, Elementwise, Move, Weighted
 from firmware_sim.kernels import Array
 
 # Sizes in tensor elements. A chunk of samples stays in the cache; fitting holds all its samples at once.
@@ -16,6 +17,8 @@ _CHUNK = 2**18
 _FITTED = 2**23
 _SURVEYED = 2**25
 _PROBED = 2**19
+
+Activated = Weighted | Elementwise | Activate
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +31,15 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    # [samples, channels], for every node but the moves.
-    lows: Mapping[Node, Array]
-    highs: Mapping[Node, Array]
+    # For every node but the moves, before its activation: [2, samples, channels], as minus the least and the greatest.
+    extremes: Mapping[Node, Array]
     # The samples that weights are fitted to, in chunks.
     chunks: list[Array]
     probes: Mapping[Node, Probe]
+
+
+def activation_of(node: Node) -> Activation:
+    return node.op.activation if isinstance(node.op, Activated) else LINEAR
 
 
 def useful_samples(graph: Graph) -> int:
@@ -51,24 +57,31 @@ def survey(graph: Graph, samples: Array) -> Survey:
     starts = [*range(0, fitted, step), *range(fitted, len(order), step)]
 
     probes = {node: _place_probe(node, fitted, random) for node in graph.nodes if isinstance(node.op, Weighted)}
-    lows: dict[Node, list[Array]] = defaultdict(list)
-    highs: dict[Node, list[Array]] = defaultdict(list)
+    extremes: dict[Node, list[Array]] = defaultdict(list)
+    linear = {node: replace(node.op, activation=LINEAR) for node in graph.nodes if isinstance(node.op, Activated)}
+
+    def observe(chunk: Array, rows: slice | None) -> None:
+        def evaluate(node: Node, operands: list[Array]) -> Array:
+            value = linear.get(node, node.op).evaluate(*operands)
+            if not isinstance(node.op, Move):
+                extremes[node].append(np.array([-_per_channel(np.minimum, value), _per_channel(np.maximum, value)]))
+            if rows and node in probes:
+                flat = value.reshape(len(value), -1, node.shape[-1])
+                probes[node].results[rows] = flat[np.arange(len(flat))[:, None], probes[node].pixels[rows]]
+            return activation_of(node)(value)
+
+        # An overflow is reported later, by the name of its layer.
+        with np.errstate(all="ignore"):
+            deque(graph.walk(chunk, evaluate), maxlen=0)
+
     chunks = []
     for start, indices in progress.track(list(zip(starts, np.split(order, starts[1:]), strict=True)), "Calibrating"):
         chunk = np.asarray(samples[indices], np.float32)
         rows = slice(start, start + len(chunk)) if start < fitted else None
         if rows:
             chunks.append(chunk)
-        for node, value in graph.walk(chunk, lambda node, x, rows=rows: _evaluate(node, x, probes.get(node), rows)):
-            if not isinstance(node.op, Move):
-                lows[node].append(_per_channel(np.minimum, value))
-                highs[node].append(_per_channel(np.maximum, value))
-    return Survey(
-        {node: np.concatenate(parts) for node, parts in lows.items()},
-        {node: np.concatenate(parts) for node, parts in highs.items()},
-        chunks,
-        probes,
-    )
+        observe(chunk, rows)
+    return Survey({node: np.concatenate(parts, axis=1) for node, parts in extremes.items()}, chunks, probes)
 
 
 def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe:
@@ -80,16 +93,6 @@ def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe
     edges = np.arange(count + 1) * area // count
     pixels = random.integers(edges[:-1], edges[1:], (samples, count))
     return Probe(pixels, np.empty((samples, count, outputs), np.float32))
-
-
-def _evaluate(node: Node, operands: list[Array], probe: Probe | None, rows: slice | None) -> Array:
-    if not (isinstance(node.op, Weighted) and probe and rows):
-        return node.op.evaluate(*operands)
-    result = node.op.product(operands[0])
-    result += node.op.bias
-    flat = result.reshape(len(result), -1, node.shape[-1])
-    probe.results[rows] = flat[np.arange(len(flat))[:, None], probe.pixels[rows]]
-    return node.op.activation(result)
 
 
 def _per_channel(extreme: np.ufunc, value: Array) -> Array:

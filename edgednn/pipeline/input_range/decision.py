@@ -146,7 +146,7 @@ def _checked(decision: Decision, clue: Clue | None, trial: Trial | None, channel
         if better != decision:
             raise _contradiction(decision, better.preprocessing, better.evidence)
     if clue and clue.rules_out(used):
-        # A network fine-tuned on frozen layers keeps the statistics of its first training, so pictures have the last word.
+        # Frozen layers keep the statistics of an earlier training, so labelled pictures have the last word.
         vindicated = trial and trial.works(used) and not trial.beats(clue.suggestion, used, _A_GUESS)
         if not vindicated:
             raise _contradiction(decision, clue.suggestion, clue.origin)

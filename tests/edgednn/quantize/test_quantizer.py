@@ -5,7 +5,7 @@ import pytest
 
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, Grid, Node, ops
-from edgednn.graph.activations import LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Leaky
+from edgednn.graph.activations import LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
 from edgednn.quantize import Calibration, Rule, Scales, quantize, simulate
 from firmware_sim.kernels.windows import Window
 
@@ -139,3 +139,147 @@ def test_random_graphs_keep_the_rules_and_their_values(seed):
 
     assert_keeps_contract(quantized, rules, samples(random, 4))
     assert sqnr(quantized, samples(random, 40)) > 20
+
+
+def chain(random, edit=lambda op: op):
+    first = conv(random, Node(ops.Input(PICTURE), (), "input"), 8)
+    first = replace(first, op=edit(first.op))
+    x = conv(random, conv(random, first, 8, groups=8), 8, size=1)
+    return Graph((dense(random, apply(ops.Reshape((x.size,)), x), 10),))
+
+
+def scaled(op, weights, bias):
+    return replace(op, weights=op.weights * np.float32(weights), bias=np.broadcast_to(np.float32(bias), 8))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda op: scaled(op, [0, 0, 1e-12, 1e-30, 1, 1, 1, 1], [0, 1, 1, -1, 0, 0, 0, 0]),
+        lambda op: scaled(op, 1, [-1e9, -1e30, 0, 0, 0, 0, 0, 0]),
+        lambda op: scaled(op, 1, [1e6, 0, 0, 0, 0, 0, 0, 0]),
+        lambda op: scaled(op, 0, 0),
+        lambda op: scaled(op, 0, 3),
+        lambda op: scaled(op, 1, -100),
+        lambda op: scaled(op, 1e-15, 0),
+        lambda op: scaled(op, 1e12, 0),
+    ],
+    ids=["dead channels", "huge negative bias", "huge bias", "zero", "constant", "never fires", "tiny", "vast"],
+)
+@pytest.mark.filterwarnings("error")
+def test_degenerate_layers_are_safe(edit):
+    random = np.random.default_rng(0)
+    graph = chain(random, edit)
+    rules = rules_for(graph)
+
+    quantized = quantize(graph, rules, Calibration(samples(random, 30)))
+
+    assert_keeps_contract(quantized, rules, samples(random, 4))
+    assert all((weights.scale / quantized.grids[node].scale).max() < 256 for node, weights in quantized.weights.items())
+    assert sqnr(quantized, samples(random, 30)) > 25
+
+
+@pytest.mark.parametrize("count", [1, 5, 25, 200])
+def test_outputs_are_not_clipped_on_unseen_data(count):
+    random = np.random.default_rng(count)
+    graph = chain(random)
+
+    grid = quantize(graph, rules_for(graph), Calibration(samples(random, count))).grids[graph.outputs[0]]
+
+    codes = graph.evaluate(samples(random, 500))[0] / grid.scale + grid.zero_point
+    assert ((codes < -0.5) | (codes > 255.5)).mean() <= {1: 0.005, 5: 0.0005}.get(count, 0)
+
+
+def test_channels_of_unequal_size_gain_from_their_own_scales():
+    random = np.random.default_rng(0)
+    gains = np.float32([1, 1, 1, 1, 1, 1, 1, 12])
+    first = conv(random, Node(ops.Input(PICTURE), (), "input"), 8)
+    first = replace(first, op=scaled(first.op, gains / first.op.weights.std(axis=(0, 1, 2)), 0))
+    second = conv(random, first, 8, groups=8)
+    graph = Graph((replace(second, op=scaled(second.op, 1 / gains, 0)),))
+    free = rules_for(graph) | {graph.input: Rule(Scales.FREE)}
+    calibration, unseen = Calibration(samples(random, 100)), samples(random, 100)
+
+    uniform = quantize(graph, free | {first: Rule(Scales.UNIFORM)}, calibration)
+
+    assert sqnr(quantize(graph, free, calibration), unseen) > sqnr(uniform, unseen) + 6
+
+
+def test_fitted_codes_beat_the_nearest_codes_on_correlated_inputs():
+    random = np.random.default_rng(0)
+    mixing = random.normal(size=(6, 700))
+    data = (random.normal(size=(400, 6)) @ mixing + 5).astype(np.float32)
+    layer = dense(random, Node(ops.Input((700,)), (), "input"), 16)
+    graph = Graph((layer,))
+
+    quantized = quantize(graph, rules_for(graph), Calibration(data[:200]))
+
+    integer = quantized.weights[layer]
+    step = integer.scale / quantized.grids[graph.input].scale[:, None]
+    exact = data[200:] @ layer.op.weights
+    fitted = data[200:] @ (integer.codes * step) + integer.bias - exact
+    nearest = data[200:] @ (np.rint(layer.op.weights / step) * step) - exact
+    assert np.square(fitted).mean() < np.square(nearest).mean() / 4
+
+
+def test_float_nodes_get_no_grid():
+    random = np.random.default_rng(0)
+    source = Node(ops.Input(PICTURE), (), "input")
+    centred = apply(ops.Affine(np.float32([1, 2, 3, 4]), np.float32([0.5])), source)
+    pooled = apply(ops.AveragePool(Window(PICTURE[:2])), conv(random, apply(ops.Requantize(), centred), 8))
+    last = dense(random, pooled, 3)
+    graph = Graph((apply(ops.L2Normalize(), last),))
+    rules = rules_for(graph) | dict.fromkeys((source, centred, pooled, last, *graph.outputs), Rule(Scales.FLOAT))
+
+    quantized = quantize(graph, rules, Calibration(samples(random, 30)))
+
+    assert_keeps_contract(quantized, rules, samples(random, 4))
+    assert list(quantized.float_weights) == [last]
+    assert sqnr(quantized, samples(random, 30)) > 45
+
+
+def test_a_quantized_source_keeps_its_scales_and_codes_without_data():
+    random = np.random.default_rng(0)
+    codes = random.integers(-127, 128, (3, 3, 4, 5))
+    weight_scale = random.uniform(0.001, 0.01, 5).astype(np.float32)
+    bias = random.integers(-5000, 5000, 5)
+    source = Node(ops.Input(PICTURE), (), "input", grid=Grid.uniform(0.02, 100, 4))
+    weights, offsets = (codes * weight_scale).astype(np.float32), (bias * 0.02 * weight_scale).astype(np.float32)
+    op = ops.Conv(weights, offsets, Window((3, 3)), activation=RELU, weight_scale=weight_scale)
+    layer = Node(op, (source,), "conv", grid=Grid.uniform(0.05, 3, 5))
+    graph = Graph((apply(ops.Reshape((layer.size,)), layer),))
+
+    quantized = quantize(graph, rules_for(graph), Calibration(samples(random, 0), generated=True))
+
+    assert {(grid.scale.min(), grid.scale.max(), grid.zero_point) for grid in quantized.grids.values()} == {
+        (0.02, 0.02, 100),
+        (0.05, 0.05, 3),
+    }
+    np.testing.assert_array_equal(quantized.weights[layer].codes, codes)
+    np.testing.assert_allclose(quantized.weights[layer].bias / quantized.weights[layer].scale, bias)
+
+
+def test_a_fixed_grid_binds_what_is_joined_with_it():
+    random = np.random.default_rng(0)
+    source = Node(ops.Input(PICTURE), (), "input")
+    gate, plain = conv(random, source, 3, SIGMOID), conv(random, source, 3)
+    graph = Graph((apply(ops.Concat(2), gate, plain),))
+    rules = rules_for(graph) | {gate: Rule(Scales.UNIFORM, fixed=Grid.uniform(1 / 256, 0, 3))}
+    calibration = Calibration(samples(random, 30))
+
+    quantized = quantize(graph, rules, calibration)
+
+    assert_keeps_contract(quantized, rules, samples(random, 4))
+    assert sqnr(quantized, samples(random, 30)) > 30
+    with pytest.raises(EdgeDNNError, match="fixed range"):
+        quantize(graph, rules | {plain: Rule(Scales.UNIFORM, fixed=Grid.uniform(1 / 128, 128, 3))}, calibration)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_layer_that_overflows_is_named():
+    random = np.random.default_rng(0)
+    layer = conv(random, Node(ops.Input(PICTURE), (), "input"), 8, Curve("exp"))
+    graph = Graph((conv(random, replace(layer, name="explodes"), 2),))
+
+    with pytest.raises(EdgeDNNError, match="'explodes': it gives NaN or infinity"):
+        quantize(graph, rules_for(graph), Calibration(samples(random, 5) * 1000))
