@@ -1,9 +1,8 @@
 """TFLite Micro's arena with its own planner and with ours, as tflite-micro itself reports it.
 
-python -m tools.bench_arena CORPUS
+python -m tools.bench_arena
 """
 
-import argparse
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from edgednn.targets.micro.planning import with_offline_plan
 from firmware_sim.formats import tflite
 from firmware_sim.micro.arena import arena
 from tests.support.micro_oracle import reported_arena, run_in_tflite_micro
+from tools import benchmarking
 
 # Each source, and the data set that calibrates it.
 SOURCES = {
@@ -55,17 +55,14 @@ def converted(source: Path, data: Path) -> bytes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    corpus = parser.parse_args().corpus
+    corpus = benchmarking.parser(__doc__).parse_args().corpus
     ours = {
         Path(file).name: converted(corpus / file, corpus / f"data/{data}_calib.npz") for file, data in SOURCES.items()
     }
     theirs = {name: (corpus / f"tflite/{name}.tflite").read_bytes() for name in PUBLISHED}
     for title, files in (("Converted by edgednn", ours), ("Published files, planned as they are", theirs)):
-        print(f"\n### {title}\n")
-        for row in (HEADINGS, ["---"] * len(HEADINGS), *map(measure, files, files.values())):
-            print(f"| {' | '.join(row)} |")
+        print(f"### {title}\n")
+        print(benchmarking.table(HEADINGS, map(measure, files, files.values())))
 
 
 if __name__ == "__main__":
