@@ -8,6 +8,7 @@ import numpy as np
 from edgednn.data import Data, Dataset, open_dataset
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
+from edgednn.graph.ops import Input, Reshape, Transpose
 from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
 from edgednn.inference.answers import anchor_pairs, output_classes
@@ -44,6 +45,8 @@ class Prepared:
 def prepare(source: Source, data: Data | None, options: Options) -> Prepared:
     recorded, recorded_samples = record.from_attachments(source.attachments)
     graph = simplify(source.graph)
+    if all(isinstance(node.op, Input | Reshape | Transpose) for node in graph.nodes):
+        raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
     anchors = anchor_pairs(options.anchors) or (recorded.anchors if recorded else ())
     labels = interface.given_labels(options.labels) or (recorded.labels if recorded else ())
     data = recorded_samples if data is None else data

@@ -41,7 +41,7 @@ def try_on_k210(graph, picture=True, version=None, count=12, preprocessing=PREPR
     lowered = k210.lower(fed, picture)
     quantized = quantize(lowered, k210.rules(lowered), Calibration(real))
     compiled = k210.encode(quantized, version)
-    assert check(compiled.data, strict=True) == []
+    assert not (findings := check(compiled.data, strict=True)), findings
     outputs = tuple(OutputSpec(node.name, node.shape, "values") for node in graph.outputs)
     model = CompiledModel(firmware_sim.load(compiled.data), spec, outputs, compiled.layout)
     intended = {node: value for node, value in simulate(quantized, real) if node in lowered.outputs}

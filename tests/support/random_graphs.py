@@ -147,6 +147,8 @@ class GraphMaker:
                 values.append(self.pick(*layers)(values[-1]))
             except Refusal:
                 continue
+        if len(values) == 1 or isinstance(values[-1].op, ops.Transpose | ops.Slice):
+            values.append(self.same_conv(values[-1]))
         extra = [self.head(self.pick(*values))] if self.pick(0, 0, 0, 1) else []
         return Graph((self.head(values[-1]), *extra))
 
