@@ -39,6 +39,8 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
     from concurrent.futures import ThreadPoolExecutor
     from threading import Lock
 
+    # Once glibc has freed a large block, it stops handing each chunk's memory back only to fault it in again.
+    np.empty(2**24, np.uint8)
     chunks = -(-len(batch) // largest)
     workers = min(_thread_limit.get() or _cores(), chunks)
     size = -(-len(batch) // (-(-chunks // workers) * workers))  # every worker gets as many chunks

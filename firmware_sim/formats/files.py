@@ -30,8 +30,7 @@ def find_kmodel(data: Buffer) -> tuple[int, Buffer]:
     if data[:4] == _ZIP:
         data = _unpack(data)
     if data[:4] in (_V3[::-1], _LATER[::-1]):
-        # For load_flash, every 32-bit word is reversed.
-        data = np.frombuffer(data, "u4", len(data) // 4).byteswap().tobytes()
+        data = swap_words(data)
     if data[:4] == _V3:
         return 3, data
     if data[:4] != _LATER:
@@ -44,6 +43,11 @@ def find_kmodel(data: Buffer) -> tuple[int, Buffer]:
             "convert the source model (.h5, .tflite or .onnx) again"
         )
     return 4, data
+
+
+def swap_words(data: Buffer) -> bytes:
+    """To or from the form that MaixPy's `load_flash` wants, in which each 32-bit word is reversed."""
+    return np.frombuffer(data, np.uint32, len(data) // 4).byteswap().tobytes()
 
 
 def _unpack(package: Buffer) -> bytes:

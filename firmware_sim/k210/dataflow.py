@@ -53,7 +53,8 @@ class Dataflow:
             if number in self._needed_bytes:
                 step = self.steps[number]
                 self.needed[number] = step.write.element_mask(self._needed_bytes.pop(number))
-                masks = zip(step.reads, step.needs(self.needed[number]), strict=True)
+                constants = [_constant(program, region) for region in step.reads] if step.needs_constants else []
+                masks = zip(step.reads, step.needs(self.needed[number], *constants), strict=True)
                 self.reads[number] = [self._resolve(number, region, mask) for region, mask in masks]
 
     @classmethod
@@ -106,6 +107,12 @@ class Dataflow:
                     self._needed_bytes[number] = np.zeros(write.stop - write.start, bool)
                 self._needed_bytes[number][written] |= taken
         return Read(region, pieces[::-1], int(remaining + spoiled))
+
+
+def _constant(program: Program, region: Region) -> Array | None:
+    if region.memory is not Memory.CONSTANT:
+        return None
+    return np.frombuffer(memoryview(program.constants)[region.start : region.stop], region.dtype)
 
 
 def _addresses(region: Region) -> tuple[int, int]:

@@ -115,7 +115,7 @@ def _assemble(parts: list[tuple[Fetch, Lattice, int, int]], wanted: Lattice, cha
         low, high = max(first, 0), min(first + count, channels)
         taken = (*lattice.index(shared), slice(low - first, high - first))
         if len(parts) == 1 and shared.shape == wanted.shape and high - low == channels:
-            return lambda values: source(values)[taken]  # noqa: B023 (the loop ends here)
+            return lambda values: source(values)[taken]
         copies.append((source, taken, (*wanted.index(shared), slice(low, high))))
 
     def assemble(values: Values) -> Array:

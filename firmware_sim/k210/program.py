@@ -47,9 +47,10 @@ class Step(NamedTuple):
     write: Region
     # Both are given the mask of the written elements that matter.
     prepare: Callable[[Array], Kernel]
-    needs: Callable[[Array], Sequence[Array]]  # a mask for each read
-    # For each element in writing order, the first source element it reads. Without this, nothing works in place.
-    earliest: Callable[[], Array] | None = None
+    needs: Callable[..., Sequence[Array]]  # a mask for each read
+    # For each element in writing order, the first that it reads of an operand. Without this, nothing works in place.
+    earliest: Callable[[int], Array] | None = None
+    needs_constants: bool = False  # `needs` is also given each operand's values if they are constant, or else None
     touches: Array | None = None  # if it writes only some elements, their mask
     fills_gaps: bool = False  # the KPU may write anything between the rows of its map
     undefined: str = ""  # why the result cannot be relied on
@@ -76,7 +77,7 @@ class Program(NamedTuple):
     outputs: Sequence[Region]
     maixpy_type: np.dtype[Any]  # MaixPy takes every output for this, whatever it holds
     main_bytes: int
-    constant_bytes: int = 0
+    constants: bytes = b""
 
     def faults(self) -> Iterator[Finding]:
         """Whatever would corrupt a board's memory or stop it."""
@@ -109,7 +110,7 @@ class Program(NamedTuple):
 
     def _size(self, memory: Memory) -> int:
         return (
-            self.main_bytes if memory is Memory.MAIN else kpu.RAM_BYTES if memory is Memory.KPU else self.constant_bytes
+            self.main_bytes if memory is Memory.MAIN else kpu.RAM_BYTES if memory is Memory.KPU else len(self.constants)
         )
 
     def _misplaced(self, region: Region) -> Iterator[str]:
@@ -123,15 +124,16 @@ class Program(NamedTuple):
     def _step_faults(self, step: Step) -> list[str]:
         return [fault for region in (*step.reads, step.write) for fault in self._misplaced(region)] or [
             f"writes {describe_region(step.write)}, over input that it has yet to read"
-            for source in step.reads
-            if overlap(source, step.write) and not _reads_before_writing(step, source)
+            for operand, source in enumerate(step.reads)
+            if overlap(source, step.write) and not _reads_before_writing(step, operand)
         ]
 
 
-def _reads_before_writing(step: Step, source: Region) -> bool:
+def _reads_before_writing(step: Step, operand: int) -> bool:
     if step.earliest is None:
         return False
-    addresses = source.start + step.earliest().astype(np.int64) * source.dtype.itemsize
+    source = step.reads[operand]
+    addresses = source.start + step.earliest(operand).astype(np.int64) * source.dtype.itemsize
     still_to_read = np.minimum.accumulate(addresses[::-1])[::-1][1:]
     written_up_to = step.write.start + np.arange(1, len(addresses)) * step.write.dtype.itemsize
     return bool((written_up_to <= still_to_read).all())

@@ -18,26 +18,32 @@ def computed(
     sources: Sequence[Flat],
     target: Flat,
     compute: Callable[..., Array],
-    needs: Callable[[Array], Sequence[Array]] | None = None,
-    earliest: Callable[[], Array] | None = None,
+    needs: Callable[..., Sequence[Array]] | None = None,
+    earliest: Callable[[int], Array] | None = None,
 ) -> Step:
     """Results and masks may have any shape. By default, every element of the result depends on all that is read."""
 
-    def flat_needs(mask: Array) -> list[Array]:
-        return [needed.ravel() for needed in needs(mask)] if needs else [np.ones(s.elements, bool) for s in sources]
+    def flat_needs(mask: Array, *constants: Array | None) -> list[Array]:
+        return (
+            [needed.ravel() for needed in needs(mask, *constants)]
+            if needs
+            else [np.ones(s.elements, bool) for s in sources]
+        )
 
     kernel = Kernel(lambda *operands: compute(*operands).reshape(-1, target.elements))
     return Step(tuple(sources), target, lambda mask: kernel, flat_needs, earliest)
 
 
 def elementwise(sources: Sequence[Flat], target: Flat, compute: Callable[..., Array]) -> Step:
-    return computed(sources, target, compute, lambda mask: [mask] * len(sources), lambda: np.arange(target.elements))
+    return computed(
+        sources, target, compute, lambda mask: [mask] * len(sources), lambda operand: np.arange(target.elements)
+    )
 
 
-def paired(sources: Sequence[Flat], target: Flat, table: Callable[[], Array]) -> Step:
+def tabulated(table: Callable[[], Array]) -> Callable[[Array, Array], Array]:
     """Any function of two bytes, through its table [256, 256], which is made when it is first needed."""
     lookup = cache(table)
-    return elementwise(sources, target, lambda a, b: lookup().take(a.astype(np.uint16) << 8 | b))
+    return lambda a, b: lookup().take(a.astype(np.uint16) << 8 | b)
 
 
 def copy(source: Flat, target: Flat) -> Step:
@@ -52,7 +58,7 @@ def rowwise(source: Flat, target: Flat, rows: int, compute: Callable[[Array], Ar
         target,
         lambda x: compute(x.reshape(-1, rows, length)),
         lambda mask: [mask.reshape(rows, -1).any(axis=1).repeat(length)],
-        lambda: np.arange(target.elements) * length // max(target.elements // rows, 1),
+        lambda operand: np.arange(target.elements) * length // max(target.elements // rows, 1),
     )
 
 
@@ -75,7 +81,7 @@ def moved(
         needed[index()[mask]] = True
         return [needed[:-1]]
 
-    return computed([source], target, compute, needs, lambda: index() % (source.elements + 1))
+    return computed([source], target, compute, needs, lambda operand: index() % (source.elements + 1))
 
 
 def resized(source: Flat, shape: Sequence[int], target: Flat, size: tuple[int, int]) -> Step:

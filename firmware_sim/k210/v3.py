@@ -140,7 +140,7 @@ def _quantized_add(layer: v3.QuantizedAdd) -> Layer:
         return saturate((product >> output.shift) + np.where(product < 0, -half, half) + output.offset)
 
     a, b, target = (_main(start, align(layer.count, 8)) for start in (layer.a, layer.b, layer.target))
-    step = steps.paired([a, b], target, table)
+    step = steps.elementwise([a, b], target, steps.tabulated(table))
     return Layer([step], (layer.count,), 25 * layer.count, result=[_main(layer.target, layer.count)])
 
 
@@ -164,7 +164,7 @@ def _pool(layer: v3.Pooling) -> Layer:
         planes = x.reshape(-1, *before)
         return window.mean(planes) if dtype == FLOAT else window.fold(np.maximum, planes, 0)
 
-    def earliest() -> Array:
+    def earliest(operand: int) -> Array:
         corners = window.rows.starts.clip(0)[:, None] * before.width + window.columns.starts.clip(0)
         return np.add.outer(np.arange(after.channels) * before.height * before.width, corners).ravel()
 
