@@ -11,7 +11,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-ACTIVATIONS = "relu6 sigmoid hard_sigmoid tanh swish elu selu gelu softplus softsign mish leaky_relu".split()
+ACTIVATIONS = [
+    "relu6",
+    "sigmoid",
+    "hard_sigmoid",
+    "tanh",
+    "swish",
+    "elu",
+    "selu",
+    "gelu",
+    "softplus",
+    "softsign",
+    "mish",
+    "leaky_relu",
+]
 
 
 @dataclass

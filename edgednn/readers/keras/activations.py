@@ -18,7 +18,8 @@ FUNCTIONS: dict[str, Activation] = {
     "hard_silu": Curve("hard_swish"),
     "celu": Curve("elu"),
     "exponential": Curve("exp"),
-} | {name: Curve(name) for name in CURVES}
+    **{name: Curve(name) for name in CURVES},
+}
 
 NAMES = (*FUNCTIONS, "hard_sigmoid", "softmax")
 
@@ -79,13 +80,13 @@ def _elu(layer: Layer) -> Apply:
 def _softmax(layer: Layer) -> Apply:
     axis = layer.get("axis", -1)
     # It only concerns masks, and a call with a mask is refused.
-    layer.flag("robust_masking")
+    layer.ignore("robust_masking")
     return lambda x: compose.along_axes(ops.Softmax(), x, layer.name, tensor_axes(axis, len(x.shape)))
 
 
 def prelu(layer: Layer) -> Apply:
     # The slopes have size 1 on the shared axes, which says it all.
-    layer.get("shared_axes")
+    layer.ignore("shared_axes")
     slopes = layer.weights("alpha")["alpha"]
     return lambda x: Node(ops.PRelu(slopes), (x,), layer.name)
 

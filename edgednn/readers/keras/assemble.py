@@ -1,5 +1,6 @@
 """Calling a network's layers on graph nodes, and collecting every layer's objections on the way."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -127,8 +128,9 @@ def _without_call_options(layer: Layer, call: Call) -> Call:
     """A layer's call, reduced to its inputs."""
     options = dict(call.kwargs)
     inputs, *positional = call.args or [options.pop("inputs")]
-    # In Keras 3, predict() overrides the recorded flag.
-    if options.pop("training", None) and layer.keras_major == 2:
+    # Some releases of Keras 3 record training=True for every picture-preprocessing layer, and override it in predict().
+    heeds_flag = layer.keras_major == 2 or re.search("Dropout|Noise|BatchNorm|Functional|Sequential", layer.kind)
+    if options.pop("training", None) and heeds_flag:
         raise Refusal("it is called with training=True, so it never behaves as in inference", "Remove that argument.")
     if any(value is not None for value in flatten([positional, options])):
         raise Refusal(f"it is called with further arguments ({', '.join(options) or 'by position'})", "Remove them.")

@@ -69,7 +69,7 @@ def resizing(layer: Layer) -> Apply:
     for key in ("antialias", "pad_to_aspect_ratio"):
         layer.choice(key, [False])
     # They only concern that padding.
-    layer.get("fill_mode"), layer.get("fill_value")
+    layer.ignore("fill_mode", "fill_value")
     resize = _crop_and_resize if layer.flag("crop_to_aspect_ratio") else _resize
     return lambda x: resize(x, layer.name, size, method)
 
@@ -87,7 +87,7 @@ def center_crop(layer: Layer) -> Apply:
 
 def random_crop(layer: Layer) -> Apply:
     size = _picture_size(layer)
-    layer.training_only("seed")
+    layer.ignore("seed", "rng_type")
 
     def apply(x: Node) -> Node:
         if layer.keras_major == 3 and x.shape[:2] != size:
@@ -102,7 +102,7 @@ def random_crop(layer: Layer) -> Apply:
 
 def _picture_size(layer: Layer) -> Pair:
     layer.channels_last()
-    layer.training_only("bounding_box_format")
+    layer.ignore("bounding_box_format")
     return layer.integer("height"), layer.integer("width")
 
 

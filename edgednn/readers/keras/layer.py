@@ -44,7 +44,7 @@ class Layer:
         value = self.config.get(key)
         return default if value is None else value
 
-    def training_only(self, *keys: str) -> None:
+    def ignore(self, *keys: str) -> None:
         """Tick off settings that have no effect on inference."""
         self._read.update(keys)
 

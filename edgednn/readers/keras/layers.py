@@ -54,7 +54,7 @@ def _identity(layer: Layer) -> Apply:
 
 
 def _training_only(layer: Layer) -> Apply:
-    layer.training_only(*layer.config)
+    layer.ignore(*layer.config)
     return _identity(layer)
 
 
@@ -136,13 +136,13 @@ def prepare(layer: Layer) -> Function:
     layer.require_float()
     apply = _PREPARERS[layer.kind](layer)
     layer.finish()
-    return lambda inputs: apply(*(inputs if isinstance(inputs, list) else flatten(inputs)))
+    return lambda inputs: apply(*(inputs if isinstance(inputs, list) else [inputs]))
 
 
 def _input_layer(layer: Layer) -> Function:
     layer.choice("dtype", ("float32", "float16", "float64", "bfloat16", "uint8", "int8", "int16", "int32", "int64"))
     layer.choice("ragged", [False])
     # The first is read with the wiring. The others say how the input may be passed, not what it means.
-    layer.get("batch_shape"), layer.get("sparse"), layer.get("optional")
+    layer.ignore("batch_shape", "sparse", "optional")
     layer.finish()
     return flatten

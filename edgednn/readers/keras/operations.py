@@ -59,7 +59,8 @@ def _reshape(layer: Layer, x: Node, shape: list[int]) -> Node:
     return compose.reshape(x, layer.name, shape[1:])
 
 
-def _transpose(layer: Layer, x: Node, axes: Any = None) -> Node:
+def _transpose(layer: Layer, x: Node, axes: Any = None, conjugate: bool = False) -> Node:
+    """Real numbers are their own conjugates."""
     if not axes or axes[0] != 0:
         raise Refusal("it moves the batch axis", "Use a Permute layer.")
     return compose.transpose(x, layer.name, _axes(axes[1:], x))
@@ -71,7 +72,7 @@ def _expand_dims(layer: Layer, x: Node, axis: Any) -> Node:
 
 
 def _squeeze(layer: Layer, x: Node, axis: Any = None) -> Node:
-    dropped = _axes(axis, x)
+    dropped = [index for index, size in enumerate(x.shape) if size == 1] if axis is None else _axes(axis, x)
     return compose.reshape(x, layer.name, [size for index, size in enumerate(x.shape) if index not in dropped])
 
 
@@ -132,7 +133,7 @@ OPERATIONS: dict[str, Callable[..., Node | list[Node]]] = {
     "leakyrelu": lambda layer, x, alpha=0.2: activate(x, layer.name, Leaky(float(alpha))),
     "elu": lambda layer, x, alpha=1.0: activate(x, layer.name, Curve("elu", float(alpha))),
     "gelu": lambda layer, x, approximate=False: activate(x, layer.name, Curve("gelu_tanh" if approximate else "gelu")),
-    "softmax": lambda layer, x, axis=-1: compose.along_axes(ops.Softmax(), x, layer.name, _axes(axis or -1, x)),
+    "softmax": lambda layer, x, axis=-1: compose.along_axes(ops.Softmax(), x, layer.name, _axes(axis, x)),
     "l2normalize": lambda layer, x, axis: compose.along_axes(ops.L2Normalize(), x, layer.name, _axes(axis, x)),
     "clip": _clip,
     "cast": _cast,
@@ -195,7 +196,7 @@ def prepare(layer: Layer) -> Function:
     if name not in OPERATIONS:
         raise unsupported(title)
     # A layer's dtype is the policy around the operation. Only that of a Keras 3 cast is an argument.
-    for key in ("name", "trainable", "dtype")[: 2 if layer.kind == "Cast" else 3]:
+    for key in ("name", "trainable") if layer.kind == "Cast" else ("name", "trainable", "dtype"):
         settings.pop(key, None)
     constants = settings.pop("constants", None)
     synonyms = _ARGUMENT_SYNONYMS | ({"negative_slope": "alpha"} if name == "leakyrelu" else {})
@@ -208,6 +209,9 @@ def prepare(layer: Layer) -> Function:
             for position in sorted(constants, key=int):
                 operands.insert(int(position), constants[position])
         given = {synonyms.get(key, key): value for key, value in (settings | kwargs).items() if value is not None}
+        # In Keras 3, as in NumPy, no axis means all axes.
+        if layer.keras_major == 3 and "axis" in settings:
+            given.setdefault("axis", None)
         given.pop("name", None)
         try:
             inspect.signature(OPERATIONS[name]).bind(layer, *operands, **given)

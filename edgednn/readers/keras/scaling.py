@@ -13,7 +13,7 @@ _KERAS_EPSILON = 1e-7
 
 
 def batch_normalization(layer: Layer) -> Apply:
-    layer.training_only("momentum", "synchronized", "fused", "renorm_clipping", "renorm_momentum")
+    layer.ignore("momentum", "synchronized", "fused", "renorm_clipping", "renorm_momentum")
     axis, epsilon = layer.get("axis", -1), layer.number("epsilon", 1e-3)
     learned = ["gamma"] * layer.flag("scale", True) + ["beta"] * layer.flag("center", True)
     unused = ["moving_stddev", "renorm_mean", "renorm_stddev"] * layer.flag("renorm")

@@ -17,7 +17,7 @@ from firmware_sim.kernels.windows import Pair, Window
 def dense(layer: Layer) -> Apply:
     units, activate = layer.integer("units"), activation(layer)
     # It says how `quantize` chose the scales; the dtype says whether it ran.
-    layer.get("quantization_config")
+    layer.ignore("quantization_config")
     arrays = _parameters(layer, "kernel", after=["kernel_scale"] if layer.is_int8 else [])
     kernel, step = arrays["kernel"], None
     if layer.is_int8:
