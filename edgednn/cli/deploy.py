@@ -1,0 +1,80 @@
+"""edgednn deploy"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgednn.cli.options import anchors_option, board_options, labels_option, parsed_by
+from edgednn.cli.output import byte_size, json_option, print_json, say, table, warn
+
+if TYPE_CHECKING:
+    from edgednn.deploy.deployment import Deployment
+
+
+@click.command("deploy")
+@click.argument("model", required=False, type=click.Path(path_type=Path))
+@click.option("--port", metavar="PORT", help="The board's serial port, such as /dev/ttyUSB0 or COM3.")
+@click.option("--sd", type=click.Path(file_okay=False, path_type=Path), help="Write to the SD card at this folder.")
+@click.option(
+    "--kfpkg", type=click.Path(dir_okay=False, path_type=Path), help="Write a flash package, and the script beside it."
+)
+@board_options
+@click.option(
+    "--address",
+    metavar="ADDR",
+    callback=parsed_by(lambda text: int(text, 0), "0x300000"),
+    help="The model's place in flash.  [default: 0x300000, or on a board the first free place from there]",
+)
+@click.option("--screen/--no-screen", default=True, help="Use the board's screen, if it has one.  [default: screen]")
+@labels_option
+@anchors_option
+@click.option("--self-test", is_flag=True, help="Have the board run a known input, and compare with the simulator.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and write nothing.")
+@json_option
+def command(model: Path | None, labels: Path | None, anchors: Any, as_json: bool, **options: Any) -> None:
+    """Put a model and its script on a K210 board.
+
+    MODEL is a manifest or a .kmodel; by default the one manifest in the current folder. The script is generated and
+    tried in the simulator first. Whatever it replaces is saved.
+    """
+    destinations = [name for name in ("port", "sd", "kfpkg") if options[name] is not None]
+    if len(destinations) > 1 or not (destinations or sys.stdin.isatty()):
+        raise click.UsageError("Give one of --port PORT, --sd DIR and --kfpkg FILE.")
+    from edgednn.data import read_labels
+    from edgednn.deploy.deployment import deploy
+
+    if not destinations:
+        options["port"] = _confirmed_port(options["board"])
+    names = read_labels(labels) if labels else ()
+    announce = (lambda plan: None) if as_json else _print_plan
+    result = deploy(model, labels=names, anchors=anchors or (), announce=announce, **options)
+    if as_json:
+        print_json(result)
+    else:
+        say(result.outcome, bold=True)
+        for line in result.console:
+            say(line)
+    if result.self_test == "different":
+        raise click.exceptions.Exit(1)
+
+
+def _confirmed_port(board: str | None) -> str:
+    """A bridge's id does not prove that a K210 is behind it, so only the user can choose."""
+    from edgednn.deploy.link.ports import likely_ports
+
+    for port, description in likely_ports(board).items():
+        if click.confirm(f"Is the board at {port} ({description})? It will be reset and written to", err=True):
+            return port
+    raise click.UsageError("No board was chosen. Give one of --port PORT, --sd DIR and --kfpkg FILE.")
+
+
+def _print_plan(plan: "Deployment") -> None:
+    say(f"Plan for {plan.model} on a {plan.board} with the {plan.firmware} firmware", bold=True)
+    table((), [(step.action, step.place, byte_size(step.size)) for step in plan.steps], "<<>")
+    say("The script ran in the simulator:")
+    rate = [("Estimated rate", f"{plan.estimated_fps:.1f} fps")] if plan.estimated_fps else []
+    table((), [("System heap", plan.system_heap), ("Python heap", plan.python_heap), *rate], "<<")
+    for note in plan.notes:
+        warn(note)
