@@ -47,7 +47,7 @@ def activation(layer: Layer) -> Apply:
 
 
 def named(layer: Layer, function: str) -> Apply:
-    if function == "softmax":
+    if function in ("softmax", "softmax_v2"):
         return lambda x: Node(ops.Softmax(), (x,), layer.name)
     if function == "hard_sigmoid":
         return lambda x: compose.hard_sigmoid(x, layer.name, slope=0.2 if layer.keras_major == 2 else 1 / 6)

@@ -10,6 +10,9 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError
 from edgednn.readers.keras.layer import Layer
 
+# An .h5 file marks an operation only by the lack of a "trainable" setting, which these layers lack too.
+_BARE_LAYERS = ("InputLayer", "SpatialDropout")
+
 
 @dataclass
 class Tensor:
@@ -127,7 +130,7 @@ class _Parser:
         return Step(
             Layer(kind, str(config.get("name", kind)), decode(config), self._major),
             body,
-            is_operation=self._major == 3 and "trainable" not in config and kind != "InputLayer" and not body,
+            is_operation=self._major == 3 and "trainable" not in config and not (body or kind.startswith(_BARE_LAYERS)),
             is_custom=str(module).partition(".")[0] not in ("keras", "tf_keras", "tensorflow"),
             is_shared="shared_object_id" in entry,
         )
