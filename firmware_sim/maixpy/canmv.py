@@ -132,7 +132,7 @@ class KPU:
     def _output(self, index: int = 0) -> Array:
         if not self._network.results:
             self.session.crash("outputs", "An output is read before the model has run.")
-        return self._network.floats(index)
+        return self._network.read(index, np.dtype(np.float32))
 
     def run_with_output(self, input: Any, getlist: bool = False, get_feature: bool = False) -> list[float] | None:
         self.run(input)

@@ -10,12 +10,13 @@ from firmware_sim.board.budget import decoder_bytes
 from firmware_sim.board.profiles import KIB
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3
+from firmware_sim.formats.files import swap_words
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import yolo
 from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.image import Image
 from firmware_sim.maixpy.kpu_objects import FeatureMap, Fields, Found, LayerInfo
-from firmware_sim.maixpy.network import Network, read_flash, refusal, swap_words, version
+from firmware_sim.maixpy.network import Network, read_flash, refusal, version
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import Single, integer
 
@@ -217,14 +218,15 @@ class Kpu:
             raise self._session.fail(error, "outputs", _outputs_wanted(net))
         network.run(values)
         last = network.model.file.layers[network.layer_count - 1]
-        for index, result in enumerate(network.results):
+        for index in range(len(network.results)):
+            result = network.read(index, network.active.maixpy_type)
             if network.model.version == 4:
-                result, shape = network.floats(index), net.shapes[index]
+                shape = net.shapes[index]
             elif isinstance(last, kmodel_v3.Conv):
                 shape = last.layer.geometry.output
             else:
                 result, shape = result[: len(result) % 2**16], (1, 1, result.nbytes % 2**16)
-            if index in net.maps and net.maps[index].shape == shape:
+            if index in net.maps and (net.maps[index].shape, net.maps[index].size()) == (shape, result.nbytes):
                 net.maps[index].values[:] = result
             else:
                 net.maps[index] = FeatureMap(self._session, result, shape, network.layer_count - 1)

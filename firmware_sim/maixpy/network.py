@@ -1,6 +1,7 @@
 """A model in the board's memory: what MaixPy's and CanMV's KPU modules have in common."""
 
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from firmware_sim.board.budget import streamed_model_bytes
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FIRMWARES, FLASH_BYTES, MODEL_AREA
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3, kmodel_v4
+from firmware_sim.formats.files import swap_words
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.image import Image
 from firmware_sim.maixpy.session import Session, script_position
@@ -28,11 +30,6 @@ _HEADERS = {
 
 def version(data: bytes) -> int | None:
     return next((number for header, number in _HEADERS.items() if data.startswith(header)), None)
-
-
-def swap_words(data: bytes) -> bytes:
-    """`load_flash` wants each 32-bit word reversed."""
-    return np.frombuffer(data, np.uint32, len(data) // 4).byteswap().tobytes()
 
 
 def read_flash(session: Session, address: int) -> bytes:
@@ -102,6 +99,11 @@ class Network:
     def loaded(self) -> bool:
         return bool(self._blocks)
 
+    @property
+    def active(self) -> k210.K210Model:
+        """The model as far as `layer_count` lets it run."""
+        return self.model if self.layer_count == len(self.model.file.layers) else self._first_layers(self.layer_count)
+
     def free(self) -> None:
         self._freed_at = self._freed_at or script_position()[1]
         self._blocks.clear()
@@ -133,9 +135,8 @@ class Network:
                 "results mean nothing.",
             )
         sample = np.frombuffer(values.tobytes().ljust(size * port.dtype.itemsize, b"\0"), port.dtype, size)
-        whole = self.layer_count == len(self.model.file.layers)
         try:
-            model = self.model if whole else self._first_layers(self.layer_count)
+            model = self.active
             results = model.run(sample.reshape(1, *port.shape))
         except FirmwareError as error:
             self._session.crash("model", f"The model cannot run: {error}.")
@@ -143,7 +144,7 @@ class Network:
         seconds = model.milliseconds.typical / 1000 * NOMINAL_MHZ / self._session.hardware.kpu_mhz
         self._session.pulse(seconds + self._streaming_time)
 
-    def floats(self, index: int) -> Array:
-        """An output's bytes read as float32, whatever they are."""
-        raw = self.results[index].view(np.uint8)
-        return raw[: len(raw) // 4 * 4].view(np.float32)
+    def read(self, index: int, dtype: np.dtype[Any]) -> Array:
+        """An output's bytes as this type, whatever they are."""
+        result = self.results[index]
+        return np.frombuffer(result, dtype, result.nbytes // dtype.itemsize)

@@ -6,7 +6,7 @@ import pytest
 from firmware_sim.board.budget import budget
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import FIRMWARES, KIB
-from firmware_sim.maixpy.network import swap_words
+from firmware_sim.formats.files import swap_words
 from firmware_sim.maixpy.session import Ending
 from tests.support.board_scripts import CAMERA, detector_model, echo_model, kinds, negating_v4_model, printed, run
 
