@@ -2,7 +2,8 @@
 
 Before the activation, a channel's extremes have a tail that falls off like exp(-excess / spread). Widening its range by
 one more spread costs a little rounding noise and cuts the clipping noise to a third. The two balance at a number of
-spreads that falls with the logarithm of the map's area. With few samples, the spread leans on the tensor as a whole.
+spreads that falls with the logarithm of the number of values seen. The coefficients are empirical, and the same for
+every model.
 """
 
 import math
@@ -44,34 +45,59 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
             reach = _answer_reach(node, extremes.astype(np.float64), real_samples)
         else:
             reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
+            if node is graph.input or (isinstance(node.op, Requantize) and node.inputs == (graph.input,)):
+                reach = _on_lattice(reach, extremes.max(axis=(1, 2)), seen.chunks[0])
         ranges[node] = Range(-reach[0], reach[1])
     return ranges
 
 
 def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool) -> Array:
-    samples = min(real_samples + _MADE_UP_WORTH, extremes.shape[1])
-    area = node.size // node.shape[-1]
+    samples, area = _worth(extremes, real_samples), node.size // node.shape[-1]
     reach = _farthest(node, extremes, real_samples)
     widest = _activated(activation_of(node), reach).max(axis=1, keepdims=True)
     span = reach.sum(axis=0)
+    # Where some samples excite the tensor far more than others, rare ones will go further still.
+    peaks = extremes.max(axis=(0, 2))
+    unevenness = min(peaks.std() / peaks.mean(), 1) if peaks.any() else 0
     # A channel that showed little may only not have met its cue, unless it is a feature in units of its own.
     akin = (span == 0) | (samples < 5) | (not own_units)
-    spread = 0.4 * extremes.std(axis=1) + 0.1 * span / samples**0.75
+    spread = (0.3 + unevenness) * extremes.std(axis=1) + 0.1 * span / samples**0.75
     spread += akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
-    reach += spread * max(4.7 - math.log(area) / 2, 1)
-    # Too fine a step for a quiet channel would leave its weights in the next layer no codes.
-    floor, ceiling = akin * widest / 16, widest.max() * (1.2 + 1 / samples)
-    return np.clip(_activated(activation_of(node), reach), floor, ceiling)
+    spreads = max(7 - math.log(samples * area) / 2, 1)
+    floor, ceiling = akin * widest / 4, widest.max() * (1.05 + 1 / samples + unevenness * spreads)
+    reach = np.clip(_activated(activation_of(node), reach + spread * spreads), floor, ceiling)
+    # An average or a sum of rectified values stays on its side of zero, and so do counts and intensities.
+    one_sided = not isinstance(node.op, Weighted) and samples * node.size >= 64
+    return np.where(one_sided & (widest == 0), 0, reach)
 
 
 def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:
     """A clipped answer is a wrong one, and any class may win. So all channels get one range, with room to spare."""
     farthest = _farthest(node, extremes, real_samples).max(axis=1, keepdims=True)
-    reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / extremes.shape[1]
+    reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / _worth(extremes, real_samples)
     reach += 1.2 * extremes.max(axis=2).std(axis=1, keepdims=True)
     # The ceiling only binds an exponential.
     ceiling = max(4 * _activated(activation_of(node), farthest).max(), 1)
-    return np.minimum(_activated(activation_of(node), reach), ceiling).repeat(node.shape[-1], axis=1)
+    return np.repeat(np.minimum(_activated(activation_of(node), reach), ceiling), node.shape[-1], axis=1)
+
+
+def _on_lattice(reach: Array, seen: Array, values: Array) -> Array:
+    """Features that are whole multiples of one step, such as counts or bytes, get a range that holds them exactly."""
+    levels = np.unique(np.append(values.ravel()[: 2**16], 0.0))
+    if not 2 <= len(levels) <= 256:
+        return reach
+    step = np.ptp(levels) / np.rint(np.ptp(levels) / np.diff(levels).min())
+    wanted = reach.max(axis=1)
+    finer = step / max(255 * step // wanted.sum(), 1)
+    below, above = np.rint(np.maximum(seen, 0) / finer)
+    if below + above > 255 or np.abs(levels / step - np.rint(levels / step)).max() > 0.01:
+        return reach
+    zero_point = np.clip(np.rint(255 * wanted[0] / wanted.sum()), below, 255 - above)
+    return np.outer([zero_point, 255 - zero_point], np.full(reach.shape[1], finer))
+
+
+def _worth(extremes: Array, real_samples: int) -> int:
+    return min(real_samples + _MADE_UP_WORTH, int(extremes.shape[1]))
 
 
 def _farthest(node: Node, extremes: Array, real_samples: int) -> Array:

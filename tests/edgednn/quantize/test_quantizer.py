@@ -283,3 +283,33 @@ def test_a_layer_that_overflows_is_named():
 
     with pytest.raises(EdgeDNNError, match="'explodes': it gives NaN or infinity"):
         quantize(graph, rules_for(graph), Calibration(samples(random, 5) * 1000))
+
+
+@pytest.mark.parametrize(("step", "low", "high"), [(1, 0, 1), (1, -3, 40), (1 / 255, 0, 255), (0.5847, -211, 40)])
+def test_features_in_whole_steps_are_not_rounded(step, low, high):
+    random = np.random.default_rng(0)
+    data = (random.integers(low, high + 1, (80, *PICTURE)) * step).astype(np.float32)
+    graph = chain(random)
+
+    quantized = quantize(graph, rules_for(graph), Calibration(data[:40]))
+
+    np.testing.assert_allclose(dict(simulate(quantized, data[40:]))[graph.input], data[40:], atol=step * 1e-3)
+
+
+def test_features_in_different_units_each_keep_their_precision():
+    random = np.random.default_rng(0)
+    units = np.float32([1e-3, 1, 1e5])
+    layer = dense(random, Node(ops.Input((3,)), (), "input"), 4)
+    graph = Graph((replace(layer, op=replace(layer.op, weights=layer.op.weights / units[:, None])),))
+
+    quantized = quantize(graph, rules_for(graph), Calibration(samples(random, 100, (3,)) * units))
+
+    assert sqnr(quantized, samples(random, 100, (3,)) * units) > 30
+
+
+def test_an_average_of_rectified_values_spends_no_codes_below_zero():
+    random = np.random.default_rng(0)
+    pooled = apply(ops.AveragePool(Window(PICTURE[:2])), conv(random, Node(ops.Input(PICTURE), (), "input"), 8))
+    graph = Graph((dense(random, pooled, 3),))
+
+    assert quantize(graph, rules_for(graph), Calibration(samples(random, 20))).grids[pooled].zero_point == 0
