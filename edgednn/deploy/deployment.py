@@ -1,0 +1,152 @@
+"""deploy: generate the script, try it in the simulator, show the plan, deliver, and verify."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+from edgednn.deploy import folders, planning
+from edgednn.deploy.planning import Plan
+from edgednn.deploy.script.generation import Script
+from edgednn.deploy.script.known_answer import VERDICT
+from edgednn.deploy.steps import Step
+from edgednn.errors import EdgeDNNError
+from edgednn.inference import load
+from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, MODEL_AREA
+
+_DRY_RUN = "Nothing was written."
+_SELF_TEST_OUTCOMES = {
+    "identical": "The board's outputs are the simulator's, bit for bit. Please tell us; paste this:",
+    "close": "The board's outputs are the simulator's, but for float rounding. Please tell us; paste this:",
+    "different": "The board's outputs differ from the simulator's. Please report it; paste this:",
+}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    model: Path
+    board: str
+    firmware: str
+    # Where the model lies in flash. None on a card.
+    address: int | None
+    steps: tuple[Step, ...]
+    notes: tuple[str, ...]
+    # From the script's run in the simulator.
+    system_heap: str
+    python_heap: str
+    estimated_fps: float | None
+    # The rest is known only after delivery.
+    outcome: str = _DRY_RUN
+    # From the board: the script's first answer, or the self-test's report.
+    console: tuple[str, ...] = ()
+    # "identical", "close" or "different".
+    self_test: str | None = None
+
+
+Announce = Callable[[Deployment], object]
+
+
+def deploy(
+    model: str | PathLike[str] | None = None,
+    *,
+    port: str | None = None,
+    sd: str | PathLike[str] | None = None,
+    kfpkg: str | PathLike[str] | None = None,
+    board: str | None = None,
+    firmware: str | None = None,
+    address: int | None = None,
+    screen: bool = True,
+    labels: Sequence[str] = (),
+    anchors: Sequence[float] = (),
+    self_test: bool = False,
+    dry_run: bool = False,
+    announce: Announce = lambda plan: None,
+) -> Deployment:
+    """Put a manifest's kmodel, or anyone's, on a board at `port`, on the card at `sd`, or in the package `kfpkg`.
+
+    `announce` gets the plan before anything is written.
+    """
+    if sum(destination is not None for destination in (port, sd, kfpkg)) != 1:
+        raise EdgeDNNError("Give one of port, sd and kfpkg.")
+    if sd is not None and address is not None:
+        raise EdgeDNNError("A model on the card has no address. Leave out --address, or use --port or --kfpkg.")
+    for name, known in (board, BOARDS), (firmware, FIRMWARES):
+        if name and name not in known:
+            raise EdgeDNNError(f"{name!r} is not one of {', '.join(known)}.")
+    if model and Path(model).suffix.lower() == ".tflite":
+        raise EdgeDNNError(f"{model} is for TFLite Micro: use edgednn export. To deploy, name a manifest or a .kmodel.")
+    loaded = load(model, "k210", labels, anchors)
+    assert loaded.path
+    profile = BOARDS[board] if board else DEFAULT_BOARD
+    shown_on = profile.screen if screen and not self_test else None
+    script = Script(loaded, loaded.path.stem, FIRMWARES[firmware or profile.firmware], shown_on, self_test)
+    payload = planning.payload_for(script, on_card=sd is not None)
+    usual_address = None if sd is not None else MODEL_AREA.start
+    plan = planning.plan(script, profile, payload, usual_address if address is None else address)
+    if port is not None:
+        return _to_board(script, plan, port, address, dry_run, announce)
+
+    changes = folders.for_card(plan, Path(sd)) if sd is not None else folders.for_package(plan, Path(kfpkg or ""))
+    announce(planned := _described(script, plan, changes.steps, changes.notes))
+    if dry_run:
+        return planned
+    changes.apply()
+    name = profile.startup_script
+    next_step = (
+        "Eject the card, put it in the board, and switch on."
+        if sd is not None
+        else f"Flash the package with kflash or its GUI, and copy {name} to the board's /flash or to its card."
+    )
+    report = " The self-test prints its report on the serial console, at 115200 baud." if self_test else ""
+    return replace(planned, outcome=f"Written and verified. {next_step}{report}")
+
+
+def _to_board(
+    script: Script, plan: Plan, port: str, address: int | None, dry_run: bool, announce: Announce
+) -> Deployment:
+    from edgednn.deploy import upload
+    from edgednn.deploy.link.connection import Connection
+    from edgednn.deploy.link.repl import BoardError, LinkLost
+
+    assert script.model.path
+    with closing(Connection(port, plan.board)) as board:
+        try:
+            board.take_over()
+            upload.check_family(board, script.firmware)
+            address, occupied = upload.find_place(board, plan.payload.data, address)
+            if address != plan.address:
+                plan = planning.plan(script, plan.board, plan.payload, address)
+            changes = upload.prepare(board, plan, occupied, script.model.path.parent, script.self_test)
+            announce(planned := _described(script, plan, changes.steps, changes.notes))
+            if dry_run:
+                board.repl.restart()
+                return planned
+            console = tuple(changes.run_self_test() if script.self_test else changes.install())
+        except LinkLost as error:
+            raise EdgeDNNError(f"{error} The firmware is untouched, and deploy can simply be run again.") from error
+        except BoardError as error:
+            raise EdgeDNNError(f"The board at {port} refused a command: {error}. Reset it, and try again.") from error
+    if not script.self_test:
+        return replace(planned, outcome="Written and verified. The board is running, and says:", console=console)
+    verdict = next((name for name in _SELF_TEST_OUTCOMES if VERDICT + name in console), "different")
+    return replace(planned, outcome=_SELF_TEST_OUTCOMES[verdict], console=console, self_test=verdict)
+
+
+def _described(script: Script, plan: Plan, steps: Sequence[Step], notes: Sequence[str]) -> Deployment:
+    assert script.model.path
+    notes = [*plan.payload.notes, *notes]
+    if not (script.camera or script.self_test):
+        notes.append("The model takes features. The script gives it zeros until you fill in its read_features().")
+    run = plan.rehearsal
+    return Deployment(
+        script.model.path,
+        plan.board.title,
+        script.firmware.name,
+        plan.address,
+        tuple(steps),
+        tuple(notes),
+        str(run.system_heap),
+        str(run.python_heap),
+        run.estimated_fps,
+    )

@@ -1,0 +1,65 @@
+"""Delivery as files on the PC: to an SD card, or as a flash package with its script."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgednn.deploy.planning import Plan
+from edgednn.deploy.saving import BOOT_SET_ASIDE, backup_name, may_never_end
+from edgednn.deploy.steps import Step
+from edgednn.errors import EdgeDNNError
+from edgednn.files import write_together
+from firmware_sim.formats import kfpkg
+
+
+@dataclass(frozen=True)
+class FileChanges:
+    steps: list[Step]
+    notes: list[str]
+    # Backups come first.
+    contents: dict[Path, bytes]
+    removed: list[Path]
+
+    def apply(self) -> None:
+        write_together(self.contents)
+        for path, content in self.contents.items():
+            if path.read_bytes() != content:
+                raise EdgeDNNError(f"{path} does not hold what was written to it. The card or disk may be failing.")
+        for path in self.removed:
+            path.unlink()
+
+
+def for_card(plan: Plan, card: Path) -> FileChanges:
+    files = {plan.payload.file_name: plan.payload.data, plan.board.startup_script: plan.script}
+    entries = _entries(card)
+    boot = entries.get("boot.py")
+    if "boot.py" not in files and boot and boot.is_file() and may_never_end(boot.read_bytes(), entries):
+        return _changes(card, files, [boot])
+    return _changes(card, files, [])
+
+
+def for_package(plan: Plan, path: Path) -> FileChanges:
+    # kflash takes a file of any other name for firmware, and writes it over MaixPy.
+    if path.suffix != ".kfpkg":
+        raise EdgeDNNError(f"A flash package's name has to end in .kfpkg, or the flasher overwrites MaixPy: {path}")
+    assert plan.address is not None
+    package = kfpkg.dumps([kfpkg.Entry(plan.address, plan.payload.file_name, plan.payload.data)])
+    return _changes(path.parent, {path.name: package, plan.board.startup_script: plan.script}, [])
+
+
+def _entries(folder: Path) -> dict[str, Path]:
+    return {path.name.lower(): path for path in folder.iterdir()} if folder.is_dir() else {}
+
+
+def _changes(folder: Path, files: Mapping[str, bytes], blocking: list[Path]) -> FileChanges:
+    entries = _entries(folder)
+    # The board takes MAIN.PY for main.py, even where the PC does not.
+    wanted = {entries.get(name.lower(), folder / name): content for name, content in files.items()}
+    changed = {path: new for path, new in wanted.items() if not (path.is_file() and path.read_bytes() == new)}
+    steps, backups = [], {}
+    for path in filter(Path.is_file, [*blocking, *changed]):
+        backup = folder / backup_name(path.name, entries)
+        backups[backup] = path.read_bytes()
+        steps.append(Step(f"Save {path.name} as", str(backup), len(backups[backup])))
+    steps += [Step("Write" if path in changed else "Keep", str(path), len(new)) for path, new in wanted.items()]
+    return FileChanges(steps, [BOOT_SET_ASIDE] * len(blocking), backups | changed, blocking)

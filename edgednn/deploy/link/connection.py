@@ -1,0 +1,166 @@
+"""A board on a serial port: its flash and its files, with everything that crosses the wire checked by hash."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+
+from edgednn import progress
+from edgednn.deploy.link import flasher
+from edgednn.deploy.link.ports import CONSOLE_BAUD
+from edgednn.deploy.link.repl import BoardError, LinkLost, Repl
+from edgednn.errors import EdgeDNNError
+from firmware_sim.board.profiles import Board
+
+PROMPT_SECONDS = 3.0
+BOOT_SECONDS = 10.0
+# One attempt at each: damaged blocks are mostly a sign of too high a speed.
+_BAUDS = 1_500_000, 460_800, CONSOLE_BAUD
+_UPLOAD_BYTES, _DOWNLOAD_BYTES = 600, 4096
+_ATTEMPTS = 3
+
+# The script that was interrupted may have left little memory, so all work is in small pieces.
+_HELPERS = """\
+import gc, ubinascii, uhashlib, uos
+try:
+    from Maix import utils
+    _canmv = False
+except ImportError:
+    from maix import utils
+    _canmv = True
+gc.collect()
+_flash = utils.flash_read
+def _file(path):
+    def read(at, size):
+        with open(path, 'rb') as f:
+            f.seek(at)
+            return f.read(size)
+    return read
+def _digest(read, start, size):
+    h = uhashlib.sha256()
+    for at in range(start, start + size, 4096):
+        h.update(read(at, min(4096, start + size - at)))
+    return ubinascii.hexlify(h.digest()).decode()
+"""
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class Connection:
+    def __init__(self, port: str, board: Board) -> None:
+        self.port, self._board = port, board
+        self.repl = Repl(port)
+
+    def close(self) -> None:
+        self.repl.close()
+
+    def take_over(self, seconds: float = 0) -> None:
+        """Stops what the board is running. A script that will not stop is got past by a reset."""
+        if not self.repl.enter(seconds or PROMPT_SECONDS):
+            try:
+                self._flash({}, CONSOLE_BAUD)
+            except flasher.FlasherFailure as failure:
+                raise LinkLost(
+                    f"No answer from {self.port}, neither from MaixPy nor from the chip's boot ROM. Check the cable, "
+                    "and close any IDE or terminal that uses the port. If the board has two ports, try the other. "
+                    f"Resetting depends on the board: this was for a {self._board.title}, and --board names another."
+                ) from failure
+            if not self.repl.enter(BOOT_SECONDS):
+                raise LinkLost(
+                    f"The K210 at {self.port} answers, but MaixPy does not start on it. Flash a MaixPy firmware first."
+                )
+        self.repl.execute(_HELPERS)
+
+    def family(self) -> str:
+        return "CanMV" if self.repl.evaluate("_canmv") else "MaixPy"
+
+    def flash_digest(self, address: int, size: int) -> str:
+        return str(self.repl.evaluate(f"_digest(_flash, {address}, {size})"))
+
+    def read_flash(self, address: int, size: int) -> bytes:
+        return self._download("_flash", address, size)
+
+    def write_flash(self, blocks: Mapping[int, bytes]) -> None:
+        """Writes the blocks that differ, until the board reads all of them back right."""
+        cause = "they keep arriving damaged"
+        for baud in _BAUDS:
+            if not (blocks := self._differing(blocks)):
+                return
+            try:
+                self._flash(blocks, baud)
+            except flasher.FlasherFailure as failure:
+                cause = f"kflash reports: {failure}"
+            self.take_over(BOOT_SECONDS)
+        if blocks := self._differing(blocks):
+            raise EdgeDNNError(
+                f"{len(blocks)} block(s) of the model are wrong in flash after {len(_BAUDS)} attempts at falling "
+                f"speeds; {cause}. Try a shorter cable or another USB socket, check --board, or use --sd."
+            )
+
+    def _differing(self, blocks: Mapping[int, bytes]) -> dict[int, bytes]:
+        checked = progress.track(blocks.items(), "Checking the flash")
+        return {address: data for address, data in checked if self.flash_digest(address, len(data)) != digest(data)}
+
+    def _flash(self, blocks: Mapping[int, bytes], baud: int) -> None:
+        self.repl.close()
+        try:
+            flasher.flash(self.port, self._board, blocks, baud)
+        finally:
+            self._reopen()
+
+    def _reopen(self) -> None:
+        try:
+            self.repl = Repl(self.port)
+        except EdgeDNNError as error:
+            raise LinkLost(f"The connection to {self.port} was lost while flashing. Check the cable.") from error
+
+    def names(self, folder: str) -> list[str]:
+        return list(self.repl.evaluate(f"uos.listdir({folder!r})"))
+
+    def file_size(self, path: str) -> int:
+        return int(self.repl.evaluate(f"uos.stat({path!r})[6]"))
+
+    def holds(self, path: str, content: bytes) -> bool:
+        size = self.file_size(path)
+        return size == len(content) and self.repl.evaluate(f"_digest(_file({path!r}), 0, {size})") == digest(content)
+
+    def read_file(self, path: str) -> bytes:
+        return self._download(f"_file({path!r})", 0, self.file_size(path))
+
+    def write_file(self, path: str, content: bytes) -> None:
+        """A file that cannot be written whole is removed again."""
+        for _ in range(_ATTEMPTS):
+            try:
+                self.repl.execute(f"_f = open({path!r}, 'wb')")
+                for start in range(0, len(content), _UPLOAD_BYTES):
+                    piece = base64.b64encode(content[start : start + _UPLOAD_BYTES])
+                    self.repl.execute(f"_f.write(ubinascii.a2b_base64({piece!r}))")
+                self.repl.execute("_f.close()")
+                if self.holds(path, content):
+                    return
+                cause = "it does not read back as it was sent"
+            except BoardError as error:
+                cause = "the file system is full" if "ENOSPC" in str(error) else str(error)
+            for tidying in "_f.close()", f"uos.remove({path!r})":
+                with suppress(BoardError):
+                    self.repl.execute(tidying)
+        raise EdgeDNNError(
+            f"Cannot write {len(content):,} bytes to {path} on the board: {cause}. "
+            "Delete files that you no longer need there, or use an SD card."
+        )
+
+    def rename(self, old: str, new: str) -> None:
+        self.repl.execute(f"uos.rename({old!r}, {new!r})")
+
+    def _download(self, reader: str, start: int, size: int) -> bytes:
+        pieces = (
+            self.repl.evaluate(f"ubinascii.b2a_base64({reader}({at}, {min(_DOWNLOAD_BYTES, start + size - at)}))")
+            for at in range(start, start + size, _DOWNLOAD_BYTES)
+        )
+        with suppress(ValueError):
+            data = b"".join(map(base64.b64decode, pieces))
+            if digest(data) == self.repl.evaluate(f"_digest({reader}, {start}, {size})"):
+                return data
+        raise LinkLost(f"What the board at {self.port} sent arrived damaged. Try another cable.")

@@ -1,0 +1,10 @@
+"""One line of a deployment's plan."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str
+    place: str
+    size: int
