@@ -82,7 +82,7 @@ class Dataflow:
 
     def _resolve(self, before: int, region: Region, mask: Array) -> Read:
         missing = region.byte_mask(mask)
-        remaining, spoiled = np.count_nonzero(missing), 0
+        remaining, spoiled = int(np.count_nonzero(missing)), 0
         pieces = []
         for number in self._writers(before, region):
             if not remaining:
@@ -94,11 +94,11 @@ class Dataflow:
             taken = missing[read].copy()
             if step.touches is not None or (write != region and not isinstance(write, Flat)):
                 taken &= write.byte_mask(np.ones(write.shape, bool) if step.touches is None else step.touches)[written]
-            count = np.count_nonzero(taken)
+            count = int(np.count_nonzero(taken))
             missing[read] ^= taken
             remaining -= count
             if step.fills_gaps:
-                in_gaps = np.count_nonzero(missing[read])
+                in_gaps = int(np.count_nonzero(missing[read]))
                 missing[read] = False
                 remaining, spoiled = remaining - in_gaps, spoiled + in_gaps
             if count:
@@ -106,7 +106,7 @@ class Dataflow:
                 if number not in self._needed_bytes:
                     self._needed_bytes[number] = np.zeros(write.stop - write.start, bool)
                 self._needed_bytes[number][written] |= taken
-        return Read(region, pieces[::-1], int(remaining + spoiled))
+        return Read(region, pieces[::-1], remaining + spoiled)
 
 
 def _constant(program: Program, region: Region) -> Array | None:

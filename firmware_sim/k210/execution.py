@@ -113,10 +113,10 @@ def _assemble(parts: list[tuple[Fetch, Lattice, int, int]], wanted: Lattice, cha
     for source, lattice, first, count in parts:
         shared = lattice.intersection(wanted)
         low, high = max(first, 0), min(first + count, channels)
-        taken = (*lattice.index(shared), slice(low - first, high - first))
+        taken = (*lattice.locate(shared), slice(low - first, high - first))
         if len(parts) == 1 and shared.shape == wanted.shape and high - low == channels:
             return lambda values: source(values)[taken]
-        copies.append((source, taken, (*wanted.index(shared), slice(low, high))))
+        copies.append((source, taken, (*wanted.locate(shared), slice(low, high))))
 
     def assemble(values: Values) -> Array:
         arrays = [source(values)[taken] for source, taken, _ in copies]

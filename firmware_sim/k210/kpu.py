@@ -17,7 +17,7 @@ from firmware_sim.kernels.convolution import Convolution, exact_float_type
 from firmware_sim.kernels.pooling import max_pool, sum_pool
 from firmware_sim.kernels.windows import Window, patches
 
-_BLOCK_ELEMENTS = 2**16  # a layer works through its samples in blocks that stay in the cache
+_BLOCK_ELEMENTS = 2**17  # a layer works through its samples in blocks that stay in the cache
 
 _PICKS = {Pool.NONE: (0, 0), Pool.TOP_LEFT_2: (0, 0), Pool.TOP_RIGHT_2: (0, 1), Pool.TOP_LEFT_4: (0, 0)}
 _MEANS = (Pool.MEAN_2, Pool.MEAN_4, Pool.MEAN_2_STRIDE_1)
@@ -99,7 +99,7 @@ class KpuLayer:
     def _prepare(self, mask: Array) -> Kernel:
         written, convolved = self._lattices(Lattice.around(mask))
         # Rows and columns of the kernel that hold no weight are left out.
-        used, centre = self._connected.any(axis=(0, 1)), self.geometry.kernel // 2
+        used, centre = np.asarray(self._connected.any(axis=(0, 1))), self.geometry.kernel // 2
         taps = [progression(np.flatnonzero(used.any(axis=axis)).tolist() or [centre]) for axis in (1, 0)]
         offsets = [range(axis.start - centre, axis.stop - centre, axis.step) for axis in taps]
         read = Lattice(*map(reach, convolved, offsets))
@@ -109,7 +109,9 @@ class KpuLayer:
         )
         window = Window((len(taps[0]), len(taps[1])), stride, dilation)
         weights = (self._weights * self._connected)[:, :, taps[0]][..., taps[1]]
-        compute = self._copier(weights, window, mask.any(axis=(1, 2))) or self._convolver(weights, window, convolved)
+        compute = self._copier(weights, window, np.asarray(mask.any(axis=(1, 2)))) or self._convolver(
+            weights, window, convolved
+        )
         return Kernel(compute, read, written, self.layer.registers.pad_value)
 
     def _lattices(self, wanted: Lattice) -> tuple[Lattice, Lattice]:

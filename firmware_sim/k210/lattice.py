@@ -23,7 +23,7 @@ class Lattice(NamedTuple):
     @classmethod
     def around(cls, mask: Array) -> "Lattice":
         """The smallest that holds every pixel of a mask [channels, height, width], which must not be empty."""
-        pixels = mask.any(axis=0)
+        pixels: Array = np.asarray(mask.any(axis=0))
         return cls(*(progression(np.flatnonzero(pixels.any(axis=axis)).tolist()) for axis in (1, 0)))
 
     @property
@@ -35,7 +35,7 @@ class Lattice(NamedTuple):
             *(progression([at for at in ours if at in theirs]) for ours, theirs in zip(self, other, strict=True))
         )
 
-    def index(self, part: "Lattice") -> Index:
+    def locate(self, part: "Lattice") -> Index:
         """Where some of these pixels lie in an array [batch, rows, columns, channels] that holds them all."""
         return slice(None), _slice(self.rows, part.rows), _slice(self.columns, part.columns)
 

@@ -121,7 +121,7 @@ def download(source: Mapped, target: Flat) -> Step:
 
     def prepare(mask: Array) -> Kernel:
         pixels = Lattice.around(needs(mask)[0])
-        place = Lattice.whole(shape).index(pixels)
+        place = Lattice.whole(shape).locate(pixels)
 
         def compute(x: Array) -> Array:
             planes = np.zeros((len(x), *shape), np.uint8)
@@ -135,7 +135,7 @@ def download(source: Mapped, target: Flat) -> Step:
 
 def _to_map(shape: Map, mask: Array) -> Kernel:
     pixels = Lattice.around(mask)
-    place = Lattice.whole(shape).index(pixels)
+    place = Lattice.whole(shape).locate(pixels)
 
     def compute(x: Array) -> Array:
         view = x.reshape(-1, *shape).transpose(0, 2, 3, 1)[place]

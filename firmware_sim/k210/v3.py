@@ -125,7 +125,7 @@ def quantized_sums(layer: v3.QuantizedAdd) -> Array:
     first, second = layer.a_rescale, layer.b_rescale
     a, b = (np.arange(256)[:, None] + first.offset) * first.mul, (np.arange(256) + second.offset) * second.mul
     total = (a + b) >> first.shift if first.shift == second.shift else (a >> first.shift) + (b >> second.shift)
-    return total * layer.output_rescale.mul
+    return np.asarray(total * layer.output_rescale.mul)
 
 
 @_layer.register

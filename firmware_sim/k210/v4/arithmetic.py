@@ -12,11 +12,11 @@ from firmware_sim.kernels import Array
 
 
 def minimum(a: Any, b: Any) -> Array:
-    return np.where(b < a, b, a)
+    return np.asarray(np.where(b < a, b, a))
 
 
 def maximum(a: Any, b: Any) -> Array:
-    return np.where(b > a, b, a)
+    return np.asarray(np.where(b > a, b, a))
 
 
 def clamp(x: Any, low: Any, high: Any) -> Array:

@@ -127,9 +127,9 @@ def _resize(node: v4.ResizeImage) -> Layer:
         return saturate(y) if source.dtype == BYTE else y
 
     def needs(mask: Array) -> list[Array]:
-        needed = np.zeros(node.in_shape, bool)
+        needed, numbers = np.zeros(source.elements, bool), np.arange(source.elements).reshape(node.in_shape)
         for index, weight in corners():
-            np.logical_or.at(needed, (..., *index), mask.reshape(shape) & (weight != 0))
+            needed[numbers[..., *index][mask.reshape(shape) & (weight != 0)]] = True
         return [needed]
 
     return Layer([steps.computed([source], target, compute, needs)], shape, 56 * target.elements)

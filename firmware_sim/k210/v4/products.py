@@ -58,7 +58,7 @@ def _matmul(node: v4.MatMul | v4.QuantizedMatMul) -> Layer:
         zeros = (-integers.input_offset, -integers.filter_offset) if integers else (0, 0)
         wanted = mask.reshape(shape).astype(np.float32)
         return [
-            np.broadcast_to(wanted.any(axis=1)[:, None], a_shape)
+            np.broadcast_to(wanted.any(axis=1, keepdims=True), a_shape)
             if b is None
             else wanted @ (b.reshape(b_shape) != zeros[1]).T > 0,
             np.broadcast_to(wanted.any(axis=0), b_shape)
