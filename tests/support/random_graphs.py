@@ -134,6 +134,9 @@ class GraphMaker:
             x = self.dense(self.node(ops.Reshape((x.size,)), x))
             x = self.dense(self.activation(x)) if self.pick(0, 1) else x
         last = self.pick(None, None, None, ops.Softmax(), ops.Activate(activations.SIGMOID), ops.L2Normalize())
+        if isinstance(last, ops.L2Normalize):
+            # The direction of a vector near zero is all rounding noise.
+            x = self.node(ops.Affine(np.float32(1), np.float32(1)), x)
         return self.node(last, x) if last and x.shape[-1] > 2 else x
 
     def graph(self, depth=4):

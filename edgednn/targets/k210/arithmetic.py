@@ -100,13 +100,14 @@ def _fit(curve: Curve, scale: float, zero_point: int) -> list[tuple[float, float
     real = np.sinh(np.linspace(-reach, reach, 385))
     with np.errstate(over="ignore"):
         y = np.clip(curve(real) / scale + zero_point, 0, 255)
+    # A dip takes many pieces, so spend them where the values are. The top of the grid tells how widely those spread.
+    spread = (256 - zero_point) * scale / 4 if (np.diff(y) < -0.01).any() else math.inf
     # Entry [i, j] describes the piece that covers samples i to j.
     covered = np.triu(np.ones((len(y), len(y))))
-    x = (real - real[:, None]) * covered
-    n, sx, sxx, sy, sxy, syy = (
-        np.cumsum(term, axis=1) for term in (covered, x, x * x, covered * y, x * y, covered * y * y)
-    )
-    n, sxx = np.maximum(n, 1), np.maximum(sxx, 1e-30)
+    weight = covered * (1e-4 + (1 + np.square(real / spread)) ** -2)
+    x = real - real[:, None]
+    n, sx, sxx, sy, sxy, syy = (np.cumsum(weight * term, axis=1) for term in (1, x, x * x, y, x * y, y * y))
+    n, sxx = np.maximum(n, 1e-30), np.maximum(sxx, 1e-30)
     slope = np.maximum((sxy - sx * sy / n) / np.maximum(sxx - sx * sx / n, 1e-30), 0)
     code = np.clip(np.rint((sy - slope * sx) / n), 0, 255)
     slope = np.maximum((sxy - code * sx) / sxx, 0)
