@@ -1,12 +1,24 @@
 """edgednn train"""
 
+import math
+import sys
+import time
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgednn.cli import options
-from edgednn.cli.output import json_option, print_json
+from edgednn.cli.convert import print_build, print_next_step
+from edgednn.cli.output import byte_size, json_option, print_json, say, warn
+from edgednn.cli.verify import _print_classes, _print_summary
+
+if TYPE_CHECKING:
+    from edgednn.training.history import Epoch
+    from edgednn.training.session import Plan, Trained
+
+_SECONDS_BETWEEN_LINES = 2
 
 
 @click.command("train")
@@ -15,10 +27,70 @@ from edgednn.cli.output import json_option, print_json
 @click.option("--data", type=click.Path(path_type=Path), help="Use this data instead of the recipe's.")
 @click.option("--epochs", type=click.IntRange(min=1), help="Train for at most this many passes over the data.")
 @options.board_options
-@click.option("--force", is_flag=True, help="Start afresh, replacing an earlier model or checkpoint of this name.")
+@click.option("--force", is_flag=True, help="Replace an earlier model of this name, or another run's checkpoint.")
 @json_option
-def command(source: Path, as_json: bool, **settings: Any) -> None:
-    """Train a model in Keras, convert it and score it."""
-    from edgednn.training.session import train
+def command(source: Path, epochs: int | None, as_json: bool, **settings: Any) -> None:
+    """Train a model in Keras, convert it and score it.
 
-    print_json(train(source, **options.given(settings)))
+    DATA is a folder with one folder of pictures for each class, a VOC or YOLO folder, a CSV table, or an .npz with x
+    and y. The settings chosen for it are written as NAME.toml, a recipe to edit. After Ctrl-C, the same command resumes.
+    """
+    from edgednn.training import train
+
+    log = _Log()
+    settings["training"] = {"epochs": epochs} if epochs else None
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        trained = train(source, on_plan=log.plan, on_epoch=log.epoch, **options.given(settings))
+    if as_json:
+        print_json({**vars(trained), "build": {**vars(trained.build), "manifest": trained.build.manifest_path}})
+    else:
+        _print_result(trained)
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._printed = -math.inf
+
+    def plan(self, plan: "Plan") -> None:
+        from edgednn.data.text import some_of
+
+        self._plan, recipe = plan, plan.recipe
+        for warning in plan.warnings:
+            warn(warning)
+        classes = f" {len(plan.classes)} classes ({some_of(plan.classes)})" if plan.classes else ""
+        say(f"Task: {recipe.task}{classes}")
+        say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
+        network = f"fine-tuning {recipe.base.model}" if recipe.base else recipe.network.kind
+        say(f"Network: {network}, {plan.weights:,} weights, input {'x'.join(map(str, plan.input_shape))}")
+        fits = " and fits the board" if plan.target == "k210" else ""
+        say(f"It compiles for {plan.target}{fits}: {byte_size(plan.file_bytes)} file, {byte_size(plan.ram_bytes)} RAM")
+        if plan.resumed_after:
+            say(f"Resuming after epoch {plan.resumed_after}")
+
+    def epoch(self, epoch: "Epoch") -> None:
+        if time.monotonic() < self._printed + _SECONDS_BETWEEN_LINES:
+            return
+        self._printed, total = time.monotonic(), self._plan.recipe.training.epochs
+        line = f"  epoch {epoch.number:{len(str(total))}}/{total}  loss {epoch.loss:.4f}  {self._plan.score_name} {epoch.score:.3f}"
+        validation = (
+            f"  validation: loss {epoch.validation_loss:.4f}  {self._plan.score_name} {epoch.validation_score:.3f}"
+        )
+        say(line + validation * bool(self._plan.samples[1]))
+
+
+def _print_result(trained: "Trained") -> None:
+    history = trained.history
+    say(f"Kept epoch {history.best} of {len(history.epochs) - 1}: {trained.model_path}, curves in {trained.plot_path}")
+    if trained.recipe_path:
+        say(f"Settings: {trained.recipe_path}, a recipe that you can edit and train")
+    say()
+    print_build(trained.build)
+    say(f"\nScored on the {trained.verification.samples:,} {trained.scored_on} samples:", bold=True)
+    _print_classes(trained.verification)
+    _print_summary(trained.verification)
+    say()
+    for diagnosis in trained.diagnoses:
+        say(str(diagnosis), colour="yellow")
+    if not trained.diagnoses:
+        say("The curves show no fault.")
+    print_next_step(trained.build)

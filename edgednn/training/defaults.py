@@ -1,0 +1,165 @@
+"""Choosing what a recipe leaves open, from the data."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.data import Dataset
+from edgednn.data.pictures import UnreadablePicture, open_picture
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import InputSpec, Preprocessing
+from edgednn.pipeline.interface import picture_shape
+from edgednn.training.recipe import AugmentSettings, Document, Recipe, Task, parse
+from firmware_sim.board.profiles import QVGA
+
+# Pictures up to this size are used as they are, and the first convolution does not halve them.
+SMALL_PICTURE = 64
+_PHOTO_SIZE = (96, 96)
+_PICTURES_LOOKED_AT = 16
+_SAMPLES_PER_CLASS = 5
+# Enough updates for these small networks to settle.
+_UPDATES = 2500
+_UPDATES_FROM_A_BASE = 400
+
+
+def complete(stated: Document, dataset: Dataset, base: InputSpec | None) -> Recipe:
+    """`base` is the input of the model to be fine-tuned."""
+    document = copy.deepcopy(stated)
+    task = document.setdefault("task", guess_task(dataset))
+    given, network, training, augment = (
+        document.setdefault(key, {}) for key in ("input", "network", "training", "augment")
+    )
+    pictures = dataset.kind == "image"
+    if pictures:
+        *size, channels = _picture(dataset, task, base)
+        shape = (*given.setdefault("size", size), given.setdefault("channels", channels))
+        if task != "regress":
+            _fill(augment, colour=0.2, scale=0.15, crop=0.1, rotation=0 if task == "detect" else 10)
+    else:
+        shape = dataset.sample_shape or ()
+        given.setdefault("normalize", "none" if base else "standard")
+
+    kind = network.setdefault("kind", "cnn" if len(shape) == 3 else "mlp")
+    convolves = kind in ("cnn", "mobilenet")
+    _fill(
+        network,
+        widths=[] if base else _widths(kind, task, shape),
+        head="flatten" if task == "regress" else "average",
+        output="softmax" if task == "classify" else "linear",
+        batch_norm=convolves and not base,
+    )
+    if kind == "perceptron" and task == "classify" and "output" not in stated.get("network", {}):
+        network["output"] = "sigmoid"
+
+    batch = training.setdefault("batch", 8 if task == "detect" else 16 if len(dataset) < 500 else 32)
+    steps = math.ceil(0.7 * len(dataset) / batch)
+    updates = _UPDATES_FROM_A_BASE if base else _UPDATES
+    epochs = training.setdefault("epochs", min(max(updates // steps, 10), 150 if pictures else 300))
+    rate = 0.01 if training.get("optimizer") == "sgd" or kind == "perceptron" else 0.003
+    _fill(
+        training,
+        loss="mse" if task == "regress" else "cross_entropy",
+        learning_rate=rate,
+        patience=max(epochs // 3, 10),
+    )
+
+    recipe = parse(document)
+    if problems := list(_contradictions(recipe, dataset, shape)):
+        raise EdgeDNNError("\n  ".join((f"These settings do not suit {dataset.origin} or each other:", *problems)))
+    return recipe
+
+
+def guess_task(dataset: Dataset) -> Task:
+    if dataset.boxes is not None:
+        return "detect"
+    if dataset.labels is None and dataset.targets is None:
+        raise EdgeDNNError(
+            f"{dataset.origin} holds no answers to learn. Put pictures in one folder for each class, or give VOC or "
+            "YOLO labels, a table with a column of answers, or an .npz with x and y."
+        )
+    if dataset.targets is None or (dataset.labels is not None and dataset.targets[0].size > 1):
+        return "classify"
+    # Class numbers are whole, few and close together. Counts and prices are whole too, but spread out.
+    values = np.unique(dataset.targets)
+    whole = dataset.targets[0].size == 1 and (values == values.round()).all()
+    few = len(values) <= 2 or (len(values) * _SAMPLES_PER_CLASS <= len(dataset) and values[-1] <= len(values) + 1)
+    return "classify" if whole and few else "regress"
+
+
+def _fill(table: Document, **defaults: object) -> None:
+    table.update(defaults | table)
+
+
+def _picture(dataset: Dataset, task: Task, base: InputSpec | None) -> tuple[int, int, int]:
+    if dataset.sample_shape and (stored := picture_shape(dataset.sample_shape, "image", dataset)):
+        return stored
+    if base and base.picture:
+        return base.picture
+    sizes, grey = [], True
+    looked_at = dataset.sample(_PICTURES_LOOKED_AT)
+    for index in range(len(looked_at)):
+        # Loading the data reports those.
+        with suppress(UnreadablePicture):
+            pixels = np.atleast_3d(open_picture(Path(looked_at.name(index)), Preprocessing().background, max(QVGA)))
+            sizes.append(pixels.shape[:2])
+            grey = grey and bool((pixels == pixels[..., :1]).all())
+    # The KPU wants even sides.
+    height, width = (max(round(side / 2) * 2, 4) for side in np.median(sizes or [_PHOTO_SIZE], axis=0).tolist())
+    if task == "detect":
+        height, width = (
+            min(math.ceil(side / 16) * 16, most) for side, most in zip((height, width), QVGA[::-1], strict=True)
+        )
+        height, width = max(height, SMALL_PICTURE), max(width, SMALL_PICTURE)
+    elif max(height, width) > SMALL_PICTURE:
+        height, width = _PHOTO_SIZE
+    return height, width, 1 if grey else 3
+
+
+def _widths(kind: str, task: Task, shape: tuple[int, ...]) -> list[int]:
+    if kind == "perceptron":
+        return []
+    if kind == "mlp":
+        return [128, 64] if math.prod(shape) > 64 else [32, 32]
+    if max(shape[:2]) <= SMALL_PICTURE:
+        return [16, 32, 32, 64, 64]
+    if task == "detect":
+        return [12, 24, 48, 48, 64, 64, 64, 64]
+    return [16, 24, 48, 48, 96] if kind == "cnn" else [16, 32, 64, 64, 128, 128, 128]
+
+
+def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) -> Iterator[str]:
+    network, given, task = recipe.network, recipe.input, recipe.task
+    convolves = network.kind in ("cnn", "mobilenet")
+    if (task == "detect") != (dataset.boxes is not None):
+        yield f'task = "{task}", but the data has {"no " * (task == "detect")}boxes. Leave task out.'
+    elif task == "regress" and dataset.targets is None:
+        yield 'task = "regress" needs numbers as answers, and these are class names.'
+    elif task == "classify" and dataset.labels is None:
+        yield 'task = "classify" needs class names, or class numbers from 0, as answers.'
+    if task == "detect" and not (convolves and network.output == "linear" and recipe.training.loss == "cross_entropy"):
+        yield "A detector is a cnn or a mobilenet with its own output and loss. Leave network.output and training.loss out."
+    if task == "regress" and network.output == "linear" and recipe.training.loss == "cross_entropy":
+        yield 'Cross-entropy needs probabilities. Set training.loss = "mse", or network.output = "sigmoid".'
+    if task == "regress" and network.output != "linear" and dataset.targets is not None:
+        if dataset.targets.min() < 0 or dataset.targets.max() > 1:
+            yield f'A {network.output} gives 0 to 1, and the answers go beyond. Set network.output = "linear".'
+    if convolves and len(shape) not in (2, 3):
+        yield f'A {network.kind} needs rows and columns, and a sample has the shape {shape}. Set network.kind = "mlp".'
+    if not recipe.base and (network.kind == "perceptron") == bool(network.widths):
+        yield "A perceptron has no network.widths, and every other network needs at least one."
+    if given.components and given.normalize not in ("pca", "whiten"):
+        yield 'input.components needs input.normalize = "pca" or "whiten".'
+    if recipe.base and given.normalize != "none":
+        yield "A base model needs its input as it was trained. Leave input.normalize out."
+    if dataset.kind == "features":
+        if given.size or given.channels or given.range or recipe.augment != AugmentSettings(noise=recipe.augment.noise):
+            yield (
+                "input.size, channels and range, and all augmentation but noise, are for pictures, and this data holds "
+                "features. Save pictures in arrays as uint8."
+            )
+    elif dataset.sample_shape and math.prod(shape) != math.prod(dataset.sample_shape):
+        yield f"Pictures in an array keep their shape, {dataset.sample_shape}. Leave input.size and channels out."

@@ -1,0 +1,177 @@
+"""The data in memory, cleaned and divided into training, validation and test examples."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.data import Boxes, Dataset, open_dataset
+from edgednn.data.dataset import UnreadablePictures
+from edgednn.data.text import some_of
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import InputSpec
+from edgednn.training.defaults import guess_task
+from edgednn.training.recipe import DataSettings, Recipe, Task
+from firmware_sim.kernels import Array
+
+# Three to learn from, one to validate and one to test.
+SMALLEST_CLASS = 5
+_MEMORY_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    dataset: Dataset
+    # uint8 pictures or float32 features, in the dataset's order.
+    samples: Array
+    # As fractions of the fitted pictures.
+    boxes: Sequence[Boxes] = ()
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def subset(self, indices: Array) -> "Examples":
+        boxes = [self.boxes[index] for index in indices] if self.boxes else ()
+        return Examples(self.dataset.subset(indices), self.samples[indices], boxes)
+
+    def sample(self, count: int) -> "Examples":
+        return self.subset(np.flatnonzero(np.isin(self.dataset.rows, self.dataset.sample(count).rows)))
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    train: Examples
+    # Either may be empty, if the recipe holds nothing out.
+    validation: Examples
+    test: Examples
+    # Empty for a regression.
+    classes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def open_data(path: Path, settings: DataSettings, task: Task | None) -> Dataset:
+    column: str | int | None = settings.column
+    dataset = open_dataset(path, settings.labels, target=column)
+    if not path.is_file() or path.suffix.lower() in (".npy", ".npz") or dataset.sample_shape is None:
+        return dataset
+    if dataset.labels is None and dataset.targets is None:
+        column = -1
+        dataset = open_dataset(path, settings.labels, target=column)
+        note = f"{path}: the last column is read as the answers. Head a column 'label' to choose another."
+        dataset = replace(dataset, warnings=(*dataset.warnings, note))
+    if dataset.targets is None or dataset.classes or (task or guess_task(dataset)) != "classify":
+        return dataset
+    # In a table, classes 1, 2 and 3, or -1 and 1, are names.
+    names = [f"{value:.0f}" for value in np.unique(dataset.targets)]
+    return replace(open_dataset(path, names, target=column), warnings=dataset.warnings)
+
+
+def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
+    everything, places, warnings = _load(dataset, spec)
+    # Which part each example is in: as the data says, and otherwise in training.
+    parts = np.full(len(dataset), "" if "train" in dataset.splits else "train", "U5")
+    for name in ("train", "val", "test"):
+        parts[dataset.splits.get(name, [])] = name
+    if unlisted := [dataset.name(index) for index in np.flatnonzero(parts == "")]:
+        warnings.append(f"Left out, because they are in none of the data's splits: {some_of(unlisted)}.")
+    parts = parts[places]
+
+    classes = dataset.classes if recipe.task == "detect" else ()
+    if recipe.task == "classify":
+        everything, classes = _without_small_classes(everything, parts, recipe.data, warnings)
+    elif recipe.task == "regress":
+        everything = replace(everything, dataset=replace(everything.dataset, labels=None, classes=()))
+
+    strata, generator = _strata(everything), np.random.default_rng(recipe.seed)
+    pool = [generator.permutation(np.flatnonzero((strata == s) & (parts == "train"))) for s in np.unique(strata)]
+    shares = {"val": recipe.data.validation, "test": recipe.data.test}
+    shares = {name: share for name, share in shares.items() if name not in parts and share}
+    for members in pool:
+        start = 0
+        for name, share in shares.items():
+            stop = min(start + max(round(share * len(members)), 1), len(members) - 1)
+            parts[members[start:stop]], start = name, stop
+    if empty := [name for name in ("train", *shares) if name not in parts]:
+        raise EdgeDNNError(
+            f"{dataset.origin} has too few usable samples to leave any for the {empty[0]!r} split. Add more."
+        )
+
+    train, validation, test = (everything.subset(np.flatnonzero(parts == name)) for name in ("train", "val", "test"))
+    if recipe.task == "detect":
+        warnings += _scarce_objects(train, classes)
+    return Split(train, validation, test, classes, (*dataset.warnings, *warnings))
+
+
+def _load(dataset: Dataset, spec: InputSpec) -> tuple[Examples, Array, list[str]]:
+    """The readable samples, their places in the dataset, and what was wrong with the others."""
+    dtype = np.dtype(np.uint8 if spec.picture else np.float32)
+    if len(dataset) * math.prod(spec.shape) * dtype.itemsize > _MEMORY_BYTES:
+        raise EdgeDNNError(
+            f"{len(dataset):,} samples of shape {spec.shape} take more than {_MEMORY_BYTES >> 30} GiB of memory. "
+            "Use fewer, or a smaller input.size."
+        )
+    samples, places, boxes, warnings = np.empty((len(dataset), *spec.shape), dtype), [], [], []
+    try:
+        for batch in dataset.batches(spec):
+            samples[len(places) : len(places) + len(batch.x)] = batch.x
+            places += batch.indices.tolist()
+            if dataset.boxes is not None:
+                boxes += (
+                    dataset.boxes[i].within(region) for i, region in zip(batch.indices, batch.regions, strict=True)
+                )
+    except UnreadablePictures as error:
+        if not places:
+            raise
+        warnings = [f"{problem} It is left out." for problem in error.problems]
+    return Examples(dataset.subset(places), samples[: len(places)], boxes), np.array(places), warnings
+
+
+def _without_small_classes(
+    examples: Examples, parts: Array, settings: DataSettings, warnings: list[str]
+) -> tuple[Examples, tuple[str, ...]]:
+    """Takes their examples out of `parts`. A class keeps its output where the user numbered or listed the classes."""
+    dataset, labels = examples.dataset, examples.dataset.labels
+    assert labels is not None
+    if not dataset.classes and labels.max() >= len(labels):
+        raise EdgeDNNError(f"{dataset.origin} has the class number {labels.max():,}. Number the classes from 0.")
+    names = dataset.classes or tuple(map(str, range(labels.max() + 1)))
+    needed = SMALLEST_CLASS if settings.validation or settings.test else 1
+    enough = np.bincount(labels[parts == "train"], minlength=len(names)) >= needed
+    reports = [
+        f"The class {names[small]!r} has fewer than {needed} samples to train on: "
+        f"{some_of(map(dataset.name, np.flatnonzero(labels == small))) or 'none'}."
+        for small in np.flatnonzero(~enough)
+    ]
+    if enough.sum() < 2:
+        way_out = "Add samples, or set data.validation and data.test to 0." if reports else "Add another class."
+        headline = f"{dataset.origin} needs two classes with {needed} or more samples. {way_out}"
+        raise EdgeDNNError(some_of((headline, *reports), separator="\n  "))
+    warnings += (f"{report} It is left out." for report in reports)
+    parts[~enough[labels]] = ""
+    if dataset.classes and not settings.labels:
+        names = tuple(name for name, kept in zip(names, enough, strict=True) if kept)
+        labels = (enough.cumsum() - 1)[labels]
+    return replace(examples, dataset=replace(dataset, labels=labels, classes=names)), names
+
+
+def _strata(examples: Examples) -> Array:
+    """Groups that are each divided in the same proportions: classes, or each picture's rarest class."""
+    if not examples.boxes:
+        return np.zeros(len(examples), int) if examples.dataset.labels is None else examples.dataset.labels
+    counts = np.bincount(np.concatenate([boxes.labels for boxes in examples.boxes]).astype(int))
+    return np.array([min(boxes.labels, key=counts.__getitem__, default=-1) for boxes in examples.boxes])
+
+
+def _scarce_objects(train: Examples, classes: Sequence[str]) -> list[str]:
+    if not any(map(len, train.boxes)):
+        raise EdgeDNNError(f"The training pictures of {train.dataset.origin} have no usable boxes.")
+    warnings = []
+    for label, name in enumerate(classes):
+        pictures = [train.dataset.name(index) for index, boxes in enumerate(train.boxes) if label in boxes.labels]
+        if len(pictures) < SMALLEST_CLASS:
+            warnings.append(
+                f"The class {name!r} is in too few training pictures to be learnt: {some_of(pictures) or 'none'}."
+            )
+    return warnings

@@ -1,0 +1,123 @@
+"""Taking over the layers of a trained Keras model, without its last ones."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from edgednn.analysis.float_runtimes import _keras_config, _only_keras_classes
+from edgednn.errors import EdgeDNNError
+from edgednn.training.backend import keras
+from edgednn.training.base import Base
+
+
+def reuse(base: Base, x: Any, train_batch_norm: bool) -> Any:
+    """The base's features for the input `x`, which may have another size than the base was trained on."""
+    model = _load(base.path) if base.path else _imagenet_mobilenet(base.settings.alpha, x.shape[1:])
+    model = keras.Model(model.inputs[0], model.outputs[0])
+    whole = _calls(model, keras.Input(model.input_shape[1:] if None not in model.input_shape[1:] else x.shape[1:]))
+    if base.settings.last_layer:
+        last = matching(base.settings.last_layer, [layer for layer, _ in whole], "base.last_layer")[-1]
+    else:
+        last = _last_of_trunk(whole, has_classifier=base.path is not None)
+    try:
+        features = dict(_calls(model, x, until=last))[last]
+    except ValueError as error:
+        raise EdgeDNNError(
+            f"The base takes {model.input_shape[1:]} and cannot take {x.shape[1:]}. Give it data like its own."
+        ) from error
+
+    kept = leaves(keras.Model(x, features))
+    frozen = [layer for pattern in base.settings.frozen for layer in matching(pattern, kept, "base.frozen")]
+    for layer in kept:
+        # A few small batches would only spoil the statistics of the base's own data.
+        keeps_statistics = isinstance(layer, keras.layers.BatchNormalization) and not train_batch_norm
+        layer.trainable = not (keeps_statistics or layer in frozen)
+    return features
+
+
+def leaves(model: Any) -> list[Any]:
+    """The layers, with those of nested models in their place."""
+    return [leaf for layer in model.layers for leaf in (leaves(layer) if isinstance(layer, keras.Model) else [layer])]
+
+
+def matching(pattern: str, layers: Sequence[Any], setting: str) -> list[Any]:
+    if found := [layer for layer in layers if fnmatchcase(layer.name, pattern)]:
+        return found
+    nearest = get_close_matches(pattern, [layer.name for layer in layers], 3, cutoff=0)
+    raise EdgeDNNError(f"{setting}: no layer is named {pattern!r}. The nearest are {', '.join(nearest)}.")
+
+
+class _Reached(Exception):
+    """Ends a walk through a model's layers."""
+
+
+def _calls(model: Any, x: Any, until: Any = None) -> list[tuple[Any, Any]]:
+    """Applies the model's own layers to `x` one by one, and lists each with its output."""
+    calls = []
+
+    def call(layer: Any, *arguments: Any, **options: Any) -> Any:
+        calls.append((layer, layer(*arguments, **options)))
+        if layer is until:
+            raise _Reached
+        return calls[-1][1]
+
+    with suppress(_Reached):
+        keras.models.clone_model(model, x, clone_function=lambda layer: layer, call_function=call)
+    return calls
+
+
+def _last_of_trunk(calls: Sequence[tuple[Any, Any]], has_classifier: bool) -> Any:
+    """The last layer that gives a map, or failing that a vector, before the one that gives the base's answers."""
+    weighted = [number for number, (layer, _) in enumerate(calls) if hasattr(layer, "kernel")]
+    trunk = calls[: weighted[-1]] if has_classifier and weighted else calls
+    maps = [(layer, x) for layer, x in trunk if len(getattr(x, "shape", ())) == 4 and x.shape[1:3] != (1, 1)]
+    if not any(layer.weights for layer, _ in trunk):
+        raise EdgeDNNError("The base has nothing to reuse but its output layer. Train without a base.")
+    has_convolutions = any(layer.weights for layer, _ in maps)
+    return (maps if has_convolutions else trunk)[-1][0]
+
+
+def _imagenet_mobilenet(alpha: float, shape: tuple[int, ...]) -> Any:
+    if alpha not in (0.25, 0.5, 0.75, 1.0):
+        raise EdgeDNNError("The ImageNet MobileNet comes with a base.alpha of 0.25, 0.5, 0.75 or 1.")
+    # The weights are those trained at the nearest size.
+    side = min((128, 160, 192, 224), key=lambda side: abs(side - max(shape[:2])))
+    try:
+        # Keras reports the download on stdout, which may be carrying JSON.
+        with redirect_stdout(sys.stderr):
+            return keras.applications.MobileNet((side, side, 3), alpha, include_top=False, weights="imagenet")
+    # Keras raises a bare Exception when the download fails.
+    except Exception as error:
+        raise EdgeDNNError(
+            f"Keras could not get its ImageNet weights ({error!s:.200}). "
+            "Go online once, or set base.model to a Keras file."
+        ) from error
+
+
+class _OldDepthwise:
+    """Keras 2 saved settings with this layer that it never used, and that Keras 3 refuses."""
+
+    @staticmethod
+    def from_config(config: dict[str, Any]) -> Any:
+        used = {key: value for key, value in config.items() if key != "groups" and not key.startswith("kernel_")}
+        return keras.layers.DepthwiseConv2D.from_config({**used, "kernel_size": config["kernel_size"]})
+
+
+def _load(path: Path) -> Any:
+    if not _only_keras_classes(_keras_config(path)[0]):
+        raise EdgeDNNError(
+            f"{path} holds a Lambda or a custom object, and loading that could run code. Save it without."
+        )
+    try:
+        return keras.models.load_model(path, {"DepthwiseConv2D": _OldDepthwise}, compile=False, safe_mode=True)
+    # Keras raises anything at files that are merely old.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise EdgeDNNError(
+            f"Keras {keras.__version__} cannot load {path} ({cause:.200}). Build the network in this Keras, "
+            "load the weights into it, and save it as .keras."
+        ) from error

@@ -1,0 +1,34 @@
+"""What a training run measured."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Both sides are measured alike after the epoch: with no augmentation, dropout or weight penalty.
+
+    Epoch 0 is the untrained network. Without a validation split, that side repeats the training side.
+    """
+
+    number: int
+    learning_rate: float
+    loss: float
+    score: float
+    validation_loss: float
+    validation_score: float
+    # The worst loss of any one batch while learning.
+    peak_loss: float
+
+
+@dataclass(frozen=True)
+class History:
+    epochs: tuple[Epoch, ...]
+    # The epoch whose weights were kept.
+    best: int
+    score_name: str
+    # The score of a model that ignores its input.
+    chance: float
+    # The size of the first trained layer's gradient over that of the last, before training.
+    gradient_ratio: float
+    # The loss became NaN or infinite after the last epoch listed.
+    diverged: bool = False

@@ -1,0 +1,75 @@
+"""From what the user asked for to a complete recipe and divided data. Mistakes surface here, before Keras loads."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import InputSpec, Preprocessing
+from edgednn.training.base import Base, open_base
+from edgednn.training.defaults import complete
+from edgednn.training.examples import Split, divide, open_data
+from edgednn.training.recipe import Document, Recipe, parse, read_document
+from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    recipe: Recipe
+    data: Path
+    input: InputSpec
+    split: Split
+    base: Base | None
+
+
+def is_recipe(source: Path) -> bool:
+    return source.suffix.lower() == ".toml" or (source / "recipe.toml").is_file()
+
+
+def read_request(source: Path, data: Path | None, overrides: Document) -> tuple[Document, Path, Path]:
+    """The settings stated, the data's path, and the folder that the recipe's paths start from."""
+    if is_recipe(source):
+        path = source / "recipe.toml" if source.is_dir() else source
+        document, folder = read_document(path), path.parent
+        name = path.resolve().parent.name if path.stem == "recipe" else path.stem
+        if data is None:
+            if not (stated := parse(document).data.path):
+                raise EdgeDNNError(f'{path} names no data. Add path = "FOLDER" under [data], or give --data.')
+            data = folder / stated
+    elif data is None:
+        document, folder, data = {}, Path(), source
+        name = source.resolve().name if source.is_dir() else source.stem
+    else:
+        raise EdgeDNNError(f"--data replaces a recipe's data, and {source} is no .toml recipe. Give the data once.")
+    document.setdefault("name", "".join(c if c.isalnum() or c in "-. " else "_" for c in name).strip(". ") or "model")
+    for key, value in overrides.items():
+        document[key] = document.get(key, {}) | value if isinstance(value, dict) else value
+    return document, data, folder
+
+
+def prepare_job(document: Document, data: Path, folder: Path) -> Job:
+    asked = parse(document)
+    dataset = open_data(data, asked.data, document.get("task"))
+    base = open_base(asked.base, folder, asked.input, dataset) if asked.base else None
+    recipe = complete(document, dataset, base.input if base else None)
+    given = recipe.input
+    if given.size and given.channels:
+        picture = (*given.size, given.channels)
+        preprocessing = (base and base.input.preprocessing) or Preprocessing()
+        preprocessing = replace(preprocessing, input_range=given.range or preprocessing.input_range, fit=given.fit)
+        spec = InputSpec("image", picture, False, picture, preprocessing)
+    else:
+        spec = InputSpec("features", dataset.sample_shape or ())
+    split = divide(dataset, spec, recipe)
+    if spec.preprocessing and given.normalize != "none":
+        spec = replace(spec, preprocessing=_standardized(spec.preprocessing, split.train.sample(256).samples))
+    return Job(recipe, data, spec, split, base)
+
+
+def _standardized(preprocessing: Preprocessing, pictures: Array) -> Preprocessing:
+    """The mean is one whole grey level for all channels: only then does it fold into a padded convolution for free."""
+    low, high = preprocessing.input_range
+    step = (high - low) / 255
+    deviations = np.maximum(pictures.std(axis=(0, 1, 2)), 1) * abs(step)
+    return replace(preprocessing, mean=(low + round(pictures.mean()) * step,), std=tuple(deviations.tolist()))

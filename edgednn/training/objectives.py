@@ -1,0 +1,105 @@
+"""What each task asks of a network: its last layers, the targets, the loss, and a score whose best is 1."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from edgednn.analysis.precision import LOWEST_SCORE, AveragePrecision
+from edgednn.data import Boxes
+from edgednn.inference.answers import DETECTION_OVERLAP, best_classes, yolo_head
+from edgednn.manifest import OutputSpec
+from edgednn.training import yolo
+from edgednn.training.backend import keras
+from edgednn.training.examples import Examples, Split
+from edgednn.training.recipe import Recipe
+from firmware_sim.kernels import Array
+from firmware_sim.maixpy.yolo import decode
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    # Of the output layer; a detector's bias also gives their number.
+    bias: Array
+    # For some of the examples, by index, with their boxes after augmentation.
+    targets: Callable[[Examples, Array, Sequence[Boxes]], Array]
+    loss: Callable[[Any, Any], Any]
+    score: Callable[[Examples, Array], float]
+    score_name: str
+    # The score of a model that ignores its input.
+    chance: float = 0.0
+    # The scale and offset from the output layer to the answers' own units.
+    units: tuple[Array, Array] | None = None
+    anchors: tuple[tuple[float, float], ...] = ()
+
+
+def objective_for(recipe: Recipe, split: Split, features: tuple[int, ...]) -> Objective:
+    """`features` is the shape of what the output layer reads."""
+    if recipe.task == "detect":
+        return _detection(split, (features[0], features[1]))
+    return (_classification if recipe.task == "classify" else _regression)(recipe, split)
+
+
+def _loss(recipe: Recipe) -> Any:
+    if recipe.training.loss == "mse":
+        return keras.losses.MeanSquaredError()
+    if recipe.network.output == "sigmoid":
+        return keras.losses.BinaryCrossentropy()
+    return keras.losses.CategoricalCrossentropy(from_logits=recipe.network.output == "linear")
+
+
+def _classification(recipe: Recipe, split: Split) -> Objective:
+    binary = recipe.network.output == "sigmoid" and len(split.classes) == 2
+    rows = np.eye(len(split.classes), dtype=np.float32)[:, int(binary) :]
+    output = OutputSpec("", rows.shape[1:], "binary" if binary else "values")
+
+    def labels(examples: Examples) -> Array:
+        return np.asarray(examples.dataset.labels)
+
+    return Objective(
+        np.zeros(rows.shape[1], np.float32),
+        lambda examples, indices, _: rows[labels(examples)[indices]],
+        _loss(recipe),
+        lambda examples, values: float(np.mean(best_classes(values, output) == labels(examples))),
+        "accuracy",
+        chance=float(np.bincount(labels(split.train)).max() / len(split.train)),
+    )
+
+
+def _regression(recipe: Recipe, split: Split) -> Objective:
+    def answers(examples: Examples) -> Array:
+        return np.asarray(examples.dataset.targets, np.float32).reshape(len(examples), -1)
+
+    mean, spread = answers(split.train).mean(axis=0), answers(split.train).std(axis=0)
+    spread[spread == 0] = 1
+    # The network learns standardised answers, so one learning rate suits prices and millivolts alike.
+    linear, plain = recipe.network.output == "linear", _loss(recipe)
+    return Objective(
+        np.zeros_like(mean),
+        lambda examples, indices, _: answers(examples)[indices],
+        (lambda truth, values: plain(truth / spread, values / spread)) if linear else plain,
+        lambda examples, values: 1 - float(np.mean(np.square((values - answers(examples)) / spread, dtype=float))),
+        "R²",
+        units=(spread, mean) if linear else None,
+    )
+
+
+def _detection(split: Split, grid: tuple[int, int]) -> Objective:
+    anchors = yolo.fit_anchors(split.train.boxes, grid)
+
+    def score(examples: Examples, heads: Array) -> float:
+        precision = AveragePrecision(len(split.classes))
+        for head, boxes in zip(heads, examples.boxes, strict=True):
+            precision.add(decode(yolo_head(head, False), anchors, LOWEST_SCORE, DETECTION_OVERLAP), boxes)
+        return precision.mean() or 0.0
+
+    return Objective(
+        yolo.initial_bias(len(split.classes)),
+        lambda examples, indices, boxes: np.stack([yolo.encode(each, anchors, grid) for each in boxes]),
+        partial(yolo.loss, anchors=anchors),
+        score,
+        "mAP@0.5",
+        anchors=tuple((width, height) for width, height in anchors.tolist()),
+    )

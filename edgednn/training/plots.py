@@ -1,0 +1,73 @@
+"""One picture of a run: its curves and, where the input has one or two values, what the compiled model does."""
+
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from edgednn.inference import CompiledModel
+from edgednn.inference.answers import best_classes
+from edgednn.training.examples import Examples
+from edgednn.training.history import History
+
+_STEPS = 200
+
+
+def plot(history: History, examples: Examples, model: CompiledModel | None) -> bytes:
+    """A PNG file."""
+    classifies = examples.dataset.labels is not None
+    drawable = model is not None and examples.samples.shape[1:] == ((2,) if classifies else (1,))
+    with matplotlib.rc_context({"axes.spines.top": False, "axes.spines.right": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Data has no positive")
+        figure = Figure((4.6 * (2 + drawable), 3.8), layout="constrained")
+        loss, score, *extra = figure.subplots(1, 2 + drawable)
+        _curves(loss, history, "loss", "loss")
+        _curves(score, history, "score", history.score_name)
+        loss.set_yscale("log")
+        score.set_ylim(max(score.get_ylim()[0], -0.02), 1.02)
+        loss.legend(frameon=False)
+        if model and drawable:
+            (_boundary if classifies else _line)(extra[0], examples, model)
+        picture = io.BytesIO()
+        figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
+
+
+def _curves(axes: Any, history: History, measure: str, title: str) -> None:
+    sides = {"training": measure, "validation": f"validation_{measure}"}
+    curves = {side: [getattr(epoch, name) for epoch in history.epochs] for side, name in sides.items()}
+    if all(epoch.loss == epoch.validation_loss for epoch in history.epochs):
+        del curves["validation"]
+    for side, values in curves.items():
+        axes.plot(values, label=side)
+    axes.axvline(history.best, color="grey", linestyle=":", label="kept")
+    axes.set(title=title, xlabel="epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+
+
+def _boundary(axes: Any, examples: Examples, model: CompiledModel) -> None:
+    points = examples.samples
+    margin = 0.08 * np.ptp(points, axis=0) + 1e-6
+    across, up = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _STEPS).T
+    plane = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2).astype(np.float32)
+    answers = best_classes(model.run(plane)[0], model.outputs[0]).reshape(_STEPS, _STEPS)
+    colours = {"cmap": "tab10", "vmin": 0, "vmax": 10}
+    axes.pcolormesh(across, up, answers % 10, alpha=0.25, **colours)
+    shown = examples.sample(1000)
+    size = 80 if len(shown) < 20 else 12
+    axes.scatter(*shown.samples.T, size, np.asarray(shown.dataset.labels) % 10, edgecolors="white", lw=0.4, **colours)
+    axes.set(title=f"decisions of the {model.layout.format}", xlabel="first feature", ylabel="second feature")
+
+
+def _line(axes: Any, examples: Examples, model: CompiledModel) -> None:
+    shown = examples.sample(1000)
+    for answers in np.reshape(np.asarray(shown.dataset.targets), (len(shown), -1)).T:
+        axes.scatter(shown.samples, answers, 12, "grey")
+    inputs = np.linspace(examples.samples.min(), examples.samples.max(), _STEPS, dtype=np.float32)[:, None]
+    axes.plot(inputs, model.run(inputs)[0])
+    axes.set(title=f"answers of the {model.layout.format}", xlabel="feature")

@@ -1,0 +1,196 @@
+"""Every setting of a training run, and its TOML form. `defaults` fills in those that depend on the data."""
+
+import json
+import tomllib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from edgednn.data.text import read_text
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import Fit, Target
+from edgednn.records import from_plain
+from firmware_sim.board.profiles import BOARDS, FIRMWARES
+
+Document = dict[str, Any]
+Task = Literal["classify", "regress", "detect"]
+Initializer = Literal["constant", "gaussian", "uniform", "positive_unitball", "xavier", "msra", "bilinear"]
+
+IMAGENET = "imagenet"
+_RECIPE_BYTES = 2**20
+_MOST_LAYERS = 100
+
+
+def _between(low: float, high: float, default: object) -> Any:
+    return field(default=default, metadata={"bounds": (low, high)})
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    path: str | None = None
+    # A table's column of answers.
+    column: str | None = None
+    labels: tuple[str, ...] = ()
+    validation: float = _between(0, 0.45, 0.15)
+    test: float = _between(0, 0.45, 0.15)
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    size: tuple[int, int] | None = _between(4, 1024, None)
+    channels: Literal[1, 3] | None = None
+    fit: Fit = "stretch"
+    range: tuple[float, float] | None = _between(-1e4, 1e4, None)
+    normalize: Literal["none", "standard", "pca", "whiten"] = "none"
+    components: int | None = _between(1, 4096, None)
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    kind: Literal["perceptron", "mlp", "cnn", "mobilenet"] = "cnn"
+    widths: tuple[int, ...] = _between(1, 4096, ())
+    head: Literal["average", "flatten"] = "average"
+    activation: Literal["relu", "relu6", "leaky_relu", "sigmoid", "tanh"] = "relu"
+    output: Literal["linear", "sigmoid", "softmax"] = "linear"
+    batch_norm: bool = False
+    dropout: float = _between(0, 0.95, 0.0)
+    l1: float = _between(0, 1, 0.0)
+    l2: float = _between(0, 1, 0.0)
+    initializer: Initializer = "xavier"
+    # The constant's value, the gaussian's standard deviation, or the uniform's limit.
+    initializer_scale: float = _between(0, 100, 0.05)
+
+
+@dataclass(frozen=True)
+class BaseSettings:
+    # A Keras file, or IMAGENET.
+    model: str
+    # The width of the ImageNet MobileNet.
+    alpha: float = _between(0.25, 1, 0.25)
+    last_layer: str | None = None
+    # Layer names, with * for any text.
+    frozen: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    epochs: int = _between(1, 100_000, 30)
+    batch: int = _between(1, 65_536, 32)
+    accumulate: int = _between(1, 1024, 1)
+    loss: Literal["cross_entropy", "mse"] = "cross_entropy"
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = _between(1e-12, 1e6, 0.003)
+    momentum: float = _between(0, 0.999, 0.9)
+    decay: Literal["none", "step", "exponential", "cosine"] = "cosine"
+    decay_factor: float = _between(1e-6, 1, 0.5)
+    decay_epochs: int = _between(1, 100_000, 10)
+    # Pairs of a layer name, with * for any text, and a factor on its learning rate. The last match counts.
+    rate_multipliers: tuple[tuple[str, float], ...] = ()
+    patience: int = _between(1, 100_000, 10)
+
+
+@dataclass(frozen=True)
+class AugmentSettings:
+    colour: float = _between(0, 1, 0.0)
+    scale: float = _between(0, 0.9, 0.0)
+    crop: float = _between(0, 0.5, 0.0)
+    flip: Literal["none", "horizontal", "vertical", "both"] = "none"
+    noise: float = _between(0, 1, 0.0)
+    rotation: float = _between(0, 180, 0.0)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str = "model"
+    task: Task = "classify"
+    seed: int = _between(0, 2**31 - 1, 0)
+    format: Literal["keras", "h5"] = "keras"
+    target: Target | None = None
+    board: str | None = None
+    firmware: str | None = None
+    data: DataSettings = DataSettings()
+    input: InputSettings = InputSettings()
+    network: NetworkSettings = NetworkSettings()
+    base: BaseSettings | None = None
+    training: TrainingSettings = TrainingSettings()
+    augment: AugmentSettings = AugmentSettings()
+
+
+def read_document(path: Path) -> Document:
+    """The settings that a recipe file states, checked."""
+    if path.is_file() and path.stat().st_size > _RECIPE_BYTES:
+        raise EdgeDNNError(f"{path} is larger than {_RECIPE_BYTES >> 20} MiB, too large for a recipe.")
+    try:
+        document = tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise EdgeDNNError(
+            f'{path} is not valid TOML: {error}. Write settings as in learning_rate = 0.01 or path = "photos/cats", '
+            "with straight quotes and forward slashes."
+        ) from error
+    parse(document, str(path))
+    return document
+
+
+def parse(document: Document, origin: str = "The recipe") -> Recipe:
+    try:
+        recipe = from_plain(Recipe, document)
+        problems = [*_out_of_bounds(recipe, ""), *_bad_values(recipe)]
+    except (ValueError, OverflowError) as error:
+        problems = [f"{error}{_home_of_stray_key(document)}"]
+    if problems:
+        raise EdgeDNNError(f"{origin}: {'; '.join(problems)}.")
+    return recipe
+
+
+def _home_of_stray_key(document: Document) -> str:
+    """A right key under the wrong heading is the commonest slip."""
+    tables = {name: table for name, table in asdict(Recipe(base=BaseSettings(""))).items() if isinstance(table, dict)}
+    homes = {top.name: "at the top" for top in fields(Recipe)}
+    homes |= {key: f"under [{name}]" for name, table in tables.items() for key in table}
+    stated = [(key, "at the top") for key in document]
+    stated += [
+        (key, f"under [{name}]") for name in tables if isinstance(document.get(name), dict) for key in document[name]
+    ]
+    return "".join(f"; {key} belongs {homes[key]}" for key, place in stated if homes.get(key, place) != place)
+
+
+def _out_of_bounds(settings: Any, prefix: str) -> Iterator[str]:
+    for setting in fields(settings):
+        value = getattr(settings, setting.name)
+        if is_dataclass(value):
+            yield from _out_of_bounds(value, f"{setting.name}.")
+        elif value is not None and "bounds" in setting.metadata:
+            low, high = setting.metadata["bounds"]
+            if not all(low <= number <= high for number in np.ravel(value)):
+                yield f"{prefix}{setting.name} should be from {low:g} to {high:g}, not {value!s:.40}"
+
+
+def _bad_values(recipe: Recipe) -> Iterator[str]:
+    if not recipe.name.strip(". ") or not recipe.name.isprintable() or set(recipe.name) & set('/\\:*?"<>|'):
+        yield f"name should be a plain file name, not {recipe.name!r:.40}"
+    for key, value, known in (("board", recipe.board, BOARDS), ("firmware", recipe.firmware, FIRMWARES)):
+        if value is not None and value not in known:
+            yield f"{key} should be one of {', '.join(known)}, not {value!r:.40}"
+    for key, path in (("data.path", recipe.data.path), ("base.model", recipe.base and recipe.base.model)):
+        if path and any(character < " " for character in path):
+            yield f"{key} holds a control character, {path!r:.60}: write paths with forward slashes"
+    if len(recipe.network.widths) > _MOST_LAYERS:
+        yield f"network.widths should list at most {_MOST_LAYERS} layers"
+    if len(set(recipe.data.labels)) < len(recipe.data.labels):
+        yield "data.labels names a class twice"
+    if any(factor < 0 for _, factor in recipe.training.rate_multipliers):
+        yield "training.rate_multipliers cannot be negative"
+
+
+def to_toml(recipe: Recipe) -> str:
+    def lines(table: Document) -> list[str]:
+        # JSON's strings, numbers and lists are TOML's too.
+        stated = {key: value for key, value in table.items() if value is not None and not isinstance(value, dict)}
+        return [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in stated.items()]
+
+    document = asdict(recipe)
+    tables = ([f"\n[{name}]\n", *lines(table)] for name, table in document.items() if isinstance(table, dict))
+    return "".join(map("".join, (lines(document), *tables)))

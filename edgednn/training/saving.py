@@ -1,0 +1,70 @@
+"""The Keras file with its training record, and the proof, before any training, that such a file will compile."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgednn import progress, readers
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest import InputSpec, Target
+from edgednn.pipeline.compilation import compile_for
+from edgednn.pipeline.fit import judge_fit
+from edgednn.pipeline.options import Options
+from edgednn.pipeline.preparation import prepare
+from edgednn.pipeline.record import TrainingRecord, to_attachments
+from edgednn.readers.keras.attachments import attach
+from edgednn.training.backend import keras
+from edgednn.training.examples import Examples
+from edgednn.training.recipe import Recipe
+from firmware_sim.board.profiles import DEFAULT_BOARD
+from firmware_sim.kernels import Array
+
+_CALIBRATION_BYTES = 2**22
+_CALIBRATION_PICTURES = 128
+_CALIBRATION_ROWS = 512
+_FEWEST_CALIBRATION_SAMPLES = 16
+# MaixPy's decoder keeps 16 bytes for each box on a stack of 32 KiB.
+_MOST_BOXES = 1900
+
+
+def calibration_samples(train: Examples, spec: InputSpec) -> Array:
+    most = _CALIBRATION_PICTURES if spec.picture else _CALIBRATION_ROWS
+    count = min(max(_CALIBRATION_BYTES // train.samples[0].nbytes, _FEWEST_CALIBRATION_SAMPLES), most)
+    return train.sample(count).samples
+
+
+@contextmanager
+def saved(model: Any, record: TrainingRecord, samples: Array, suffix: str) -> Iterator[Path]:
+    """A temporary file of the model, with no optimizer or loss, so that plain Keras loads it."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"model.{suffix}")
+        keras.Model(model.input, model.output, name=model.name).save(path)
+        attach(path, to_attachments(record, samples))
+        yield path
+
+
+def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) -> tuple[Target, int, int]:
+    """The target, and the bytes of file and of RAM that the model will take there. They depend on its shapes alone."""
+    target = recipe.target or "k210"
+    # Named, a firmware is held to; left out, it would only be warned about.
+    options = Options(
+        board=recipe.board, firmware=recipe.firmware or (None if recipe.board else DEFAULT_BOARD.firmware)
+    )
+    try:
+        boxes = math.prod(model.output.shape[1:3]) * len(record.anchors)
+        if target == "k210" and boxes > _MOST_BOXES:
+            raise EdgeDNNError(f"The detector has {boxes:,} boxes, and MaixPy's decoder has room for {_MOST_BOXES:,}.")
+        with progress.task("Proving that it compiles"), saved(model, record, samples, recipe.format) as path:
+            prepared = prepare(readers.read(path), None, options)
+            compiled = compile_for(target, prepared, options)
+        judge_fit(target, compiled, prepared.input, options)
+    except EdgeDNNError as error:
+        raise EdgeDNNError(
+            f"Nothing was trained, because this network could not be deployed. {error}\n"
+            "In the recipe, lower input.size or network.widths, halve the map once more with a wider layer, "
+            "or choose another firmware or target."
+        ) from error
+    return target, len(compiled.data), compiled.ram

@@ -1,0 +1,154 @@
+"""train: read the data, build the network, prove that it compiles, fit, save, convert, and score the written files."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from edgednn.analysis.verification import Verification, verify
+from edgednn.errors import EdgeDNNError
+from edgednn.files import write_together
+from edgednn.inference import load
+from edgednn.manifest import SUFFIX, FileRef, Target
+from edgednn.pipeline.conversion import Build, convert
+from edgednn.pipeline.record import TrainingRecord
+from edgednn.training.checkpoint import read_checkpoint
+from edgednn.training.diagnosis import Diagnosis, diagnose
+from edgednn.training.history import Epoch, History
+from edgednn.training.job import Job, is_recipe, prepare_job, read_request
+from edgednn.training.recipe import Document, Recipe, parse, to_toml
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is known before the first epoch."""
+
+    recipe: Recipe
+    input_shape: tuple[int, ...]
+    classes: tuple[str, ...]
+    # In the training, validation and test splits.
+    samples: tuple[int, int, int]
+    weights: int
+    score_name: str
+    target: Target
+    file_bytes: int
+    ram_bytes: int
+    # Epochs that an interrupted run had finished.
+    resumed_after: int
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Trained:
+    plan: Plan
+    history: History
+    diagnoses: tuple[Diagnosis, ...]
+    model_path: Path
+    plot_path: Path
+    # Where the chosen settings were written, if there was no recipe.
+    recipe_path: Path | None
+    build: Build
+    # "test", unless the recipe holds none out: then "validation" or "training".
+    scored_on: str
+    verification: Verification
+
+
+def train(
+    source: str | os.PathLike[str],
+    output_dir: str | os.PathLike[str] = ".",
+    *,
+    data: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    on_plan: Callable[[Plan], None] = lambda plan: None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    **settings: object,
+) -> Trained:
+    """Train on a recipe or straight on data, and write NAME.keras, its compiled files and NAME.training.png.
+
+    `settings` override the recipe's, as in `board="dock", training={"epochs": 5}`. An interrupted run resumes.
+    Only `force` replaces an earlier model, or the checkpoint of a different run.
+    """
+    if missing := [package for package in ("keras", "tensorflow", "matplotlib") if not find_spec(package)]:
+        raise EdgeDNNError(
+            f'Training needs {", ".join(missing)}. In your clone of edgednn, run: pip install ".[train]"'
+        )
+    document, data_path, folder = read_request(Path(source), None if data is None else Path(data), settings)
+    output = Path(output_dir)
+    _check_free(output, document, force)
+    job = prepare_job(document, data_path, folder)
+    recipe, split = job.recipe, job.split
+    model_path, plot_path, checkpoint_path = (
+        output / f"{recipe.name}.{suffix}" for suffix in (recipe.format, "training.png", "checkpoint.npz")
+    )
+
+    # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
+    from edgednn.training import fitting, networks, plots, saving
+
+    model, objective = networks.build(recipe, job.input, split, job.base)
+    record = TrainingRecord(job.input.kind, job.input.preprocessing, split.classes, objective.anchors)
+    samples = saving.calibration_samples(split.train, job.input)
+    proof = saving.prove(model, record, samples[:4], recipe)
+    run = fitting.Run(recipe, job.input, split, model, objective)
+    resumed = read_checkpoint(checkpoint_path, run.fingerprint)
+    if checkpoint_path.exists() and not (resumed or force):
+        raise EdgeDNNError(
+            f"{checkpoint_path} is from a run with other settings or data, or is damaged. Go back to those to "
+            "resume it, choose another folder with -o, or start afresh with --force."
+        )
+    recipe_path, notes = (None, ()) if is_recipe(Path(source)) else _write_recipe(job, output)
+    plan = Plan(
+        recipe,
+        job.input.shape,
+        split.classes,
+        (len(split.train), len(split.validation), len(split.test)),
+        model.count_params(),
+        objective.score_name,
+        *proof,
+        resumed_after=len(resumed.epochs) - 1 if resumed else 0,
+        warnings=(*split.warnings, *(job.base.notes if job.base else ()), *notes),
+    )
+    on_plan(plan)
+
+    history = run.fit(resumed, checkpoint_path, on_epoch)
+    diagnoses = diagnose(history, recipe)
+    if history.diverged and (not history.best or history.epochs[history.best].score <= history.chance):
+        checkpoint_path.unlink(missing_ok=True)
+        raise EdgeDNNError("\n  ".join(("Training failed, so no model was written.", *map(str, diagnoses))))
+    with saving.saved(model, record, samples, recipe.format) as draft:
+        write_together({model_path: draft.read_bytes(), plot_path: plots.plot(history, split.train, None)})
+    checkpoint_path.unlink(missing_ok=True)
+
+    try:
+        build = convert(model_path, None, output, target=recipe.target, board=recipe.board, firmware=recipe.firmware)
+    except EdgeDNNError as error:
+        lines = f"{model_path} is trained and saved, but does not convert. {error}", *map(str, diagnoses)
+        raise EdgeDNNError("\n".join(lines)) from error
+    if not job.input.picture:
+        write_together({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
+    parts = {"test": split.test, "validation": split.validation, "training": split.train}
+    scored_on = next(name for name, examples in parts.items() if len(examples))
+    verification = verify(build.manifest_path, parts[scored_on].dataset, native=False)
+    return Trained(plan, history, diagnoses, model_path, plot_path, recipe_path, build, scored_on, verification)
+
+
+def _check_free(output: Path, document: Document, force: bool) -> None:
+    asked = parse(document)
+    for path in (output / f"{asked.name}.{asked.format}", output / f"{asked.name}{SUFFIX}"):
+        if path.exists() and not force:
+            raise EdgeDNNError(f"{path} exists already. Choose another folder with -o, or replace it with --force.")
+    # Found out now, a folder that cannot be written costs no training.
+    with tempfile.TemporaryFile(dir=next(folder for folder in (output, *output.parents) if folder.exists())):
+        pass
+
+
+def _write_recipe(job: Job, output: Path) -> tuple[Path | None, tuple[str, ...]]:
+    """The chosen settings, for the user to edit. A file that they may have edited already is left alone."""
+    path = output / f"{job.recipe.name}.toml"
+    data = FileRef.of(job.data, output, content=b"").path
+    content = to_toml(replace(job.recipe, data=replace(job.recipe.data, path=data))).encode()
+    if path.exists() and path.read_bytes() != content:
+        return None, (f"{path} has other settings, and is neither used nor changed. To use it: edgednn train {path}",)
+    write_together({path: content})
+    return path, ()
