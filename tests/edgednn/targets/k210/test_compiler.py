@@ -15,7 +15,7 @@ from edgednn.manifest import Preprocessing
 from edgednn.targets import k210
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.kernels.windows import Window
-from tests.support.kmodels import try_on_k210
+from tests.support.k210_trials import try_on_k210
 from tests.support.random_graphs import GraphMaker, random_graph, sqnr
 
 # Zero is a whole pixel value here, so even the padding is exact.
