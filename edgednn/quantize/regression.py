@@ -26,6 +26,8 @@ class Regression:
         rows, taps, _ = inputs.shape
         x = inputs.reshape(rows, taps, self._groups, -1).transpose(2, 1, 3, 0).reshape(self._groups, -1, rows)
         y = self._grouped(results - op.bias)
+        if self._groups > 1:
+            x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
         # As a product, a mean is quick whichever way the values lie.
         average = np.full(rows, 1 / rows, np.float32)
         self._x_mean, self._y_mean = x @ average, average @ y

@@ -38,9 +38,10 @@ def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:
 
 
 def input_scales(op: Weighted, grid: Grid) -> Array:
-    """The scale of the input channel that each weight multiplies, as [inputs per group, outputs]."""
-    groups = op.groups if isinstance(op, Conv) else 1
-    return np.repeat(grid.scale.reshape(groups, -1).T, len(op.bias) // groups, axis=1)
+    """The scale of the input channel that each weight multiplies, in a shape that broadcasts to the weights."""
+    if isinstance(op, Conv) and op.groups > 1:
+        return np.repeat(grid.scale.reshape(op.groups, -1).T, len(op.bias) // op.groups, axis=1)
+    return grid.scale[:, None]
 
 
 def _effective_op(quantized: Quantized, node: Node) -> Op:

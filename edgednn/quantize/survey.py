@@ -1,5 +1,6 @@
 """One float pass over the samples, which notes all that the later steps need to know of the float model."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -87,7 +88,8 @@ def survey(graph: Graph, samples: Array) -> Survey:
 def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe:
     outputs = node.shape[-1]
     area = node.size // outputs
-    rows = int(np.clip(_PROBED // outputs, 2048, 8192))
+    inputs = math.prod(node.op_as(Weighted).weights.shape[:-2]) * node.inputs[0].shape[-1]
+    rows = min(int(np.clip(_PROBED // outputs, 2048, 32768)), max(_FITTED // inputs, 1))
     count = min(area, -(-rows // samples))
     # One pixel from each of `count` equal stretches of the map.
     edges = np.arange(count + 1) * area // count

@@ -108,15 +108,16 @@ def _inferred(source: Source, request: Request, clue: Clue | None, trial: Trial 
     default = Decision(conventions.UNIT, "the default, as the model holds no evidence; --input-range sets another")
     guess = Decision(clue.suggestion, clue.origin) if clue else default
     guess = replace(guess, preprocessing=_ordered(guess.preprocessing, request.bgr))
+    presumable = clue or source.format == "keras" or channels == 1
     if trial:
         candidates = [_ordered(convention, request.bgr) for convention in conventions.usual(channels)]
-        decision = _by_trial(guess, trial, candidates, _A_CLUE if clue else _A_GUESS, 0 if request.bgr else channels)
+        decision = _by_trial(guess, trial, candidates, _A_CLUE if presumable else _A_GUESS, 0 if request.bgr else channels)
         if decision != guess:
             return decision
         if trial.works(guess.preprocessing):
             tried = f"your labelled pictures ({trial.tally(guess.preprocessing)})"
             return Decision(guess.preprocessing, f"{tried} and {clue.origin}" if clue else tried)
-    if clue or source.format == "keras" or channels == 1:
+    if presumable:
         return guess
     hint = "The labelled pictures did not settle it. Give" if trial else "Give --data with a folder per class, or"
     raise EdgeDNNError(

@@ -52,7 +52,7 @@ class Trial:
             right, information = (_standard_score(gain) for gain in (ours - theirs).T)
             # Sharper answers alone prove nothing, since a larger input gives those too. But an input that is far too
             # small can leave the ranking right and the probabilities flat.
-            flat = theirs[:, 1].mean() < ours[:, 1].mean() / 3 and ours[:, 0].mean() >= theirs[:, 0].mean()
+            flat = theirs[:, 1].mean() < ours[:, 1].mean() / 20 and ours[:, 0].mean() >= theirs[:, 0].mean()
             lead = information if flat else min((right + information) / 2, 2 * right)
             if count >= len(self.labels) or lead > doubt + 2:
                 return lead > doubt and self.works(challenger)
