@@ -18,10 +18,11 @@ _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Within this block, a batch runs on at most `count` threads."""
+    """Within this block, a batch runs on at most `count` threads, and BLAS starts none of its own."""
     token = _thread_limit.set(count)
     try:
-        yield
+        with _blas().limit(limits=1, user_api="blas"):
+            yield
     finally:
         _thread_limit.reset(token)
 
@@ -32,7 +33,8 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
     `sample_bytes` is about what one sample occupies while it is worked on.
     """
     largest = max(CHUNK_BYTES // max(sample_bytes, 1), 1)
-    if len(batch) <= largest:
+    # A quarter of a chunk is not worth starting threads for.
+    if len(batch) <= max(largest // 4, 1):
         return list(function(batch))
 
     # Imported here, so that a single sample does not wait for them.
@@ -41,9 +43,9 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
 
     # Once glibc has freed a large block, it stops handing each chunk's memory back only to fault it in again.
     np.empty(2**24, np.uint8)
-    chunks = -(-len(batch) // largest)
-    workers = min(_thread_limit.get() or _cores(), chunks)
-    size = -(-len(batch) // (-(-chunks // workers) * workers))  # every worker gets as many chunks
+    workers = _thread_limit.get() or _cores()
+    chunks = -(-len(batch) // (largest * workers)) * workers  # every worker gets as many
+    size = max(-(-len(batch) // chunks), largest // 8)
     results: list[Array] = []
     allocation = Lock()
 

@@ -13,11 +13,11 @@ from firmware_sim.kernels import Array
 
 Record = TypeVar("Record")
 
-# Each is over ten times what the largest published model needs.
+# All are many times what any published model needs.
 MAX_STEPS = 100_000
-MAX_BYTES_MOVED = 2**29
+MAX_BYTES_MOVED = 2**28
 MAX_WEIGHT_BYTES = 2**26
-MAX_INSTRUCTIONS = 2**36
+MAX_INSTRUCTIONS = 2**34
 
 
 class Finding(NamedTuple):

@@ -50,6 +50,11 @@ def copy(source: Flat, target: Flat) -> Step:
     return elementwise([source], target, lambda x: x)
 
 
+def overlapping_freely(step: Step) -> Step:
+    """For a step that acts as if it read everything before writing anything."""
+    return step._replace(earliest=lambda operand: np.full(step.write.shape, step.write.stop))
+
+
 def rowwise(source: Flat, target: Flat, rows: int, compute: Callable[[Array], Array]) -> Step:
     """Each row of the result depends on the whole of one row of the source. `compute` takes [batch, rows, length]."""
     length = source.elements // max(rows, 1)

@@ -5,6 +5,7 @@ Instruction counts are estimates: those measured for the like v4 node, or a coun
 
 from collections.abc import Callable
 from functools import singledispatch
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from firmware_sim.kernels import Array
 
 MAX_OUTPUTS = 256
 
+_FEW_PARTS = 16
 _FLOAT_TYPES = {1, 5, 9, 12, 14, 15, 16, 18, 20, 22, 24, 25}
 
 
@@ -43,7 +45,7 @@ def program(model: v3.KModel) -> Program:
     results = [
         region for layer in reversed(layers) for region in (*layer.results, *(step.write for step in layer.steps))
     ]
-    outputs = [_output(_main(output.start, output.size), results) for output in model.outputs]
+    outputs = [_output(_main(output.start, output.size), [*results, source]) for output in model.outputs]
     declared = result_type(model.layers[-1])
     return Program([steps.entry(source)], tuple(source.shape), layers, outputs, declared, model.main_memory)
 
@@ -224,12 +226,23 @@ def _softmax(layer: v3.Softmax) -> Layer:
 
 @_layer.register
 def _concat(layer: v3.Concat) -> Layer:
-    copies, size, dtype = [], 0, result_type(layer)
-    for part in layer.parts:
-        copies.append(steps.copy(_main(part.start, part.size), _main(layer.target + size, part.size)))
-        size += part.size
+    parts, dtype = [_main(part.start, part.size) for part in layer.parts], result_type(layer)
+    *offsets, size = accumulate((part.elements for part in parts), initial=0)
+    target = _main(layer.target, size)
+    if len(parts) <= _FEW_PARTS or any(overlap(part, target) for part in parts):
+        copies = [
+            steps.copy(part, _main(layer.target + at, part.elements)) for part, at in zip(parts, offsets, strict=True)
+        ]
+    else:
+        # Many short ranges shuffle a tensor, which one gather does faster.
+        first, last = min(part.start for part in parts), max(part.stop for part in parts)
+        hull = _main(first, last - first)
+        gather = steps.moved(
+            hull, hull.shape, target, lambda x: np.concatenate([x[p.start - first : p.stop - first] for p in parts])
+        )
+        copies = [steps.overlapping_freely(gather)]
     result = _main(layer.target, size // dtype.itemsize, dtype)
-    instructions = sum(steps.block_copy_instructions(part.size) for part in layer.parts)
+    instructions = sum(steps.block_copy_instructions(part.elements) for part in parts)
     return Layer(copies, result.shape, instructions, result=[result])
 
 

@@ -12,6 +12,7 @@ import numpy as np
 def compile_model(tflite: str, calibration: str, kmodel: str) -> None:
     options = nncase.CompileOptions()
     options.target = "k210"
+    options.dump_dir = str(Path(kmodel).parent)  # it always leaves a summary there
     options.input_layout = options.output_layout = "NHWC"
     compiler = nncase.Compiler(options)
     compiler.import_tflite(Path(tflite).read_bytes(), nncase.ImportOptions())

@@ -68,9 +68,7 @@ def _strided_slice(node: v4.StridedSlice) -> Layer:
 def _memory_copy(node: v4.MemoryCopy) -> Layer:
     size = node.source.size // 4 * 4
     source, result = whole(node.source, BYTE), tensor(node.target, [node.source.size], BYTE)
-    # It may overlap in any way, as if everything were read first.
-    step = steps.copy(source._replace(elements=size), result._replace(elements=size))
-    step = step._replace(earliest=lambda operand: np.full(size, 2 * size))
+    step = steps.overlapping_freely(steps.copy(source._replace(elements=size), result._replace(elements=size)))
     shown = whole(node.target)._replace(elements=node.source.size // whole(node.target).dtype.itemsize)
     return Layer([step], shown.shape, steps.block_copy_instructions(size), result=[shown])
 

@@ -27,7 +27,9 @@ def compare(path, tolerance=0):
 
 
 @pytest.mark.parametrize("name", [*VENDOR_V3, "synthetic-ops-v3", *VENDOR_V4])
-def test_a_model_gives_the_bits_of_maixpys_library(corpus, name):
+def test_a_model_gives_the_bits_of_maixpys_library(corpus, name, monkeypatch):
+    # Two checksums of the synthetic model cover unwritten KPU RAM, which was zero when they were taken.
+    monkeypatch.setattr("firmware_sim.k210.execution.JUNK", 0)
     compare(corpus / "kmodel" / f"{name}.kmodel")
 
 

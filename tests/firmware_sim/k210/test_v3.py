@@ -36,6 +36,7 @@ CASES = [
     (v3.Logistic(0, AT, 48), X, 1 / (1 + np.exp(-X))),
     (v3.Concat(AT, (v3.Span(96, 96), v3.Span(0, 96))), X, X[:, ::-1]),
     (v3.QuantizedConcat(AT, (v3.Span(24, 24), v3.Span(0, 24))), BYTES, BYTES[:, ::-1]),
+    (v3.QuantizedConcat(AT, tuple(v3.Span(47 - n, 1) for n in range(48))), BYTES, BYTES.reshape(3, -1)[:, ::-1]),
     (v3.FullyConnected(0, AT, 48, 5, 1, WEIGHTS, np.ones(5)), X, FLAT @ WEIGHTS.T + 1),  # MaixPy skips the ReLU
     (v3.Flatten(0, AT, SHAPE), X, X.transpose(0, 2, 3, 1)),
     (v3.QuantizedFlatten(0, AT, SHAPE), BYTES, BYTES.transpose(0, 2, 3, 1)),
