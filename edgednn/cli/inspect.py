@@ -1,12 +1,22 @@
 """edgednn inspect"""
 
+import textwrap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgednn.cli import options
-from edgednn.cli.output import json_option, print_json
+from edgednn.cli.output import byte_size, json_option, print_json, say, table
+from edgednn.errors import EdgeDNNError
+
+if TYPE_CHECKING:
+    from edgednn.analysis.inspection import FileInspection, Inspection
+    from edgednn.pipeline.fit import Verdict
+
+_WIDTH = 100
+_NAME_WIDTH = 24
+_COLOURS = {True: "green", False: "red", None: None}
 
 
 @click.command("inspect")
@@ -14,9 +24,147 @@ from edgednn.cli.output import json_option, print_json
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Show only this one.  [default: both]")
 @options.board_options
 @options.microcontroller_options
+@click.option("--input-kind", type=click.Choice(["image", "features"]), help="[default: what the shape suggests]")
+@options.input_size_option
+@options.anchors_option
+@click.option("--kmodel-version", type=click.Choice([3, 4]), help="[default: 3, unless the model needs 4]")
+@click.option("--overlap", is_flag=True, help="Plan the .tflite's arena as convert --overlap does.")
 @json_option
 def command(model: Path, as_json: bool, **settings: Any) -> None:
-    """Show a model's layers, memory and time, and whether it fits."""
+    """Show a model's layers, memory and time, and whether it fits.
+
+    MODEL is a source model (untrained is fine, and no data is needed), a manifest, or anyone's .kmodel, .kfpkg or
+    .tflite. Nothing is written.
+    """
     from edgednn.analysis.inspection import inspect
 
-    print_json(inspect(model, **options.given(settings)))
+    result = inspect(model, **options.given(settings))
+    if as_json:
+        print_json(result)
+    if not result.files:
+        raise EdgeDNNError("\n".join(result.refusals.values()))
+    if not as_json:
+        print_inspection(result)
+
+
+def print_inspection(result: "Inspection") -> None:
+    from edgednn.analysis.figures import TARGET_NAMES, count, dimensions
+
+    takes = f"{dimensions(result.input_shape)} {'pictures' if result.input_kind == 'image' else 'features'}"
+    size = f", {count(result.weights)} weights, {count(result.macs)} MACs" if result.macs and result.weights else ""
+    say(f"{result.name}: {takes}{size}", bold=True)
+    for file in result.files:
+        say()
+        origin = file.path or "trial compilation"
+        say(f"{TARGET_NAMES[file.target]}: {origin}, {file.format}, {byte_size(file.file_bytes)}", bold=True)
+        _print_layers(file)
+        _print_budget(file.verdict)
+        _print_remarks(file)
+    for refusal in result.refusals.values():
+        say()
+        _paragraph(refusal, colour="red")
+    for file in result.files:
+        say()
+        print_verdict(file)
+
+
+def print_verdict(file: "FileInspection") -> None:
+    from edgednn.analysis.figures import time_range
+
+    _paragraph(file.verdict.summary, bold=True, colour=_COLOURS[file.verdict.fits])
+    for number, fix in enumerate(file.verdict.fixes):
+        _paragraph(f"  {'Or' if number and file.target == 'k210' else 'Fix'}: {fix.advice}")
+    _paragraph(f"  Estimated time: {time_range(file.milliseconds)} ms {file.clock}.")
+    if file.findings:
+        _paragraph(f"  The checker has {len(file.findings)} finding(s), listed above.", colour="yellow")
+
+
+def _print_layers(file: "FileInspection") -> None:
+    from edgednn.analysis.figures import count, dimensions, kibibytes, time_range
+
+    layers, on_k210 = file.layers, file.target == "k210"
+    reasons = dict.fromkeys(reason for layer in layers for reason in layer.reasons)
+    marks = {reason: str(number) for number, reason in enumerate(reasons, 1)}
+    memories = ("KPU", "main") if on_k210 else ("arena",)
+    rows = [
+        (
+            _shortened(layer.name),
+            layer.unit if on_k210 else _shortened(layer.kind, 17),
+            dimensions(layer.shape),
+            count(layer.macs) if layer.macs else "",
+            *(kibibytes(size) if size else "" for size in (layer.weight_bytes, *layer.live_bytes.values())),
+            time_range(layer.milliseconds),
+            _shortened(
+                " ".join(filter(None, ("!" * layer.costly, ",".join(map(marks.__getitem__, layer.reasons))))), 11
+            ),
+        )
+        for layer in layers
+    ]
+    weights = sum(layer.weight_bytes for layer in layers)
+    peaks = map(max, zip(*(layer.live_bytes.values() for layer in layers), strict=True))
+    macs = count(sum(layer.macs for layer in layers))
+    total = ("total, or peak", "", "", macs, *map(kibibytes, (weights, *peaks)), time_range(file.milliseconds), "")
+    headings = ("layer", "on" if on_k210 else "operator", "output", "MACs", "weights", *memories, "est. ms", "notes")
+    table(headings, [*rows, total] if rows else [], "<<" + ">" * (len(headings) - 3) + "<")
+    say()
+    live = "Weights and live memory (KPU RAM, main memory)" if on_k210 else "Weights and live arena"
+    say(f"  {live} are in KiB.{' The KPU only convolves and pools.' * on_k210}")
+    if costly := [layer for layer in layers if layer.costly]:
+        shares = (f"{layer.name} ({layer.milliseconds.typical / file.milliseconds.typical:.0%})" for layer in costly)
+        _paragraph(f"   ! costly: {', '.join(shares)}", colour="yellow")
+    for reason, mark in marks.items():
+        _paragraph(f"  {mark:>2} {reason}")
+
+
+def _print_budget(verdict: "Verdict") -> None:
+    from edgednn.analysis.figures import kibibytes
+
+    for account in verdict.budget:
+        rows = [*account.items.items()] + [("total", account.used)] * (len(account.items) > 1)
+        if account.capacity is not None:
+            spare = account.capacity - account.used
+            rows += [("available", account.capacity), ("spare" if spare >= 0 else "short by", abs(spare))]
+        say()
+        title = f"{account.name}, {verdict.firmware} firmware" if verdict.firmware else account.name
+        table((f"{title:<33}", "    KiB"), ((name, kibibytes(size)) for name, size in rows))
+    if verdict.firmwares:
+        say()
+        table(
+            ("Firmware", "verdict", "spare KiB", "heap size from"),
+            (
+                (
+                    each.name,
+                    "fits" if each.fits else "too large" if each.loads_format else "cannot load v4",
+                    kibibytes(each.spare_bytes) if each.loads_format else "",
+                    "a boot log" if each.published else "an estimate",
+                )
+                for each in verdict.firmwares
+            ),
+            "<<><",
+        )
+
+
+def _print_remarks(file: "FileInspection") -> None:
+    remarks = [f"Note: {note}" for note in file.notes]
+    if file.path and file.target == "k210":
+        loaders = [each.name for each in file.verdict.firmwares if each.loads_format]
+        every = len(loaders) == len(file.verdict.firmwares)
+        remarks.append(f"Firmwares that load a {file.format}: {'all' if every else ', '.join(loaders)}.")
+        remarks += [f"Checker: {finding}" for finding in file.findings or ("nothing found.",)]
+    if remarks:
+        say()
+    for remark in remarks:
+        _paragraph(f"  {remark}")
+
+
+def _paragraph(text: str, bold: bool = False, colour: str | None = None) -> None:
+    for line in text.splitlines():
+        hanging = " " * (len(line) - len(line.lstrip()) + 2)
+        wrapped = textwrap.fill(line, _WIDTH, subsequent_indent=hanging, break_on_hyphens=False)
+        say(wrapped, bold=bold, colour=colour)
+
+
+def _shortened(text: str, width: int = _NAME_WIDTH) -> str:
+    """Names tend to differ at both ends."""
+    head = (width - 1) // 2
+    return text if len(text) <= width else f"{text[:head]}~{text[head + 1 - width :]}"

@@ -16,12 +16,14 @@ from edgednn.manifest import InputSpec, OutputSpec, Preprocessing
 from edgednn.pipeline import input_range, interface, record
 from edgednn.pipeline.options import Options
 from edgednn.quantize import Calibration, generated_calibration, useful_samples
+from edgednn.quantize.pictures import photographs
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
 # Enough to tell a good model from a collapsed one. Large inputs get fewer, down to a quarter of this.
 _CHECK_SAMPLES = 32
 _CHECK_VALUES = 2**19
+_DRAFT_SAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,8 @@ class Prepared:
     warnings: tuple[str, ...]
 
 
-def prepare(source: Source, data: Data | None, options: Options) -> Prepared:
+def prepare(source: Source, data: Data | None, options: Options, draft: bool = False) -> Prepared:
+    """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate."""
     recorded, recorded_samples = record.from_attachments(source.attachments)
     graph = simplify(source.graph)
     if all(isinstance(node.op, Input | Reshape | Transpose) for node in graph.nodes):
@@ -65,12 +68,17 @@ def prepare(source: Source, data: Data | None, options: Options) -> Prepared:
     kind = options.input_kind or (recorded.input_kind if recorded else None)
     picture = interface.picture_shape(graph.input.shape, kind, dataset)
     spec = InputSpec("image" if picture else "features", graph.input.shape, source.channels_first, picture)
-    chosen = dataset.sample(useful_samples(graph)) if dataset else None
+    chosen = dataset.sample(_DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None
     evidence = ""
     if picture:
         # Folder names only tell the right answers when there is one for each class.
         answers = chosen.labels if chosen and (labels or not chosen.classes) else None
-        preprocessing, evidence = _preprocessing(source, spec, options, recorded, chosen, answers)
+        try:
+            preprocessing, evidence = _preprocessing(source, spec, options, recorded, chosen, answers)
+        except EdgeDNNError:
+            if not draft:
+                raise
+            preprocessing = Preprocessing()
         spec = replace(spec, preprocessing=preprocessing)
         graph = feed_pixels(graph, picture, *preprocessing.scale_and_shift(picture[-1]), preprocessing.bgr)
     elif options.input_range or options.mean is not None or options.std is not None or options.bgr:
@@ -79,7 +87,7 @@ def prepare(source: Source, data: Data | None, options: Options) -> Prepared:
             "which go to the model as they are. If they are pictures, add --input-kind image."
         )
 
-    calibration = _calibration(graph, spec, chosen)
+    calibration = (_draft_calibration if draft else _calibration)(graph, spec, chosen)
     checks = _check_samples(graph, spec, calibration, dataset)
     return Prepared(source, graph, spec, outputs, labels, anchors, evidence, calibration, *checks, tuple(warnings))
 
@@ -118,6 +126,17 @@ def _calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None) -> Calib
         f"The model takes features of shape {spec.source_shape}, whose range only real samples can tell. "
         "Give a hundred or so with --data FILE (.npy, .npz or .csv). If it takes pictures, add --input-kind image."
     )
+
+
+def _draft_calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None) -> Calibration:
+    grid, random = graph.input.grid, np.random.default_rng(0)
+    if chosen or (grid and not spec.picture):
+        samples = _calibration(graph, spec, chosen).samples
+    elif grid:
+        samples = np.rint(photographs(graph.input.shape, _DRAFT_SAMPLES, random).clip(0, 1) * 255) - grid.zero_point
+    else:
+        samples = random.normal(size=(_DRAFT_SAMPLES, *spec.shape))
+    return Calibration(samples.astype(np.float32), generated=True)
 
 
 def _check_samples(
