@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +10,7 @@ from edgednn.graph import Graph
 from edgednn.graph.ops import Shape
 from edgednn.manifest import LayerPlace, Layout
 from firmware_sim import k210
+from firmware_sim.formats import tflite
 from firmware_sim.k210 import LayerDescription, Milliseconds
 from firmware_sim.micro import description as micro
 
@@ -61,6 +62,8 @@ class Layer:
     milliseconds: Milliseconds
     costly: bool
     steps: tuple[int, ...]
+    # The source layers whose output it writes, such as the activation that was folded into it.
+    results: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ def kmodel_costs(data: bytes, layout: Layout | None, source: Graph | None) -> Co
     known = _known_steps(layout, len(described.layers))
     served = known or [(f"{layer.number} {layer.kind}", "") for layer in described.layers]
     steps = tuple(_kmodel_step(layer, *purpose) for layer, purpose in zip(described.layers, served, strict=True))
-    return Costs(steps, _layers(steps, layout.layers if layout and known else (), source), described.milliseconds)
+    results = [(place.steps, place) for place in layout.layers] if layout and known else []
+    return Costs(steps, _layers(steps, results, source), described.milliseconds)
 
 
 def _kmodel_step(layer: LayerDescription, name: str, purpose: str) -> Step:
@@ -99,7 +103,12 @@ def tflite_costs(data: bytes, layout: Layout | None, source: Graph | None) -> Co
         (f"{each.number} {'/'.join(each.name.split(';')[0].split('/')[-2:])}", "") for each in operators
     ]
     steps = tuple(_tflite_step(each, *purpose) for each, purpose in zip(operators, served, strict=True))
-    return Costs(steps, _layers(steps, (), source), Milliseconds.sum([_NO_TIME, *(s.milliseconds for s in steps)]))
+    # A .tflite's layout names tensors, not operators.
+    writers = {tensor: number for number, each in enumerate(tflite.loads(data).operators) for tensor in each.outputs}
+    places = layout.layers if layout else ()
+    results = [([writers.get(tensor, -1) for tensor in place.steps], place) for place in places]
+    total = Milliseconds.sum([_NO_TIME, *(step.milliseconds for step in steps)])
+    return Costs(steps, _layers(steps, results, source), total)
 
 
 def _tflite_step(operator: micro.OperatorDescription, name: str, purpose: str) -> Step:
@@ -115,20 +124,24 @@ def _known_steps(layout: Layout | None, count: int) -> Sequence[tuple[str, str]]
     return layout.steps if layout and len(layout.steps) == count else ()
 
 
-def _layers(steps: Sequence[Step], places: Sequence[LayerPlace], source: Graph | None) -> tuple[Layer, ...]:
+def _layers(
+    steps: Sequence[Step], results: Iterable[tuple[Sequence[int], LayerPlace]], source: Graph | None
+) -> tuple[Layer, ...]:
+    """`results` pairs the source's tensors with the steps that write them."""
     numbers: dict[str, list[int]] = defaultdict(list)
     for number, step in enumerate(steps):
         numbers[step.layer].append(number)
-    # A KPU map may have margins, so the source's shape is the better one to show.
-    shapes: dict[str, Shape] = {}
-    for place in places:
-        if len(owners := {steps[writer].layer for writer in place.steps if 0 <= writer < len(steps)}) == 1:
-            shapes.setdefault(owners.pop(), place.shape)
+    places: dict[str, list[LayerPlace]] = defaultdict(list)
+    for writers, place in results:
+        if len(owners := {steps[writer].layer for writer in writers if 0 <= writer < len(steps)}) == 1:
+            places[owners.pop()].append(place)
     macs: dict[str, int] = defaultdict(int)
+    shapes: dict[str, Shape] = {}
     for node in source.nodes if source else ():
         macs[node.name] += node.op.macs(node.shape)
-    shapes = {node.name: node.shape for node in source.nodes} | shapes if source and places else shapes
+        shapes[node.name] = node.shape
     total = sum(step.milliseconds.typical for step in steps)
+    costly = total * min(max(_COSTLY_SHARE, 2 / len(numbers)), 0.5) if len(numbers) > 1 else math.inf
 
     def layer(name: str, own: Sequence[Step]) -> Layer:
         main = max(own, key=lambda step: (not step.reasons, step.macs))
@@ -138,13 +151,15 @@ def _layers(steps: Sequence[Step], places: Sequence[LayerPlace], source: Graph |
             main.kind,
             "both" if len({step.unit for step in own}) > 1 else main.unit,
             tuple(dict.fromkeys(reason for step in own for reason in step.reasons)),
-            shapes.get(name, own[-1].shape),
+            # A KPU map may have margins, so a step's own shape is the last resort.
+            places[name][0].shape if places[name] else shapes.get(name, own[-1].shape),
             macs.get(name, sum(step.macs for step in own)),
             sum(step.weight_bytes for step in own),
             {memory: max(_covered(step.live[memory]) for step in own) for memory in main.live},
             time,
-            time.typical > total * max(_COSTLY_SHARE, min(2 / len(numbers), 0.5)) and len(numbers) > 1,
+            time.typical > costly,
             tuple(numbers[name]),
+            tuple(place.name for place in places[name]),
         )
 
     return tuple(layer(name, [steps[number] for number in own]) for name, own in numbers.items())

@@ -1,6 +1,8 @@
 """edgednn inspect"""
 
+import string
 import textwrap
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
     from edgednn.pipeline.fit import Verdict
 
 _WIDTH = 100
-_NAME_WIDTH = 24
+_LEAST_NAME_WIDTH = 14
+_OPERATOR_WIDTH = 17
 _COLOURS = {True: "green", False: "red", None: None}
 
 
@@ -84,19 +87,17 @@ def _print_layers(file: "FileInspection") -> None:
 
     layers, on_k210 = file.layers, file.target == "k210"
     reasons = dict.fromkeys(reason for layer in layers for reason in layer.reasons)
-    marks = {reason: str(number) for number, reason in enumerate(reasons, 1)}
+    marks = dict(zip(reasons, cycle(string.ascii_letters)))
     memories = ("KPU", "main") if on_k210 else ("arena",)
     rows = [
         (
-            _shortened(layer.name),
-            layer.unit if on_k210 else _shortened(layer.kind, 17),
+            layer.name,
+            layer.unit if on_k210 else _shortened(layer.kind, _OPERATOR_WIDTH),
             dimensions(layer.shape),
             count(layer.macs) if layer.macs else "",
             *(kibibytes(size) if size else "" for size in (layer.weight_bytes, *layer.live_bytes.values())),
             time_range(layer.milliseconds),
-            _shortened(
-                " ".join(filter(None, ("!" * layer.costly, ",".join(map(marks.__getitem__, layer.reasons))))), 11
-            ),
+            "!" * layer.costly + "".join(sorted(marks[reason] for reason in layer.reasons)),
         )
         for layer in layers
     ]
@@ -105,15 +106,18 @@ def _print_layers(file: "FileInspection") -> None:
     macs = count(sum(layer.macs for layer in layers))
     total = ("total, or peak", "", "", macs, *map(kibibytes, (weights, *peaks)), time_range(file.milliseconds), "")
     headings = ("layer", "on" if on_k210 else "operator", "output", "MACs", "weights", *memories, "est. ms", "notes")
-    table(headings, [*rows, total] if rows else [], "<<" + ">" * (len(headings) - 3) + "<")
+    lines = [headings, *rows, total] if rows else [headings]
+    room = _WIDTH - 2 - sum(2 + max(map(len, column)) for column in list(zip(*lines, strict=True))[1:])
+    shown = ((_shortened(name, max(room, _LEAST_NAME_WIDTH)), *cells) for name, *cells in lines[1:])
+    table(headings, shown, "<<" + ">" * (len(headings) - 3) + "<")
     say()
     live = "Weights and live memory (KPU RAM, main memory)" if on_k210 else "Weights and live arena"
     say(f"  {live} are in KiB.{' The KPU only convolves and pools.' * on_k210}")
     if costly := [layer for layer in layers if layer.costly]:
         shares = (f"{layer.name} ({layer.milliseconds.typical / file.milliseconds.typical:.0%})" for layer in costly)
-        _paragraph(f"   ! costly: {', '.join(shares)}", colour="yellow")
+        _paragraph(f"  ! costly: {', '.join(shares)}", colour="yellow")
     for reason, mark in marks.items():
-        _paragraph(f"  {mark:>2} {reason}")
+        _paragraph(f"  {mark} {reason}")
 
 
 def _print_budget(verdict: "Verdict") -> None:
@@ -134,7 +138,7 @@ def _print_budget(verdict: "Verdict") -> None:
             (
                 (
                     each.name,
-                    "fits" if each.fits else "too large" if each.loads_format else "cannot load v4",
+                    each.word,
                     kibibytes(each.spare_bytes) if each.loads_format else "",
                     "a boot log" if each.published else "an estimate",
                 )
@@ -164,7 +168,7 @@ def _paragraph(text: str, bold: bool = False, colour: str | None = None) -> None
         say(wrapped, bold=bold, colour=colour)
 
 
-def _shortened(text: str, width: int = _NAME_WIDTH) -> str:
+def _shortened(text: str, width: int) -> str:
     """Names tend to differ at both ends."""
     head = (width - 1) // 2
     return text if len(text) <= width else f"{text[:head]}~{text[head + 1 - width :]}"

@@ -6,16 +6,39 @@ from typing import Any
 import click
 
 from edgednn.cli import options
+from edgednn.cli.output import json_option, print_json, say, warn
 
 
 @click.command("report")
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: NAME.html]")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The page to write.  [default: NAME.html]")
+@click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data.")
+@options.labels_option
+@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Show only this target's file.")
 @options.board_options
 @options.microcontroller_options
-def command(model: Path, **settings: Any) -> None:
-    """Write what verify and inspect find as one HTML page."""
-    from edgednn.analysis.report import report
+@click.option(
+    "--native/--no-native",
+    default=True,
+    help="Run the float side in Keras, onnxruntime or LiteRT, if installed. edgednn's own starts seconds sooner.",
+)
+@json_option
+def command(model: Path, labels: Path | None, as_json: bool, **settings: Any) -> None:
+    """Write what verify and inspect find as one HTML page that works offline.
 
-    report(model, **options.given(settings))
+    MODEL is a manifest, a compiled file beside one, or a source model whose manifest is in the current folder.
+    """
+    from edgednn.analysis.report import report
+    from edgednn.cli.inspect import print_verdict
+    from edgednn.data import read_labels
+
+    result = report(model, labels=read_labels(labels) if labels else (), **options.given(settings))
+    for warning in result.verification.warnings:
+        warn(warning)
+    if as_json:
+        print_json(result)
+        return
+    for file in result.inspection.files:
+        print_verdict(file)
+    say(f"Wrote {result.path}. Open it in a browser.", bold=True)

@@ -49,6 +49,10 @@ class FirmwareVerdict:
     # Whether its heap is known from a boot log. Otherwise it is an estimate.
     published: bool
 
+    @property
+    def word(self) -> str:
+        return "fits" if self.fits else "too large" if self.loads_format else "cannot load v4"
+
 
 @dataclass(frozen=True)
 class Fix:

@@ -8,6 +8,7 @@ import numpy as np
 from edgednn.data import Data, Dataset, open_dataset
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
+from edgednn.graph.logits import up_to_logits
 from edgednn.graph.ops import Input, Reshape, Transpose
 from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
@@ -47,7 +48,8 @@ class Prepared:
 def prepare(source: Source, data: Data | None, options: Options, draft: bool = False) -> Prepared:
     """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate."""
     recorded, recorded_samples = record.from_attachments(source.attachments)
-    graph = simplify(source.graph)
+    graph, log_softmax_axes = up_to_logits(source.graph)
+    graph = simplify(graph)
     if all(isinstance(node.op, Input | Reshape | Transpose) for node in graph.nodes):
         raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
     anchors = anchor_pairs(options.anchors) or (recorded.anchors if recorded else ())
@@ -56,7 +58,7 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
     dataset = None if data is None else open_dataset(data, labels, graph.input.size)
     warnings = list(dataset.warnings) if dataset else []
 
-    outputs = interface.output_specs(source, graph, anchors)
+    outputs = interface.output_specs(source, graph, log_softmax_axes, anchors)
     counts = [output_classes(output, len(anchors), source.channels_first) for output in outputs]
     labels = interface.class_labels(labels, dataset, counts)
     if dataset and dataset.classes and not labels and any(counts):
@@ -130,12 +132,12 @@ def _calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None) -> Calib
 
 def _draft_calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None) -> Calibration:
     grid, random = graph.input.grid, np.random.default_rng(0)
-    if chosen or (grid and not spec.picture):
+    if chosen:
         samples = _calibration(graph, spec, chosen).samples
-    elif grid:
+    elif grid and spec.picture:
         samples = np.rint(photographs(graph.input.shape, _DRAFT_SAMPLES, random).clip(0, 1) * 255) - grid.zero_point
     else:
-        samples = random.normal(size=(_DRAFT_SAMPLES, *spec.shape))
+        samples = random.normal(size=(_DRAFT_SAMPLES, *spec.shape)) * (16 * grid.scale if grid else 1)
     return Calibration(samples.astype(np.float32), generated=True)
 
 
