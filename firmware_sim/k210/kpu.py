@@ -17,7 +17,7 @@ from firmware_sim.kernels.convolution import Convolution, exact_float_type
 from firmware_sim.kernels.pooling import max_pool, sum_pool
 from firmware_sim.kernels.windows import Window, patches
 
-_BLOCK_ELEMENTS = 2**17  # a layer works through its samples in blocks that stay in the cache
+_BLOCK_ELEMENTS = 2**19  # of sums at a time: within the last-level cache, and long enough for threads not to queue
 
 _PICKS = {Pool.NONE: (0, 0), Pool.TOP_LEFT_2: (0, 0), Pool.TOP_RIGHT_2: (0, 1), Pool.TOP_LEFT_4: (0, 0)}
 _MEANS = (Pool.MEAN_2, Pool.MEAN_4, Pool.MEAN_2_STRIDE_1)

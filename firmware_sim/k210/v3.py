@@ -168,7 +168,8 @@ def _pool(layer: v3.Pooling) -> Layer:
 
     def earliest(operand: int) -> Array:
         corners = window.rows.starts.clip(0)[:, None] * before.width + window.columns.starts.clip(0)
-        return np.add.outer(np.arange(after.channels) * before.height * before.width, corners).ravel()
+        planes = np.arange(after.channels)[:, None, None] * before.height * before.width
+        return np.asarray(planes + corners).ravel()
 
     source, target = _main(layer.source, before.size, dtype), _main(layer.target, after.size, dtype)
     step = steps.computed([source], target, compute, lambda mask: [window.needs(mask.reshape(after))], earliest)
