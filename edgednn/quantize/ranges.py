@@ -52,20 +52,23 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
 
 
 def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool) -> Array:
-    samples, area = _worth(extremes, real_samples), node.size // node.shape[-1]
+    samples, area, activation = _worth(extremes, real_samples), node.size // node.shape[-1], activation_of(node)
     reach = _farthest(node, extremes, real_samples)
-    widest = _activated(activation_of(node), reach).max(axis=1, keepdims=True)
-    span = reach.sum(axis=0)
+    widest, span = _activated(activation, reach).max(axis=1, keepdims=True), reach.sum(axis=0)
+    peaks = np.maximum(-activation(-extremes[0]), activation(extremes[1]))
     # Where some samples excite the tensor far more than others, rare ones will go further still.
-    peaks = extremes.max(axis=(0, 2))
-    unevenness = min(peaks.std() / peaks.mean(), 1) if peaks.any() else 0
+    tops = peaks.max(axis=1)
+    unevenness = min(tops.std() / tops.mean(), 1) if tops.mean() > 0 else 0
     # A channel that showed little may only not have met its cue, unless it is a feature in units of its own.
     akin = (span == 0) | (samples < 5) | (not own_units)
+    silence = (peaks <= peaks.max(axis=0) / 10).mean(axis=0)
+    floor = akin * widest * np.minimum(0.25 + silence, 1)
+
     spread = (0.3 + unevenness) * extremes.std(axis=1) + 0.1 * span / samples**0.75
     spread += akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
     spreads = max(7 - math.log(samples * area) / 2, 1)
-    floor, ceiling = akin * widest / 4, widest.max() * (1.05 + 1 / samples + unevenness * spreads)
-    reach = np.clip(_activated(activation_of(node), reach + spread * spreads), floor, ceiling)
+    ceiling = widest.max() * (1.05 + 1 / samples + unevenness * spreads)
+    reach = np.clip(_activated(activation, reach + spread * spreads), floor, ceiling)
     # An average or a sum of rectified values stays on its side of zero, and so do counts and intensities.
     one_sided = not isinstance(node.op, Weighted) and samples * node.size >= 64
     return np.where(one_sided & (widest == 0), 0, reach)

@@ -111,7 +111,9 @@ def _inferred(source: Source, request: Request, clue: Clue | None, trial: Trial 
     presumable = clue or source.format == "keras" or channels == 1
     if trial:
         candidates = [_ordered(convention, request.bgr) for convention in conventions.usual(channels)]
-        decision = _by_trial(guess, trial, candidates, _A_CLUE if presumable else _A_GUESS, 0 if request.bgr else channels)
+        decision = _by_trial(
+            guess, trial, candidates, _A_CLUE if presumable else _A_GUESS, 0 if request.bgr else channels
+        )
         if decision != guess:
             return decision
         if trial.works(guess.preprocessing):

@@ -1,0 +1,179 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgednn.errors import EdgeDNNError
+from edgednn.graph import Grid, compose
+from edgednn.manifest import Preprocessing
+from edgednn.pipeline.input_range import Request, decide, describe
+from edgednn.pipeline.input_range.conventions import BYTES, CAFFE, IMAGENET, MNIST, SIGNED, UNIT
+from edgednn.readers import read
+from edgednn.readers.source import Source
+from tests.support.picture_models import COLOUR, GREY, classifier, digits, scenes
+
+SCENES, DIGITS = scenes(COLOUR), digits(GREY)
+CASES = [
+    *((SCENES, convention) for convention in (UNIT, BYTES, SIGNED, IMAGENET, CAFFE)),
+    *((DIGITS, convention) for convention in (UNIT, BYTES, SIGNED, MNIST)),
+]
+every_convention = pytest.mark.parametrize(
+    ("pictures", "truth"), CASES, ids=[f"{x.shape[3]} channels, {describe(truth)}" for x, truth in CASES]
+)
+
+
+def trained(pictures, preprocessing, format="keras", **options):
+    graph, labels = classifier(preprocessing.apply(pictures), **options)
+    return Source(graph, ("scores",), format=format), labels
+
+
+def asking_for(preprocessing, force=False):
+    return Request(preprocessing.input_range, preprocessing.mean, preprocessing.std, preprocessing.bgr, force)
+
+
+@every_convention
+@pytest.mark.parametrize("with_pictures", [False, True])
+def test_batch_statistics_give_the_range_and_accept_it(pictures, truth, with_pictures):
+    source, _ = trained(pictures, truth)
+    shape, given = pictures.shape[1:], pictures[:20] if with_pictures else None
+
+    decision = decide(source, shape, Request(), pictures=given)
+
+    assert decision.preprocessing == truth and "'norm'" in decision.evidence
+    assert decide(source, shape, asking_for(truth), pictures=given).preprocessing == truth
+
+
+@every_convention
+def test_labelled_pictures_give_the_range_and_accept_it(pictures, truth):
+    source, labels = trained(pictures, truth, "onnx", statistics=False)
+
+    decision = decide(source, pictures.shape[1:], Request(), None, pictures, labels)
+
+    assert decision.preprocessing == truth and "labelled pictures" in decision.evidence
+    assert decide(source, pictures.shape[1:], asking_for(truth), None, pictures, labels).preprocessing == truth
+
+
+def test_labelled_pictures_reveal_swapped_channels():
+    swapped = replace(UNIT, bgr=True)
+    source, labels = trained(SCENES, swapped)
+
+    assert decide(source, COLOUR, Request(), None, SCENES, labels).preprocessing == swapped
+    with pytest.raises(EdgeDNNError, match="Use --input-range 0:1 --bgr, or add --force"):
+        decide(source, COLOUR, asking_for(UNIT), None, SCENES, labels)
+
+
+def test_labels_that_mean_nothing_are_no_evidence():
+    source, labels = trained(SCENES, SIGNED)
+
+    for useless in (np.random.default_rng(0).permutation(labels), labels + 10, labels * 0):
+        assert decide(source, COLOUR, Request(), None, SCENES, useless).preprocessing == SIGNED
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "truth"),
+    [(1 / 255, 0, BYTES), (1 / 127.5, -1, BYTES), (1, -115, BYTES), (2, -1, UNIT), (4.4, -2, UNIT), (255, 0, UNIT)],
+)
+def test_the_model_s_own_scaling_gives_the_range(scale, shift, truth):
+    source, _ = trained(SCENES, truth, before=lambda x: compose.affine(x, "rescaling", scale, shift))
+
+    decision = decide(source, COLOUR, Request())
+
+    assert decision.preprocessing == truth and "'rescaling'" in decision.evidence
+    with pytest.raises(EdgeDNNError, match="'rescaling'"):
+        decide(source, COLOUR, asking_for(UNIT if truth == BYTES else BYTES))
+
+
+def test_a_model_that_was_trained_on_pixels_scaled_twice_is_noticed():
+    source, labels = trained(SCENES, UNIT, before=lambda x: compose.affine(x, "rescaling", 1 / 255))
+
+    with pytest.raises(EdgeDNNError, match="Use --input-range 0:1,"):
+        decide(source, COLOUR, Request(), None, SCENES, labels)
+    assert decide(source, COLOUR, asking_for(UNIT), None, SCENES, labels).preprocessing == UNIT
+
+
+@pytest.mark.parametrize(
+    ("scale", "zero_point", "truth"),
+    [(1 / 255, 0, UNIT), (0.9 / 255, 0, UNIT), (1 / 128, 128, SIGNED), (0.01866, 114, IMAGENET), (1.0, 0, BYTES)],
+)
+def test_a_quantized_input_gives_the_range(scale, zero_point, truth):
+    source, _ = trained(SCENES, truth, "tflite", statistics=False, grid=Grid.uniform(scale, zero_point, 3))
+
+    assert decide(source, COLOUR, Request()).preprocessing == truth
+    assert decide(source, COLOUR, asking_for(truth)).preprocessing == truth
+
+
+@pytest.mark.parametrize(("truth", "wrong"), [(UNIT, BYTES), (BYTES, UNIT), (BYTES, SIGNED), (SIGNED, UNIT)])
+def test_a_contradicted_range_stops_unless_forced(truth, wrong):
+    source, _ = trained(SCENES, truth)
+
+    with pytest.raises(EdgeDNNError, match=f"Use --input-range {describe(truth)}, or add --force"):
+        decide(source, COLOUR, asking_for(wrong))
+    assert decide(source, COLOUR, asking_for(wrong, force=True)).preprocessing == wrong
+
+
+def test_labelled_pictures_outrank_the_statistics_of_frozen_layers():
+    source, _ = trained(SCENES, SIGNED)
+    (scores,) = source.graph.outputs
+    logits = replace(source.graph, outputs=scores.inputs).evaluate(UNIT.apply(SCENES))[0]
+    retrained = compose.affine(scores.inputs[0], "new head", 1 / logits.std(0), -logits.mean(0) / logits.std(0))
+    source = replace(source, graph=replace(source.graph, outputs=(retrained,)))
+    labels = source.graph.evaluate(UNIT.apply(SCENES))[0].argmax(axis=1)
+
+    for request in (Request(), asking_for(UNIT)):
+        assert decide(source, COLOUR, request, None, SCENES, labels).preprocessing == UNIT
+
+
+@pytest.mark.parametrize("settled", [0, 0.3, 0.7])
+def test_statistics_that_never_settled_are_no_evidence(settled):
+    source, _ = trained(SCENES, UNIT, settled=settled)
+
+    assert decide(source, COLOUR, Request()).preprocessing == UNIT
+    assert decide(source, COLOUR, asking_for(UNIT)).preprocessing == UNIT
+
+
+def test_with_no_evidence_only_keras_and_grey_models_get_a_default():
+    for pictures, format in ((SCENES, "keras"), (DIGITS, "onnx")):
+        source, _ = trained(pictures, SIGNED, format, statistics=False)
+        assert decide(source, pictures.shape[1:], Request()).preprocessing == UNIT
+
+    source, _ = trained(SCENES, SIGNED, "onnx", statistics=False)
+    with pytest.raises(EdgeDNNError, match=r"--input-range 0:1 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"):
+        decide(source, COLOUR, Request())
+    assert decide(source, COLOUR, asking_for(BYTES)).preprocessing == BYTES
+
+
+def test_what_training_recorded_comes_first():
+    source, _ = trained(SCENES, UNIT)
+    recorded = replace(SIGNED, fit="crop")
+
+    for request in (Request(), Request(mean=(127.5,), std=(127.5,))):
+        assert decide(source, COLOUR, request, recorded).preprocessing == recorded
+    with pytest.raises(EdgeDNNError, match="recorded"):
+        decide(source, COLOUR, asking_for(UNIT), recorded)
+    assert decide(source, COLOUR, asking_for(UNIT, force=True), recorded).preprocessing == Preprocessing(fit="crop")
+
+
+def test_bad_options_are_all_named():
+    source, _ = trained(DIGITS, UNIT)
+
+    with pytest.raises(EdgeDNNError) as error:
+        decide(source, GREY, Request((1, 1), (0.5, float("nan")), (0,), bgr=True))
+
+    assert len(str(error.value).splitlines()) == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "truth"),
+    [
+        ("mnist_valid", UNIT),
+        ("mnist_dw", UNIT),
+        ("mnist_resnet", UNIT),
+        ("resnet8", BYTES),
+        ("vww_96", UNIT),
+        ("mbnet128_0.25", SIGNED),
+    ],
+)
+def test_public_models_get_their_true_range(corpus, name, truth):
+    source = read(corpus / f"keras/{name}.h5")
+
+    assert decide(source, source.graph.input.shape, Request()).preprocessing == truth
