@@ -96,6 +96,8 @@ class OutputSpec:
     # As the source model returns it.
     shape: tuple[int, ...]
     kind: OutputKind
+    # The source ends in a log-softmax along this axis of the shape. The compiled files stop at the logits.
+    log_softmax_axis: int | None = None
 
 
 @dataclass(frozen=True)
@@ -315,6 +317,8 @@ def _check(manifest: Manifest) -> None:
     _require(_is_file_name(manifest.name), f"the name {manifest.name!r} is not a plain file name")
     for shape in (spec.shape, spec.picture or (1,), *(output.shape for output in manifest.outputs)):
         _check_shape(shape)
+    for output in manifest.outputs:
+        _require(output.log_softmax_axis in (None, *range(len(output.shape))), f"{output.name!r} has no such axis")
     if spec.kind == "image":
         if spec.picture is None or spec.preprocessing is None:
             raise ValueError("an image input needs a picture size and preprocessing")

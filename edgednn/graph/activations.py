@@ -8,6 +8,8 @@ import numpy as np
 
 from firmware_sim.kernels import Array
 
+SELU_ALPHA, SELU_GAIN = 1.6732632423543772, 1.0507009873554805
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -49,13 +51,14 @@ CURVES: dict[str, Callable[[Array, float], Array]] = {
     "swish": lambda x, _: x * _sigmoid(x),
     "hard_swish": lambda x, _: x * np.clip(x + 3, 0, 6) / 6,
     "elu": _elu,
-    "selu": lambda x, _: 1.0507009873554805 * _elu(x, 1.6732632423543772),
+    "selu": lambda x, _: SELU_GAIN * _elu(x, SELU_ALPHA),
     "gelu": lambda x, _: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
     "gelu_tanh": lambda x, _: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
     "softplus": lambda x, _: np.logaddexp(x, 0),
     "softsign": lambda x, _: x / (1 + np.abs(x)),
     "mish": lambda x, _: x * np.tanh(np.logaddexp(x, 0)),
     "exp": lambda x, _: np.exp(x),
+    "erf": lambda x, _: _erf(x),
 }
 
 

@@ -112,7 +112,7 @@ def hard_sigmoid(x: Node, name: str, slope: float = 1 / 6, offset: float = 0.5) 
     return Node(ops.Activate(Clip(0.0, 1.0)), (affine(x, name, slope, offset),), name)
 
 
-def along_axes(op: ops.Softmax | ops.L2Normalize, x: Node, name: str, axes: Iterable[int]) -> Node:
+def along_axes(op: ops.RowOp, x: Node, name: str, axes: Iterable[int]) -> Node:
     """Apply an op of the last axis over any axes, taken together."""
     chosen = _resolve_axes(x, axes)
     order = [axis for axis in range(len(x.shape)) if axis not in chosen] + chosen

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.graph.activations import HARD_SWISH, LINEAR, SIGMOID, SWISH, TANH, Activation, Clip, Curve, Leaky
+from edgednn.graph.activations import LINEAR, SIGMOID, TANH, Activation, Clip, Leaky
 from edgednn.graph.core import Node
 from edgednn.graph.ops import (
     Activate,
@@ -18,7 +18,6 @@ from edgednn.graph.ops import (
     Input,
     MaxPool,
     Moments,
-    Multiply,
     Op,
     Pad,
     PRelu,
@@ -243,37 +242,6 @@ def _affines_before(move: Node, affine: Affine) -> list[Op] | None:
 def shared_slope_is_leaky(node: Node) -> Node | None:
     slopes = node.op_as(PRelu).slopes
     return None if np.ptp(slopes) else instead(node, Activate(Leaky(float(slopes.flat[0]))), *node.inputs)
-
-
-@rewrite(Multiply)
-def recognise_self_gating(node: Node) -> Node | None:
-    """Exporters spell swish, hard-swish and mish as x * gate(x) in many ways, so compare values, not patterns."""
-    if len(node.inputs) != 2 or node.op_as(Multiply).activation != LINEAR:
-        return None
-    probe = np.linspace(-40, 40, 641)
-    (x, left), (other, right) = (_scalar_chain(source, probe) for source in node.inputs)
-    if x is not other:
-        return None
-    product = left * right
-    gain = product[-1] / probe[-1]
-    for curve in (SWISH, HARD_SWISH, Curve("mish")):
-        if gain > 0 and np.allclose(product, gain * curve(probe), rtol=1e-5, atol=1e-6):
-            if abs(gain - 1) < 1e-5:
-                return instead(node, Activate(curve), x)
-            scaled = Affine(np.asarray(gain, np.float32), np.zeros((), np.float32))
-            return instead(node, scaled, towards(node, Activate(curve), x))
-    return None
-
-
-def _scalar_chain(node: Node, probe: Array) -> tuple[Node, Array]:
-    """Where the run of scalar functions that ends at this node starts, and what it makes of the probe."""
-    chain: list[Op] = []
-    while isinstance(op := node.op, Activate) or (isinstance(op, Affine) and op.scale.size == op.shift.size == 1):
-        chain.append(op)
-        (node,) = node.inputs
-    for step in reversed(chain):
-        probe = step.evaluate(probe).ravel()
-    return node, probe
 
 
 @rewrite(Dense)

@@ -2,10 +2,18 @@
 
 from dataclasses import replace
 
-from edgednn.graph.activations import LINEAR, RELU
+import numpy as np
+
+from edgednn.graph.activations import LINEAR, RELU, Curve
 from edgednn.graph.core import Node
-from edgednn.graph.ops import Activate, Add, Affine, Conv, Elementwise, PRelu, Resize, Slice
-from edgednn.graph.rewrite import instead, rewrite
+from edgednn.graph.ops import Activate, Add, Affine, Conv, Elementwise, Multiply, Op, PRelu, Resize, Slice
+from edgednn.graph.rewrite import instead, rewrite, towards
+from firmware_sim.kernels import Array
+
+_SELF_GATED = tuple(map(Curve, ("swish", "hard_swish", "mish", "gelu", "gelu_tanh")))
+_PROBE = np.linspace(-40, 40, 641)
+# The most ops on any path through a spelled-out curve. GELU's tanh form has eight.
+_LONGEST_SPELLING = 10
 
 
 @rewrite(Slice, fed_by=Conv)
@@ -25,6 +33,45 @@ def crop_padding_instead(node: Node) -> Node | None:
         return None
     window = replace(conv.window, padding=(rows, columns))
     return instead(node, replace(conv, window=window), *layer.inputs, absorbing=layer)
+
+
+@rewrite(Multiply)
+def recognise_self_gating(node: Node) -> Node | None:
+    """Exporters spell swish, GELU and their kin as x * gate(x) in many ways, so compare values, not patterns."""
+    if node.op_as(Multiply).activation != LINEAR:
+        return None
+    # One operand is x itself, or a multiple of it.
+    candidates = (*node.inputs, *(operand.inputs[0] for operand in node.inputs if _is_scalar_function(operand.op)))
+    for x in candidates:
+        with np.errstate(all="ignore"):
+            product = _probed(node, x, _LONGEST_SPELLING)
+        if product is None or not 0 < (gain := product[-1] / _PROBE[-1]) < np.inf:
+            continue
+        for curve in _SELF_GATED:
+            if np.allclose(product, gain * curve(_PROBE), rtol=1e-5, atol=1e-6):
+                if abs(gain - 1) < 1e-5:
+                    return instead(node, Activate(curve), x)
+                scaled = Affine(np.asarray(gain, np.float32), np.zeros((), np.float32))
+                return instead(node, scaled, towards(node, Activate(curve), x))
+    return None
+
+
+def _is_scalar_function(op: Op) -> bool:
+    return isinstance(op, Activate) or (isinstance(op, Affine) and op.scale.size == op.shift.size == 1)
+
+
+def _probed(node: Node, x: Node, reach: int) -> Array | None:
+    """The node's values where x holds the probe, if it is one function of each value of x and of nothing else."""
+    if node is x:
+        return _PROBE
+    if not reach or not (_is_scalar_function(node.op) or isinstance(node.op, Elementwise)):
+        return None
+    operands = []
+    for source in node.inputs:
+        if (values := _probed(source, x, reach - 1)) is None:
+            return None
+        operands.append(values)
+    return node.op.evaluate(*operands).ravel()
 
 
 @rewrite(Add)

@@ -251,12 +251,26 @@ class Softmax(Op):
 
 
 @dataclass(frozen=True, eq=False)
+class LogSoftmax(Op):
+    """Along the last axis. No target meets one: see `logits`."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        shifted = inputs[0] - inputs[0].max(axis=-1, keepdims=True)
+        result: Array = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        return result
+
+
+@dataclass(frozen=True, eq=False)
 class L2Normalize(Op):
     """Along the last axis."""
 
     def evaluate(self, *inputs: Array) -> Array:
         result: Array = inputs[0] / np.sqrt(np.maximum(np.square(inputs[0]).sum(axis=-1, keepdims=True), 1e-12))
         return result
+
+
+# The ops that work on each row of the last axis as a whole.
+RowOp = Softmax | LogSoftmax | L2Normalize
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,7 @@ REWRITES = (
     merge_reshapes,
     merge_transposes,
     folding.shared_slope_is_leaky,
-    folding.recognise_self_gating,
+    idioms.recognise_self_gating,
     idioms.recognise_prelu,
     idioms.broadcast_instead_of_resize,
     idioms.crop_padding_instead,

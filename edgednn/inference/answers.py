@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -120,6 +120,8 @@ def answers(
     model: CompiledModel, output: OutputSpec, values: Array, regions: Sequence[Sequence[float]], threshold: float
 ) -> list[Answer]:
     """An answer for each sample of a batch. `regions` are the parts of their pictures that the model saw."""
+    if output.log_softmax_axis is not None:
+        output, values = replace(output, kind="probabilities"), np.exp(values)
     names = class_names(model, output)
     tops: list[Sequence[Ranked]]
     if output.kind == "yolo2":

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgednn.data import source_input
 from edgednn.graph import Graph, Node
+from edgednn.graph.logits import up_to_logits
 from edgednn.inference.answers import best_classes, vector_classes
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import LayerPlace, OutputSpec
@@ -83,6 +84,7 @@ def compare_layers(graph: Graph, model: CompiledModel, samples: Array) -> tuple[
 
     Error is carried forward, so it enters where the SQNR drops.
     """
+    graph, _ = up_to_logits(graph)
     names = _placed_nodes(graph, model.layout.layers)
     meters = {node: ErrorMeter(names[node]) for node in graph.nodes if node in names}
     for chunk in _chunks(samples, _TRACE_VALUES // sum(graph_node.size for graph_node in meters or graph.nodes)):

@@ -46,7 +46,7 @@ class CompiledModel:
     def run(self, samples: Array) -> list[Array]:
         """Like `predict`, for samples that a dataset has already fitted and checked."""
         stored = zip(self.firmware.run(self.firmware_input(samples)), self.layout.outputs, self.outputs, strict=True)
-        return [decode(values, encoding, output.shape) for values, encoding, output in stored]
+        return [_finished(decode(values, encoding, output.shape), output) for values, encoding, output in stored]
 
     def firmware_input(self, samples: Array) -> Array:
         return encode(samples, self.layout.input, self.firmware.input)
@@ -55,3 +55,10 @@ class CompiledModel:
         """The real output of each source layer that has a place in the compiled file."""
         trace = self.firmware.trace(self.firmware_input(samples))
         return {place.name: layer_values(trace, place) for place in self.layout.layers}
+
+
+def _finished(values: Array, output: OutputSpec) -> Array:
+    if output.log_softmax_axis is None:
+        return values
+    result: Array = values - np.logaddexp.reduce(values, output.log_softmax_axis + 1, keepdims=True)
+    return result

@@ -52,7 +52,7 @@ def _compile_tflite(prepared: Prepared, options: Options) -> Compiled:
 
     graph = micro.lower(prepared.graph)
     quantized = quantize(graph, micro.rules(graph, options.per_tensor_dense), prepared.calibration)
-    return micro.encode(quantized, options.overlap, _pixel_map(prepared.input))
+    return micro.encode(quantized, options.overlap, _pixel_map(prepared.input), prepared.source.output_names)
 
 
 def _pixel_map(spec: InputSpec) -> tuple[float, float] | None:

@@ -48,12 +48,14 @@ def _as_picture(shape: Shape, sample_shape: Shape | None) -> Picture | None:
     return None
 
 
-def output_specs(source: Source, simplified: Graph, anchors: Anchors) -> tuple[OutputSpec, ...]:
+def output_specs(
+    source: Source, simplified: Graph, log_softmax_axes: Sequence[int | None], anchors: Anchors
+) -> tuple[OutputSpec, ...]:
     kinds = [_output_kind(node) for node in simplified.outputs]
     if anchors:
         kinds[0] = "yolo2"
-    named = zip(source.output_names, simplified.outputs, kinds, strict=True)
-    return tuple(OutputSpec(name, node.shape, kind) for name, node, kind in named)
+    named = zip(source.output_names, simplified.outputs, kinds, log_softmax_axes, strict=True)
+    return tuple(OutputSpec(name, node.shape, kind, axis) for name, node, kind, axis in named)
 
 
 def _output_kind(node: Node) -> OutputKind:

@@ -1,12 +1,17 @@
-"""Where an operator's window lies on its input."""
+"""Where an operator reads its input."""
+
+import numpy as np
 
 from firmware_sim.formats.tflite import Model, Operator
+from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Window
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 # These give their input's bytes another shape.
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+# Bilinear positions have ten bits after the point.
+_PIXEL = 1024
 
 
 def window_of(model: Model, operator: Operator) -> Window:
@@ -19,3 +24,10 @@ def window_of(model: Model, operator: Operator) -> Window:
     window = Window(size, (options.stride_h, options.stride_w), (options.dilation_h, options.dilation_w))
     under = model.tensors[operator.outputs[0] if operator.kind == "TRANSPOSE_CONV" else operator.inputs[0]]
     return window.same(*under.shape[1:3]) if options.padding == "SAME" else window
+
+
+def bilinear_places(before: int, after: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """Where each output pixel samples an axis. The step is rounded, so the last may lie beyond the input."""
+    inner = align_corners and after > 1
+    step = (_PIXEL * (before - inner) + (after - inner) // 2) // (after - inner)
+    return (np.arange(after) * step + (step // 2 - _PIXEL // 2) * half_pixel_centers) / _PIXEL

@@ -20,8 +20,6 @@ from firmware_sim.micro.arena import arena, buffers
 from firmware_sim.micro.persistent import persistent_bytes, planning_bytes
 from firmware_sim.model import Model
 
-# MicroMutableOpResolver's methods are the operators' names in camel case, but for these.
-_IRREGULAR_METHODS = {"PADV2": "AddPadV2", "BATCH_MATMUL": "AddBatchMatMul", "CUMSUM": "AddCumSum"}
 # The header's arena also serves a test on a PC, and the runtime's records change a little between releases.
 _POINTER_BYTES = 8
 _MARGIN = 1.1
@@ -79,7 +77,8 @@ def export(
 
 
 def resolver_method(kind: str) -> str:
-    return _IRREGULAR_METHODS.get(kind) or "Add" + kind.title().replace("_", "")
+    """MicroMutableOpResolver's methods are the operators' names in camel case."""
+    return "AddPadV2" if kind == "PADV2" else "Add" + kind.title().replace("_", "")
 
 
 def _arena_bytes(model: tflite.Model, activations: int) -> int:

@@ -191,11 +191,14 @@ def negate(call: Call) -> Value:
 
 
 def power(call: Call) -> Value:
-    """Of a computed tensor, only the square."""
+    """Of a computed tensor, only the square, and the cube that GELU's approximation has."""
     x, exponent = call.value(), call.constant(1, 2)
-    if isinstance(x, View) and (exponent.size != 1 or exponent != 2):
-        raise Refusal("of powers, only the square is supported")
-    return combine("multiply", x, x, call.name) if isinstance(x, View) else folded(np.power)(call)
+    if not isinstance(x, View):
+        return folded(np.power)(call)
+    if exponent.size != 1 or exponent.item() not in (2, 3):
+        raise Refusal("of powers, only the square and the cube are supported")
+    square = combine("multiply", x, x, call.name)
+    return square if exponent == 2 else combine("multiply", square, x, call.name)
 
 
 def folded(function: Callable[..., Array]) -> Callable[[Call], Array]:
@@ -239,7 +242,7 @@ def reduce(kind: Reduction, x: Value, axes: Sequence[int], keep_axes: bool, name
     return arranged.view(node).reshape(shape)
 
 
-def along_axis(op: ops.Softmax | ops.L2Normalize, x: View, axis: int, name: str) -> View:
+def along_axis(op: ops.RowOp, x: View, axis: int, name: str) -> View:
     axis = axis_of(axis, x.ndim)
     order = (*(other for other in x.memory_order() if other != axis), axis)
     x = x.transpose(order)

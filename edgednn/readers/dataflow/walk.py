@@ -14,6 +14,7 @@ from edgednn.graph.layout import View, channels_last, inverse, sample_shape
 from edgednn.readers.dataflow.call import Call, Key, Step, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.source import Source
+from edgednn.readers.ways_out import WITHOUT_UNKNOWN_LAYER
 from firmware_sim.kernels import Array
 
 # What NumPy and Python raise when a damaged file's operands and options do not go together.
@@ -128,7 +129,7 @@ class _Walk:
 
     def _run(self, step: Step) -> None:
         if step.operator not in self.program.operators:
-            way_out = self.program.ways_out.get(step.operator, "List those that are with: edgednn ops")
+            way_out = self.program.ways_out.get(step.operator, WITHOUT_UNKNOWN_LAYER)
             raise Refusal(f"the operator {step.operator} is not supported", way_out)
         if self.lost.intersection(step.inputs):
             return

@@ -21,7 +21,7 @@ FUNCTIONS: dict[str, Activation] = {
     **{name: Curve(name) for name in CURVES},
 }
 
-NAMES = (*FUNCTIONS, "hard_sigmoid", "softmax")
+NAMES = (*FUNCTIONS, "hard_sigmoid", "softmax", "log_softmax")
 
 
 def activate(x: Node, name: str, *activations: Activation) -> Node:
@@ -49,6 +49,8 @@ def activation(layer: Layer) -> Apply:
 def named(layer: Layer, function: str) -> Apply:
     if function in ("softmax", "softmax_v2"):
         return lambda x: Node(ops.Softmax(), (x,), layer.name)
+    if function in ("log_softmax", "log_softmax_v2"):
+        return lambda x: Node(ops.LogSoftmax(), (x,), layer.name)
     if function == "hard_sigmoid":
         return lambda x: compose.hard_sigmoid(x, layer.name, slope=0.2 if layer.keras_major == 2 else 1 / 6)
     if function not in FUNCTIONS:

@@ -12,6 +12,12 @@ from edgednn.graph import Node, compose, ops
 from edgednn.readers.keras import activations, geometry, scaling, weighted
 from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
 from edgednn.readers.keras.network import flatten
+from edgednn.readers.ways_out import (
+    WITHOUT_ARG_MAX,
+    WITHOUT_RECURRENCE,
+    WITHOUT_SAMPLE_STATISTICS,
+    WITHOUT_UNKNOWN_LAYER,
+)
 
 Function = Callable[..., Node | list[Node]]
 
@@ -112,8 +118,9 @@ _PREPARERS = {kind: prepare for rows in LAYERS.values() for kind, prepare in row
 _WAYS_OUT = {
     ("Lambda",): "It holds Python code, which is never run. Write it with Rescaling, another layer or plain arithmetic "
     "on the tensor (x / 255), and copy the weights over with set_weights().",
-    ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"): "Use Conv1D layers over the sequence.",
-    ("LayerNormalization", "GroupNormalization", "RMSNormalization"): "Use BatchNormalization, which costs nothing.",
+    ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"): WITHOUT_RECURRENCE,
+    ("Argmax", "ArgMax", "math.argmax"): WITHOUT_ARG_MAX,
+    ("LayerNormalization", "GroupNormalization", "RMSNormalization"): WITHOUT_SAMPLE_STATISTICS,
     ("TimeDistributed",): "Dense applies along the last axis without it.",
     ("QuantizeLayer", "QuantizeWrapper", "QuantizeWrapperV2"): "Give the .tflite file of a quantization-aware model.",
     ("PruneLowMagnitude",): "Save the result of strip_pruning().",
@@ -121,10 +128,8 @@ _WAYS_OUT = {
 
 
 def unsupported(what: str) -> Refusal:
-    general = "Replace it with layers that `edgednn ops` lists, or end the model before it."
-    return Refusal(
-        f"{what} is not supported", next((way for kinds, way in _WAYS_OUT.items() if what in kinds), general)
-    )
+    way_out = next((way for kinds, way in _WAYS_OUT.items() if what in kinds), WITHOUT_UNKNOWN_LAYER)
+    return Refusal(f"{what} is not supported", way_out)
 
 
 def prepare(layer: Layer) -> Function:

@@ -134,6 +134,7 @@ OPERATIONS: dict[str, Callable[..., Node | list[Node]]] = {
     "elu": lambda layer, x, alpha=1.0: activate(x, layer.name, Curve("elu", float(alpha))),
     "gelu": lambda layer, x, approximate=False: activate(x, layer.name, Curve("gelu_tanh" if approximate else "gelu")),
     "softmax": lambda layer, x, axis=-1: compose.along_axes(ops.Softmax(), x, layer.name, _axes(axis, x)),
+    "logsoftmax": lambda layer, x, axis=-1: compose.along_axes(ops.LogSoftmax(), x, layer.name, _axes(axis, x)),
     "l2normalize": lambda layer, x, axis: compose.along_axes(ops.L2Normalize(), x, layer.name, _axes(axis, x)),
     "clip": _clip,
     "cast": _cast,

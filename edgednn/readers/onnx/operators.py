@@ -6,12 +6,18 @@ import numpy as np
 
 from edgednn.errors import Refusal
 from edgednn.graph import compose, ops
-from edgednn.graph.activations import HARD_SWISH, RELU, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
+from edgednn.graph.activations import HARD_SWISH, RELU, SELU_ALPHA, SELU_GAIN, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
 from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of
 from edgednn.readers.dataflow.quantization import along, dequantize
 from edgednn.readers.onnx import protobuf, spatial
+from edgednn.readers.ways_out import (
+    WITHOUT_ARG_MAX,
+    WITHOUT_BOX_DECODING,
+    WITHOUT_RECURRENCE,
+    WITHOUT_SAMPLE_STATISTICS,
+)
 from firmware_sim.kernels import Array
 
 OLDEST_OPSET = 11
@@ -72,13 +78,13 @@ def _gelu(call: Call) -> View:
 
 
 def _softmax(call: Call) -> Value:
-    x = call.view()
+    x, op = call.view(), ops.LogSoftmax() if call.step.operator == "LogSoftmax" else ops.Softmax()
     if call.options["opset"] >= 13:
-        return layers.along_axis(ops.Softmax(), x, call.options.get("axis", -1), call.name)
+        return layers.along_axis(op, x, call.options.get("axis", -1), call.name)
     # Before opset 13, it takes all axes from the given one on together.
     axis = axis_of(call.options.get("axis", 1), x.ndim)
     rows = x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
-    return layers.along_axis(ops.Softmax(), rows, -1, call.name).reshape(x.shape)
+    return layers.along_axis(op, rows, -1, call.name).reshape(x.shape)
 
 
 def _lp_normalization(call: Call) -> View:
@@ -201,6 +207,7 @@ OPERATORS: dict[str, Translation] = {
     "Gemm": _gemm,
     "GlobalAveragePool": _global_pool("mean"),
     "GlobalMaxPool": _global_pool("max"),
+    "LogSoftmax": _softmax,
     "LpNormalization": _lp_normalization,
     "MatMul": lambda call: layers.dense(call, call.view(), call.constant(1)),
     "MaxPool": spatial.pool,
@@ -213,6 +220,7 @@ OPERATORS: dict[str, Translation] = {
     "Abs": layers.activation(Leaky(-1.0)),
     "Clip": _clip,
     "Elu": lambda call: layers.activate(call.view(), Curve("elu", float(call.options.get("alpha", 1))), call.name),
+    "Erf": layers.activation(Curve("erf")),
     "Exp": layers.activation(Curve("exp")),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
@@ -221,7 +229,7 @@ OPERATORS: dict[str, Translation] = {
     "Mish": layers.activation(Curve("mish")),
     "PRelu": layers.prelu,
     "Relu": layers.activation(RELU),
-    "Selu": _fixed_curve("selu", alpha=1.6732632, gamma=1.050701),
+    "Selu": _fixed_curve("selu", alpha=SELU_ALPHA, gamma=SELU_GAIN),
     "Sigmoid": layers.activation(SIGMOID),
     "Softplus": layers.activation(Curve("softplus")),
     "Softsign": layers.activation(Curve("softsign")),
@@ -282,12 +290,11 @@ OPERATORS: dict[str, Translation] = {
 _USE_QDQ = "Use the float model, or quantize in the QDQ format."
 
 WAYS_OUT = {
-    "ArgMax": "Export the model without it, and pick the largest score afterwards.",
-    "Erf": "For GELU, export with opset 20 or later.",
-    "LogSoftmax": "Export the model with softmax in its place, or with nothing: the largest score stays the same.",
-    "NonMaxSuppression": "Export the model without it, and decode the boxes afterwards.",
+    "ArgMax": WITHOUT_ARG_MAX,
+    "NonMaxSuppression": WITHOUT_BOX_DECODING,
     **dict.fromkeys(
         ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"), _USE_QDQ
     ),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), "Use 1-D convolutions in place of recurrent layers."),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), WITHOUT_RECURRENCE),
+    **dict.fromkeys(("GroupNormalization", "InstanceNormalization", "LayerNormalization"), WITHOUT_SAMPLE_STATISTICS),
 }

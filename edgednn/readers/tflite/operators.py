@@ -10,6 +10,7 @@ from edgednn.graph.activations import HARD_SWISH, LINEAR, RELU, RELU6, SIGMOID, 
 from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.call import Call, Translation, Value
+from edgednn.readers.ways_out import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
@@ -221,6 +222,7 @@ OPERATORS: dict[str, Translation] = {
     "DEPTHWISE_CONV_2D": _fused(_conv((1, 2, 0, 3))),
     "FULLY_CONNECTED": _fused(_fully_connected),
     "L2_NORMALIZATION": _fused(lambda call: layers.along_axis(ops.L2Normalize(), call.view(), -1, call.name)),
+    "LOG_SOFTMAX": lambda call: layers.along_axis(ops.LogSoftmax(), call.view(), -1, call.name),
     "MAX_POOL_2D": _fused(_pool(ops.MaxPool)),
     "MEAN": _reduce("mean"),
     "REDUCE_MAX": _reduce("max"),
@@ -295,9 +297,8 @@ OPERATORS: dict[str, Translation] = {
 }
 
 WAYS_OUT = {
-    "ARG_MAX": "Convert the model without it, and pick the largest score afterwards.",
-    "CUSTOM:TFLite_Detection_PostProcess": "Convert the model without it, and decode the boxes afterwards.",
+    "ARG_MAX": WITHOUT_ARG_MAX,
+    "CUSTOM:TFLite_Detection_PostProcess": WITHOUT_BOX_DECODING,
     "DENSIFY": "Convert the model without EXPERIMENTAL_SPARSITY.",
-    "LOG_SOFTMAX": "Convert the model with softmax in its place, or with nothing: the largest score stays the same.",
-    **dict.fromkeys(("UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE"), "Use 1-D convolutions in place of recurrent layers."),
+    **dict.fromkeys(("UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE"), WITHOUT_RECURRENCE),
 }

@@ -1,7 +1,7 @@
 """From a quantized graph to the bytes of a .tflite, and to the layout that says how to read them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,10 +27,16 @@ _RAW_PIXELS_NOTE = "No int8 zero point fits the model's input range, so the .tfl
 _OVERLAP_NOTE = "The .tflite's memory plan overlaps tensors: run it with TFLite Micro's reference kernels only."
 
 
-def encode(quantized: Quantized, overlap: bool = False, pixels: tuple[float, float] | None = None) -> Compiled:
+def encode(
+    quantized: Quantized,
+    overlap: bool = False,
+    pixels: tuple[float, float] | None = None,
+    output_names: Sequence[str] = (),
+) -> Compiled:
     """`overlap` lets operators write over their inputs, which only the reference kernels are known to survive.
 
     `pixels` marks an image model: the source's input is pixel * pixels[0] + pixels[1], or (1, 0) if no pair says it.
+    `output_names` are the signature's keys; by default those of the last layers.
     """
     graph, builder = quantized.graph, Builder()
     tensors = _declare(quantized)
@@ -59,7 +65,7 @@ def encode(quantized: Quantized, overlap: bool = False, pixels: tuple[float, flo
         copier = NodeWriter(builder, quantized, node, [numbers[node]], tensors[node])
         outputs.append(copier.reshape() if numbers[node] in (first, *outputs) else numbers[node])
 
-    names = _distinct(node.name for node in graph.outputs)
+    names = _distinct(output_names or [node.name for node in graph.outputs])
     signature = tflite.Signature({builder.tensors[first].name: first}, dict(zip(names, outputs, strict=True)))
     model = tflite.Model(
         tuple(builder.tensors), tuple(builder.operators), (first,), tuple(outputs), {}, signature, "edgednn"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgednn.graph import Graph, Node, compose, folding, ops
-from edgednn.graph.activations import LINEAR, SIGMOID, Clip, Curve, Leaky
+from edgednn.graph.activations import LINEAR, SELU_ALPHA, SELU_GAIN, SIGMOID, Clip, Curve, Leaky
 from edgednn.graph.rewrite import apply_rewrites, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes, merge_transposes
 from edgednn.targets.micro.features import settle_normalisation
@@ -18,7 +18,6 @@ from firmware_sim.kernels.windows import Window
 
 # Curves of the form x * sigmoid(gain * x + offset). The first is exact; `support.ACTIVATIONS` has the others' errors.
 _GATES = {"swish": (1.0, 0.0), "gelu": (1.702, 0.0), "gelu_tanh": (1.702, 0.0), "mish": (1.26, 0.57)}
-_SELU_ALPHA, _SELU_GAIN = 1.6732632423543772, 1.0507009873554805
 # Beyond this an int8 sigmoid no longer changes.
 _SIGMOID_REACH = 8.0
 
@@ -76,8 +75,8 @@ def compose_curve(node: Node) -> Node | None:
             gate = towards(node, ops.Activate(Clip(-_SIGMOID_REACH, _SIGMOID_REACH)), scaled)
         return instead(node, ops.Multiply(), x, towards(node, ops.Activate(SIGMOID), gate))
     if curve.name == "selu":
-        unscaled = towards(node, ops.Activate(Curve("elu", _SELU_ALPHA)), x)
-        return instead(node, ops.Affine(np.array(_SELU_GAIN, np.float32), np.zeros((), np.float32)), unscaled)
+        unscaled = towards(node, ops.Activate(Curve("elu", SELU_ALPHA)), x)
+        return instead(node, ops.Affine(np.array(SELU_GAIN, np.float32), np.zeros((), np.float32)), unscaled)
     if curve.name == "elu" and curve.alpha != 1:
         # ELU is negative exactly where its input is, so alpha is a slope on its result.
         return instead(node, ops.Activate(Leaky(curve.alpha)), towards(node, ops.Activate(Curve("elu")), x))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR, Curve
+from firmware_sim.micro.geometry import bilinear_places
 
 CONCATENATION_INPUTS = 10
 
@@ -73,6 +74,14 @@ def _objections(node: Node) -> Iterator[str]:
         yield f"there is no int8 operator for {activation.name}. Use ReLU, swish or tanh, or apply it after the model."
     if isinstance(node.op, ops.MaxPool) and node.op.window.span != node.op.window.size:
         yield "max pooling cannot be dilated. Use a dilation of 1."
+    if isinstance(node.op, ops.Resize) and node.op.method == "bilinear":
+        corners, centres = node.op.alignment == "corners", node.op.alignment == "half_pixel"
+        for before, after in zip(node.inputs[0].shape, node.op.size, strict=False):
+            if bilinear_places(before, after, corners, centres)[-1] >= before:
+                yield (
+                    f"a bilinear enlargement from {before} to {after} makes TFLite Micro read beyond its input. "
+                    "Enlarge in two steps, or by a power of two."
+                )
     most = OPS.get(type(node.op), OPS[ops.Reshape]).axes
     if len(node.shape) > most:
         yield f"its shape {node.shape} has more than {most} axes beside the batch. Merge some with a Reshape."

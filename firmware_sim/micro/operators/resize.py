@@ -3,11 +3,9 @@
 import numpy as np
 
 from firmware_sim.kernels import Array
+from firmware_sim.micro.geometry import bilinear_places
 from firmware_sim.micro.operators.movement import rearranging
 from firmware_sim.micro.site import Kernel, Site, require, round_half_away
-
-# Bilinear positions have ten bits after the point.
-_PIXEL = 1024
 
 
 def nearest(site: Site) -> Kernel:
@@ -40,12 +38,10 @@ def bilinear(site: Site) -> Kernel:
 
 def _neighbours(site: Site, before: int, after: int) -> tuple[Array, Array, Array]:
     """For each output position, the two inputs around it and the weight of the second."""
-    inner = site.options.align_corners and after > 1
-    step = (_PIXEL * (before - inner) + (after - inner) // 2) // (after - inner)
-    places = np.arange(after) * step + (step // 2 - _PIXEL // 2) * site.options.half_pixel_centers
-    first = (places // _PIXEL).clip(min=0)
-    require(first[-1] < before, f"enlarges {before} to {after}, for which TFLite Micro reads beyond its input")
-    return first, (-(-places // _PIXEL)).clip(max=before - 1), places / _PIXEL - first
+    places = bilinear_places(before, after, site.options.align_corners, site.options.half_pixel_centers)
+    require(places[-1] < before, f"enlarges {before} to {after}, for which TFLite Micro reads beyond its input")
+    first = np.floor(places).astype(np.intp).clip(min=0)
+    return first, np.ceil(places).astype(np.intp).clip(max=before - 1), places - first
 
 
 def _sizes(site: Site) -> list[tuple[int, int]]:

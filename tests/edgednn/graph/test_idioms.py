@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgednn.graph import Graph, Node, compose, ops
-from edgednn.graph.activations import RELU
+from edgednn.graph.activations import RELU, TANH, Curve
 from edgednn.graph.simplify import simplify
 from firmware_sim.kernels.windows import Window
 
@@ -32,6 +32,30 @@ def test_prelu_from_two_relus(sign, recognised):
     positive, negative = (Node(ops.Activate(RELU), (x,), "p") for x in (X, compose.affine(X, "p", sign)))
     total = Node(ops.Add(), (positive, compose.affine(negative, "p", [-0.1, 0.3])), "p")
     assert (simplified_kinds(total) == [ops.PRelu]) == recognised
+
+
+def spelled_out(gate):
+    """0.5 * x * (1 + gate)"""
+    return compose.affine(Node(ops.Multiply(), (X, compose.affine(gate, "g", shift=1)), "g"), "g", 0.5)
+
+
+def tanh_gate(weight):
+    cube = Node(ops.Multiply(), (Node(ops.Multiply(), (X, X), "g"), X), "g")
+    inner = Node(ops.Add(), (X, compose.affine(cube, "g", weight)), "g")
+    return Node(ops.Activate(TANH), (compose.affine(inner, "g", np.sqrt(2 / np.pi)),), "g")
+
+
+@pytest.mark.parametrize(
+    ("gate", "recognised"),
+    [
+        (Node(ops.Activate(Curve("erf")), (compose.affine(X, "g", 0.5**0.5),), "g"), True),
+        (Node(ops.Activate(Curve("erf")), (X,), "g"), False),
+        (tanh_gate(0.044715), True),
+        (tanh_gate(0.05), False),
+    ],
+)
+def test_gelu_spelled_out(gate, recognised):
+    assert (simplified_kinds(spelled_out(gate)) == [ops.Activate]) == recognised
 
 
 def test_a_gate_is_not_expanded():

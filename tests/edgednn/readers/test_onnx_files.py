@@ -91,7 +91,7 @@ def test_a_tensor_quantized_for_each_reader_is_activated_once(tmp_path):
 def test_every_problem_is_listed_at_once(tmp_path):
     m = Builder([1, 3, 8, 8])
     broken = m.Conv("x", np.full((2, 3, 1, 1), np.nan), name="/stem/Conv")
-    scores = m.LogSoftmax(m.Relu(m.LRN(broken, size=3, name="norm")), name="head")
+    scores = m.ArgMax(m.Relu(m.LRN(broken, size=3, name="norm")), name="head")
     wide = m.QuantizeLinear("x", 0.1, np.int16(0), name="wide")
     m.Einsum("x", equation="abcd->abcd", name="unused")
 
@@ -102,7 +102,7 @@ def test_every_problem_is_listed_at_once(tmp_path):
     expected = {
         "stem": "NaN",
         "norm": "LRN",
-        "head": "with softmax",
+        "head": "Remove the final argmax",
         "QuantizeLinear": "int16",
         "root": "constants only",
     }

@@ -180,6 +180,22 @@ def test_everything_unsupported_is_named_at_once():
     assert [problem.layer for problem in caught.value.problems] == [first.name, second.name, third.name]
 
 
+def test_a_resize_that_the_runtime_would_overrun_is_refused_by_name():
+    n = Layers()
+    resize = n(ops.Resize((290, 4), "bilinear", "origin"), n(ops.Input((3, 2, 1))))
+    with pytest.raises(UnsupportedLayers, match=f"'{resize.name}': a bilinear enlargement from 3 to 290"):
+        micro.lower(Graph((resize,)))
+
+
+def test_the_signature_has_the_source_s_names_for_its_outputs():
+    n = Layers()
+    x = n(ops.Input((6,)))
+    graph = Graph((n.dense(x, 4), n.dense(x, 2)))
+    compiled = micro.encode(quantize_for_micro(graph, features_for(graph)), output_names=("scores", "box"))
+    results = Interpreter(model_content=compiled.data).get_signature_runner()(**{x.name: np.zeros((1, 6), np.int8)})
+    assert {name: values.size for name, values in results.items()} == {"scores": 4, "box": 2}
+
+
 def normalised_model(mean, std, shape):
     n = Layers()
     mean, std = np.float32(mean), np.float32(std)
