@@ -18,9 +18,11 @@ _WEIGHT_ZERO = 128
 # The most channels that share a line: parts of a multiple of this many follow each other without holes.
 LINE_CHANNELS = 4
 # Beyond this many copy layers, a trip through the CPU is cheaper.
-MOST_SHIFTS = 6
+_MOST_SHIFTS = 6
 # Maps above half the RAM are written in pieces, so that a depthwise layer can reuse the space of those it has read.
 _PIECE_LINES = kpu.RAM_LINES // 8
+# A dense layer that only copies costs the square of its channels in weights.
+_MOST_COPIED_CHANNELS = 64
 
 
 class Accelerator:
@@ -75,13 +77,11 @@ class Accelerator:
         target.writer.geometry = geometry
         return View.whole(target, rescale.zero_point)
 
-    def idle(self, source: MapBlock, purpose: str) -> None:
+    def idle(self, source: MapBlock, purpose: str, outputs: int = 1) -> None:
         """A layer that reads a map and makes nothing of it."""
-        large = source.map.height * source.map.width > kpu.MAX_OUTPUT_PIXELS
-        nothing = np.zeros((1, 1, source.map.channels, 1), np.int8)
-        self.dense(
-            View.whole(source, 0), nothing, Rescale.copying(1, 0), purpose, kpu.Pool.MAX_2 if large else kpu.Pool.NONE
-        )
+        pool = kpu.Pool.MAX_2 if _too_large_to_write(source.map) else kpu.Pool.NONE
+        nothing = np.zeros((outputs, source.map.channels, 1, 1), np.int8)
+        self._layer(View.whole(source, 0), nothing, Rescale.copying(outputs, 0), purpose, False, pool)
 
     def step(self, view: View, down: int, right: int, purpose: str) -> View:
         """A copy in which each pixel takes the value of a neighbour, or the zero point at the edge."""
@@ -97,6 +97,18 @@ class Accelerator:
             down, right = down - single[0], right - single[1]
         return view
 
+    def clear_margins(self, view: View, overhangs: tuple[Pair, Pair]) -> View:
+        """Put the zero point wherever a window hangs over. A shift drops garbage off one edge and pads the other."""
+        forth, back = [], []
+        for axis, (before, after) in zip(view.axes, overhangs, strict=True):
+            forth.append(axis.start if before and not axis.clean[0] else 0)
+            back.append(axis.margins[1] + forth[-1] if after and not axis.clean[1] else 0)
+        if max(forth) + max(back) > _MOST_SHIFTS:
+            rows, columns = (replace(snug(axis.count), zeroed=(True, True)) for axis in view.axes)
+            return self.reframe(view, rows, columns)
+        purpose = "clear the margin that serves as padding"
+        return self.shift(self.shift(view, forth[0], forth[1], purpose), -back[0], -back[1], purpose)
+
     def align(self, views: Sequence[View]) -> list[View]:
         """The same tensors at the same pixels of equally large maps."""
         like = min(views, key=lambda view: view.rows.extent * view.columns.extent)
@@ -105,7 +117,7 @@ class Accelerator:
     def _place_like(self, view: View, like: View) -> View:
         pairs = list(zip(view.axes, like.axes, strict=True))
         down, right = (mine.start - theirs.start for mine, theirs in pairs)
-        if all(mine.extent == theirs.extent for mine, theirs in pairs) and max(abs(down), abs(right)) <= MOST_SHIFTS:
+        if all(mine.extent == theirs.extent for mine, theirs in pairs) and max(abs(down), abs(right)) <= _MOST_SHIFTS:
             return self.shift(view, down, right, "line up with another map")
         return self.reframe(view, like.rows, like.columns)
 
@@ -159,23 +171,28 @@ class Accelerator:
         for run in consecutive_runs(view.channels + owners):
             first, owner = int(view.channels[run.start]), owners[run.start]
             shape = kpu.Map(len(run), height, width)
-            piece = self._mirror(view.parts[owner]).part((first - starts[owner]) * height * width, shape.size)
-            if (view.rows.count, view.columns.count) != (height, width):
-                piece = self.cpu.crop(piece, shape, view.rows.pixels, view.columns.pixels)
+            with self.program.on_behalf_of(view.parts[owner]):
+                piece = self._mirror(view.parts[owner]).part((first - starts[owner]) * height * width, shape.size)
+                if (view.rows.count, view.columns.count) != (height, width):
+                    piece = self.cpu.crop(piece, shape, view.rows.pixels, view.columns.pixels)
             pieces.append(piece)
         return self.cpu.concatenate(pieces)
 
     def _mirror(self, block: MapBlock) -> Span:
-        # MaixPy's v3 runtime loses the last byte of a map whose rows fill whole lines.
-        if self.cpu.version == 3 and block.map.width % kpu.LINE_BYTES == 0 and not block.mirror:
-            whole = View.whole(block, 0)
-            return self.cpu.concatenate(
-                [self._send_with_spare_channel(whole.select(p)) for p in _pieces(block.map, 64)]
-            )
         if block.mirror:
             return block.mirror
+        whole, (channels, height, width) = View.whole(block, 0), block.map
+        if not block.writer and _too_large_to_write(block.map) and height % 2 == 0:
+            # In KPU RAM, a wide map is also one of twice the channels and half the height.
+            halves = replace(whole, channels=np.arange(2 * channels), rows=Axis.whole(height // 2))
+            block.mirror = self._send_with_spare_channel(halves)
+            return block.mirror
+        # MaixPy's v3 runtime loses the last byte of a map whose rows fill whole lines.
+        if self.cpu.version == 3 and width % kpu.LINE_BYTES == 0:
+            pieces = _pieces(block.map, _MOST_COPIED_CHANNELS)
+            return self.cpu.concatenate([self._send_with_spare_channel(whole.select(piece)) for piece in pieces])
         if not block.writer:
-            block.mirror = self._mirror(self.step(View.whole(block, 0), 0, 0, "copy out of the KPU").parts[0])
+            block.mirror = self._mirror(self.step(whole, 0, 0, "copy out of the KPU").parts[0])
             return block.mirror
         return _also_to_main_memory(block)
 
@@ -200,6 +217,11 @@ def _also_to_main_memory(block: MapBlock) -> Span:
     block.mirror = Span.new(block.map.size)
     block.writer.blocks += block.mirror.blocks
     return block.mirror
+
+
+def _too_large_to_write(shape: kpu.Map) -> bool:
+    """The camera's 320x240 can enter a layer, but cannot leave one."""
+    return shape.height * shape.width > kpu.MAX_OUTPUT_PIXELS
 
 
 def _reaches_end(view: View) -> bool:

@@ -1,20 +1,18 @@
-"""Any convolution, sum or 2x2 max pool as KPU layers, which know only 1x1 and 3x3 kernels at stride 1.
+"""Any convolution as KPU layers, which know only 1x1 and 3x3 kernels at stride 1.
 
 Everything added here copies bytes exactly, so the result is that of the convolution as it was quantized.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
-from edgednn.targets.k210.accelerator import LINE_CHANNELS, MOST_SHIFTS, Accelerator, snug
+from edgednn.targets.k210.accelerator import LINE_CHANNELS, Accelerator, snug
 from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
 from edgednn.targets.k210.cpu import Cpu
 from edgednn.targets.k210.maps import Axis, View
-from edgednn.targets.k210.program import Span
 from edgednn.targets.k210.taps import AxisPlan, Taps, plan_axis
 from firmware_sim.formats import kpu
 from firmware_sim.formats.records import align
@@ -23,15 +21,15 @@ from firmware_sim.kernels.windows import Pair, Window
 
 # File bytes of a layer beside its weights: registers, table and alignment.
 _LAYER_BYTES = 700
-# A dense layer can take nine inputs per channel, under a 3x3 kernel.
-MOST_DENSE_INPUTS = 9 * kpu.MAX_CHANNELS
-# Above this many channels, copying the operands of a sum in blocks costs fewer bytes than one mostly empty matrix.
-_WIDEST_SUM, _SUM_BLOCK = 192, 32
-_MAX_POOLS = {
+ONTO_POOLED_PIXELS = "shift onto the pixels that pooling keeps"
+MAX_POOLS = {
     ((2, 2), (2, 2)): kpu.Pool.MAX_2,
     ((4, 4), (4, 4)): kpu.Pool.MAX_4,
     ((2, 2), (1, 1)): kpu.Pool.MAX_2_STRIDE_1,
 }
+
+# For the rows and for the columns.
+Plans = tuple[AxisPlan, AxisPlan]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +41,25 @@ class Kernel:
     groups: int
     rescale: Rescale
     purpose: str = "convolution"
-    # Pooling to do in the same layer if the KPU can. The size of the result tells whether it did.
+    # Pooling to do in the same layer if the KPU can.
     max_pool: Window | None = None
 
     @classmethod
-    def copying(cls, view: View, purpose: str, max_pool: Window | None = None) -> "Kernel":
+    def copying(cls, view: View, purpose: str) -> "Kernel":
         channels = len(view.channels)
         taps = Taps((0,), 1, view.rows.count), Taps((0,), 1, view.columns.count)
         weights = np.full((1, 1, 1, channels), COPY_WEIGHT, np.int8)
-        return cls(weights, taps, channels, Rescale.copying(channels, view.zero_point), purpose, max_pool)
+        return cls(weights, taps, channels, Rescale.copying(channels, view.zero_point), purpose)
 
     @property
     def depthwise(self) -> bool:
         return self.weights.shape[2:] == (1, self.groups) and self.groups > 1
+
+    def trimmed(self, view: View) -> "Kernel":
+        """Without the taps that always fall on padding."""
+        useful = [taps.useful(axis.count) for taps, axis in zip(self.taps, view.axes, strict=True)]
+        rows, columns = (taps.keeping(kept) for taps, kept in zip(self.taps, useful, strict=True))
+        return replace(self, weights=self.weights[useful[0]][:, useful[1]], taps=(rows, columns))
 
 
 class Convolver(Accelerator):
@@ -65,14 +69,12 @@ class Convolver(Accelerator):
 
     def convolve(self, view: View, kernel: Kernel) -> tuple[View, bool]:
         """The result, and whether it includes the kernel's max pool."""
-        useful = [taps.useful(axis.count) for taps, axis in zip(kernel.taps, view.axes, strict=True)]
-        rows, columns = (taps.keeping(kept) for taps, kept in zip(kernel.taps, useful, strict=True))
-        kernel = replace(kernel, weights=kernel.weights[useful[0]][:, useful[1]], taps=(rows, columns))
-        overhangs = rows.overhang(view.rows.count), columns.overhang(view.columns.count)
+        kernel = kernel.trimmed(view)
+        overhangs = kernel.taps[0].overhang(view.rows.count), kernel.taps[1].overhang(view.columns.count)
         if kernel.weights.shape[:2] == (1, 1) and not any(overhangs[0] + overhangs[1]):
             return self._pointwise(view, kernel)
 
-        view = self._clean(self.compact(view), overhangs)
+        view = self.clear_margins(self._grown_for_stride(self.compact(view), kernel), overhangs)
         plans = _plans(view, kernel)
         if _suits_phases(view, kernel, plans):
             return self.convolve(*self._split_phases(view, kernel))
@@ -81,7 +83,29 @@ class Convolver(Accelerator):
             view = self.reframe(view, snug(view.rows.count, overhangs[0]), snug(view.columns.count, overhangs[1]))
             plans = _plans(view, kernel)
         assert plans
-        return self._emit(view, kernel, plans)
+        return self._emit(view, kernel, _aligned_for_pooling(view, kernel, plans))
+
+    def pooled_copy(self, view: View, pool: kpu.Pool, purpose: str) -> View:
+        """A depthwise layer cannot pool, so this takes dense ones. The caller says which pixels count."""
+        return self._in_groups(view, Kernel.copying(view, purpose), _in_place(view), pool)
+
+    def subsample(self, view: View) -> View:
+        """Drop the pixels between a strided view's own, as far as the KPU's pooling can."""
+        with self.program.on_behalf_of(view.parts[0]):
+            while _can_subsample(*view.axes):
+                view = self._to_even_pixels(view)
+                view = self.pooled_copy(view, kpu.Pool.TOP_LEFT_2, "subsample for a stride").on(*_halved(*view.axes))
+        return view
+
+    def compact(self, view: View) -> View:
+        """The same tensor on adjacent pixels."""
+        if view.strided and view not in self._compacted:
+            dense = self.subsample(view)
+            if dense.strided:
+                with self.program.on_behalf_of(view.parts[0]):
+                    dense = self.reframe(dense, snug(dense.rows.count), snug(dense.columns.count))
+            self._compacted[view] = dense
+        return self._compacted.get(view, view)
 
     def _pointwise(self, view: View, kernel: Kernel) -> tuple[View, bool]:
         view = view.on(
@@ -92,34 +116,19 @@ class Convolver(Accelerator):
         return self._emit(view, kernel, _in_place(view))
 
     def _to_even_pixels(self, view: View) -> View:
-        return self.shift(view, view.rows.start % 2, view.columns.start % 2, "shift onto the pixels that pooling keeps")
+        return self.shift(view, view.rows.start % 2, view.columns.start % 2, ONTO_POOLED_PIXELS)
 
-    def subsample(self, view: View) -> View:
-        """Drop the pixels between a strided view's own, as far as the KPU's pooling can."""
-        while _can_subsample(*view.axes):
-            view = self._to_even_pixels(view)
-            view, _ = self._emit(view, Kernel.copying(view, "subsample for a stride"), _in_place(view), as_dense=True)
-        return view
-
-    def compact(self, view: View) -> View:
-        if view.strided and view not in self._compacted:
-            dense = self.subsample(view)
-            if dense.strided:
-                dense = self.reframe(dense, snug(dense.rows.count), snug(dense.columns.count))
-            self._compacted[view] = dense
-        return self._compacted.get(view, view)
-
-    def _clean(self, view: View, overhangs: tuple[Pair, Pair]) -> View:
-        """Put the zero point wherever taps read the margins. A shift drops garbage off one edge and pads the other."""
-        forth, back = [], []
-        for axis, (before, after) in zip(view.axes, overhangs, strict=True):
-            forth.append(axis.start if before and not axis.clean[0] else 0)
-            back.append(axis.margins[1] + forth[-1] if after and not axis.clean[1] else 0)
-        if max(forth) + max(back) > MOST_SHIFTS:
-            rows, columns = (replace(snug(axis.count), zeroed=(True, True)) for axis in view.axes)
-            return self.reframe(view, rows, columns)
-        purpose = "clear the margin that serves as padding"
-        return self.shift(self.shift(view, forth[0], forth[1], purpose), -back[0], -back[1], purpose)
+    def _grown_for_stride(self, view: View, kernel: Kernel) -> View:
+        """Only an even map can be subsampled. Growing a thin input costs the CPU less than cropping a deep result."""
+        strides = [taps.stride for taps in kernel.taps]
+        thin = len(view.channels) <= min(LINE_CHANNELS, kernel.weights.shape[-1] // 2)
+        if not thin or any(stride % 2 for stride in strides) or not any(axis.extent % 2 for axis in view.axes):
+            return view
+        rows, columns = (
+            Axis(max(align(axis.count, stride), kpu.MIN_SIDE), 0, axis.count, zeroed=(True, True))
+            for axis, stride in zip(view.axes, strides, strict=True)
+        )
+        return self.reframe(view, rows, columns)
 
     def _split_phases(self, view: View, kernel: Kernel) -> tuple[View, Kernel]:
         """Each 2x2 block of pixels becomes four times the channels, on which the stride is half."""
@@ -142,21 +151,21 @@ class Convolver(Accelerator):
             kernel, weights=weights.reshape(*weights.shape[:2], 4 * channels, -1), taps=(rows, columns)
         )
 
-    def _emit(
-        self, view: View, kernel: Kernel, plans: tuple[AxisPlan, AxisPlan], as_dense: bool = False
-    ) -> tuple[View, bool]:
+    def _emit(self, view: View, kernel: Kernel, plans: Plans) -> tuple[View, bool]:
+        """The layers that do the arithmetic, with whatever pooling they can take on."""
         rows, columns = (plan.result for plan in plans)
+        if kernel.depthwise and plans[0].shifts == plans[1].shifts == [0]:
+            weights = _spread_over_copies(kernel.weights, plans)[:, :, 0]
+            return self.depthwise(view, weights, kernel.rescale, kernel.purpose).on(rows, columns), False
+        if kernel.max_pool and (pool := max_pool_type(kernel.max_pool, rows, columns)):
+            return self._in_groups(view, kernel, plans, pool).on(*max_pooled(kernel.max_pool, rows, columns)), True
+        if _can_subsample(rows, columns) and rows.start % 2 == columns.start % 2 == 0:
+            return self._in_groups(view, kernel, plans, kpu.Pool.TOP_LEFT_2).on(*_halved(rows, columns)), False
+        return self._in_groups(view, kernel, plans, kpu.Pool.NONE).on(rows, columns), False
+
+    def _in_groups(self, view: View, kernel: Kernel, plans: Plans, pool: kpu.Pool) -> View:
+        """Dense layers, each with a few of the kernel's groups along its diagonal."""
         weights = _spread_over_copies(kernel.weights, plans)
-        if kernel.depthwise and not as_dense and plans[0].shifts == plans[1].shifts == [0]:
-            return self.depthwise(view, weights[:, :, 0], kernel.rescale, kernel.purpose).on(rows, columns), False
-
-        pool, pooled = _max_pool_type(kernel.max_pool, rows, columns), (rows, columns)
-        if pool and kernel.max_pool:
-            counts = kernel.max_pool.output_size(rows.count, columns.count)
-            pooled = rows.pooled(pool.stride, counts[0]), columns.pooled(pool.stride, counts[1])
-        elif _can_subsample(rows, columns) and rows.start % 2 == columns.start % 2 == 0:
-            pool, pooled = kpu.Pool.TOP_LEFT_2, (rows.pooled(2, rows.count), columns.pooled(2, columns.count))
-
         side, _, copies, inputs, outputs = weights.shape
         per_group = outputs // kernel.groups
         results = []
@@ -167,9 +176,9 @@ class Convolver(Accelerator):
             diagonal = np.einsum("...igo,gh->...higo", blocks, np.eye(len(groups), dtype=np.int8))
             matrix = diagonal.reshape(side, side, len(sources.channels), -1)
             results.append(self.dense(sources, matrix, kernel.rescale[part], kernel.purpose, pool))
-        return self.join(results).on(*pooled), pool in _MAX_POOLS.values()
+        return self.join(results)
 
-    def _gather(self, view: View, plans: tuple[AxisPlan, AxisPlan]) -> View:
+    def _gather(self, view: View, plans: Plans) -> View:
         """The shifted copies that the plans call for, side by side."""
         copies = {(0, 0): view}
 
@@ -184,59 +193,38 @@ class Convolver(Accelerator):
 
         return self.join([copy(*shifts) for shifts in product(plans[0].shifts, plans[1].shifts)])
 
-    def max_pool(self, view: View, window: Window) -> View | None:
-        """None where the KPU has no such pooling."""
-        if (window.size, window.stride) not in _MAX_POOLS:
-            return None
-        view = self.compact(view)
-        down, right = (axis.start % stride for axis, stride in zip(view.axes, window.stride, strict=True))
-        if not _max_pool_type(window, view.rows.shifted(down), view.columns.shifted(right)):
-            return None
-        view = self.shift(view, down, right, "shift onto the pixels that pooling keeps")
-        return self._emit(view, Kernel.copying(view, "max pooling", window), _in_place(view), as_dense=True)[0]
 
-    def weighted_sum(self, views: Sequence[View], weights: Array, rescale: Rescale) -> View:
-        """Weights are [operands, channels]. The sum is taken over codes, so the rescale carries the zero points."""
-        views = self.align([self.compact(view) for view in views])
-        operands, channels = weights.shape
-        widest = max(kpu.MAX_CHANNELS // operands // LINE_CHANNELS - 1, 1) * LINE_CHANNELS
-        size = channels if operands * align(channels, LINE_CHANNELS) <= _WIDEST_SUM else min(_SUM_BLOCK, widest)
-        results = []
-        for part in (slice(first, first + size) for first in range(0, channels, size)):
-            sources = replace(self.join([view.select(part) for view in views]), zero_point=0)
-            matrix = np.concatenate([np.diag(row) for row in weights[:, part]])
-            results.append(self.dense(sources, matrix[None, None], rescale[part], "sum"))
-        return self.join(results).on(*(replace(axis, zeroed=(False, False)) for axis in views[0].axes))
-
-    def fully_connected(self, source: Span, zero_point: int, weights: Array, rescale: Rescale) -> View:
-        """Weights are [inputs, outputs], over bytes in main memory."""
-        inputs, outputs = weights.shape
-        side = 1 if inputs <= kpu.MAX_CHANNELS else 3
-        shape = kpu.Map(-(-inputs // side**2), side, side)
-        if shape.size > source.room:
-            source = self.cpu.copy([source, source.part(0, shape.size - inputs)])
-        view = self.upload_planes(source.part(0, shape.size), shape, zero_point)
-        filled = np.pad(weights, ((0, shape.size - inputs), (0, 0))).reshape(*shape, outputs).transpose(1, 2, 0, 3)
-        taps = Taps(tuple(range(side)), 1, 1)
-        return self.convolve(view, Kernel(filled, (taps, taps), 1, rescale, "dense layer"))[0]
-
-
-def _in_place(view: View) -> tuple[AxisPlan, AxisPlan]:
+def _in_place(view: View) -> Plans:
     rows, columns = (AxisPlan(replace(axis, zeroed=(False, False)), ((0, 0),)) for axis in view.axes)
     return rows, columns
 
 
-def _plans(view: View, kernel: Kernel) -> tuple[AxisPlan, AxisPlan] | None:
+def _plans(view: View, kernel: Kernel, insist: bool = False) -> Plans | None:
     multiple = kernel.max_pool.stride[0] if kernel.max_pool else 2
     rows, columns = (
-        plan_axis(axis, taps, multiple if kernel.max_pool or taps.stride > 1 else 1)
+        plan_axis(axis, taps, multiple if kernel.max_pool or taps.stride > 1 else 1, insist)
         for axis, taps in zip(view.axes, kernel.taps, strict=True)
     )
     return (rows, columns) if rows and columns else None
 
 
-def _copies_fit(view: View, kernel: Kernel, plans: tuple[AxisPlan, AxisPlan]) -> bool:
-    copies = len(plans[0].shifts) * len(plans[1].shifts)
+def _aligned_for_pooling(view: View, kernel: Kernel, plans: Plans) -> Plans:
+    """Shifting the input so that the layer can pool spares writing, shifting and copying its full-size result."""
+    if not kernel.max_pool or kernel.groups > 1 or max_pool_type(kernel.max_pool, *(plan.result for plan in plans)):
+        return plans
+    aligned = _plans(view, kernel, insist=True)
+    assert aligned
+    cheap = len(view.channels) <= LINE_CHANNELS or _copies(aligned) <= _copies(plans)
+    pools = max_pool_type(kernel.max_pool, *(plan.result for plan in aligned))
+    return aligned if cheap and pools and _copies_fit(view, kernel, aligned) else plans
+
+
+def _copies(plans: Plans) -> int:
+    return len(plans[0].shifts) * len(plans[1].shifts)
+
+
+def _copies_fit(view: View, kernel: Kernel, plans: Plans) -> bool:
+    copies = _copies(plans)
     channels = copies * align(view.read.channels // kernel.groups, view.read.channels_per_line)
     lines = view.read._replace(channels=channels).lines
     return copies == 1 or (channels <= kpu.MAX_CHANNELS and lines <= kpu.RAM_LINES // 2)
@@ -249,35 +237,41 @@ def _can_subsample(rows: Axis, columns: Axis) -> bool:
     )
 
 
-def _suits_phases(view: View, kernel: Kernel, plans: tuple[AxisPlan, AxisPlan] | None) -> bool:
+def _suits_phases(view: View, kernel: Kernel, plans: Plans | None) -> bool:
     """Worth it for a first layer, whose few channels are cheap to multiply and whose full-size result is not."""
     strided = (Axis(axis.extent, 0, 2, taps.stride) for axis, taps in zip(view.axes, kernel.taps, strict=True))
     direct = plans and all(plan.shifts == [0] and plan.result.start % 2 == 0 for plan in plans)
     return kernel.groups == 1 and len(view.channels) <= LINE_CHANNELS and _can_subsample(*strided) and not direct
 
 
-def _max_pool_type(window: Window | None, *axes: Axis) -> kpu.Pool:
-    if window is None or window.span != window.size:
-        return kpu.Pool.NONE
-    pool = _MAX_POOLS.get((window.size, window.stride), kpu.Pool.NONE)
-    for axis, count, (before, _) in zip(
-        axes, window.output_size(*(a.count for a in axes)), window.padding, strict=True
-    ):
+def max_pool_type(window: Window, rows: Axis, columns: Axis) -> kpu.Pool:
+    """NONE unless one of the KPU's pools does just this, on pixels that lie where they do."""
+    pool = MAX_POOLS.get((window.size, window.stride), kpu.Pool.NONE)
+
+    def suits(axis: Axis, count: int, padding: Pair) -> bool:
         # Only the pool of stride 1 can hang over, and then only over the map's own edge.
         overhang = (count - 1) * pool.stride + window.size[0] - axis.count
-        inside = overhang <= 0 or (overhang == pool.stride == 1 and not axis.margins[1])
-        if (
-            before
-            or axis.step > 1
-            or axis.start % pool.stride
-            or axis.extent < kpu.MIN_SIDE * pool.stride
-            or not inside
-        ):
-            return kpu.Pool.NONE
-    return pool
+        inside = not padding[0] and (overhang <= 0 or (overhang == pool.stride == 1 and not axis.margins[1]))
+        return inside and axis.step == 1 and axis.start % pool.stride == 0 and axis.extent >= kpu.MIN_SIDE * pool.stride
+
+    counts = window.output_size(rows.count, columns.count)
+    return (
+        pool
+        if window.span == window.size and all(map(suits, (rows, columns), counts, window.padding))
+        else kpu.Pool.NONE
+    )
 
 
-def _spread_over_copies(weights: Array, plans: tuple[AxisPlan, AxisPlan]) -> Array:
+def max_pooled(window: Window, rows: Axis, columns: Axis) -> tuple[Axis, Axis]:
+    height, width = window.output_size(rows.count, columns.count)
+    return rows.pooled(window.stride[0], height), columns.pooled(window.stride[1], width)
+
+
+def _halved(rows: Axis, columns: Axis) -> tuple[Axis, Axis]:
+    return rows.pooled(2, rows.count), columns.pooled(2, columns.count)
+
+
+def _spread_over_copies(weights: Array, plans: Plans) -> Array:
     """As [kernel, kernel, copies, inputs per group, outputs]."""
     centre = int(plans[0].uses_neighbours or plans[1].uses_neighbours)
     (row_copy, row), (column_copy, column) = (

@@ -17,6 +17,11 @@ from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
+# Bytes that have to pass through floats do so this many at a time, to keep main memory small.
+FLOAT_CHUNK = 4096
+# On this grid, the real value of a byte is the byte itself.
+CODES = Grid.uniform(1.0, 0, 1)
+
 
 class Cpu(ABC):
     """Maps are packed planes. Every operation returns a new span unless it says otherwise."""
@@ -68,6 +73,10 @@ class Cpu(ABC):
     @abstractmethod
     def quantize(self, source: Span, gain: Array, offset: Array) -> Span:
         """code = x * gain + offset, with constants for every element."""
+
+    def to_codes(self, source: Span, zero_point: float = 0) -> Span:
+        """Round floats that already count in steps of their grid."""
+        return self.quantize(source, np.ones(source.count), np.full(source.count, zero_point))
 
     @abstractmethod
     def dequantize(self, source: Span, grid: Grid) -> Span:

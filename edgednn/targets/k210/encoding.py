@@ -1,27 +1,29 @@
 """From a quantized graph to the bytes of a kmodel."""
 
-import math
-
 from edgednn import memory
 from edgednn.errors import Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Node
 from edgednn.quantize.contract import Quantized
 from edgednn.targets import Compiled
-from edgednn.targets.k210 import layout
+from edgednn.targets.k210 import layout, limits
+from edgednn.targets.k210.bands import Banded, can_split
 from edgednn.targets.k210.cpu import Cpu
-from edgednn.targets.k210.limits import oversized_layers, smaller_input
+from edgednn.targets.k210.fillers import add_v3_fillers
 from edgednn.targets.k210.maps import as_map
+from edgednn.targets.k210.ops import Band, pool_after
 from edgednn.targets.k210.placement import Placement
-from edgednn.targets.k210.program import MAIN_ALIGNMENT, Block, MapBlock, Program, assign_addresses
+from edgednn.targets.k210.program import MAIN_ALIGNMENT, Block, MapBlock, Program, Step, assign_addresses
 from edgednn.targets.k210.v3 import CpuV3
 from edgednn.targets.k210.v4 import CpuV4
 from firmware_sim.formats import kpu
 
-# The v3 runtimes recurse through consecutive CPU layers, on a small stack.
-_LONGEST_CPU_RUN = 12
 # No published model reads a map from an odd line.
 _KPU_ALIGNMENT = 2 * kpu.LINE_BYTES
 _HEADLINE = "The K210 cannot run this model"
+# Each band repeats its layer's weights in the file.
+_MOST_BANDS = 32
+
+Lifetimes = dict[Block, memory.Block]
 
 
 def encode(quantized: Quantized, version: int | None = None) -> Compiled:
@@ -39,52 +41,75 @@ def encode(quantized: Quantized, version: int | None = None) -> Compiled:
 
 
 def _encode(quantized: Quantized, kind: type[Cpu]) -> Compiled:
-    graph = quantized.graph
-    spilled: set[Node] = set()
+    placement = _fit_on_kpu(quantized, kind)
+    graph, steps = placement.graph, placement.cpu.program.steps
+    buffers = _lifetimes(placement, in_kpu_ram=False)
+    if (main := assign_addresses(buffers, MAIN_ALIGNMENT)) > limits.MAIN_RAM_BYTES:
+        problem = limits.out_of_memory(
+            steps[_fullest(buffers)], "main memory", main, limits.MAIN_RAM_BYTES, graph.input
+        )
+        raise UnsupportedLayers(_HEADLINE, [problem])
+    outputs = [output.span for output in placement.outputs]
     try:
-        while True:
-            placement = Placement(quantized, kind(Program(graph.input)), spilled)
-            entry = placement.entry
-            if kind is CpuV3:
-                _humour_v3_runtimes(placement)
-            program = placement.cpu.program
-            if problems := placement.problems + oversized_layers(program.steps, graph.input):
-                raise UnsupportedLayers(_HEADLINE, problems)
-            outputs = [output.span for output in placement.outputs]
-            inputs = [entry] if isinstance(entry, MapBlock) else entry.blocks
-            lifetimes = program.lifetimes(inputs, [block for span in outputs for block in span.blocks])
-            maps: dict[Block, memory.Block] = {b: life for b, life in lifetimes.items() if isinstance(b, MapBlock)}
-            if (needed := assign_addresses(maps, _KPU_ALIGNMENT, kpu.RAM_BYTES)) <= kpu.RAM_BYTES:
-                break
-            spilled.add(_worth_spilling(placement, maps, needed))
-        main = assign_addresses({b: life for b, life in lifetimes.items() if b not in maps}, MAIN_ALIGNMENT)
-        data = placement.cpu.dumps(entry, as_map(graph.input.shape), outputs, main)
+        data = placement.cpu.dumps(placement.entry, as_map(graph.input.shape), outputs, main)
     except Refusal as refusal:
         raise UnsupportedLayers(_HEADLINE, [Problem(graph.outputs[0].layers[0], str(refusal))]) from refusal
     return Compiled(data, layout.describe(placement), main)
 
 
-def _humour_v3_runtimes(placement: Placement) -> None:
-    """The first layer defines the input, and long runs of CPU layers overflow the stack."""
-    program, entry = placement.cpu.program, placement.entry
-    steps, program.steps = program.steps, []
-    if isinstance(entry, MapBlock):
-        first = steps[0].geometry
-        if not (first and first.input == entry.map and steps[0].blocks[0] is entry):
-            program.node = placement.graph.input
-            placement.kpu.idle(entry, "receive the picture")
-    run = 0
-    for step in steps:
-        run = 0 if step.geometry else run + 1
-        if run > _LONGEST_CPU_RUN:
-            program.node, run = step.node, 1
-            placement.kpu.idle(MapBlock.of(kpu.Map(1, kpu.MIN_SIDE, kpu.MIN_SIDE)), "unwind the runtime's stack")
-        program.steps.append(step)
+def _fit_on_kpu(quantized: Quantized, kind: type[Cpu]) -> Placement:
+    """Place the graph, and again with the offending layers in more bands, until every map has an address."""
+    graph = quantized.graph
+    counts: dict[Node, int] = {}
+    while True:
+        banded = Banded(quantized, counts)
+        placement, crowded, problems = _place(banded, kind)
+        if not problems:
+            return placement
+        nodes = {banded.origins[step.node] for step in crowded if not isinstance(step.node.op, Band)}
+        nodes = {node for node in nodes if can_split(node) and counts.get(node, 1) < min(node.shape[0], _MOST_BANDS)}
+        if not nodes:
+            raise UnsupportedLayers(_HEADLINE, problems)
+        pools = {pool for node in nodes if (pool := pool_after(graph, node)) and can_split(pool)}
+        counts = dict.fromkeys(pools, 1) | counts | {node: 2 * counts.get(node, 1) for node in nodes}
 
 
-def _worth_spilling(placement: Placement, maps: dict[Block, memory.Block], needed: int) -> Node:
+def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[Step], list[Problem]]:
+    """The placement, the steps that smaller maps would help, and all that is wrong with it."""
+    model_input, spilled = banded.quantized.graph.input, set(banded.bands)
+    while True:
+        placement = Placement(banded.quantized, kind(Program(model_input)), spilled)
+        steps = placement.cpu.program.steps
+        oversized = [step for step in steps if step.geometry and step.geometry.problems()]
+        too_wide = [step for step in oversized if step.geometry and limits.is_too_wide(step.geometry)]
+        if placement.problems or too_wide:
+            return placement, [], placement.problems + limits.oversized_layers(too_wide, model_input)
+        if oversized:
+            return placement, oversized, limits.oversized_layers(oversized, model_input)
+        if kind is CpuV3:
+            add_v3_fillers(placement)
+        maps = _lifetimes(placement, in_kpu_ram=True)
+        if (needed := assign_addresses(maps, _KPU_ALIGNMENT, kpu.RAM_BYTES)) <= kpu.RAM_BYTES:
+            return placement, [], []
+        if not (waiting := _worth_spilling(placement, maps)):
+            step = placement.cpu.program.steps[_fullest(maps)]
+            return placement, [step], [limits.out_of_memory(step, "KPU RAM", needed, kpu.RAM_BYTES, model_input)]
+        spilled.add(waiting)
+
+
+def _lifetimes(placement: Placement, in_kpu_ram: bool) -> Lifetimes:
+    entry, outputs = placement.entry, [block for output in placement.outputs for block in output.span.blocks]
+    lifetimes = placement.cpu.program.lifetimes([entry] if isinstance(entry, MapBlock) else entry.blocks, outputs)
+    return {block: life for block, life in lifetimes.items() if isinstance(block, MapBlock) == in_kpu_ram}
+
+
+def _fullest(lifetimes: Lifetimes) -> int:
+    return memory.peak([[(0, life)] for life in lifetimes.values()]).step
+
+
+def _worth_spilling(placement: Placement, maps: Lifetimes) -> Node | None:
     """The largest tensor that only waits in KPU RAM while it is fullest."""
-    fullest = memory.peak([[(0, life)] for life in maps.values()]).step
+    fullest = _fullest(maps)
     step = placement.cpu.program.steps[fullest]
     waiting = {block for block, life in maps.items() if life.first < fullest < life.last} - set(step.blocks)
     sizes = {
@@ -92,8 +117,4 @@ def _worth_spilling(placement: Placement, maps: dict[Block, memory.Block], neede
         for node, view in placement.views()
         if node not in placement.spilled and node not in placement.pooled_away
     }
-    if any(sizes.values()):
-        return max(sizes, key=sizes.__getitem__)
-    way_out = smaller_input(placement.graph.input, math.sqrt(kpu.RAM_BYTES / needed))
-    rule = f"its maps need {needed:,} bytes of KPU RAM at once, and there are {kpu.RAM_BYTES:,}"
-    raise UnsupportedLayers(_HEADLINE, [Problem(step.node.layers[0], f"{rule}. {way_out} Fewer channels help too.")])
+    return max(sizes, key=sizes.__getitem__) if any(sizes.values()) else None

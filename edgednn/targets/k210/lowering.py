@@ -33,7 +33,7 @@ from edgednn.graph.ops import (
 from edgednn.graph.rewrite import instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes
 from edgednn.targets.k210.accelerator import LINE_CHANNELS
-from edgednn.targets.k210.convolution import MOST_DENSE_INPUTS
+from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.ops import WeightedSum, is_dense, is_long_signal, runs_on_cpu
 from firmware_sim.formats import kpu

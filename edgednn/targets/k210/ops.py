@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgednn.graph import Node
+from edgednn.graph import Graph, Node
 from edgednn.graph.activations import SIGMOID
-from edgednn.graph.ops import Conv, Elementwise, Op
+from edgednn.graph.ops import Conv, Elementwise, MaxPool, Op, Slice
 from edgednn.targets.k210.maps import as_map
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -33,12 +33,23 @@ class Logistic(Op):
         return SIGMOID(inputs[0])
 
 
+@dataclass(frozen=True, eq=False)
+class Band(Slice):
+    """Rows of a map that are cut out in main memory, so that the KPU gets a smaller map and not a narrower view."""
+
+
 def is_dense(node: Node) -> bool:
     """A convolution as large as its input."""
     op = node.op
     return (
         isinstance(op, Conv) and op.groups == 1 and op.window.size == node.inputs[0].shape[:2] and not op.window.padded
     )
+
+
+def pool_after(graph: Graph, node: Node) -> Node | None:
+    """The max pool that alone uses the node."""
+    pools = (reader for reader in graph.readers[node] if isinstance(reader.op, MaxPool))
+    return next(pools, None) if graph.uses(node) == 1 else None
 
 
 def exceeds_kpu(shape: kpu.Map) -> bool:

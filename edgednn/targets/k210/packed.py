@@ -6,12 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgednn.errors import Refusal
+from edgednn.graph import Node, ops
 from edgednn.graph.ops import Shape
 from edgednn.targets.k210.cpu import Cpu, consecutive_runs
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.program import Span
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair
+
+# Copying whole rows beats cropping them, once each plane gives this many bytes.
+_SHORTEST_PIECE = 256
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,19 @@ def in_layout(cpu: Cpu, tensor: Packed, planar: bool) -> Packed:
     return Packed(_reordered(cpu, tensor, stored_axes(len(tensor.shape), planar)), tensor.shape, planar)
 
 
+def move(cpu: Cpu, node: Node, operands: list[Packed]) -> Packed:
+    match node.op:
+        case ops.Reshape():
+            return reshape(cpu, operands[0], node.shape)
+        case ops.Transpose(order):
+            return transpose(cpu, operands[0], order)
+        case ops.Concat(axis):
+            return concatenate(cpu, operands, axis, node.shape)
+        case ops.Slice(kept):
+            return select(cpu, operands[0], kept)
+    raise Refusal(f"the K210 has no {type(node.op).__name__} for shape {node.shape}", "Use at most three axes.")
+
+
 def reshape(cpu: Cpu, tensor: Packed, shape: Shape) -> Packed:
     if shape[-1] != tensor.shape[-1]:
         tensor = in_layout(cpu, tensor, planar=False)
@@ -80,7 +98,11 @@ def select(cpu: Cpu, tensor: Packed, kept: tuple[range, ...]) -> Packed:
         *_, rows, columns, channels = (range(1), range(1), *kept)
         planes = as_map(tensor.shape)._replace(channels=len(channels))
         pixels = planes.height * planes.width
-        span = cpu.gather(tensor.span, (np.array(channels)[:, None] * pixels + np.arange(pixels)).ravel())
+        starts = np.array(channels)[:, None] * pixels
+        if len(columns) == planes.width and rows.step == 1 and len(channels) * _SHORTEST_PIECE <= math.prod(shape):
+            band = np.arange(rows.start * planes.width, rows.stop * planes.width)
+            return Packed(cpu.gather(tensor.span, (starts + band).ravel()), shape)
+        span = cpu.gather(tensor.span, (starts + np.arange(pixels)).ravel())
         return Packed(span if len(rows) * len(columns) == pixels else cpu.crop(span, planes, rows, columns), shape)
     stored = tensor.stored_axes
     places = np.arange(tensor.span.count).reshape([tensor.shape[axis] for axis in stored])

@@ -1,6 +1,7 @@
 """The steps of a kmodel and the memory they touch, before anything has an address."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
@@ -119,6 +120,16 @@ class Program:
         self.steps: list[Step] = []
         # The node that new steps serve.
         self.node = node
+
+    @contextmanager
+    def on_behalf_of(self, block: MapBlock) -> Iterator[None]:
+        """Steps that only tidy up a map belong to the node that wrote it, not to the one that happens to read it."""
+        reader = self.node
+        self.node = block.writer.node if block.writer else reader
+        try:
+            yield
+        finally:
+            self.node = reader
 
     def add(self, purpose: str, blocks: Sequence[Block], record: Callable[[], Any]) -> Step:
         self.steps.append(Step(self.node, purpose, list(blocks), record))

@@ -51,26 +51,33 @@ class AxisPlan:
         return any(position for _, position in self.served)
 
 
-def plan_axis(axis: Axis, taps: Taps, multiple: int) -> AxisPlan | None:
-    """Choose where the results go, preferably from a multiple of `multiple`. None if the map cannot hold them all."""
+def plan_axis(axis: Axis, taps: Taps, multiple: int, insist: bool = False) -> AxisPlan | None:
+    """Choose where the results go. None if the map cannot hold them all.
+
+    Pooling needs them to start on a multiple of `multiple`. Only `insist` pays for that with shifted copies.
+    """
     room = axis.extent - 1 - taps.travel
     if room < 0:
         return None
     reads = [axis.start + offset for offset in taps.offsets]
     middle = (reads[0] + reads[-1]) // 2
 
-    def reach(start: int) -> int:
-        return max(start - reads[0], reads[-1] - start)
+    def starting_at(start: int) -> AxisPlan:
+        result = Axis(axis.extent, start, taps.count, taps.stride)
+        distances = [read - start for read in reads]
+        served = _serve(distances, axis, result)
+        if len({shift for shift, _ in served}) == len(distances) > 1:
+            # A copy per tap anyway, so a 1x1 kernel will do.
+            served = [(distance, 0) for distance in distances]
+        return AxisPlan(result, tuple(served))
 
-    candidates = sorted({min(max(middle + nudge, 0), room) for nudge in (0, 1, -1)})
-    start = min(candidates, key=lambda start: (max(reach(start), 1), start % multiple > 0, reach(start)))
-    result = Axis(axis.extent, start, taps.count, taps.stride)
-    distances = [read - start for read in reads]
-    served = _serve(distances, axis, result)
-    if len({shift for shift, _ in served}) == len(distances) > 1:
-        # A copy per tap anyway, so a 1x1 kernel will do.
-        served = [(distance, 0) for distance in distances]
-    return AxisPlan(result, tuple(served))
+    def cost(plan: AxisPlan) -> tuple[int, ...]:
+        start = plan.result.start
+        reach, misaligned = max(start - reads[0], reads[-1] - start), start % multiple > 0
+        return (misaligned, len(plan.shifts), reach) if insist else (max(reach, 1), misaligned, reach)
+
+    starts = sorted({min(max(middle + nudge, 0), room) for nudge in (0, 1, -1)})
+    return min(map(starting_at, starts), key=cost)
 
 
 def _serve(distances: list[int], source: Axis, result: Axis) -> list[Pair]:

@@ -8,8 +8,8 @@ import numpy as np
 from edgednn.errors import Refusal
 from edgednn.graph import Grid
 from edgednn.graph.ops import Resize, Shape
-from edgednn.targets.k210.cpu import Cpu, constant_runs, pooled
-from edgednn.targets.k210.program import MapBlock, Span
+from edgednn.targets.k210.cpu import CODES, FLOAT_CHUNK, Cpu, constant_runs, pooled
+from edgednn.targets.k210.program import MAIN_ALIGNMENT, MapBlock, Span
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -93,6 +93,17 @@ class CpuV3(Cpu):
         return self.program.compute(
             "gather", pieces, target, lambda: kind(target.start, tuple(v3.Span(p.start, p.size) for p in pieces))
         )
+
+    def interleave(self, sources: Sequence[Span], rounds: int) -> Span:
+        if rounds * len(sources) <= self.most_pieces or any(s.floats or s.count != rounds for s in sources):
+            return super().interleave(sources, rounds)
+        # Too many single bytes to list, and only floats can be transposed.
+        woven, chunk = [], max(FLOAT_CHUNK // len(sources) // MAIN_ALIGNMENT, 1) * MAIN_ALIGNMENT
+        for first in range(0, rounds, chunk):
+            count = min(chunk, rounds - first)
+            codes = self.dequantize(self.copy([source.part(first, count) for source in sources]), CODES)
+            woven.append(self.to_codes(self.transpose(codes, (len(sources), count), (1, 0))))
+        return self.concatenate(woven)
 
     def transpose(self, source: Span, shape: Shape, order: tuple[int, ...]) -> Span:
         if not source.floats or len(shape) > 2:

@@ -11,7 +11,7 @@ from edgednn.errors import Refusal
 from edgednn.graph import Grid
 from edgednn.graph.ops import Conv, Resize, Shape
 from edgednn.quantize.contract import IntegerWeights
-from edgednn.targets.k210.cpu import Cpu, constant_runs, pooled
+from edgednn.targets.k210.cpu import CODES, Cpu, constant_runs, pooled
 from edgednn.targets.k210.program import MAIN_ALIGNMENT, MapBlock, Program, Span
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.formats import kpu
@@ -118,9 +118,9 @@ class CpuV4(Cpu):
         return self._node(purpose, v4.CpuReduceWindow2D, places, op, (*shape, 1), _window(window), 0.0)
 
     def max_pool(self, source: Span, shape: kpu.Map, window: Window) -> Span:
-        codes = self.dequantize(source, Grid.uniform(1.0, 0, 1))
+        codes = self.dequantize(source, CODES)
         largest = self._reduce("max pooling that the KPU lacks", v4.ReduceOp.MAX, codes, shape, window)
-        return self.quantize(largest, np.ones(largest.count), np.zeros(largest.count))
+        return self.to_codes(largest)
 
     def resize(self, source: Span, shape: kpu.Map, resize: Resize) -> Span:
         places = source, Span.new(kpu.Map(shape.channels, *resize.size).size, source.floats)

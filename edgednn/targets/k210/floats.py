@@ -1,0 +1,108 @@
+"""The CPU steps that work on floats: the input's normalisation, averages, resizing and the outputs' tail."""
+
+import math
+
+import numpy as np
+
+from edgednn.errors import Refusal
+from edgednn.graph import Grid, Node, ops
+from edgednn.targets.k210 import packed
+from edgednn.targets.k210.cpu import FLOAT_CHUNK
+from edgednn.targets.k210.maps import as_map
+from edgednn.targets.k210.ops import Logistic
+from edgednn.targets.k210.packed import Packed
+from edgednn.targets.k210.program import Span
+from edgednn.targets.k210.tensors import Tensors
+from firmware_sim.kernels import Array
+
+
+def compute(tensors: Tensors, node: Node) -> Packed:
+    match node.op:
+        case ops.Input():
+            return Packed(tensors.cpu.receive(node.size), node.shape, planar=False)
+        case ops.Affine():
+            # The `Requantize` that follows applies it.
+            return tensors.floats(node.inputs[0])
+        case ops.AveragePool():
+            return Packed(average(tensors, node, np.ones(node.shape[-1])), node.shape)
+    operands = [tensors.floats(source) for source in node.inputs]
+    x = operands[0]
+    match node.op:
+        case ops.Conv():
+            weights, bias = tensors.quantized.float_weights[node]
+            rows = x.stored(np.arange(x.span.count).reshape(x.shape))
+            return Packed(tensors.cpu.dense(x.span, weights.reshape(len(rows), -1)[rows], bias), node.shape)
+        case ops.Resize():
+            return resize(tensors, node, packed.in_layout(tensors.cpu, x, planar=True).span)
+        case Logistic():
+            return Packed(tensors.cpu.logistic(x.span, _overwritable(tensors, node, x)), node.shape, x.planar)
+        case ops.Softmax() | ops.L2Normalize():
+            x = packed.in_layout(tensors.cpu, x, planar=False)
+            spans, row = (x.span, _overwritable(tensors, node, x)), node.shape[-1]
+            if isinstance(node.op, ops.L2Normalize):
+                return Packed(tensors.cpu.l2_normalize(*spans, row), node.shape, planar=False)
+            return Packed(
+                tensors.cpu.softmax(*spans, row, _floor(tensors, node.inputs[0], row)), node.shape, planar=False
+            )
+    return packed.move(tensors.cpu, node, operands)
+
+
+def _overwritable(tensors: Tensors, node: Node, operand: Packed) -> Span:
+    """Floats that were dequantized for this node alone can take its result."""
+    return operand.span if node.inputs[0] in tensors.grids else Span.new(node.size, floats=True)
+
+
+def _floor(tensors: Tensors, node: Node, row: int) -> float:
+    """A bound that the largest value of each row is sure to reach."""
+    if grid := tensors.grids.get(node):
+        return -grid.zero_point * float(grid.scale.max())
+    if isinstance(node.op, ops.Move | ops.AveragePool):
+        return min(_floor(tensors, source, row if isinstance(node.op, ops.Reshape) else 0) for source in node.inputs)
+    if not isinstance(node.op, ops.Conv) or node.size != row:
+        return -math.inf
+    source = node.inputs[0]
+    while source not in tensors.grids and isinstance(source.op, ops.Reshape | ops.AveragePool):
+        (source,) = source.inputs
+    grid = tensors.grids.get(source)
+    if grid is None or len(grid.scale) != node.inputs[0].shape[-1]:
+        return -math.inf
+    # The largest logit is at least the mean one, whose weights nearly cancel.
+    weights, bias = (values.mean(axis=-1) for values in tensors.quantized.float_weights[node])
+    extremes = [weights * grid.scale * (code - grid.zero_point) for code in (0, 255)]
+    return float(np.minimum(*extremes).sum() + bias)
+
+
+def quantize(tensors: Tensors, node: Node) -> Packed:
+    (x,), grid = node.inputs, tensors.grids[node]
+    scale, shift = (x.op.scale, x.op.shift) if isinstance(x.op, ops.Affine) else (np.ones(()), np.zeros(()))
+    planes = packed.in_layout(tensors.cpu, tensors.floats(x), planar=True)
+    gain, offset = planes.stored(scale / grid.scale), planes.stored(shift / grid.scale + grid.zero_point)
+    return Packed(tensors.cpu.quantize(planes.span, gain, offset), node.shape)
+
+
+def resize(tensors: Tensors, node: Node, planes: Span) -> Packed:
+    op, (x,) = node.op_as(ops.Resize), node.inputs
+    for axis, (old, new) in enumerate(zip(x.shape, op.size, strict=False)):
+        firmware = np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))
+        same = (op.positions(axis, old) == np.minimum(firmware.astype(int), old - 1)).all()
+        if not (op.alignment != "half_pixel" if op.method == "bilinear" else same):
+            raise Refusal(
+                f"the firmware would sample other pixels when resizing {old} to {new}",
+                "Enlarge by a whole factor, or resize the pictures before the model.",
+            )
+    return Packed(tensors.cpu.resize(planes, as_map(x.shape), op), node.shape)
+
+
+def average(tensors: Tensors, node: Node, unit: Array) -> Span:
+    """The averages as floats, in the given unit for each channel."""
+    (x,), window = node.inputs, node.op_as(ops.AveragePool).window
+    shape, planes, grid = as_map(x.shape), tensors.planes(x), tensors.grids[x]
+    pixels = shape.height * shape.width
+    # An even number of channels keeps each chunk's floats aligned, so that they can lie side by side.
+    chunk = max(FLOAT_CHUNK // pixels // 2, 1) * 2
+    results = []
+    for first in range(0, shape.channels, chunk):
+        part = Grid((grid.scale / unit)[first : first + chunk], grid.zero_point)
+        source = planes.part(first * pixels, len(part.scale) * pixels)
+        results.append(tensors.cpu.average(source, shape._replace(channels=len(part.scale)), window, part))
+    return tensors.cpu.concatenate(results)

@@ -1,0 +1,84 @@
+"""Max pooling, sums and dense layers on the KPU, all made of convolutions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgednn.targets.k210.accelerator import LINE_CHANNELS
+from edgednn.targets.k210.arithmetic import Rescale
+from edgednn.targets.k210.convolution import MAX_POOLS, ONTO_POOLED_PIXELS, Convolver, Kernel, max_pool_type, max_pooled
+from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.program import Span
+from edgednn.targets.k210.taps import Taps
+from firmware_sim.formats import kpu
+from firmware_sim.formats.records import align
+from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import Window
+
+# A dense layer can take nine inputs per channel, under a 3x3 kernel.
+MOST_DENSE_INPUTS = 9 * kpu.MAX_CHANNELS
+# Above this many channels, copying the operands of a sum in blocks costs fewer bytes than one mostly empty matrix.
+_WIDEST_SUM, _SUM_BLOCK = 192, 32
+_POOLING = "max pooling"
+
+
+def max_pool(convolver: Convolver, view: View, window: Window) -> View | None:
+    """None where the KPU has no such pooling."""
+    if window.size == window.span == (3, 3) and window.stride in ((1, 1), (2, 2)) and np.max(window.padding) <= 1:
+        return _max_pool_3x3(convolver, convolver.compact(view), window)
+    if (window.size, window.stride) not in MAX_POOLS:
+        return None
+    view = convolver.compact(view)
+    down, right = (axis.start % stride for axis, stride in zip(view.axes, window.stride, strict=True))
+    if not (pool := max_pool_type(window, view.rows.shifted(down), view.columns.shifted(right))):
+        return None
+    view = convolver.shift(view, down, right, ONTO_POOLED_PIXELS)
+    return convolver.pooled_copy(view, pool, _POOLING).on(*max_pooled(window, *view.axes))
+
+
+def _max_pool_3x3(convolver: Convolver, view: View, window: Window) -> View | None:
+    """Two 2x2 pools, the first at stride 1. Byte 0 stands in for padding, as it never wins."""
+    stride, counts = window.stride[0], window.output_size(view.rows.count, view.columns.count)
+    overhangs = [Taps.of(window, at, counts[at]).overhang(axis.count) for at, axis in enumerate(view.axes)]
+    padded = replace(view, zero_point=0).on(*(replace(axis, zeroed=(False, False)) for axis in view.axes))
+    padded = convolver.clear_margins(padded if view.zero_point else view, (overhangs[0], overhangs[1]))
+
+    shifts, results = [], []
+    for axis, count, (before, _) in zip(padded.axes, counts, window.padding, strict=True):
+        first = axis.start - before
+        shifts.append(first if first < 0 else first % stride)
+        results.append(Axis(axis.extent // stride, (first - shifts[-1]) // stride, count))
+    if any(axis.extent < kpu.MIN_SIDE or axis.margins[1] < 0 for axis in results):
+        return None
+    pairs = convolver.pooled_copy(padded, kpu.Pool.MAX_2_STRIDE_1, _POOLING)
+    pairs = convolver.shift(pairs, shifts[0], shifts[1], ONTO_POOLED_PIXELS)
+    pooled = convolver.pooled_copy(pairs, MAX_POOLS[(2, 2), window.stride], _POOLING)
+    return replace(pooled.on(*results), zero_point=view.zero_point)
+
+
+def weighted_sum(convolver: Convolver, views: Sequence[View], weights: Array, rescale: Rescale) -> View:
+    """Weights are [operands, channels]. The sum is taken over codes, so the rescale carries the zero points."""
+    views = convolver.align([convolver.compact(view) for view in views])
+    operands, channels = weights.shape
+    widest = max(kpu.MAX_CHANNELS // operands // LINE_CHANNELS - 1, 1) * LINE_CHANNELS
+    size = channels if operands * align(channels, LINE_CHANNELS) <= _WIDEST_SUM else min(_SUM_BLOCK, widest)
+    results = []
+    for part in (slice(first, first + size) for first in range(0, channels, size)):
+        sources = replace(convolver.join([view.select(part) for view in views]), zero_point=0)
+        matrix = np.concatenate([np.diag(row) for row in weights[:, part]])
+        results.append(convolver.dense(sources, matrix[None, None], rescale[part], "sum"))
+    return convolver.join(results).on(*(replace(axis, zeroed=(False, False)) for axis in views[0].axes))
+
+
+def fully_connected(convolver: Convolver, source: Span, zero_point: int, weights: Array, rescale: Rescale) -> View:
+    """Weights are [inputs, outputs], over bytes in main memory."""
+    inputs, outputs = weights.shape
+    side = 1 if inputs <= kpu.MAX_CHANNELS else 3
+    shape = kpu.Map(-(-inputs // side**2), side, side)
+    if shape.size > source.room:
+        source = convolver.cpu.copy([source, source.part(0, shape.size - inputs)])
+    view = convolver.upload_planes(source.part(0, shape.size), shape, zero_point)
+    filled = np.pad(weights, ((0, shape.size - inputs), (0, 0))).reshape(*shape, outputs).transpose(1, 2, 0, 3)
+    taps = Taps(tuple(range(side)), 1, 1)
+    return convolver.convolve(view, Kernel(filled, (taps, taps), 1, rescale, "dense layer"))[0]

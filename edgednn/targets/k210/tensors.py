@@ -1,0 +1,58 @@
+"""Where each node's value lives, and moving it to where a reader needs it."""
+
+from collections.abc import Set
+
+from edgednn.graph import Node
+from edgednn.quantize.contract import Quantized
+from edgednn.targets.k210 import packed
+from edgednn.targets.k210.convolution import Convolver
+from edgednn.targets.k210.cpu import Cpu
+from edgednn.targets.k210.maps import View, as_map
+from edgednn.targets.k210.packed import Packed
+from edgednn.targets.k210.program import Span
+
+
+class Tensors:
+    """A value lies in KPU RAM as a `View`, in main memory as `Packed`, or in both."""
+
+    def __init__(self, quantized: Quantized, cpu: Cpu, spilled: Set[Node]) -> None:
+        self.quantized, self.grids = quantized, quantized.grids
+        self.cpu, self.kpu = cpu, Convolver(cpu)
+        # These wait in main memory, to leave room in KPU RAM.
+        self.spilled = spilled
+        # Where each value was computed, and its copy on the other side.
+        self.values: dict[Node, View | Packed] = {}
+        self._moved: dict[Node, View | Packed] = {}
+
+    def on_kpu(self, node: Node) -> bool:
+        return isinstance(self.values[node], View)
+
+    def views(self) -> list[tuple[Node, View]]:
+        return [(node, view) for node, view in (*self.values.items(), *self._moved.items()) if isinstance(view, View)]
+
+    def view(self, node: Node) -> View:
+        value = self._moved.get(node) if isinstance(self.values[node], Packed) else self.values[node]
+        if not isinstance(value, View) or node in self.spilled:
+            value = self.kpu.upload_planes(self.planes(node), as_map(node.shape), self.grids[node].zero_point)
+            if node not in self.spilled:
+                self._moved[node] = value
+        return value
+
+    def packed(self, node: Node) -> Packed:
+        value = self.values[node]
+        if isinstance(value, View):
+            if node not in self._moved:
+                self._moved[node] = Packed(self.kpu.download(self.kpu.subsample(value)), node.shape)
+            value = self._moved[node]
+        assert isinstance(value, Packed)
+        return value
+
+    def planes(self, node: Node) -> Span:
+        return packed.in_layout(self.cpu, self.packed(node), planar=True).span
+
+    def floats(self, node: Node) -> Packed:
+        if node not in self.grids:
+            return self.packed(node)
+        grid = self.grids[node]
+        tensor = self.packed(node) if grid.is_uniform else Packed(self.planes(node), node.shape)
+        return Packed(self.cpu.dequantize(tensor.span, grid), node.shape, tensor.planar)
