@@ -120,13 +120,16 @@ def _to_board(
             changes = upload.prepare(board, plan, occupied, script.model.path.parent, script.self_test)
             announce(planned := _described(script, plan, changes.steps, changes.notes))
             if dry_run:
-                board.repl.restart()
+                board.hand_back()
                 return planned
             console = tuple(changes.run_self_test() if script.self_test else changes.install())
         except LinkLost as error:
             raise EdgeDNNError(f"{error} The firmware is untouched, and deploy can simply be run again.") from error
         except BoardError as error:
             raise EdgeDNNError(f"The board at {port} refused a command: {error}. Reset it, and try again.") from error
+        except EdgeDNNError:
+            board.hand_back()
+            raise
     if not script.self_test:
         return replace(planned, outcome="Written and verified. The board is running, and says:", console=console)
     verdict = next((name for name in _SELF_TEST_OUTCOMES if VERDICT + name in console), "different")

@@ -8,7 +8,7 @@ from pathlib import Path
 from edgednn import progress
 from edgednn.deploy.link import connection, flasher
 from edgednn.deploy.link.connection import Connection, digest
-from edgednn.deploy.link.repl import BoardError, console_text
+from edgednn.deploy.link.repl import BoardError, LinkLost, console_text
 from edgednn.deploy.planning import Plan
 from edgednn.deploy.saving import BOOT_SET_ASIDE, backup_name, may_never_end
 from edgednn.deploy.script.generation import READY
@@ -84,7 +84,13 @@ class Upload:
         board, draft = self.board, f"{self.folder}/{_DRAFT}"
         if self.writes_script:
             board.write_file(draft, self.plan.script)
-        self._write_model()
+        try:
+            self._write_model()
+        except LinkLost:
+            raise
+        except EdgeDNNError:
+            board.discard(draft)
+            raise
         for name, backup in self.backups.items():
             board.rename(f"{self.folder}/{name}", f"{self.folder}/{backup}")
         if self.writes_script:
@@ -105,13 +111,14 @@ class Upload:
         board.repl.restart()
         board.take_over(connection.BOOT_SECONDS)
         try:
-            return board.repl.execute(self.plan.script, SELF_TEST_SECONDS).splitlines()
+            report = board.repl.execute(self.plan.script, SELF_TEST_SECONDS).splitlines()
         except BoardError as error:
             raise EdgeDNNError(f"The self-test fails on the board: {error}. {_CHECK_FIRMWARE}") from error
         finally:
             if resized:
                 board.repl.execute(f"utils.gc_heap_size({size})")
-            board.repl.restart()
+        board.hand_back()
+        return report
 
     def _write_model(self) -> None:
         assert self.plan.address is not None
@@ -137,7 +144,9 @@ class Upload:
 
 def prepare(board: Connection, plan: Plan, occupied: list[int], backups_in: Path, self_test: bool) -> Upload:
     """Works out the steps. Nothing is written."""
-    steps, notes, backups = [], [], {}
+    steps: list[Step] = []
+    notes: list[str] = []
+    backups: dict[str, str] = {}
     packages = (backups_in / f"flash-backup-{number}.kfpkg" for number in itertools.count(1))
     package = next(path for path in packages if not path.exists())
     if occupied:

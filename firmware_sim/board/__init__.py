@@ -1,1 +1,1 @@
-"""Boards and their firmware: what they load, how much memory they have and where things lie in flash."""
+"""Boards and their firmware: what they load, their memory and flash, and a stand-in for one on a serial port."""

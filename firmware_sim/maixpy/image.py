@@ -242,6 +242,9 @@ class Image:
 
     negate = invert
 
+    def mean_pool(self, across: int, down: int) -> Self:
+        return self._rewrite("mean_pool()", pixels.mean_pool(self.pixels, integer(across), integer(down)))
+
     def strech_char(self, de_dark: int) -> Self:
         if not pixels.is_grey(self.pixels):
             raise explained(ValueError("only support grayscale"), "Call to_grayscale() first.")

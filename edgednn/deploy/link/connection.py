@@ -73,6 +73,12 @@ class Connection:
                 )
         self.repl.execute(_HELPERS)
 
+    def hand_back(self) -> None:
+        """Lets the board go back to its own scripts, if it is there to hear it."""
+        with suppress(LinkLost):
+            if self.repl.enter(PROMPT_SECONDS):
+                self.repl.restart()
+
     def family(self) -> str:
         return "CanMV" if self.repl.evaluate("_canmv") else "MaixPy"
 
@@ -92,7 +98,9 @@ class Connection:
                 self._flash(blocks, baud)
             except flasher.FlasherFailure as failure:
                 cause = f"kflash reports: {failure}"
-            self.take_over(BOOT_SECONDS)
+                self.take_over()
+            else:
+                self.take_over(BOOT_SECONDS)
         if blocks := self._differing(blocks):
             raise EdgeDNNError(
                 f"{len(blocks)} block(s) of the model are wrong in flash after {len(_BAUDS)} attempts at falling "
@@ -143,13 +151,17 @@ class Connection:
                 cause = "it does not read back as it was sent"
             except BoardError as error:
                 cause = "the file system is full" if "ENOSPC" in str(error) else str(error)
-            for tidying in "_f.close()", f"uos.remove({path!r})":
-                with suppress(BoardError):
-                    self.repl.execute(tidying)
+            with suppress(BoardError):
+                self.repl.execute("_f.close()")
+            self.discard(path)
         raise EdgeDNNError(
             f"Cannot write {len(content):,} bytes to {path} on the board: {cause}. "
             "Delete files that you no longer need there, or use an SD card."
         )
+
+    def discard(self, path: str) -> None:
+        with suppress(BoardError):
+            self.repl.execute(f"uos.remove({path!r})")
 
     def rename(self, old: str, new: str) -> None:
         self.repl.execute(f"uos.rename({old!r}, {new!r})")

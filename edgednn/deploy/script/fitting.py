@@ -5,6 +5,7 @@ ignores a change of shape in a grey one. So the frame is resized in colour to a 
 whole blocks of that are averaged.
 """
 
+import math
 from dataclasses import dataclass
 
 from edgednn.data.pictures import visible_region
@@ -18,8 +19,11 @@ Window = tuple[int, int, int, int]
 @dataclass(frozen=True)
 class Fitting:
     window: Window
-    # Method calls, each on the result of the one before. With none, the camera itself fills the model's buffer.
-    calls: tuple[str, ...]
+    # Method calls that each make a new image. With none, the camera itself fills the model's buffer.
+    copies: tuple[str, ...]
+    # Calls that then work on the last of these in place. The firmware's copying forms of them leave the AI buffer
+    # unfilled or its pointer wild.
+    changes: tuple[str, ...]
     # What they take from the Python heap, all together.
     heap_bytes: int
 
@@ -33,17 +37,15 @@ def fitting(picture: tuple[int, int, int], fit: Fit) -> Fitting:
     window = (left, top, *seen)
     across, down = max(seen[0] // width, 1), max(seen[1] // height, 1)
     multiple = width * across, height * down
-    calls: dict[str, int] = {}
-    if seen != QVGA:
-        calls[f"cut{window}"] = 2 * seen[0] * seen[1]
-    # to_grayscale() works in place, so it needs a copy of the frame even where the size is right.
-    if multiple != seen or (channels == 1 and not calls):
-        calls[f"resize{multiple}"] = 2 * multiple[0] * multiple[1]
-    if channels == 1:
-        calls["to_grayscale()"] = 0
+    changes = ["to_grayscale()"] if channels == 1 else []
     if across * down > 1:
-        calls[f"mean_pooled({across}, {down})"] = min(channels, 2) * width * height
-    return Fitting(window, tuple(calls), sum(calls.values()) + (ai_buffer_bytes(picture) if calls else 0))
+        changes.append(f"mean_pool({across}, {down})")
+    copies = {} if seen == QVGA else {f"cut{window}": seen}
+    # Even where the size is right, changes need a copy: the frame is still to be shown.
+    if multiple != seen or (changes and not copies):
+        copies[f"resize{multiple}"] = multiple
+    heap_bytes = sum(2 * math.prod(size) for size in copies.values()) + (ai_buffer_bytes(picture) if copies else 0)
+    return Fitting(window, tuple(copies), tuple(changes), heap_bytes)
 
 
 def ai_buffer_bytes(picture: tuple[int, int, int]) -> int:

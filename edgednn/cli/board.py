@@ -1,0 +1,51 @@
+"""edgednn board"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from edgednn.cli.options import board_options
+from edgednn.cli.output import printable, say
+from edgednn.errors import EdgeDNNError
+from firmware_sim.board.faults import Fault
+from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
+
+
+@click.command("board")
+@click.option("--camera", type=click.Path(exists=True, path_type=Path), help="A picture, a folder or an animated GIF.")
+@click.option(
+    "--sd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The folder that is the SD card."
+)
+@board_options
+@click.option(
+    "--fault",
+    "faults",
+    type=click.Choice([fault.value for fault in Fault]),
+    metavar="NAME",
+    multiple=True,
+    help=f"Make something go wrong: {', '.join(Fault)}.",
+)
+def command(camera: Path | None, sd: Path | None, board: str | None, firmware: str | None, faults: list[str]) -> None:
+    """Start a simulated board on a serial port.
+
+    deploy --port, kflash's protocol and mpremote work on it as on a real one. Its flash lasts until Ctrl-C. Scripts
+    sent to it run with your rights, like any Python script.
+    """
+    if os.name != "posix":
+        raise EdgeDNNError("The simulated board needs a pseudo-terminal, as on Linux or macOS. Use edgednn sim.")
+    from edgednn.data.frames import read_frames
+    from firmware_sim.board.stand_in import StandIn
+    from firmware_sim.maixpy.hardware import Hardware
+
+    profile = BOARDS[board] if board else DEFAULT_BOARD
+    hardware = Hardware(profile, FIRMWARES[firmware or profile.firmware], card=sd)
+    hardware.pictures = read_frames(camera) if camera else ()
+    hardware.console = lambda text: click.echo(printable(text), nl=False)
+    with suppress(KeyboardInterrupt), StandIn(hardware, list(map(Fault, faults))) as stand_in:
+        say(f"A simulated {profile.title} is at {stand_in.port}. Ctrl-C switches it off.", bold=True)
+        chosen = "".join(f" --{name} {value}" for name, value in (("board", board), ("firmware", firmware)) if value)
+        say(f"In another terminal: edgednn deploy --port {stand_in.port}{chosen}")
+        stand_in.wait()
+    say("The board is off.")
