@@ -67,7 +67,7 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
     spread = (0.3 + unevenness) * extremes.std(axis=1) + 0.1 * span / samples**0.75
     spread += akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
     spreads = max(7 - math.log(samples * area) / 2, 1)
-    ceiling = widest.max() * (1.05 + 1 / samples + unevenness * spreads)
+    ceiling = widest.max() * (1.05 + 1 / samples + min(unevenness * spreads, 1))
     reach = np.clip(_activated(activation, reach + spread * spreads), floor, ceiling)
     # An average or a sum of rectified values stays on its side of zero, and so do counts and intensities.
     one_sided = not isinstance(node.op, Weighted) and samples * node.size >= 64
@@ -79,8 +79,9 @@ def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:
     farthest = _farthest(node, extremes, real_samples).max(axis=1, keepdims=True)
     reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / _worth(extremes, real_samples)
     reach += 1.2 * extremes.max(axis=2).std(axis=1, keepdims=True)
-    # The ceiling only binds an exponential.
-    ceiling = max(4 * _activated(activation_of(node), farthest).max(), 1)
+    # An exponential would blow the room up. A sigmoid that has not fired yet still may.
+    growth = reach.max() / farthest.max() if farthest.max() > 0 else 1
+    ceiling = max(growth * _activated(activation_of(node), farthest).max(), 1)
     return np.repeat(np.minimum(_activated(activation_of(node), reach), ceiling), node.shape[-1], axis=1)
 
 
@@ -111,9 +112,11 @@ def _farthest(node: Node, extremes: Array, real_samples: int) -> Array:
 
 
 def _activated(activation: Activation, reach: Array) -> Array:
-    # Not every activation is monotonic.
+    low, high = -reach[0], reach[1]
+    # Swish and its kin are lowest a little below zero, not at an end.
+    dip = np.clip(np.linspace(-2, 0, 9)[:, None], low, high)
     with np.errstate(over="ignore"):
-        values = activation(np.linspace(-reach[0], reach[1], 33))
+        values = activation(np.vstack([low, dip, high]))
     return np.maximum([-values.min(axis=0), values.max(axis=0)], 0)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, Grid, Node, ops
-from edgednn.graph.activations import LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
+from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
 from edgednn.quantize import Calibration, Rule, Scales, quantize, simulate
 from firmware_sim.kernels.windows import Window
 
@@ -313,3 +313,18 @@ def test_an_average_of_rectified_values_spends_no_codes_below_zero():
     graph = Graph((dense(random, pooled, 3),))
 
     assert quantize(graph, rules_for(graph), Calibration(samples(random, 20))).grids[pooled].zero_point == 0
+
+
+@pytest.mark.parametrize("activation", [*map(Curve, CURVES), *ACTIVATIONS[:5]], ids=str)
+@pytest.mark.parametrize("last", [True, False])
+def test_ranges_hold_what_was_seen_and_not_much_more(activation, last):
+    random = np.random.default_rng(0)
+    layer = conv(random, Node(ops.Input(PICTURE), (), "input"), 8, activation)
+    graph = Graph((layer if last else conv(random, layer, 2),))
+    data = samples(random, 50)
+
+    grid = quantize(graph, rules_for(graph), Calibration(data)).grids[layer]
+
+    codes = layer.op.evaluate(data) / grid.scale + grid.zero_point
+    assert codes.min() > -1 and codes.max() < 256
+    assert np.ptp(codes) > 100
