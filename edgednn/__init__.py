@@ -10,14 +10,26 @@ from typing import TYPE_CHECKING, Any
 from edgednn.errors import EdgeDNNError
 
 if TYPE_CHECKING:
+    from edgednn.analysis.inspection import inspect
+    from edgednn.analysis.report import report
     from edgednn.analysis.verification import verify
+    from edgednn.deploy.c_export import export
     from edgednn.inference import load
     from edgednn.pipeline.conversion import convert
+    from edgednn.training import train
 
-__all__ = ["EdgeDNNError", "convert", "load", "verify"]
+__all__ = ["EdgeDNNError", "convert", "export", "inspect", "load", "report", "train", "verify"]
 
 # Imported on first use, so that each command starts with only what it needs.
-_HOMES = {"convert": "pipeline.conversion", "load": "inference", "verify": "analysis.verification"}
+_HOMES = {
+    "convert": "pipeline.conversion",
+    "export": "deploy.c_export",
+    "inspect": "analysis.inspection",
+    "load": "inference",
+    "report": "analysis.report",
+    "train": "training",
+    "verify": "analysis.verification",
+}
 
 
 def __getattr__(name: str) -> Any:

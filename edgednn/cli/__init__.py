@@ -14,7 +14,7 @@ from edgednn.cli.output import printable, show_progress
 from edgednn.errors import EdgeDNNError
 from firmware_sim.errors import FirmwareError
 
-COMMANDS = ("convert", "run", "verify", "inspect", "report", "sim", "deploy", "export", "train", "demo", "ops")
+COMMANDS = ("convert", "run", "verify", "inspect", "report", "sim", "deploy", "board", "export", "train", "demo", "ops")
 
 
 class Commands(click.Group):

@@ -72,7 +72,7 @@ def run_against_source(target: Target, compiled: Compiled, prepared: Prepared, r
         first_bad = next((layer for layer in layers if layer.sqnr_db < _BAD_LAYER_DB), collapsed)
         raise EdgeDNNError(
             f"The {compiled.layout.format} has collapsed against the float model, so nothing was written: "
-            f"output {collapsed.name!r} has an SQNR of {collapsed.sqnr_db:.1f} dB on {prepared.check_origin}.\n"
+            f"output {collapsed.name!r} has an SQNR of {collapsed.sqnr_db:.1f} dB on the {prepared.origin}.\n"
             f"  The first bad layer is {first_bad.name!r} ({first_bad.sqnr_db:.1f} dB).\n"
             "  Check that --data and the input range are those of training. If they are, that layer's values span "
             "more than 8 bits can hold: train again with batch normalisation or ReLU6 there."

@@ -11,7 +11,7 @@ from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.inference.fidelity import Fidelity, evaluate
 from edgednn.manifest import Manifest, Target
 from edgednn.pipeline.compilation import Checked, compile_for, run_against_source
-from edgednn.pipeline.fit import judge_fit
+from edgednn.pipeline.fit import decoder_room, judge_fit
 from edgednn.pipeline.options import Options
 from edgednn.pipeline.output import write_build
 from edgednn.pipeline.preparation import Prepared, prepare
@@ -53,19 +53,21 @@ def convert(
     prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
     results, refusals = compile_all(prepared, chosen)
     notes = [*prepared.warnings, *map(str, refusals.values())]
+    decoder = decoder_room(prepared.outputs, prepared.anchors, prepared.input.channels_first)
     for result in results:
-        notes += [*result.compiled.notes, *judge_fit(result.target, result.compiled, prepared.input, chosen)]
+        notes += [*result.compiled.notes, *judge_fit(result.target, result.compiled, prepared.input, chosen, decoder)]
     manifest_path, manifest, changes = write_build(Path(model), Path(output_dir), prepared, results, list(refusals))
 
     def built(result: Checked) -> BuiltFile:
         path, compiled = manifest_path.with_name(manifest.compiled_for(result.target).file.path), result.compiled
         return BuiltFile(result.target, path, compiled.layout.format, len(compiled.data), compiled.ram, result.fidelity)
 
-    checked_on = f"{len(prepared.check_samples)} {prepared.check_origin}"
+    calibrated_on = f"{len(prepared.calibration.samples)} {prepared.origin}"
+    if all(node.grid for node in prepared.source.graph.outputs):
+        calibrated_on = f"the source's own scales, and {calibrated_on} where the target needs others"
+    checked_on = f"{len(prepared.check_samples)} of those"
     files = tuple(map(built, results))
-    return Build(
-        manifest_path, manifest, files, prepared.evidence, _calibrated_on(prepared), checked_on, (*notes, *changes)
-    )
+    return Build(manifest_path, manifest, files, prepared.evidence, calibrated_on, checked_on, (*notes, *changes))
 
 
 def compile_all(prepared: Prepared, options: Options) -> tuple[list[Checked], dict[Target, UnsupportedLayers]]:
@@ -88,8 +90,3 @@ def compile_all(prepared: Prepared, options: Options) -> tuple[list[Checked], di
         raise EdgeDNNError("\n".join(map(str, refusals.values())))
     reference = evaluate(prepared.source.graph, source_input(prepared.input, prepared.check_samples))
     return [run_against_source(target, file, prepared, reference) for target, file in compiled.items()], refusals
-
-
-def _calibrated_on(prepared: Prepared) -> str:
-    count, generated = len(prepared.calibration.samples), prepared.calibration.generated
-    return f"{count} {'generated pictures' if generated else 'samples'}" if count else "the source's own scales"

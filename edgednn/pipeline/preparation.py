@@ -1,6 +1,5 @@
 """Everything before the targets part ways: the graph to compile, what it takes and gives, and samples to run."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,17 +13,11 @@ from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
 from edgednn.inference.answers import anchor_pairs, output_classes
 from edgednn.manifest import InputSpec, OutputSpec, Preprocessing
-from edgednn.pipeline import input_range, interface, record
+from edgednn.pipeline import input_range, interface, record, samples
 from edgednn.pipeline.options import Options
-from edgednn.quantize import Calibration, generated_calibration, useful_samples
-from edgednn.quantize.pictures import photographs
+from edgednn.quantize import Calibration, useful_samples
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
-
-# Enough to tell a good model from a collapsed one. Large inputs get fewer, down to a quarter of this.
-_CHECK_SAMPLES = 32
-_CHECK_VALUES = 2**19
-_DRAFT_SAMPLES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +32,10 @@ class Prepared:
     # Where the preprocessing of pictures comes from.
     evidence: str
     calibration: Calibration
-    # To compare the compiled files with the source on, as a dataset gives them, and what they are in words.
+    # To compare the compiled files with the source on, as a dataset gives them.
     check_samples: Array
-    check_origin: str
+    # What both kinds of sample are, in words.
+    origin: str
     warnings: tuple[str, ...]
 
 
@@ -70,7 +64,7 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
     kind = options.input_kind or (recorded.input_kind if recorded else None)
     picture = interface.picture_shape(graph.input.shape, kind, dataset)
     spec = InputSpec("image" if picture else "features", graph.input.shape, source.channels_first, picture)
-    chosen = dataset.sample(_DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None
+    chosen = dataset.sample(samples.DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None
     evidence = ""
     if picture:
         # Folder names only tell the right answers when there is one for each class.
@@ -89,9 +83,12 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
             "which go to the model as they are. If they are pictures, add --input-kind image."
         )
 
-    calibration = (_draft_calibration if draft else _calibration)(graph, spec, chosen)
-    checks = _check_samples(graph, spec, calibration, dataset)
-    return Prepared(source, graph, spec, outputs, labels, anchors, evidence, calibration, *checks, tuple(warnings))
+    calibration = samples.for_calibration(graph, spec, chosen, draft)
+    checks = samples.for_checking(graph, spec, calibration)
+    origin = "samples" if dataset else "generated pictures" if picture else "random samples"
+    return Prepared(
+        source, graph, spec, outputs, labels, anchors, evidence, calibration, checks, origin, tuple(warnings)
+    )
 
 
 def _preprocessing(
@@ -113,44 +110,3 @@ def _preprocessing(
     pictures = chosen.load(fitting) if chosen and usable else None
     decision = input_range.decide(source, spec.picture, request, trained, pictures, answers if usable else None)
     return replace(decision.preprocessing, fit=fit), decision.evidence
-
-
-def _calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None) -> Calibration:
-    grid = graph.input.grid
-    if chosen:
-        samples = chosen.load(spec).astype(np.float32)
-        return Calibration(samples - grid.zero_point if grid and spec.picture else samples)
-    if spec.picture:
-        return generated_calibration(graph)
-    if grid:
-        return Calibration(np.empty((0, *spec.shape), np.float32))
-    raise EdgeDNNError(
-        f"The model takes features of shape {spec.source_shape}, whose range only real samples can tell. "
-        "Give a hundred or so with --data FILE (.npy, .npz or .csv). If it takes pictures, add --input-kind image."
-    )
-
-
-def _draft_calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None) -> Calibration:
-    grid, random = graph.input.grid, np.random.default_rng(0)
-    if chosen:
-        samples = _calibration(graph, spec, chosen).samples
-    elif grid and spec.picture:
-        samples = np.rint(photographs(graph.input.shape, _DRAFT_SAMPLES, random).clip(0, 1) * 255) - grid.zero_point
-    else:
-        samples = random.normal(size=(_DRAFT_SAMPLES, *spec.shape)) * (16 * grid.scale if grid else 1)
-    return Calibration(samples.astype(np.float32), generated=True)
-
-
-def _check_samples(
-    graph: Graph, spec: InputSpec, calibration: Calibration, dataset: Dataset | None
-) -> tuple[Array, str]:
-    count = max(min(_CHECK_VALUES // math.prod(spec.shape), _CHECK_SAMPLES), _CHECK_SAMPLES // 4)
-    grid = graph.input.grid
-    if not len(calibration.samples):
-        assert grid
-        codes = np.random.default_rng(0).normal(0, 16, (count, *spec.shape)).round()
-        return (codes.clip(-grid.zero_point, 255 - grid.zero_point) * grid.scale).astype(np.float32), "random samples"
-    samples = calibration.samples[:: max(len(calibration.samples) // count, 1)][:count]
-    if grid and spec.picture:
-        samples = np.rint(samples + grid.zero_point).clip(0, 255).astype(np.uint8)
-    return samples, "calibration samples" if dataset else "generated pictures"

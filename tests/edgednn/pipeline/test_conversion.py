@@ -20,9 +20,11 @@ def classifier(folder, gain=8):
     return model.save(folder, model.Softmax(model.Gemm(means, gain * np.eye(4, 3))))
 
 
-def too_large_for_the_kpu(folder):
-    model = Builder([1, 1, 300, 160])
-    return model.save(folder, model.GlobalAveragePool(model.Conv("x", model.weights(2, 1, 3, 3), name="tall")))
+def only_for_tflite(folder):
+    """The K210's firmware cannot resize between pixel centres."""
+    model = Builder([1, 1, 8, 8])
+    features = model.Conv("x", model.weights(2, 1, 3, 3))
+    return model.save(folder, model.Resize(features, "", "", [1, 2, 11, 11], mode="linear", name="odd"))
 
 
 def contents(folder):
@@ -47,18 +49,18 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
 
 def test_one_target_is_enough_and_the_others_stale_file_goes(tmp_path):
     edgednn.convert(classifier(tmp_path), output_dir=tmp_path, **UNIT)
-    build = edgednn.convert(too_large_for_the_kpu(tmp_path), output_dir=tmp_path)
+    build = edgednn.convert(only_for_tflite(tmp_path), output_dir=tmp_path)
     assert [file.target for file in build.files] == ["tflite"]
-    assert "'tall'" in build.notes[0]
+    assert "'odd'" in build.notes[0]
     assert not (tmp_path / "model.kmodel").exists()
 
 
 def test_a_failure_changes_no_file(tmp_path):
     edgednn.convert(classifier(tmp_path), output_dir=tmp_path / "out", **UNIT)
     before = contents(tmp_path / "out")
-    result = cli("convert", too_large_for_the_kpu(tmp_path), "--target", "k210", "-o", tmp_path / "out")
+    result = cli("convert", only_for_tflite(tmp_path), "--target", "k210", "-o", tmp_path / "out")
     assert result.exit_code == 1
-    assert "'tall'" in result.stderr
+    assert "'odd'" in result.stderr
     assert contents(tmp_path / "out") == before
 
 
