@@ -238,18 +238,22 @@ def test_float_nodes_get_no_grid():
     assert sqnr(quantized, samples(random, 30)) > 45
 
 
-def test_a_quantized_source_keeps_its_scales_and_codes_without_data():
+@pytest.mark.parametrize("float_input", [False, True])
+def test_a_quantized_source_keeps_its_scales_and_codes_without_data(float_input):
     random = np.random.default_rng(0)
     codes = random.integers(-127, 128, (3, 3, 4, 5))
     weight_scale = random.uniform(0.001, 0.01, 5).astype(np.float32)
     bias = random.integers(-5000, 5000, 5)
     source = Node(ops.Input(PICTURE), (), "input", grid=Grid.uniform(0.02, 100, 4))
+    if float_input:
+        source = Node(ops.Requantize(), (replace(source, grid=None),), "input", grid=source.grid)
     weights, offsets = (codes * weight_scale).astype(np.float32), (bias * 0.02 * weight_scale).astype(np.float32)
     op = ops.Conv(weights, offsets, Window((3, 3)), activation=RELU, weight_scale=weight_scale)
     layer = Node(op, (source,), "conv", grid=Grid.uniform(0.05, 3, 5))
     graph = Graph((apply(ops.Reshape((layer.size,)), layer),))
+    rules = rules_for(graph) | {graph.input: Rule(Scales.FLOAT if float_input else Scales.UNIFORM)}
 
-    quantized = quantize(graph, rules_for(graph), Calibration(samples(random, 0), generated=True))
+    quantized = quantize(graph, rules, Calibration(samples(random, 0)))
 
     assert {(grid.scale.min(), grid.scale.max(), grid.zero_point) for grid in quantized.grids.values()} == {
         (0.02, 0.02, 100),
