@@ -36,7 +36,7 @@ class Step:
     unit: Unit
     # What it is there for, where its kind does not say it.
     reasons: tuple[str, ...]
-    # Channels last.
+    # As the file holds it: a kmodel's maps have their channels first.
     shape: Shape
     macs: int
     weight_bytes: int
@@ -90,7 +90,7 @@ def _kmodel_step(layer: LayerDescription, name: str, purpose: str) -> Step:
         reasons.append("CPU: copy the KPU's result to main memory")
     live = {KPU_RAM: layer.kpu_ram, MAIN_MEMORY: layer.main_memory}
     spans = {memory: tuple((span.start, span.stop) for span in ranges) for memory, ranges in live.items()}
-    shape = (*layer.shape[1:], layer.shape[0]) if len(layer.shape) == 3 else layer.shape
+    shape = layer.shape[1:] if len(layer.shape) == 4 and layer.shape[0] == 1 else layer.shape
     return Step(
         name, layer.kind, unit, tuple(reasons), shape, layer.macs, layer.weight_bytes, spans, layer.milliseconds
     )

@@ -26,8 +26,8 @@ def dimensions(shape: Sequence[int]) -> str:
 
 def time_range(time: Milliseconds) -> str:
     """An estimate deserves two digits at most."""
-    if time.high < 0.01:
-        return "<0.01"
+    if time.low < 0.005:
+        return f"<{_rough(max(time.high, 0.01))}"
     return f"{_rough(time.low)}-{_rough(time.high)}"
 
 

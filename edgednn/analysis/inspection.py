@@ -9,10 +9,12 @@ from typing import Any, get_args
 
 from edgednn import manifest, readers
 from edgednn.analysis.costs import MICRO_MEGAHERTZ, Layer, Step, kmodel_costs, tflite_costs
+from edgednn.analysis.untrained import revived
 from edgednn.analysis.verification import _input_size
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
 from edgednn.graph.ops import Shape, Weighted
+from edgednn.inference import bare
 from edgednn.manifest import CompiledFile, InputKind, Layout, Manifest, Target
 from edgednn.pipeline.fit import Verdict, decoder_room, verdict_for
 from edgednn.pipeline.options import Options
@@ -101,6 +103,7 @@ def inspect_source(source: Source, name: str, options: Options) -> Inspection:
     from edgednn.pipeline.preparation import prepare
 
     prepared = prepare(source, None, options, draft=True)
+    prepared = replace(prepared, graph=revived(prepared.graph, prepared.calibration.samples))
     spec, results, refusals = prepared.input, [], {}
     decoder = decoder_room(prepared.outputs, prepared.anchors, spec.channels_first)
     for target in (options.target,) if options.target else get_args(Target):
@@ -157,28 +160,33 @@ def _kmodel_in(path: Path, data: bytes) -> bytes | None:
 def _inspect_kmodel(path: Path, data: bytes, options: Options) -> Inspection:
     _require_target(path, "k210", options)
     with _naming(path):
-        port = k210.load(data).input
-        pictures = len(port.shape) == 3 and port.shape[0] in (1, 3)
-        result = _inspect_file("k210", path, data, verdict_for("k210", data, pictures, options), None, None)
-    shape = (*port.shape[1:], port.shape[0]) if pictures else port.shape
-    return Inspection(path.stem, "image" if pictures else "features", shape, None, None, (result,), {})
+        spec = bare.describe(k210.load(data), data).input
+        verdict = verdict_for("k210", data, spec.picture is not None, options)
+        result = _inspect_file("k210", path, data, verdict, None, None)
+    return Inspection(path.stem, spec.kind, spec.picture or spec.source_shape, None, None, (result,), {})
 
 
 def _inspect_tflite(path: Path, data: bytes, options: Options) -> Inspection:
     """Such a file is both: a source for the K210 and, if TFLite Micro runs it in 8 bits, a compiled file."""
+    with _naming(path):
+        file = tflite.loads(data)
+    if options.target == "k210" or not any(each.quantization and each.data is None for each in file.tensors):
+        return _as_source(path, options, f"{path.name} is in float; this is the int8 file that convert would write.")
     try:
         firmware = MicroModel(data)
     except FirmwareError as error:
-        return _as_source(path, options, f"As it is, {path.name} does not run in int8 TFLite Micro: {error}")
-    if not any(tensor.quantization for tensor in firmware.file.tensors) or options.target == "k210":
-        return _as_source(path, options, f"{path.name} is in float; this is the int8 file that convert would write.")
+        return _as_source(path, options, f"This is the file that convert would write, not {path.name}. {error}")
     with _naming(path):
         own = _inspect_file("tflite", path, data, verdict_for("tflite", data, False, options), None, None)
+    spec = bare.describe(firmware, data).input
+    alone = Inspection(path.stem, spec.kind, spec.shape, None, None, (own,), {})
+    if options.target:
+        return alone
     try:
         other = inspect_source(readers.read(path), path.stem, replace(options, target="k210"))
     except EdgeDNNError as refusal:
-        other = Inspection(path.stem, "features", firmware.input.shape, None, None, (), {"k210": str(refusal)})
-    return replace(other, files=(own,), refusals={}) if options.target else replace(other, files=(own, *other.files))
+        return replace(alone, refusals={"k210": str(refusal)})
+    return replace(other, files=(own, *other.files))
 
 
 def _as_source(path: Path, options: Options, why: str) -> Inspection:

@@ -73,7 +73,8 @@ def _keras() -> Section:
         ("Activation functions", _listed(activations.NAMES)),
         ("Operations on tensors", _listed(operations.OPERATIONS.keys() - functions)),
     )
-    return Section("reader", "Read from Keras", ("Kind", "Layers"), rows)
+    note = "From any format, a log-softmax is read only at an output. The device returns the logits before it."
+    return Section("reader", "Read from Keras", ("Kind", "Layers"), rows, (note,))
 
 
 def _other_readers() -> Section:

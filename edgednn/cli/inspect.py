@@ -113,6 +113,8 @@ def _print_layers(file: "FileInspection") -> None:
     say()
     live = "Weights and live memory (KPU RAM, main memory)" if on_k210 else "Weights and live arena"
     say(f"  {live} are in KiB.{' The KPU only convolves and pools.' * on_k210}")
+    if on_k210 and not any(layer.results for layer in layers):
+        say("  Maps are channels x height x width, and MACs are those that the KPU performs.")
     if costly := [layer for layer in layers if layer.costly]:
         shares = (f"{layer.name} ({layer.milliseconds.typical / file.milliseconds.typical:.0%})" for layer in costly)
         _paragraph(f"  ! costly: {', '.join(shares)}", colour="yellow")

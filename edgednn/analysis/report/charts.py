@@ -80,7 +80,7 @@ class Confusion:
     labels: tuple[str, ...]
     # By true class, the samples that got each answer. Empty where there are too many classes for a grid.
     grid: tuple[tuple[int, ...], ...]
-    # The commonest mistakes, as (true class, answer, samples, the same in float).
+    # The commonest mistakes, as (true class, answer, samples, the same in float). Among equals, new ones come first.
     mistakes: tuple[tuple[str, str, int, int], ...]
 
 
@@ -92,7 +92,8 @@ def confusion(scores: Scores, reference: Scores, names: Sequence[str]) -> Confus
     if len(used) <= _MOST_MATRIX_CLASSES:
         grid = tuple(tuple(cells[truth, answer] for answer in used) for truth in used)
         return Confusion(tuple(names[index] for index in used), grid, ())
-    wrong = [(names[t], names[a], count, before[t, a]) for (t, a), count in cells.most_common() if t != a]
+    wrong = [(names[t], names[a], count, before[t, a]) for (t, a), count in cells.items() if t != a]
+    wrong.sort(key=lambda row: (-row[2], row[3]))
     return Confusion((), (), tuple(wrong[:_MOST_ROWS]))
 
 

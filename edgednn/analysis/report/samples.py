@@ -13,7 +13,7 @@ from PIL import Image
 from edgednn.analysis.precision import overlaps
 from edgednn.analysis.scoring import is_classifier, scored_output
 from edgednn.analysis.verification import Change, FileResult
-from edgednn.data import Dataset, source_input
+from edgednn.data import Batch, Dataset, source_input
 from edgednn.data.dataset import UnreadablePictures
 from edgednn.graph import Graph
 from edgednn.inference import CompiledModel
@@ -80,7 +80,7 @@ class Samples:
         if is_classifier(model.outputs[scored], model, dataset):
             return cls(dataset, scored)
         spread = dataset.sample(max(min(_COMPARED_SAMPLES, _COMPARED_VALUES // source.input.size), _MOST_SCENES))
-        batches = []
+        batches: list[Batch] = []
         # Verification has warned of those already.
         with suppress(UnreadablePictures):
             batches += spread.batches(model.input)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edgednn.graph import ops
-from edgednn.targets.k210.convolution import MOST_DENSE_INPUTS
+from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
+from edgednn.targets.k210.limits import MAIN_RAM_BYTES
 from edgednn.targets.k210.ops import _MOST_WIDE_DEPTHWISE_CHANNELS
 from edgednn.targets.k210.precision import _MOST_FLOAT_WEIGHTS
 from edgednn.targets.k210.v3 import _MOST_ROWS
@@ -36,7 +37,8 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support(f"1-D, up to {kpu.MAX_WIDTH} long", "KPU"),
         Support("1-D and longer", "CPU", version=4),
         Support(f"depthwise beyond 3x3, over {_MOST_WIDE_DEPTHWISE_CHANNELS} channels", "CPU", version=4),
-        Support(f"map over {kpu.MAX_HEIGHT} high or {kpu.MAX_WIDTH} wide", "refused", "use a smaller input"),
+        Support(f"input picture over {kpu.MAX_HEIGHT} high", "KPU", "in bands of rows", 4),
+        Support(f"map over {kpu.MAX_WIDTH} wide", "refused", "use a smaller input"),
     ),
     ops.Dense: (
         Support("any width", "KPU", f"as a convolution; in parts beyond {MOST_DENSE_INPUTS:,} inputs"),
@@ -60,6 +62,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
     ops.MaxPool: (
         Support("2x2 or 4x4 after a convolution", "free", "in that layer, if the result is at least 4x4"),
         Support("2x2 or 4x4 elsewhere", "KPU"),
+        Support("3x3 at stride 1 or 2", "KPU", "two 2x2 pools, if the result is at least 4x4"),
         Support("other windows", "CPU"),
         Support("dilated", "CPU", version=4),
     ),
@@ -100,8 +103,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
 }
 
 LIMITS = (
-    f"A KPU map is at most {kpu.MAX_HEIGHT} high and {kpu.MAX_WIDTH} wide, with at most {kpu.MAX_OUTPUT_PIXELS:,} "
-    "pixels as a result.",
-    f"A layer's input and output share {kpu.RAM_BYTES >> 20} MiB of KPU RAM. Maps that only wait move to main memory.",
+    f"A layer's input and output share {kpu.RAM_BYTES >> 20} MiB of KPU RAM. Larger maps are computed in bands, and "
+    f"maps that only wait move to main memory, of which a model may ask {MAIN_RAM_BYTES >> 20} MiB at most.",
     f"A layer's activation is a table of up to {kpu.SEGMENTS - 1} line segments, so any curve runs on the KPU.",
 )

@@ -76,7 +76,8 @@ EXAMPLES = {
         [conv((1, 3), around=((1, 512, 2), 8))],
         [conv((1, 3), around=((1, 513, 2), 8))],
         [conv((5, 5), 65, groups=65, around=((8, 8, 3), 65))],
-        [conv((3, 3), around=((257, 8, 1), 2)), conv((3, 3), around=((8, 513, 1), 2))],
+        [conv((3, 3), around=((260, 8, 1), 2))],
+        [conv((3, 3), around=((8, 513, 1), 2))],
     ),
     ops.Dense: (
         [between(lambda n, x: n.dense(n.flatten(x), 20, RELU), channels=width) for width in (2, 40)],
@@ -84,7 +85,7 @@ EXAMPLES = {
     ),
     ops.Affine: ([between(SCALE, activation=LINEAR)], [forked(SCALE)]),
     ops.Activate: (
-        [between(ops.Activate(Curve(name)), activation=LINEAR) for name in CURVES if name != "exp"],
+        [between(ops.Activate(Curve(name)), activation=LINEAR) for name in CURVES],
         [forked(ops.Activate(RELU))],
         [between(ops.Activate(SIGMOID), activation=LINEAR, last=True)],
     ),
@@ -93,7 +94,8 @@ EXAMPLES = {
     ops.MaxPool: (
         [between(HALVE), between(ops.MaxPool(Window((4, 4), (4, 4))))],
         [forked(HALVE)],
-        [between(ops.MaxPool(Window((3, 3), (2, 2))))],
+        [between(ops.MaxPool(window)) for window in (Window((3, 3), (2, 2)), Window((3, 3), padding=ONE))],
+        [between(ops.MaxPool(Window((5, 5), (3, 3)))), between(ops.MaxPool(Window((1, 2), (1, 2))))],
         [between(ops.MaxPool(Window((2, 2), dilation=(2, 2))))],
     ),
     ops.AveragePool: (
@@ -132,9 +134,10 @@ CASES = [
 ]
 
 
-def test_every_op_that_a_reader_makes_has_a_row():
+def test_every_op_that_reaches_the_compiler_has_a_row():
     concrete = {kind for kind in vars(ops).values() if isinstance(kind, type) and issubclass(kind, ops.Op)}
-    assert concrete - set(OPS) == {ops.Op, ops.Move, ops.Weighted, ops.Elementwise, ops.Input, ops.Requantize}
+    abstract = {ops.Op, ops.Move, ops.Weighted, ops.Elementwise}
+    assert concrete - set(OPS) == abstract | {ops.Input, ops.Requantize, ops.LogSoftmax}
 
 
 @pytest.mark.parametrize(("row", "build"), CASES)
