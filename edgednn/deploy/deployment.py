@@ -141,6 +141,9 @@ def _described(script: Script, plan: Plan, steps: Sequence[Step], notes: Sequenc
     notes = [*plan.payload.notes, *notes]
     if not (script.camera or script.self_test):
         notes.append("The model takes features. The script gives it zeros until you fill in its read_features().")
+    model = script.model
+    if not (model.manifest_path or model.anchors or script.self_test) and len(model.outputs[0].shape) == 3:
+        notes.append("The output is a grid, and is printed as numbers. For a YOLOv2 detector, give its --anchors.")
     run = plan.rehearsal
     return Deployment(
         script.model.path,

@@ -34,7 +34,6 @@ class Expected:
 def known_input(model: CompiledModel) -> Array:
     """As the firmware holds it: ramps with some texture, or sixteenths. The template has the same formulas."""
     port = model.firmware.input
-    values: Array
     if model.input.picture is None:
         i = np.arange(math.prod(port.shape))
         values = (((i * i + 7 * i + 5) % 33 - 16) / 16).astype(np.float32)
@@ -42,7 +41,8 @@ def known_input(model: CompiledModel) -> Array:
         height, width, channels = model.input.picture
         channel, y, x = np.ogrid[:channels, :height, :width]
         values = np.array(LEVELS, np.uint8)[channel, (x + 2 * y + (x ^ y) % 5 + 9 * channel) % 32]
-    return values.reshape(port.shape)
+    shaped: Array = values.reshape(port.shape)
+    return shaped
 
 
 def expected(model: CompiledModel) -> list[Expected]:

@@ -12,8 +12,7 @@ from tests.support.board_scripts import echo_model
 def test_a_user_starts_a_board_deploys_to_it_and_sees_its_answers(tmp_path):
     (tmp_path / "echo.kmodel").write_bytes(echo_model())
     Image.new("RGB", (8, 8), "red").save(tmp_path / "red.png")
-    program = "from edgednn.cli.board import command; command()"
-    command = [sys.executable, "-c", program, "--camera", tmp_path / "red.png", "--fault", "looping-boot"]
+    command = [sys.executable, "-m", "edgednn", "board", "--camera", tmp_path / "red.png", "--fault", "looping-boot"]
 
     def heed_ctrl_c():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
