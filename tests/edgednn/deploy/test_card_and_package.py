@@ -87,7 +87,8 @@ def test_a_model_too_large_for_memory_runs_from_flash(tmp_path):
     hardware = Hardware(pictures=[plain_frame(255)])
     hardware.flash.install(tmp_path / "big.kfpkg")
     assert answers(run_script((tmp_path / "main.py").read_bytes(), hardware))[0].startswith("255, 255")
-    assert deploy(tmp_path / "big.kmodel", sd=tmp_path / "sd", firmware="minimum").notes == ()
+    deploy(tmp_path / "big.kmodel", sd=tmp_path / "sd", firmware="minimum")
+    assert (tmp_path / "sd/big.kmodel").read_bytes() == data
 
 
 @pytest.mark.parametrize(
