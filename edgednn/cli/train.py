@@ -33,7 +33,7 @@ def command(source: Path, epochs: int | None, as_json: bool, **settings: Any) ->
     """Train a model in Keras, convert it and score it.
 
     DATA is a folder with one folder of pictures for each class, a VOC or YOLO folder, a CSV table, or an .npz with x
-    and y. The settings chosen for it are written as NAME.toml, a recipe to edit. After Ctrl-C, the same command resumes.
+    and y. The settings chosen for it are written as NAME.toml, a recipe to edit. After Ctrl-C, run it again to resume.
     """
     from edgednn.training import train
 
@@ -71,10 +71,9 @@ class _Log:
         if time.monotonic() < self._printed + _SECONDS_BETWEEN_LINES:
             return
         self._printed, total = time.monotonic(), self._plan.recipe.training.epochs
-        line = f"  epoch {epoch.number:{len(str(total))}}/{total}  loss {epoch.loss:.4f}  {self._plan.score_name} {epoch.score:.3f}"
-        validation = (
-            f"  validation: loss {epoch.validation_loss:.4f}  {self._plan.score_name} {epoch.validation_score:.3f}"
-        )
+        score = self._plan.score_name
+        line = f"  epoch {epoch.number:{len(str(total))}}/{total}  loss {epoch.loss:.4f}  {score} {epoch.score:.3f}"
+        validation = f"  validation: loss {epoch.validation_loss:.4f}  {score} {epoch.validation_score:.3f}"
         say(line + validation * bool(self._plan.samples[1]))
 
 

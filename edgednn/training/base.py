@@ -1,6 +1,6 @@
 """The model that fine-tuning starts from, and the input that it expects. Keras is not needed yet."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgednn import readers
@@ -12,7 +12,6 @@ from edgednn.pipeline.preparation import prepare
 from edgednn.training.recipe import IMAGENET, BaseSettings, InputSettings
 
 _IMAGENET_PICTURE = (128, 128, 3)
-_PICTURES_AS_EVIDENCE = 32
 
 
 @dataclass(frozen=True)
@@ -31,16 +30,17 @@ def open_base(settings: BaseSettings, folder: Path, given: InputSettings, datase
         )
     path = folder / settings.model
     # Our reader runs nothing, and refuses what would not compile. Only what it accepts is shown to Keras.
-    source = readers.read(path, given.size)
+    try:
+        source = readers.read(path)
+    except EdgeDNNError:
+        # The base may leave its size open.
+        source = readers.read(path, given.size or _IMAGENET_PICTURE[:2])
     if source.format != "keras":
         raise EdgeDNNError(f"{path} is no Keras file. base.model is an .h5 or .keras file, or {IMAGENET!r}.")
     if dataset.kind == "features":
         return Base(settings, path, InputSpec("features", source.graph.input.shape))
-    # The base's answers say nothing about the new classes, and arrays cannot be fitted to its size.
-    unlabelled = replace(dataset.sample(_PICTURES_AS_EVIDENCE), classes=(), labels=None, targets=None, boxes=None)
-    fits = dataset.sample_shape in (None, source.graph.input.shape)
-    options = Options(input_kind="image", input_range=given.range, force=bool(given.range))
-    prepared = prepare(source, unlabelled if fits else None, options)
+    # The new pictures are not like the base's own, so they are no evidence for its input range.
+    prepared = prepare(source, None, Options(input_kind="image", input_range=given.range, force=bool(given.range)))
     assert prepared.input.preprocessing
     low, high = prepared.input.preprocessing.input_range
     note = f"{path} gets pixels as {low:g} to {high:g} ({prepared.evidence}). If that is wrong, set input.range."

@@ -59,7 +59,7 @@ def complete(stated: Document, dataset: Dataset, base: InputSpec | None) -> Reci
     steps = math.ceil(0.7 * len(dataset) / batch)
     updates = _UPDATES_FROM_A_BASE if base else _UPDATES
     epochs = training.setdefault("epochs", min(max(updates // steps, 10), 150 if pictures else 300))
-    rate = 0.01 if training.get("optimizer") == "sgd" or kind == "perceptron" else 0.003
+    rate = 0.01 if training.get("optimizer") == "sgd" or not (pictures or convolves) else 0.003
     _fill(
         training,
         loss="mse" if task == "regress" else "cross_entropy",
@@ -104,7 +104,8 @@ def _picture(dataset: Dataset, task: Task, base: InputSpec | None) -> tuple[int,
     for index in range(len(looked_at)):
         # Loading the data reports those.
         with suppress(UnreadablePicture):
-            pixels = np.atleast_3d(open_picture(Path(looked_at.name(index)), Preprocessing().background, max(QVGA)))
+            picture = open_picture(Path(looked_at.name(index)), Preprocessing().background, max(QVGA))
+            pixels = np.atleast_3d(np.asarray(picture))
             sizes.append(pixels.shape[:2])
             grey = grey and bool((pixels == pixels[..., :1]).all())
     # The KPU wants even sides.
@@ -141,12 +142,12 @@ def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) ->
     elif task == "classify" and dataset.labels is None:
         yield 'task = "classify" needs class names, or class numbers from 0, as answers.'
     if task == "detect" and not (convolves and network.output == "linear" and recipe.training.loss == "cross_entropy"):
-        yield "A detector is a cnn or a mobilenet with its own output and loss. Leave network.output and training.loss out."
+        yield "A detector is a cnn or a mobilenet with its own loss. Leave network.output and training.loss out."
     if task == "regress" and network.output == "linear" and recipe.training.loss == "cross_entropy":
         yield 'Cross-entropy needs probabilities. Set training.loss = "mse", or network.output = "sigmoid".'
-    if task == "regress" and network.output != "linear" and dataset.targets is not None:
-        if dataset.targets.min() < 0 or dataset.targets.max() > 1:
-            yield f'A {network.output} gives 0 to 1, and the answers go beyond. Set network.output = "linear".'
+    beyond = dataset.targets is not None and (dataset.targets.min() < 0 or dataset.targets.max() > 1)
+    if task == "regress" and network.output != "linear" and beyond:
+        yield f'A {network.output} gives 0 to 1, and the answers go beyond. Set network.output = "linear".'
     if convolves and len(shape) not in (2, 3):
         yield f'A {network.kind} needs rows and columns, and a sample has the shape {shape}. Set network.kind = "mlp".'
     if not recipe.base and (network.kind == "perceptron") == bool(network.widths):

@@ -74,7 +74,7 @@ def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
     parts = np.full(len(dataset), "" if "train" in dataset.splits else "train", "U5")
     for name in ("train", "val", "test"):
         parts[dataset.splits.get(name, [])] = name
-    if unlisted := [dataset.name(index) for index in np.flatnonzero(parts == "")]:
+    if unlisted := [dataset.name(index) for index in np.flatnonzero(parts == "").tolist()]:
         warnings.append(f"Left out, because they are in none of the data's splits: {some_of(unlisted)}.")
     parts = parts[places]
 
@@ -112,7 +112,9 @@ def _load(dataset: Dataset, spec: InputSpec) -> tuple[Examples, Array, list[str]
             f"{len(dataset):,} samples of shape {spec.shape} take more than {_MEMORY_BYTES >> 30} GiB of memory. "
             "Use fewer, or a smaller input.size."
         )
-    samples, places, boxes, warnings = np.empty((len(dataset), *spec.shape), dtype), [], [], []
+    samples, warnings = np.empty((len(dataset), *spec.shape), dtype), []
+    places: list[int] = []
+    boxes: list[Boxes] = []
     try:
         for batch in dataset.batches(spec):
             samples[len(places) : len(places) + len(batch.x)] = batch.x
@@ -141,7 +143,7 @@ def _without_small_classes(
     enough = np.bincount(labels[parts == "train"], minlength=len(names)) >= needed
     reports = [
         f"The class {names[small]!r} has fewer than {needed} samples to train on: "
-        f"{some_of(map(dataset.name, np.flatnonzero(labels == small))) or 'none'}."
+        f"{some_of(map(dataset.name, np.flatnonzero(labels == small).tolist())) or 'none'}."
         for small in np.flatnonzero(~enough)
     ]
     if enough.sum() < 2:

@@ -14,10 +14,9 @@ from edgednn.training.backend import keras
 from edgednn.training.base import Base
 
 
-def reuse(base: Base, x: Any, train_batch_norm: bool) -> Any:
-    """The base's features for the input `x`, which may have another size than the base was trained on."""
+def reuse(base: Base, x: Any, train_batch_norm: bool) -> tuple[Any, list[Any]]:
+    """The base's features for `x`, which may have another size than the base's input, and the layers that make them."""
     model = _load(base.path) if base.path else _imagenet_mobilenet(base.settings.alpha, x.shape[1:])
-    model = keras.Model(model.inputs[0], model.outputs[0])
     whole = _calls(model, keras.Input(model.input_shape[1:] if None not in model.input_shape[1:] else x.shape[1:]))
     if base.settings.last_layer:
         last = matching(base.settings.last_layer, [layer for layer, _ in whole], "base.last_layer")[-1]
@@ -30,18 +29,13 @@ def reuse(base: Base, x: Any, train_batch_norm: bool) -> Any:
             f"The base takes {model.input_shape[1:]} and cannot take {x.shape[1:]}. Give it data like its own."
         ) from error
 
-    kept = leaves(keras.Model(x, features))
+    kept = keras.Model(x, features).layers
     frozen = [layer for pattern in base.settings.frozen for layer in matching(pattern, kept, "base.frozen")]
     for layer in kept:
         # A few small batches would only spoil the statistics of the base's own data.
         keeps_statistics = isinstance(layer, keras.layers.BatchNormalization) and not train_batch_norm
         layer.trainable = not (keeps_statistics or layer in frozen)
-    return features
-
-
-def leaves(model: Any) -> list[Any]:
-    """The layers, with those of nested models in their place."""
-    return [leaf for layer in model.layers for leaf in (leaves(layer) if isinstance(layer, keras.Model) else [layer])]
+    return features, kept
 
 
 def matching(pattern: str, layers: Sequence[Any], setting: str) -> list[Any]:
@@ -56,17 +50,26 @@ class _Reached(Exception):
 
 
 def _calls(model: Any, x: Any, until: Any = None) -> list[tuple[Any, Any]]:
-    """Applies the model's own layers to `x` one by one, and lists each with its output."""
+    """Applies the model's own layers to `x`, those of nested models too, and lists each with its output."""
     calls = []
 
     def call(layer: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(layer, keras.Model):
+            # Only functional models can be walked.
+            functional = keras.Model(layer.inputs[0], layer.outputs[0] if len(layer.outputs) == 1 else layer.outputs)
+            return keras.models.clone_model(functional, arguments[0], lambda same: same, call).output
         calls.append((layer, layer(*arguments, **options)))
         if layer is until:
             raise _Reached
         return calls[-1][1]
 
     with suppress(_Reached):
-        keras.models.clone_model(model, x, clone_function=lambda layer: layer, call_function=call)
+        call(model, x)
+    # Names need only be unique within each nested model, but now they all meet.
+    owners: dict[str, Any] = {}
+    for layer, _ in calls:
+        while owners.setdefault(layer.name, layer) is not layer:
+            layer.name += "_again"
     return calls
 
 

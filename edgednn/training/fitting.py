@@ -20,7 +20,7 @@ from edgednn.training.backend import keras, tf
 from edgednn.training.checkpoint import Checkpoint
 from edgednn.training.examples import Examples, Split
 from edgednn.training.history import Epoch, History
-from edgednn.training.objectives import Objective
+from edgednn.training.networks import Network
 from edgednn.training.optimizers import optimizer_for
 from edgednn.training.recipe import Recipe
 from firmware_sim.kernels import Array
@@ -33,19 +33,22 @@ _MEASURED_SAMPLES = 1000
 
 
 class Run:
-    def __init__(self, recipe: Recipe, spec: InputSpec, split: Split, model: Any, objective: Objective) -> None:
+    def __init__(self, recipe: Recipe, spec: InputSpec, split: Split, network: Network) -> None:
+        model, objective = network.model, network.objective
         self._recipe, self._spec, self._split, self._model, self._objective = recipe, spec, split, model, objective
         self._batch = min(recipe.training.batch, len(split.train))
         self._steps = math.ceil(len(split.train) / self._batch)
         self._measured = split.train.sample(min(max(_MEASURED_VALUES // math.prod(spec.shape), 8), _MEASURED_SAMPLES))
-        model.compile(optimizer_for(model, recipe.training, self._steps), objective.loss, jit_compile=False)
+        model.compile(optimizer_for(network, recipe, self._steps), objective.loss, jit_compile=False)
         self._variables = [*model.variables, *model.optimizer.variables]
+        self._kernels = [weight for weight in model.trainable_weights if len(weight.shape) > 1]
         self._gradient_ratio = self._measure_gradients()
         self.fingerprint = self._fingerprint()
 
     def fit(self, resumed: Checkpoint | None, path: Path, on_epoch: Callable[[Epoch], None]) -> History:
         """Leaves the model with its best weights. Checkpoints go to `path`."""
         model, settings = self._model, self._recipe.training
+        first_kernels = [kernel.numpy() for kernel in self._kernels]
         for variable, value in zip(self._variables, resumed.state if resumed else (), strict=False):
             variable.assign(value)
         latest = resumed or Checkpoint(self.fingerprint, (self._measure(0, 0.0),), (), 0, model.get_weights())
@@ -59,10 +62,11 @@ class Run:
 
         def after_epoch(number: int, logs: dict[str, float]) -> None:
             nonlocal latest, written, diverged
-            # Keras reports the mean so far.
-            losses = np.diff(np.arange(1, len(mean_losses) + 1) * mean_losses, prepend=0)
+            with np.errstate(all="ignore"):
+                # Keras reports the mean so far.
+                losses = np.diff(np.arange(1, len(mean_losses) + 1) * mean_losses, prepend=0)
+                epoch = self._measure(number + 1, float(losses.max()))
             mean_losses.clear()
-            epoch = self._measure(number + 1, float(losses.max()))
             logs["shortfall"] = self._shortfall(epoch)
             if not math.isfinite(epoch.loss + epoch.validation_loss + epoch.peak_loss):
                 model.stop_training = diverged = True
@@ -98,9 +102,10 @@ class Run:
             raise EdgeDNNError(
                 f"Interrupted after epoch {len(latest.epochs) - 1}. Run the same command again to go on from there."
             ) from interrupt
+        movement = max(map(_relative_change, first_kernels, (kernel.numpy() for kernel in self._kernels)))
         model.set_weights(latest.best_weights)
         facts = self._objective.score_name, self._objective.chance, self._gradient_ratio
-        return History(latest.epochs, latest.best, *facts, diverged)
+        return History(latest.epochs, latest.best, *facts, movement, diverged)
 
     def _shortfall(self, epoch: Epoch) -> float:
         """What the best epoch has least of. Accuracy on a small split is mostly luck, so the loss decides there."""
@@ -147,12 +152,12 @@ class Run:
         return self._objective.targets(examples, np.arange(len(examples)), examples.boxes)
 
     def _measure_gradients(self) -> float:
-        kernels = [weight for weight in self._model.trainable_weights if len(weight.shape) > 1]
         examples, kept = self._measured.sample(self._batch), [variable.numpy() for variable in self._variables]
         with tf.GradientTape() as tape:
             values = self._model(source_input(self._spec, examples.samples), training=True)
             loss = self._objective.loss(self._targets(examples), values)
-        first, last = (float(tf.norm(gradient)) for gradient in tape.gradient(loss, [kernels[0], kernels[-1]]))
+        gradients = tape.gradient(loss, [self._kernels[0], self._kernels[-1]])
+        first, last = (float(tf.norm(gradient)) for gradient in gradients)
         # Batch normalisation and dropout have moved on.
         for variable, value in zip(self._variables, kept, strict=True):
             variable.assign(value)
@@ -168,3 +173,9 @@ class Run:
         for weights in self._model.get_weights():
             digest.update(weights.tobytes())
         return digest.hexdigest()
+
+
+def _relative_change(before: Array, after: Array) -> float:
+    with np.errstate(all="ignore"):
+        change, *sizes = (float(np.linalg.norm(weights)) for weights in (after - before, before, after))
+    return change / (max(sizes) or 1)

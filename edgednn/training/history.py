@@ -30,5 +30,7 @@ class History:
     chance: float
     # The size of the first trained layer's gradient over that of the last, before training.
     gradient_ratio: float
+    # The largest change of any layer's weights, relative to their size.
+    movement: float
     # The loss became NaN or infinite after the last epoch listed.
-    diverged: bool = False
+    diverged: bool

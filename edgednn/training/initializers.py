@@ -21,7 +21,7 @@ def initial_kernel(name: Initializer, scale: float, shape: tuple[int, ...], seed
             # Every tap pattern is the interpolation tent. The channels mix at random, or all units would stay alike.
             tent = math.prod(np.ix_(*map(_tent, shape[:-2])), start=np.ones(()))
             mixing = initial_kernel("msra", scale, shape[-2:], seed)
-            return np.multiply.outer(tent / tent.sum(), mixing).astype(np.float32)
+            return np.asarray(np.multiply.outer(tent / tent.sum(), mixing), np.float32)
     initializer = {
         "constant": stock.Constant(scale),
         "gaussian": stock.RandomNormal(0, scale, seed),
@@ -33,4 +33,4 @@ def initial_kernel(name: Initializer, scale: float, shape: tuple[int, ...], seed
 
 
 def _tent(taps: int) -> Array:
-    return 1 - np.abs(np.arange(taps) - (taps - 1) / 2) / math.ceil(taps / 2)
+    return np.bartlett(taps + 2)[1:-1]

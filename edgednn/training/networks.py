@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from edgednn.data import source_input
@@ -26,14 +28,20 @@ _STATISTICS_VALUES = 2**24
 _MOST_WEIGHTS = 2**25
 
 
-def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> tuple[Any, Objective]:
-    """The untrained Keras model, and what it is to learn."""
+@dataclass(frozen=True, eq=False)
+class Network:
+    model: Any
+    objective: Objective
+    # The layers that come from a base.
+    reused: Sequence[Any]
+
+
+def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> Network:
     keras.utils.set_random_seed(recipe.seed)
     network = recipe.network
     x = start = keras.Input(spec.shape, name="picture" if spec.picture else "features")
-    if base:
-        x = reuse(base, x, network.batch_norm)
-    stack = _Stack(recipe, taken={layer.name for layer in keras.Model(start, x).layers} if base else set())
+    x, reused = reuse(base, x, network.batch_norm) if base else (x, [])
+    stack = _Stack(recipe, taken={layer.name for layer in reused})
     convolves = network.kind in ("cnn", "mobilenet") and len(x.shape) > 2
     if convolves and len(x.shape) == 3:
         x = layers.Reshape((*x.shape[1:], 1), name=stack.name("as_map"))(x)
@@ -60,7 +68,7 @@ def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> t
     if recipe.task == "detect":
         x = stack.weighted(stack.dropout(x), layers.Conv2D, "boxes", filters=len(objective.bias), kernel_size=1)
         stack.last.bias.assign(objective.bias)
-        return keras.Model(start, x, name="detector"), objective
+        return Network(keras.Model(start, x, name="detector"), objective, reused)
     if convolves and network.head == "average":
         x = layers.GlobalAveragePooling2D(name=stack.name("average"))(x)
     x = stack.flatten(x)
@@ -68,7 +76,7 @@ def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> t
     x = stack.weighted(x, layers.Dense, "output", units=len(objective.bias), activation=network.output)
     if objective.units:
         x = layers.Rescaling(*(values.tolist() for values in objective.units), name=stack.name("units"))(x)
-    return keras.Model(start, x, name=network.kind), objective
+    return Network(keras.Model(start, x, name=network.kind), objective, reused)
 
 
 class _Stack:

@@ -73,6 +73,8 @@ class BaseSettings:
     last_layer: str | None = None
     # Layer names, with * for any text.
     frozen: tuple[str, ...] = ()
+    # A factor on the learning rate of the base's layers. At the full rate they would forget what they know.
+    rate_multiplier: float = _between(0, 1000, 0.03)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def train(
     source: str | os.PathLike[str],
     output_dir: str | os.PathLike[str] = ".",
     *,
-    data: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | Document | None = None,
     force: bool = False,
     on_plan: Callable[[Plan], None] = lambda plan: None,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
@@ -67,13 +67,15 @@ def train(
 ) -> Trained:
     """Train on a recipe or straight on data, and write NAME.keras, its compiled files and NAME.training.png.
 
-    `settings` override the recipe's, as in `board="dock", training={"epochs": 5}`. An interrupted run resumes.
-    Only `force` replaces an earlier model, or the checkpoint of a different run.
+    `settings` override the recipe's, as in `board="dock", training={"epochs": 5}`, and `data` is either other data
+    or such a table. An interrupted run resumes. Only `force` replaces an earlier model, or another run's checkpoint.
     """
     if missing := [package for package in ("keras", "tensorflow", "matplotlib") if not find_spec(package)]:
         raise EdgeDNNError(
             f'Training needs {", ".join(missing)}. In your clone of edgednn, run: pip install ".[train]"'
         )
+    if isinstance(data, dict):
+        settings["data"], data = data, None
     document, data_path, folder = read_request(Path(source), None if data is None else Path(data), settings)
     output = Path(output_dir)
     _check_free(output, document, force)
@@ -86,11 +88,12 @@ def train(
     # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
     from edgednn.training import fitting, networks, plots, saving
 
-    model, objective = networks.build(recipe, job.input, split, job.base)
+    network = networks.build(recipe, job.input, split, job.base)
+    model, objective = network.model, network.objective
     record = TrainingRecord(job.input.kind, job.input.preprocessing, split.classes, objective.anchors)
     samples = saving.calibration_samples(split.train, job.input)
     proof = saving.prove(model, record, samples[:4], recipe)
-    run = fitting.Run(recipe, job.input, split, model, objective)
+    run = fitting.Run(recipe, job.input, split, network)
     resumed = read_checkpoint(checkpoint_path, run.fingerprint)
     if checkpoint_path.exists() and not (resumed or force):
         raise EdgeDNNError(

@@ -26,7 +26,8 @@ def fit_anchors(boxes: Sequence[Boxes], grid: tuple[int, int]) -> Array:
     corners = np.concatenate([each.corners for each in boxes])
     sizes = np.log((corners[:, 2:] - corners[:, :2]) * grid[::-1])
     # Starting evenly spread gives rare small and large objects an anchor too.
-    anchors = np.linspace(*np.percentile(sizes, (2, 98), axis=0), FIRMWARE_ANCHORS)
+    small, large = np.percentile(sizes, (2, 98), axis=0)
+    anchors = np.linspace(small, large, FIRMWARE_ANCHORS)
     for _ in range(30):
         nearest = np.abs(sizes[:, None] - anchors).sum(axis=2).argmin(axis=1)
         for anchor in np.unique(nearest):

@@ -1,0 +1,41 @@
+"""Each diagnosis on a real run that has its fault, and on the same run once the advice is taken."""
+
+import numpy as np
+import pytest
+
+from edgednn.training.diagnosis import diagnose
+from tests.support.training import arrays, fit, job_for, network_for, rings
+
+SGD = {"optimizer": "sgd", "decay": "none"}
+DEEP = {"widths": [16] * 8}
+
+
+def faults(data, network=(), **training):
+    job = job_for(data, network=dict(network), training={"epochs": 15, **training})
+    return [diagnosis.fault for diagnosis in diagnose(fit(job, network_for(job)), job.recipe)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, []),
+        ({"learning_rate": 3}, ["learning rate too high"]),
+        ({"learning_rate": 1e6, "loss": "mse", "network": {"output": "linear"}, **SGD}, ["learning rate too high"]),
+        ({"learning_rate": 3e-4}, ["learning rate too low"]),
+        ({"learning_rate": 1e-7, **SGD}, ["learning rate too low"]),
+        ({"learning_rate": 0.05, "batch": 1, "epochs": 8, **SGD}, ["batch too small"]),
+        ({"learning_rate": 0.05, "batch": 32, **SGD}, []),
+        ({"network": {"kind": "perceptron"}, "learning_rate": 0.1}, ["too little capacity"]),
+        ({"network": {**DEEP, "activation": "sigmoid"}, **SGD}, ["vanishing gradients"]),
+        ({"network": {**DEEP, "initializer": "msra"}, **SGD}, []),
+    ],
+    ids=str,
+)
+def test_faults_in_learning(tmp_path, settings, expected):
+    assert faults(rings(tmp_path), **settings) == expected
+
+
+@pytest.mark.parametrize(("samples", "epochs", "expected"), [(120, 20, ["overfitting"]), (2000, 4, [])])
+def test_overfitting_goes_with_more_data(tmp_path, samples, epochs, expected):
+    x = np.random.default_rng(0).normal(size=(samples, 40))
+    assert faults(arrays(tmp_path, x, x[:, :20].sum(axis=1) > 0), epochs=epochs) == expected
