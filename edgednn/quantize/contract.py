@@ -39,7 +39,7 @@ class Rule:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    # float32 [N, *input shape] in the graph's real units. A source that came quantized needs none.
+    # float32 [N, *input shape] in the graph's real units.
     samples: Array
     # The samples only resemble the model's data, so less is concluded from them.
     generated: bool = False

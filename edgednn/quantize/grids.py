@@ -15,9 +15,6 @@ from edgednn.quantize.survey import activation_of
 from edgednn.quantize.ties import Ties, tie
 from firmware_sim.kernels import Array
 
-# A tensor that is always zero fits any grid. This one keeps the multipliers around it ordinary.
-_IDLE_SCALE = 1 / 255
-
 
 def choose_grids(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Grid]:
     uniform = {node for node in graph.nodes if _needs_one_scale(node, rules[node])}
@@ -63,7 +60,7 @@ class _Family:
 
     @property
     def factor(self) -> float:
-        return float((self.scale[self.pinned] if self.pinned.any() else self.scale).max()) or _IDLE_SCALE
+        return float((self.scale[self.pinned] if self.pinned.any() else self.scale).max())
 
 
 def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Grid]:
@@ -78,7 +75,7 @@ def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range])
     grids = {}
     for family in families:
         shape = profile[family.strands]
-        factor = family.factor if family.pinned.any() else (family.scale / shape).max() or _IDLE_SCALE
+        factor = family.factor if family.pinned.any() else (family.scale / shape).max()
         scale = np.where(family.pinned, family.scale, factor * shape)
         for node in family.nodes:
             grids[node] = Grid(scale[np.searchsorted(family.strands, ties.strands[node])], family.zero_point)

@@ -20,8 +20,6 @@ from firmware_sim.kernels.windows import patches
 
 
 def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration) -> Quantized:
-    if not len(calibration.samples):
-        calibration = Calibration(_noise_on_grid(graph), generated=True)
     real_samples = 0 if calibration.generated else len(calibration.samples)
     seen = survey(graph, supplemented(graph, calibration.samples) if real_samples else calibration.samples)
     grids = choose_grids(graph, rules, estimate_ranges(graph, seen, real_samples))
@@ -52,14 +50,6 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
         for _ in graph.walk(seen.chunks, advance):
             done(1)
     return quantized
-
-
-def _noise_on_grid(graph: Graph) -> Array:
-    """Stand-in samples for a source that came quantized. A target may have moved its input's grid to a later node."""
-    grid = next(node.grid for node in graph.nodes if node.grid)
-    steps = np.random.default_rng(0).normal(0, 32, (16, *graph.input.shape)).round()
-    samples: Array = steps.clip(-grid.zero_point, 255 - grid.zero_point) * grid.scale[0]
-    return samples
 
 
 def _inputs_at(op: Weighted, chunks: list[Array], pixels: Array) -> Array:

@@ -7,19 +7,33 @@ every model.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node
-from edgednn.graph.activations import Activation
-from edgednn.graph.ops import Activate, L2Normalize, Move, Requantize, Resize, Softmax, Weighted
+from edgednn.graph.activations import HARD_SWISH, SIGMOID, Activation
+from edgednn.graph.ops import (
+    Activate,
+    Add,
+    AveragePool,
+    L2Normalize,
+    Move,
+    Requantize,
+    Resize,
+    Softmax,
+    Subtract,
+    Weighted,
+)
 from edgednn.quantize.survey import Survey, activation_of
 from firmware_sim.kernels import Array
 
 # Any number of made-up pictures tell about as much as this many real ones.
 _MADE_UP_WORTH = 4
+# Scales, and their products with weights' scales, are stored as float32.
+_SMALLEST = 1e-25
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +46,16 @@ class Range:
 
 def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node, Range]:
     """For every node that makes new values. Extremes are held as [2, ...]: how far below zero, and how far above."""
-    answers, features = _answers(graph), _features(graph)
-    ranges = {}
-    for node, extremes in seen.extremes.items():
+    answers = _behind(graph, graph.outputs, (Move, Requantize, Resize, Softmax, Activate, L2Normalize))
+    logits = _behind(graph, (node for node in graph.nodes if _gives_probabilities(node)), (Move, Softmax, Activate))
+    features = _features(graph)
+    ranges: dict[Node, Range] = {}
+    widest: dict[Node, float] = {}
+    for node in graph.nodes:
+        operands = max((widest[source] for source in node.inputs), default=1.0)
+        if (extremes := seen.extremes.get(node)) is None:
+            widest[node] = operands
+            continue
         if node.grid:
             reach = np.outer([node.grid.zero_point, 255 - node.grid.zero_point], node.grid.scale)
         elif not (np.isfinite(extremes).all() and np.isfinite(_activated(activation_of(node), extremes.max(1))).all()):
@@ -47,8 +68,21 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
             reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
             if node is graph.input or (isinstance(node.op, Requantize) and node.inputs == (graph.input,)):
                 reach = _on_lattice(reach, extremes.max(axis=(1, 2)), seen.chunks[0])
-        ranges[node] = Range(-reach[0], reach[1])
+        if not node.grid and reach.max() < (least := _least_reach(node, bool(reach.any()), node in logits, operands)):
+            reach = reach / reach.max() * least if reach.any() else np.outer([0, least], np.ones(node.shape[-1]))
+        ranges[node], widest[node] = Range(-reach[0], reach[1]), reach.max()
     return ranges
+
+
+def _least_reach(node: Node, fires: bool, is_logit: bool, operands: float) -> float:
+    """Runtimes refuse extreme multipliers, which a tensor that is zero or next to it would call for."""
+    least = 0.0 if fires else operands
+    if isinstance(node.op, Add | Subtract | AveragePool):
+        least = max(least, operands / 1024)
+    elif isinstance(node.op, Activate) and node.op.activation == HARD_SWISH:
+        least = max(least, operands / 32)
+    # Smaller logits make no difference to a probability.
+    return max(least, 1e-3 if is_logit else _SMALLEST)
 
 
 def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool) -> Array:
@@ -107,7 +141,10 @@ def _worth(extremes: Array, real_samples: int) -> int:
 def _farthest(node: Node, extremes: Array, real_samples: int) -> Array:
     farthest: Array = extremes.max(axis=1)
     if real_samples == 0 and isinstance(node.op, Weighted) and (moments := node.op.moments):
-        farthest = np.maximum(farthest, 4.5 * moments.std + np.outer([-1, 1], moments.mean))
+        remembered = 4.5 * moments.std + np.outer([-1, 1], moments.mean)
+        # Statistics far beyond all that was seen have not been trained.
+        if remembered.max() < 8 * farthest.max():
+            farthest = np.maximum(farthest, remembered)
     return farthest
 
 
@@ -120,13 +157,17 @@ def _activated(activation: Activation, reach: Array) -> Array:
     return np.maximum([-values.min(axis=0), values.max(axis=0)], 0)
 
 
-def _answers(graph: Graph) -> set[Node]:
-    """The outputs, and the logits behind them."""
-    answers = set(graph.outputs)
+def _gives_probabilities(node: Node) -> bool:
+    return isinstance(node.op, Softmax) or activation_of(node) == SIGMOID
+
+
+def _behind(graph: Graph, ends: Iterable[Node], through: tuple[type, ...]) -> set[Node]:
+    """These nodes, and those that reach them through only such ops."""
+    found = set(ends)
     for node in reversed(graph.nodes):
-        if node in answers and isinstance(node.op, Move | Requantize | Resize | Softmax | Activate | L2Normalize):
-            answers.update(node.inputs)
-    return answers
+        if node in found and isinstance(node.op, through):
+            found.update(node.inputs)
+    return found
 
 
 def _features(graph: Graph) -> set[Node]:

@@ -87,7 +87,8 @@ class Trial:
 
     def _mark(self, batch: Array, labels: Array) -> Array:
         if grid := self.graph.input.grid:
-            batch = np.clip(batch, *(float(grid.scale[0]) * (code - grid.zero_point) for code in (0, 255)))
+            step = float(grid.scale[0])
+            batch = np.clip(batch, step * -grid.zero_point, step * (255 - grid.zero_point))
         with np.errstate(all="ignore"):
             (scores,) = self.graph.evaluate(batch.reshape(-1, *self.graph.input.shape))
         probabilities = _probabilities(np.nan_to_num(scores.reshape(len(batch), -1)).astype(np.float64))

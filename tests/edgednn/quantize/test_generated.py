@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from edgednn.graph import Graph
+from edgednn.graph.ops import Move
 from edgednn.graph.pixels import feed_pixels
 from edgednn.quantize import Calibration, Rule, Scales, generated_calibration, quantize, simulate
 from edgednn.quantize.generated import supplemented
@@ -37,12 +39,23 @@ def test_little_or_no_data_still_gives_a_faithful_model(pictures, statistics, co
     graph = pixel_fed(pictures, statistics)
     real = pictures.astype(np.float32)
     calibration = Calibration(real[:count]) if count else generated_calibration(graph)
+    rules = {node: Rule(Scales.INHERITED if isinstance(node.op, Move) else Scales.FREE) for node in graph.nodes}
 
-    quantized = quantize(graph, dict.fromkeys(graph.nodes, Rule(Scales.FREE)), calibration)
+    quantized = quantize(graph, rules, calibration)
 
     (reference,) = graph.evaluate(real[5:])
     error = dict(simulate(quantized, real[5:]))[graph.outputs[0]] - reference
     assert 10 * np.log10(np.square(reference).sum() / np.square(error).sum()) > 30
+
+
+def test_untrained_statistics_do_not_widen_the_ranges():
+    pictures = scenes(COLOUR)
+    graph = feed_pixels(normalised_network(pictures / np.float32(255), settled=0), COLOUR, np.float32([1e-6]), 0)
+    layer = graph.nodes[1]
+
+    grid = quantize(Graph((layer,)), dict.fromkeys(graph.nodes, Rule(Scales.FREE)), generated_calibration(graph)).grids
+
+    assert grid[layer].scale.max() * 255 < 10 * layer.op.evaluate(pictures.astype(np.float32)).max()
 
 
 def test_only_a_few_pictures_are_supplemented():

@@ -253,7 +253,7 @@ def test_a_quantized_source_keeps_its_scales_and_codes_without_data(float_input)
     graph = Graph((apply(ops.Reshape((layer.size,)), layer),))
     rules = rules_for(graph) | {graph.input: Rule(Scales.FLOAT if float_input else Scales.UNIFORM)}
 
-    quantized = quantize(graph, rules, Calibration(samples(random, 0)))
+    quantized = quantize(graph, rules, Calibration(samples(random, 4), generated=True))
 
     assert {(grid.scale.min(), grid.scale.max(), grid.zero_point) for grid in quantized.grids.values()} == {
         (0.02, 0.02, 100),
@@ -332,3 +332,21 @@ def test_ranges_hold_what_was_seen_and_not_much_more(activation, last):
     codes = layer.op.evaluate(data) / grid.scale + grid.zero_point
     assert codes.min() > -1 and codes.max() < 256
     assert np.ptp(codes) > 100
+
+
+@pytest.mark.parametrize("gain", [0, 1e-10, 1e-20, 1e-38])
+def test_vanishing_values_get_scales_that_runtimes_accept(gain):
+    random = np.random.default_rng(0)
+    first = conv(random, Node(ops.Input(PICTURE), (), "input"), 8)
+    faint = replace(first, op=scaled(first.op, gain, 0))
+    silent = conv(random, faint, 8)
+    silent = replace(silent, op=scaled(silent.op, 1, -1))
+    total = apply(ops.Add(), faint, silent)
+    logits = dense(random, apply(ops.Reshape((total.size,)), total), 4)
+    graph = Graph((apply(ops.Softmax(), logits),))
+
+    grids = quantize(graph, rules_for(graph), Calibration(samples(random, 10))).grids
+
+    assert min(grid.scale.min() for grid in grids.values()) > 1e-30
+    assert grids[logits].scale[0] > 2**-26
+    assert all((grids[source].scale / grids[total].scale).max() < 2**19 for source in total.inputs)
