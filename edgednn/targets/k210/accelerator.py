@@ -173,9 +173,7 @@ class Accelerator:
             shape = kpu.Map(len(run), height, width)
             with self.program.on_behalf_of(view.parts[owner]):
                 piece = self._mirror(view.parts[owner]).part((first - starts[owner]) * height * width, shape.size)
-                if (view.rows.count, view.columns.count) != (height, width):
-                    piece = self.cpu.crop(piece, shape, view.rows.pixels, view.columns.pixels)
-            pieces.append(piece)
+                pieces.append(self.cpu.cut(piece, shape, view.rows.pixels, view.columns.pixels))
         return self.cpu.concatenate(pieces)
 
     def _mirror(self, block: MapBlock) -> Span:

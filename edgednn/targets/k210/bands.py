@@ -7,12 +7,15 @@ keeps its layer's grid and weights, and the result is the same to the bit.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from edgednn.graph import Node
+from edgednn.graph import Graph, Node
 from edgednn.graph.ops import Concat, Conv, MaxPool, Op
 from edgednn.graph.rewrite import instead, rebuild
 from edgednn.quantize.contract import Quantized
 from edgednn.targets.k210.ops import Band, WeightedSum, is_dense
 from firmware_sim.kernels.windows import Window
+
+# Bytes that main memory would rather not hold twice, as bands and joined.
+_LARGE_MAP = 2**17
 
 
 def can_split(node: Node) -> bool:
@@ -24,8 +27,23 @@ def can_split(node: Node) -> bool:
     return isinstance(node.op, WeightedSum) or (isinstance(node.op, Concat) and node.op.axis == 2)
 
 
+def stage_around(graph: Graph, node: Node) -> set[Node]:
+    """The node, and the neighbours that should share its bands because a large map passes straight between them."""
+
+    def passes(source: Node, reader: Node) -> bool:
+        worth = source.size > _LARGE_MAP or isinstance(reader.op, MaxPool)
+        return worth and graph.uses(source) == 1 and can_split(source) and can_split(reader)
+
+    stage, waiting = set(), [node]
+    while waiting:
+        stage.add(member := waiting.pop())
+        waiting += [source for source in member.inputs if source not in stage and passes(source, member)]
+        waiting += [reader for reader in graph.readers[member] if reader not in stage and passes(member, reader)]
+    return stage
+
+
 class Banded:
-    """The quantized graph with each of the given nodes in at least so many bands."""
+    """The quantized graph with each of the given nodes in so many bands."""
 
     def __init__(self, whole: Quantized, counts: Mapping[Node, int]) -> None:
         self._graph, self._counts = whole.graph, counts
@@ -46,7 +64,7 @@ class Banded:
     def _remake(self, origin: Node, node: Node) -> Node:
         if origin in self._counts and not self._is_inner(origin):
             height = origin.shape[0]
-            size = -(-height // self._count(origin))
+            size = -(-height // self._counts[origin])
             bands = [self._band(origin, range(height)[first : first + size]) for first in range(0, height, size)]
             self.bands.update(bands)
             node = instead(node, Concat(0), *bands)
@@ -55,11 +73,9 @@ class Banded:
 
     def _is_inner(self, node: Node) -> bool:
         """Whether its bands go straight to another banded node."""
-        readers = self._graph.readers[node]
-        return node in self._counts and self._graph.uses(node) == 1 and any(r in self._counts for r in readers)
-
-    def _count(self, node: Node) -> int:
-        return max([self._counts[node], *(self._count(source) for source in node.inputs if self._is_inner(source))])
+        if node not in self._counts or self._graph.uses(node) > 1:
+            return False
+        return any(self._counts.get(reader, 0) >= self._counts[node] for reader in self._graph.readers[node])
 
     def _band(self, origin: Node, rows: range) -> Node:
         op = origin.op

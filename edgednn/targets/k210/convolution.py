@@ -255,11 +255,8 @@ def max_pool_type(window: Window, rows: Axis, columns: Axis) -> kpu.Pool:
         return inside and axis.step == 1 and axis.start % pool.stride == 0 and axis.extent >= kpu.MIN_SIDE * pool.stride
 
     counts = window.output_size(rows.count, columns.count)
-    return (
-        pool
-        if window.span == window.size and all(map(suits, (rows, columns), counts, window.padding))
-        else kpu.Pool.NONE
-    )
+    possible = window.span == window.size and all(map(suits, (rows, columns), counts, window.padding))
+    return pool if possible else kpu.Pool.NONE
 
 
 def max_pooled(window: Window, rows: Axis, columns: Axis) -> tuple[Axis, Axis]:

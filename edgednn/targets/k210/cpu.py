@@ -19,6 +19,8 @@ from firmware_sim.kernels.windows import Pair, Window
 
 # Bytes that have to pass through floats do so this many at a time, to keep main memory small.
 FLOAT_CHUNK = 4096
+# Listing a piece takes up to 20 bytes of the file.
+_SHORTEST_PIECE = 96
 # On this grid, the real value of a byte is the byte itself.
 CODES = Grid.uniform(1.0, 0, 1)
 
@@ -53,6 +55,15 @@ class Cpu(ABC):
 
     @abstractmethod
     def crop(self, source: Span, shape: kpu.Map, rows: range, columns: range) -> Span: ...
+
+    def cut(self, source: Span, shape: kpu.Map, rows: range, columns: range) -> Span:
+        """As `crop`, but by block copies where the pieces are long enough to be worth listing in the file."""
+        if (len(rows), len(columns)) == shape[1:]:
+            return source
+        places = np.arange(shape.size).reshape(shape)[:, rows][:, :, columns].ravel()
+        if np.count_nonzero(np.diff(places) != 1) < min(len(places) // _SHORTEST_PIECE, self.most_pieces):
+            return self.gather(source, places)
+        return self.crop(source, shape, rows, columns)
 
     @abstractmethod
     def pad(self, source: Span, shape: kpu.Map, amounts: tuple[Pair, Pair], fill: int) -> Span: ...

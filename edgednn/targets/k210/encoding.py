@@ -6,11 +6,10 @@ from edgednn.graph import Node
 from edgednn.quantize.contract import Quantized
 from edgednn.targets import Compiled
 from edgednn.targets.k210 import layout, limits
-from edgednn.targets.k210.bands import Banded, can_split
+from edgednn.targets.k210.bands import Banded, can_split, stage_around
 from edgednn.targets.k210.cpu import Cpu
 from edgednn.targets.k210.fillers import add_v3_fillers
 from edgednn.targets.k210.maps import as_map
-from edgednn.targets.k210.ops import Band, pool_after
 from edgednn.targets.k210.placement import Placement
 from edgednn.targets.k210.program import MAIN_ALIGNMENT, Block, MapBlock, Program, Step, assign_addresses
 from edgednn.targets.k210.v3 import CpuV3
@@ -66,12 +65,11 @@ def _fit_on_kpu(quantized: Quantized, kind: type[Cpu]) -> Placement:
         placement, crowded, problems = _place(banded, kind)
         if not problems:
             return placement
-        nodes = {banded.origins[step.node] for step in crowded if not isinstance(step.node.op, Band)}
+        nodes = {banded.origins[step.node] for step in crowded}
         nodes = {node for node in nodes if can_split(node) and counts.get(node, 1) < min(node.shape[0], _MOST_BANDS)}
         if not nodes:
             raise UnsupportedLayers(_HEADLINE, problems)
-        pools = {pool for node in nodes if (pool := pool_after(graph, node)) and can_split(pool)}
-        counts = dict.fromkeys(pools, 1) | counts | {node: 2 * counts.get(node, 1) for node in nodes}
+        counts |= {member: 2 * counts.get(node, 1) for node in nodes for member in stage_around(graph, node)}
 
 
 def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[Step], list[Problem]]:
@@ -92,7 +90,7 @@ def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[Step], list
         if (needed := assign_addresses(maps, _KPU_ALIGNMENT, kpu.RAM_BYTES)) <= kpu.RAM_BYTES:
             return placement, [], []
         if not (waiting := _worth_spilling(placement, maps)):
-            step = placement.cpu.program.steps[_fullest(maps)]
+            step = _most_crowded(placement.cpu.program.steps, maps)
             return placement, [step], [limits.out_of_memory(step, "KPU RAM", needed, kpu.RAM_BYTES, model_input)]
         spilled.add(waiting)
 
@@ -105,6 +103,13 @@ def _lifetimes(placement: Placement, in_kpu_ram: bool) -> Lifetimes:
 
 def _fullest(lifetimes: Lifetimes) -> int:
     return memory.peak([[(0, life)] for life in lifetimes.values()]).step
+
+
+def _most_crowded(steps: list[Step], maps: Lifetimes) -> Step:
+    """Maps that lie back to back need their whole stretch of RAM, even if they are never all in use at once."""
+    longest = max(maps, key=lambda block: sum(part.size for part in block.chain()))
+    too_long = sum(part.size for part in longest.chain()) > kpu.RAM_BYTES
+    return steps[maps[longest].first if too_long else _fullest(maps)]
 
 
 def _worth_spilling(placement: Placement, maps: Lifetimes) -> Node | None:

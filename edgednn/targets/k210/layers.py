@@ -23,12 +23,16 @@ _WIDEST_SUM, _SUM_BLOCK = 192, 32
 _POOLING = "max pooling"
 
 
+def has_max_pool(window: Window) -> bool:
+    if window.size == window.span == (3, 3):
+        return window.stride in ((1, 1), (2, 2)) and max(map(max, window.padding)) <= 1
+    return (window.size, window.stride) in MAX_POOLS
+
+
 def max_pool(convolver: Convolver, view: View, window: Window) -> View | None:
-    """None where the KPU has no such pooling."""
-    if window.size == window.span == (3, 3) and window.stride in ((1, 1), (2, 2)) and np.max(window.padding) <= 1:
+    """For a window that the KPU has. None where the map is too small, or its edges fall wrongly."""
+    if window.size == (3, 3):
         return _max_pool_3x3(convolver, convolver.compact(view), window)
-    if (window.size, window.stride) not in MAX_POOLS:
-        return None
     view = convolver.compact(view)
     down, right = (axis.start % stride for axis, stride in zip(view.axes, window.stride, strict=True))
     if not (pool := max_pool_type(window, view.rows.shifted(down), view.columns.shifted(right))):

@@ -19,13 +19,13 @@ def is_too_wide(geometry: kpu.Geometry) -> bool:
 
 
 def oversized_layers(steps: list[Step], model_input: Node) -> list[Problem]:
-    """One problem for each layer, all with the one size that solves them together."""
-    first_of_layer = {step.node.layers[0]: step.geometry for step in reversed(steps) if step.geometry}
-    if not first_of_layer:
-        return []
-    way_out = _smaller_input(model_input, min(_shrinkage(step.geometry) for step in steps if step.geometry))
-    layers = dict.fromkeys(step.node.layers[0] for step in steps)
-    return [Problem(layer, f"{'; '.join(first_of_layer[layer].problems())}. {way_out}") for layer in layers]
+    """One problem for each layer of these steps, all with the one size that solves them together."""
+    geometries = [(step.node.layers[0], step.geometry) for step in steps if step.geometry]
+    way_out = _smaller_input(model_input, min((_shrinkage(geometry) for _, geometry in geometries), default=1))
+    problems: dict[str, Problem] = {}
+    for layer, geometry in geometries:
+        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems())}. {way_out}"))
+    return list(problems.values())
 
 
 def out_of_memory(step: Step, memory: str, needed: int, available: int, model_input: Node) -> Problem:
@@ -35,6 +35,7 @@ def out_of_memory(step: Step, memory: str, needed: int, available: int, model_in
 
 
 def _shrinkage(geometry: kpu.Geometry) -> float:
+    """The factor on both sides at which the layer needs no bands."""
     _, height, width = geometry.input
     return min(kpu.MAX_HEIGHT / height, kpu.MAX_WIDTH / width, math.sqrt(kpu.MAX_OUTPUT_PIXELS / (height * width)))
 
@@ -45,4 +46,4 @@ def _smaller_input(model_input: Node, factor: float) -> str:
         return "Use fewer channels, a smaller kernel or a smaller map there."
     sides = (int(side * factor) for side in as_map(model_input.shape)[1:])
     height, width = (side // 8 * 8 or max(side, 1) for side in sides)
-    return f"It would fit with an input of at most {height}x{width} (height x width)."
+    return f"It would fit with an input of {height}x{width} (height x width)."

@@ -15,9 +15,6 @@ from edgednn.targets.k210.program import Span
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair
 
-# Copying whole rows beats cropping them, once each plane gives this many bytes.
-_SHORTEST_PIECE = 256
-
 
 @dataclass(frozen=True)
 class Packed:
@@ -98,12 +95,8 @@ def select(cpu: Cpu, tensor: Packed, kept: tuple[range, ...]) -> Packed:
         *_, rows, columns, channels = (range(1), range(1), *kept)
         planes = as_map(tensor.shape)._replace(channels=len(channels))
         pixels = planes.height * planes.width
-        starts = np.array(channels)[:, None] * pixels
-        if len(columns) == planes.width and rows.step == 1 and len(channels) * _SHORTEST_PIECE <= math.prod(shape):
-            band = np.arange(rows.start * planes.width, rows.stop * planes.width)
-            return Packed(cpu.gather(tensor.span, (starts + band).ravel()), shape)
-        span = cpu.gather(tensor.span, (starts + np.arange(pixels)).ravel())
-        return Packed(span if len(rows) * len(columns) == pixels else cpu.crop(span, planes, rows, columns), shape)
+        span = cpu.gather(tensor.span, (np.array(channels)[:, None] * pixels + np.arange(pixels)).ravel())
+        return Packed(cpu.cut(span, planes, rows, columns), shape)
     stored = tensor.stored_axes
     places = np.arange(tensor.span.count).reshape([tensor.shape[axis] for axis in stored])
     return Packed(

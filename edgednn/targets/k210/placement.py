@@ -19,6 +19,9 @@ from edgednn.targets.k210.taps import Taps
 from edgednn.targets.k210.tensors import Tensors
 from firmware_sim.formats import kpu
 
+# A map in main memory with more elements than this goes back to the KPU for a max pool.
+_MOST_POOLED_ON_CPU = 4096
+
 
 class Placement(Tensors):
     def __init__(self, quantized: Quantized, cpu: Cpu, spilled: Set[Node]) -> None:
@@ -79,19 +82,18 @@ class Placement(Tensors):
 
     def _move_on_kpu(self, node: Node) -> View | None:
         """None where the operands are not there, or the KPU has no such move."""
-        x = node.inputs[0]
-        last_axis = isinstance(node.op, ops.Concat) and node.op.axis == len(node.shape) - 1
-        if last_axis and any(map(self.on_kpu, node.inputs)) and not exceeds_kpu(as_map(x.shape)):
-            return self.kpu.join(self.kpu.align([self.kpu.compact(self.view(source)) for source in node.inputs]))
-        if not isinstance(view := self.values[x], View):
+        x, shape = node.inputs[0], as_map(node.inputs[0].shape)
+        worth_upload = x.size > _MOST_POOLED_ON_CPU and shape.width <= kpu.MAX_WIDTH
+        match node.op:
+            case ops.Concat(axis) if axis == len(x.shape) - 1 and any(map(self.on_kpu, node.inputs)):
+                return self.kpu.join(self.kpu.align([self.kpu.compact(self.view(source)) for source in node.inputs]))
+            case ops.MaxPool(window) if layers.has_max_pool(window) and (self.on_kpu(x) or worth_upload):
+                return layers.max_pool(self.kpu, self.view(x), window)
+        if not isinstance(view := self.values[x], View) or isinstance(node.op, Band):
             return None
         match node.op:
-            case ops.MaxPool(window):
-                return layers.max_pool(self.kpu, self.view(x), window)
-            case ops.Reshape() if as_map(node.shape) == as_map(x.shape):
+            case ops.Reshape() if as_map(node.shape) == shape:
                 return view
-            case Band():
-                return None
             case ops.Slice(kept) if len(kept) <= 3 and all(axis.step > 0 for axis in kept[:-1]):
                 *_, rows, columns, channels = (range(1), range(1), *kept)
                 axes = zip(view.axes, (rows, columns), strict=True)
@@ -150,7 +152,8 @@ class Placement(Tensors):
         pool = pool_after(self.graph, node)
         taps = Taps.of(conv.window, 0, node.shape[0]), Taps.of(conv.window, 1, node.shape[1])
         purpose = "dense layer" if is_dense(node) else "convolution"
-        kernel = Kernel(weights.codes, taps, conv.groups, rescale, purpose, pool and pool.op_as(ops.MaxPool).window)
+        window = pool.op_as(ops.MaxPool).window if pool else None
+        kernel = Kernel(weights.codes, taps, conv.groups, rescale, purpose, window)
         view, pooled = self.kpu.convolve(self.view(x), kernel)
         if pool and pooled:
             self.values[pool] = view

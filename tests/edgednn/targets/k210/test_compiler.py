@@ -12,14 +12,18 @@ from edgednn.graph import Graph, Node, activations, ops
 from edgednn.graph.simplify import simplify
 from edgednn.inference.fidelity import compare_layers
 from edgednn.manifest import Preprocessing
+from edgednn.quantize import Calibration, quantize
 from edgednn.targets import k210
+from edgednn.targets.k210.bands import Banded, can_split
 from firmware_sim.formats import kmodel_v3 as v3
+from firmware_sim.k210 import check
 from firmware_sim.kernels.windows import Window
 from tests.support.k210_trials import try_on_k210
 from tests.support.random_graphs import GraphMaker, random_graph, sqnr
 
 # Zero is a whole pixel value here, so even the padding is exact.
 EXACT = Preprocessing(input_range=(-2.0, 2.0 - 1 / 64))
+POOL = ops.MaxPool(Window((2, 2), (2, 2)))
 
 
 def chain(shape, *layers):
@@ -65,6 +69,11 @@ def cpu_layers(trial):
     return [type(layer).__name__ for layer in v3.loads(trial.compiled.data).layers if not isinstance(layer, v3.Conv)]
 
 
+def worst_error_in_steps(trial):
+    (intended,), (actual,) = trial.intended, trial.actual
+    return np.abs((actual - intended) / np.array(trial.compiled.layout.layers[-1].encoding.scale)).max()
+
+
 def assert_follows(trial, least=25):
     for source, intended, actual in zip(trial.source, trial.intended, trial.actual, strict=True):
         assert sqnr(intended, actual) > least + 3
@@ -89,9 +98,7 @@ def test_one_convolution_is_right_in_every_pixel(size):
             continue
         layer = conv(5, size, stride, dilation, same, activation=activations.LINEAR)
         trial = try_on_k210(chain((height, width, 3), layer), count=2, preprocessing=EXACT)
-        (intended,), (actual,) = trial.intended, trial.actual
-        step = np.array(trial.compiled.layout.layers[-1].encoding.scale)
-        assert np.abs((actual - intended) / step).max() < 1.01, (height, width, stride, dilation, same)
+        assert worst_error_in_steps(trial) < 1.01, (height, width, stride, dilation, same)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +110,7 @@ def test_one_convolution_is_right_in_every_pixel(size):
         (conv(8), conv(16, groups=8), conv(4, 1)),
         (conv(8), residual(conv(8), conv(8))),
         (conv(8, 5), conv(8, 7, 2), conv(8, dilation=2), conv(8, 5, groups=8)),
-        (conv(8, same=False), ops.MaxPool(Window((2, 2), (2, 2))), conv(8)),
+        (conv(8, same=False), POOL, conv(8)),
         (conv(6), lambda make, x: make.node(ops.Concat(2), x, conv(3)(make, x)), conv(4)),
     ],
 )
@@ -162,7 +169,8 @@ def test_the_table_follows_every_curve(name):
     trial = try_on_k210(
         chain((8, 8, 3), conv(8, activation=activations.Curve(name)), conv(2, 1, activation=activations.LINEAR))
     )
-    assert sqnr(trial.source[0], trial.actual[0]) > 28
+    # An exponential outgrows 8 bits whatever the table does.
+    assert sqnr(trial.source[0], trial.actual[0]) > min(28, sqnr(trial.source[0], trial.intended[0]) - 1)
 
 
 @pytest.mark.parametrize("picture", [True, False])
@@ -201,18 +209,99 @@ def refusal(graph):
 
 
 def test_every_oversized_layer_is_named_with_a_size_that_fits():
-    layers = (
-        conv(8, name="first"),
-        conv(8, name="second"),
-        conv(8, stride=2, name="third"),
-        conv(8, name="small"),
-        conv(1, stride=2),
-    )
+    layers = conv(8, name="first"), conv(8, stride=2, name="second"), conv(8, name="small"), conv(1, stride=2)
     error = refusal(chain((400, 600, 3), *layers))
-    assert [problem.layer for problem in error.problems][:3] == ["first", "second", "third"]
-    assert "height is 400" in str(error)
-    height, width = min(tuple(map(int, size)) for size in re.findall(r"at most (\d+)x(\d+)", str(error)))
-    k210.rehearse(k210.lower(simplify(chain((height, width, 3), *layers)), picture=False))
+    assert [problem.layer for problem in error.problems] == ["first", "second"]
+    assert "width is 600" in str(error)
+    assert_suggestion_fits(error, layers)
+
+
+def test_maps_beyond_all_of_main_memory_are_refused():
+    layers = conv(64), residual(conv(64)), conv(1, stride=4)
+    error = refusal(chain((256, 512, 3), *layers))
+    assert "main memory" in str(error)
+    assert_suggestion_fits(error, layers)
+
+
+def assert_suggestion_fits(error, layers):
+    ((height, width),) = set(re.findall(r"an input of (\d+)x(\d+)", str(error)))
+    k210.rehearse(k210.lower(simplify(chain((int(height), int(width), 3), *layers)), picture=False))
+
+
+def test_the_steps_that_compact_a_map_belong_to_the_strided_layer():
+    trial = try_on_k210(chain((18, 18, 8), conv(8, stride=3, name="strided"), conv(4, name="next")), picture=False)
+    assert next(purpose for layer, purpose in trial.compiled.layout.steps if layer == "next") == "convolution"
+
+
+@pytest.mark.parametrize("version", [3, 4])
+@pytest.mark.parametrize("same", [True, False])
+def test_a_camera_frame_passes_layers_of_stride_1(same, version):
+    layers = conv(4, same=same), conv(4, same=same), POOL, conv(2, stride=2)
+    trial = try_on_k210(chain((240, 320, 3), *layers), count=1, version=version)
+    assert_follows(trial)
+    assert trial.compiled.ram < 500_000
+
+
+def test_bands_change_no_bit():
+    split = 0
+    for seed in range(60):
+        graph = k210.lower(simplify(random_graph(seed)), picture=False)
+        samples = np.random.default_rng(seed).normal(size=(4, *graph.input.shape)).astype(np.float32)
+        whole = quantize(graph, k210.rules(graph), Calibration(samples))
+        counts = {node: 2 + seed % 3 for node in graph.nodes if node in whole.grids and can_split(node)}
+        split += bool(counts)
+        files = [k210.encode(each, 4).data for each in (whole, Banded(whole, counts).quantized)]
+        assert not check(files[1], strict=True), seed
+        models = map(firmware_sim.load, files)
+        expected, actual = (model.run(samples.reshape(4, *model.input.shape)) for model in models)
+        for left, right in zip(expected, actual, strict=True):
+            np.testing.assert_array_equal(left, right, err_msg=str(seed))
+    assert split > 40
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (0, 1), (1, 1), (1, 0)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_3x3_max_pool_is_right_in_every_pixel(stride, padding):
+    pool = ops.MaxPool(Window((3, 3), (stride, stride), padding=(padding, padding)))
+    signed_or_not = activations.LINEAR, activations.RELU
+    for shape, same, activation in itertools.product([(12, 16, 3), (13, 11, 3)], (True, False), signed_or_not):
+        trial = try_on_k210(chain(shape, conv(5, same=same, activation=activation), pool), count=2, preprocessing=EXACT)
+        assert worst_error_in_steps(trial) < 1.01, (shape, same, activation)
+        assert shape[0] % 2 or "max pooling that the KPU lacks" not in purposes(trial)
+
+
+def test_valid_convolutions_pool_in_their_own_layer():
+    trial = try_on_k210(chain((64, 64, 3), *[conv(16, same=False), POOL] * 3))
+    assert_follows(trial)
+    assert "max pooling" not in purposes(trial)
+
+
+def test_an_odd_picture_is_grown_rather_than_its_strided_result_cropped():
+    trial = try_on_k210(chain((99, 99, 3), conv(32, stride=2), conv(2, stride=2)), count=2)
+    assert_follows(trial)
+    assert trial.compiled.ram < 32 * 99 * 99 / 4
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers"),
+    [
+        ((18, 18, 3), (conv(8, same=False), POOL, conv(8, same=False), conv(30, 1))),
+        ((8, 64, 3), (conv(8), conv(35, 1))),
+        ((14, 14, 3), (conv(8), conv(125, stride=2))),
+    ],
+)
+def test_the_last_kpu_layer_has_the_grid_of_a_yolo_head(shape, layers):
+    graph = chain(shape, *layers)
+    height, width, channels = graph.outputs[0].shape
+    trial = try_on_k210(graph, version=3)
+    assert firmware_sim.load(trial.compiled.data).last_kpu_map == (channels, height, width)
+    assert_follows(trial)
+
+
+def test_a_large_transposed_convolution_stays_in_v3():
+    trial = try_on_k210(chain((33, 31, 3), conv(20), ops.DepthToSpace((2, 2)), conv(2)), count=2)
+    assert trial.compiled.layout.format == "kmodel v3"
+    assert_follows(trial)
 
 
 def test_a_resize_that_the_firmware_would_get_wrong_is_refused():

@@ -1,0 +1,73 @@
+"""Rewrites for tensors that are too long or too deep for one KPU layer."""
+
+import math
+from dataclasses import replace
+
+from edgednn.graph import Node
+from edgednn.graph.ops import (
+    Conv,
+    Pad,
+    Shape,
+)
+from edgednn.graph.rewrite import instead, rewrite, towards
+from edgednn.targets.k210.accelerator import LINE_CHANNELS
+from edgednn.targets.k210.building import cut, finished, reshaped, summed
+from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
+from edgednn.targets.k210.maps import as_map
+from edgednn.targets.k210.ops import WeightedSum, is_dense, is_long_signal, runs_on_cpu
+from firmware_sim.formats import kpu
+from firmware_sim.kernels.windows import Window
+
+
+@rewrite((Conv, WeightedSum))
+def fold_long_signal(node: Node) -> Node | None:
+    """An op that treats every pixel alike can take a signal too long for one row as several rows."""
+    if not is_long_signal(node) or (isinstance(node.op, Conv) and node.op.window != Window()):
+        return None
+    length = node.size // node.shape[-1]
+    rows = max(-(-length // kpu.MAX_WIDTH), kpu.MIN_SIDE)
+    width = -(-length // rows)
+
+    def folded(x: Node) -> Node:
+        padded = towards(node, Pad(((0, rows * width - length), (0, 0))), reshaped(node, x, (length, x.shape[-1])))
+        return reshaped(node, padded, (rows, width, x.shape[-1]))
+
+    result = reshaped(node, instead(node, node.op, *map(folded, node.inputs)), (rows * width, node.shape[-1]))
+    return reshaped(node, cut(node, result, 0, range(length)), node.shape)
+
+
+@rewrite(Conv)
+def split_wide_input(node: Node) -> Node | None:
+    """Where one layer cannot read all of its input, several each read a part, and their results are summed."""
+    conv, (x,) = node.op_as(Conv), node.inputs
+    if conv.groups > 1 or runs_on_cpu(node):
+        return None
+    axis, size = _dense_part(x.shape) if is_dense(node) else (2, _channels_per_layer(conv, x.shape))
+    if size >= x.shape[axis]:
+        return None
+    parts = []
+    for first in range(0, x.shape[axis], size):
+        kept = range(x.shape[axis])[first : first + size]
+        weights = conv.weights.take(kept, axis)
+        window = replace(conv.window, size=(weights.shape[0], weights.shape[1]))
+        part = Conv(weights, conv.bias * (first == 0), window, weight_scale=conv.weight_scale)
+        parts.append(towards(node, part, cut(node, x, axis, kept)))
+    return finished(node, summed(node, parts, [1] * len(parts), conv.activation))
+
+
+def _dense_part(shape: Shape) -> tuple[int, int]:
+    """The axis along which to cut a dense layer's input, and how much of it one layer can take."""
+    height, width, _ = shape
+    axis = 2 if height * width <= MOST_DENSE_INPUTS else 0 if height > 1 else 1
+    return axis, max(MOST_DENSE_INPUTS * shape[axis] // math.prod(shape), 1)
+
+
+def _channels_per_layer(conv: Conv, shape: Shape) -> int:
+    """A kernel beyond 3x3 reads shifted copies of its input side by side."""
+    axes = zip(conv.window.size, conv.window.span, strict=True)
+    copies = math.prod(min(size, span // 2 + 1) for size, span in axes if span > 3)
+    most = kpu.MAX_CHANNELS // copies
+    if copies > 1:
+        lines = as_map(shape)._replace(channels=LINE_CHANNELS).lines
+        most = min(most, kpu.RAM_LINES // 2 * LINE_CHANNELS // (copies * lines))
+    return max(most // LINE_CHANNELS, 1) * LINE_CHANNELS
