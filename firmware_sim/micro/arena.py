@@ -37,7 +37,6 @@ class Arena:
 
     buffers: tuple[Buffer, ...]
     offsets: tuple[int, ...]
-    planned_offline: bool
     head: int
     persistent: int
     total: int
@@ -79,7 +78,7 @@ def arena(model: Model, *, use_plan: bool = True) -> Arena:
     head = max((offset + buffer.size for buffer, offset in zip(needed, offsets, strict=True)), default=0)
     persistent = persistent_bytes(model)
     total = _aligned(max(head, planning_bytes(model, len(needed))) + persistent)
-    return Arena(tuple(needed), tuple(offsets), bool(plan), head, persistent, total)
+    return Arena(tuple(needed), tuple(offsets), head, persistent, total)
 
 
 def plan_metadata(model: Model, offsets: Mapping[int, int]) -> dict[str, bytes]:

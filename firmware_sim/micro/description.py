@@ -28,12 +28,9 @@ class OperatorDescription(NamedTuple):
 
 
 class Description(NamedTuple):
-    """`stock_head` is what the activations would take without the file's offline plan."""
-
     file_bytes: int
     operators: tuple[OperatorDescription, ...]
     arena: Arena
-    stock_head: int
 
 
 def describe(data: bytes) -> Description:
@@ -58,8 +55,7 @@ def describe(data: bytes) -> Description:
         )
         for number, operator in enumerate(model.operators)
     )
-    stock = arena(model, use_plan=False) if layout.planned_offline else layout
-    return Description(len(data), operators, layout, stock.head)
+    return Description(len(data), operators, layout)
 
 
 def _macs(model: Model, operator: Operator) -> int:

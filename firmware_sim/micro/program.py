@@ -58,7 +58,9 @@ def prepare(model: Model) -> Program:
             with np.errstate(over="ignore", invalid="ignore"):
                 step = _step(model, operator, known)
         except Refusal as refusal:
-            problems.setdefault(f"{operator.kind} {refusal}", []).append(model.tensors[operator.outputs[0]].name)
+            # A fused operator's tensor is named after all that went into it.
+            name = model.tensors[operator.outputs[0]].name.partition(";")[0]
+            problems.setdefault(f"{operator.kind} {refusal}", []).append(name)
             continue
         constants |= {n: hold(model.tensors[n], known[n][None]) for n in step.inputs if n in known}
         if all(number in known for number in step.inputs):

@@ -36,6 +36,9 @@ def activation(layer: Layer) -> Apply:
     match layer.get("activation", "linear"):
         case str(name):
             return named(layer, name)
+        # tf_keras knows no module for tf.nn.log_softmax, and so records it like a function of the user's.
+        case {"class_name": "function", "config": "log_softmax_v2"}:
+            return named(layer, "log_softmax")
         case {"class_name": "function", "module": str(module), "config": str(name)} if module != "builtins":
             return named(layer, name if module.startswith(("keras", "tf_keras", "tensorflow")) else f"{module}.{name}")
         case {"class_name": str(kind), "config": dict(config)} if kind in ACTIVATION_LAYERS:

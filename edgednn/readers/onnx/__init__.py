@@ -15,7 +15,7 @@ from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
 if TYPE_CHECKING:
-    from onnx import NodeProto, ValueInfoProto
+    from onnx import GraphProto, NodeProto, ValueInfoProto
 
 __all__ = ["OPERATORS", "read"]
 
@@ -29,6 +29,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     if opset < OLDEST_OPSET:
         raise EdgeDNNError(f"{path} uses ONNX opset {opset}. Export it again with opset {OLDEST_OPSET} or later.")
     graph = model.graph
+    _spell_out_input_zero_points(graph)
     stored: dict[Key, protobuf.Tensor] = {tensor.name: tensor for tensor in graph.initializer}
 
     def load(key: Key) -> tuple[Array, None]:
@@ -54,6 +55,15 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     return translate(
         Program(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, WAYS_OUT, load), input_size
     )
+
+
+def _spell_out_input_zero_points(graph: "GraphProto") -> None:
+    """One that is left out has the type of the codes, which for an input only the graph knows."""
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    for node in graph.node:
+        if node.op_type == "DequantizeLinear" and len(node.input) == 2 and node.input[0] in types:
+            code = types[node.input[0]]
+            node.input.append(graph.initializer.add(name=f"zero of type {code}", data_type=code, int32_data=[0]).name)
 
 
 def _is_standard(node: "NodeProto") -> bool:

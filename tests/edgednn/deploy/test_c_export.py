@@ -1,7 +1,9 @@
 """Exported sources are compiled with gcc and g++, and what the program prints is judged by tflite-micro."""
 
 import json
+import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from edgednn.graph.pixels import feed_pixels
 from edgednn.inference import load
 from edgednn.manifest import CompiledFile, FileRef, InputSpec, Manifest, OutputSpec, Preprocessing
 from edgednn.targets import micro
+from firmware_sim.formats import tflite
 from tests.support.micro_graphs import Layers, features_for, quantize_for_micro, random_network
 from tests.support.micro_oracle import run_in_tflite_micro
 
@@ -128,6 +131,42 @@ def test_each_operator_is_registered_once(tmp_path):
     body = 'Resolver resolver; PETS_REGISTER_OPERATORS(resolver); printf("%d", PETS_OPERATOR_COUNT);'
     printed = program_output(export(picture_set(tmp_path), tmp_path), body, ("g++", "-std=c++11"), resolver)
     assert printed.split() == [b"conv", b"dense", b"2"]
+
+
+def test_the_manual_s_example_compiles_against_the_header(tmp_path):
+    """Stand-ins declare what the example uses of TFLite Micro, with the signatures of the real headers."""
+    result = export(picture_set(tmp_path), tmp_path)
+    (example,) = re.findall("```cpp(.*?)```", (Path(__file__).parents[3] / "docs/tflite.md").read_text(), re.DOTALL)
+    stand_ins = """
+        enum TfLiteStatus { kTfLiteOk };
+        struct TfLiteTensor { union { int8_t *int8; } data; };
+        namespace tflite {
+        struct Model;
+        struct MicroOpResolver {};
+        const Model *GetModel(const void *);
+        template <unsigned> struct MicroMutableOpResolver : MicroOpResolver {
+            TfLiteStatus AddConv2D(), AddFullyConnected();
+        };
+        struct MicroInterpreter {
+            MicroInterpreter(const Model *, const MicroOpResolver &, uint8_t *, size_t);
+            TfLiteStatus AllocateTensors(), Invoke();
+            TfLiteTensor *input(size_t), *output(size_t);
+        };
+        }
+    """
+    source = "#include <stddef.h>\n#include <stdint.h>\n" + stand_ins + re.sub('#include "tensorflow.*', "", example)
+    command = ["g++", "-std=c++17", "-Wall", "-Werror", "-fsyntax-only", "-xc++", "-"]
+    subprocess.run(command, input=source.encode(), cwd=result.header.parent, check=True)
+
+
+@pytest.mark.parametrize(("stored", "codes"), [("uint8", [0, 14, 255]), ("int8", [-128, 14, 127])])
+def test_someone_else_s_input_is_encoded_in_its_own_type(tmp_path, stored, codes):
+    grid = tflite.Quantization.of(0.5, 10)
+    tensors = tflite.Tensor("x", (1, 3), stored, grid), tflite.Tensor("y", (1, 3), "int8", grid)
+    model = tflite.Model(tensors, (tflite.Operator("QUANTIZE", (0,), (1,), tflite.Options()),), (0,), (1,))
+    (tmp_path / "net.tflite").write_bytes(tflite.dumps(model))
+    body = 'printf("%d %d %d", net_encode_input(-999), net_encode_input(2), net_encode_input(999));'
+    assert list(map(int, program_output(export(tmp_path / "net.tflite", tmp_path), body).split())) == codes
 
 
 def test_resolver_methods_are_spelled_as_in_tflite_micro():

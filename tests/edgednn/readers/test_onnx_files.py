@@ -80,6 +80,13 @@ def test_qdq_keeps_its_scales_and_spells_out_activations(scale, zero_point, acti
     assert dense.op.weight_scale == pytest.approx([0.005] * 5)
 
 
+@pytest.mark.parametrize(("stored", "zero_point"), [(TensorProto.UINT8, 0), (TensorProto.INT8, 128)])
+def test_an_integer_input_keeps_its_scale_without_a_zero_point(stored, zero_point, tmp_path):
+    m = Builder([1, 4], input_type=stored)
+    grid = onnx.read(m.save(tmp_path, m.Relu(m.DequantizeLinear("x", 0.25)))).graph.input.grid
+    assert (grid.scale[0], grid.zero_point) == (0.25, zero_point)
+
+
 def test_a_tensor_quantized_for_each_reader_is_activated_once(tmp_path):
     m = Builder([1, 4])
     y = m.MatMul("x", m.weights(4, 4))

@@ -135,7 +135,7 @@ def test_description_counts_work_and_lists_live_buffers():
     assert (depthwise.macs, add.macs) == (144 * 9 * 8, 0)
     assert [(buffer.offset, buffer.size) for buffer in add.live] == [(0, 1152), (1152, 1152), (2304, 1152)]
     assert sum(buffer.tensor is None for buffer in mean.live) == 3
-    assert description.arena.head == description.stock_head == 3456
+    assert description.arena.head == 3456
 
 
 def planned(model):
