@@ -75,7 +75,8 @@ def run_against_source(target: Target, compiled: Compiled, prepared: Prepared, r
             f"output {collapsed.name!r} has an SQNR of {collapsed.sqnr_db:.1f} dB on the {prepared.origin}.\n"
             f"  The first bad layer is {first_bad.name!r} ({first_bad.sqnr_db:.1f} dB).\n"
             "  Check that --data and the input range are those of training. If they are, that layer's values span "
-            "more than 8 bits can hold: train again with batch normalisation or ReLU6 there."
+            "more than 8 bits can hold: train again with batch normalisation or ReLU6 there. "
+            "If you need only the other format, choose it with --target."
         )
     return Checked(target, compiled, fidelity)
 
