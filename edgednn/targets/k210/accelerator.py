@@ -143,13 +143,17 @@ class Accelerator:
     def upload(self, source: Span, channels: int, rows: Axis, columns: Axis, zero_point: int) -> View:
         """Put packed planes at the given pixels of a new map. Margins marked as zeroed get the zero point."""
         fill = zero_point if any(rows.zeroed + columns.zeroed) else 0
-        if any(rows.margins + columns.margins):
+        zeroed = (fill == zero_point,) * 2
+        signal = rows.count == 1 and not any((*rows.zeroed, *columns.zeroed, *columns.margins))
+        if signal and self.cpu.copies_well(channels * rows.extent, columns.count):
+            # Nothing reads the other rows, and repeating a row is far quicker than padding it.
+            source, zeroed = self.cpu.interleave([source] * rows.extent, channels), (False, False)
+        elif any(rows.margins + columns.margins):
             shape = kpu.Map(channels, rows.count, columns.count)
             source = self.cpu.pad(source, shape, (rows.margins, columns.margins), fill)
         block = MapBlock.of(kpu.Map(channels, rows.extent, columns.extent))
         block.mirror = source
         self.cpu.upload(source, block)
-        zeroed = (fill == zero_point,) * 2
         return View.whole(block, zero_point).on(replace(rows, zeroed=zeroed), replace(columns, zeroed=zeroed))
 
     def upload_planes(self, source: Span, shape: kpu.Map, zero_point: int) -> View:

@@ -56,14 +56,20 @@ class Cpu(ABC):
     @abstractmethod
     def crop(self, source: Span, shape: kpu.Map, rows: range, columns: range) -> Span: ...
 
+    def copies_well(self, pieces: int, length: int) -> bool:
+        """Whether block copies of this many pieces, each so long, are worth their entries in the file."""
+        return length >= _SHORTEST_PIECE and pieces <= self.most_pieces
+
     def cut(self, source: Span, shape: kpu.Map, rows: range, columns: range) -> Span:
-        """As `crop`, but by block copies where the pieces are long enough to be worth listing in the file."""
+        """As `crop`, but by block copies where those are worth it."""
         if (len(rows), len(columns)) == shape[1:]:
             return source
-        places = np.arange(shape.size).reshape(shape)[:, rows][:, :, columns].ravel()
-        if np.count_nonzero(np.diff(places) != 1) < min(len(places) // _SHORTEST_PIECE, self.most_pieces):
-            return self.gather(source, places)
-        return self.crop(source, shape, rows, columns)
+        whole_rows = len(columns) == shape.width and rows.step == 1
+        length = len(columns) * (len(rows) if whole_rows else 1)
+        first_rows = np.arange(shape.channels)[:, None] * shape.height + (rows[:1] if whole_rows else rows)
+        if columns.step > 1 or not self.copies_well(first_rows.size, length):
+            return self.crop(source, shape, rows, columns)
+        return self.gather(source, first_rows.ravel() * shape.width + columns[0], length)
 
     @abstractmethod
     def pad(self, source: Span, shape: kpu.Map, amounts: tuple[Pair, Pair], fill: int) -> Span: ...
@@ -142,10 +148,11 @@ class Cpu(ABC):
         """The shape has no axes of size 1, and no neighbours that stay together."""
         return self.gather(source, np.arange(math.prod(shape)).reshape(shape).transpose(order).ravel())
 
-    def gather(self, source: Span, indices: Array) -> Span:
-        runs = consecutive_runs(indices)
+    def gather(self, source: Span, starts: Array, length: int = 1) -> Span:
+        """`length` elements from each of the starts."""
+        runs = _runs(np.diff(starts) != length)
         self._limit_pieces(len(runs))
-        pieces = [source.part(int(indices[run.start]), len(run)) for run in runs]
+        pieces = [source.part(int(starts[run.start]), len(run) * length) for run in runs]
         return pieces[0] if len(pieces) == 1 else self.copy(pieces)
 
     def _limit_pieces(self, pieces: int) -> None:

@@ -41,9 +41,8 @@ def compute(tensors: Tensors, node: Node) -> Packed:
             spans, row = (x.span, _overwritable(tensors, node, x)), node.shape[-1]
             if isinstance(node.op, ops.L2Normalize):
                 return Packed(tensors.cpu.l2_normalize(*spans, row), node.shape, planar=False)
-            return Packed(
-                tensors.cpu.softmax(*spans, row, _floor(tensors, node.inputs[0], row)), node.shape, planar=False
-            )
+            floor = _floor(tensors, node.inputs[0], row)
+            return Packed(tensors.cpu.softmax(*spans, row, floor), node.shape, planar=False)
     return packed.move(tensors.cpu, node, operands)
 
 

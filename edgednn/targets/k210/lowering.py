@@ -32,7 +32,7 @@ from edgednn.graph.simplify import drop_no_op, merge_reshapes
 from edgednn.targets.k210.building import cut, filtered, finished, mapped, reshaped, scaled, summed
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.ops import is_long_signal, runs_on_cpu
-from edgednn.targets.k210.splitting import fold_long_signal, split_wide_input
+from edgednn.targets.k210.splitting import fold_long_convolution, fold_long_signal, split_wide_input
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Window
@@ -200,6 +200,7 @@ REWRITES = (
     bilinear_to_conv,
     pad_channels_by_conv,
     fold_long_signal,
+    fold_long_convolution,
     unfuse_activation,
     split_wide_input,
 )

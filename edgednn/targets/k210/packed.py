@@ -95,7 +95,7 @@ def select(cpu: Cpu, tensor: Packed, kept: tuple[range, ...]) -> Packed:
         *_, rows, columns, channels = (range(1), range(1), *kept)
         planes = as_map(tensor.shape)._replace(channels=len(channels))
         pixels = planes.height * planes.width
-        span = cpu.gather(tensor.span, (np.array(channels)[:, None] * pixels + np.arange(pixels)).ravel())
+        span = cpu.gather(tensor.span, np.array(channels) * pixels, pixels)
         return Packed(cpu.cut(span, planes, rows, columns), shape)
     stored = tensor.stored_axes
     places = np.arange(tensor.span.count).reshape([tensor.shape[axis] for axis in stored])

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from edgednn.graph import Node
 from edgednn.graph.ops import (
+    Concat,
     Conv,
     Pad,
     Shape,
@@ -25,8 +26,7 @@ def fold_long_signal(node: Node) -> Node | None:
     if not is_long_signal(node) or (isinstance(node.op, Conv) and node.op.window != Window()):
         return None
     length = node.size // node.shape[-1]
-    rows = max(-(-length // kpu.MAX_WIDTH), kpu.MIN_SIDE)
-    width = -(-length // rows)
+    rows, width = _folded(length, kpu.MAX_WIDTH)
 
     def folded(x: Node) -> Node:
         padded = towards(node, Pad(((0, rows * width - length), (0, 0))), reshaped(node, x, (length, x.shape[-1])))
@@ -34,6 +34,32 @@ def fold_long_signal(node: Node) -> Node | None:
 
     result = reshaped(node, instead(node, node.op, *map(folded, node.inputs)), (rows * width, node.shape[-1]))
     return reshaped(node, cut(node, result, 0, range(length)), node.shape)
+
+
+@rewrite(Conv)
+def fold_long_convolution(node: Node) -> Node | None:
+    """A wider kernel needs the rows to overlap."""
+    conv, (x,) = node.op_as(Conv), node.inputs
+    (_, span), (_, stride), (vertical, (before, _)) = conv.window.span, conv.window.stride, conv.window.padding
+    if not (is_long_signal(x) or is_long_signal(node)) or is_dense(node):
+        return None
+    if x.shape[0] > 1 or any(vertical) or span > kpu.MAX_WIDTH // 2:
+        return None
+    _, length, channels = node.shape
+    rows, outputs = _folded(length, (kpu.MAX_WIDTH - span) // stride + 1)
+    hop, width = outputs * stride, (outputs - 1) * stride + span
+    after = max((rows - 1) * hop + width - before - x.shape[1], 0)
+    padded = towards(node, Pad(((0, 0), (before, after), (0, 0))), x)
+    pieces = (cut(node, padded, 1, range(row * hop, row * hop + width)) for row in range(rows))
+    window = Window(conv.window.size, (1, stride), conv.window.dilation)
+    result = instead(node, replace(conv, window=window), towards(node, Concat(0), *pieces))
+    return cut(node, reshaped(node, result, (1, rows * outputs, channels)), 1, range(length))
+
+
+def _folded(length: int, widest: int) -> tuple[int, int]:
+    """The height and width of a map with room for a signal."""
+    rows = max(-(-length // widest), kpu.MIN_SIDE)
+    return rows, -(-length // rows)
 
 
 @rewrite(Conv)

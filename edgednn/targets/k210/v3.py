@@ -71,11 +71,13 @@ class CpuV3(Cpu):
             rotated = self.lookup(source, np.roll(np.arange(256), fill))
             return self.lookup(self.pad(rotated, shape, amounts, 0), np.roll(np.arange(256), -fill))
         (top, bottom), (left, right) = amounts
-        # It also adds at most one pixel on the far sides.
-        result = kpu.Map(shape.channels, shape.height + top + min(bottom, 1), shape.width + left + min(right, 1))
-        padded = self._slide("pad", source, (shape, result), (1, 1), (1, 1), (top, left))
-        rest = (0, max(bottom - 1, 0)), (0, max(right - 1, 0))
-        return self.pad(padded, result, rest, 0) if max(bottom, right) > 1 else padded
+        result = pooled(shape, Window(padding=amounts))
+        if max(bottom, right) <= 1:
+            return self._slide("pad", source, (shape, result), (1, 1), (1, 1), (top, left))
+        # It adds at most one pixel on the far sides. But what precedes one row or plane also follows the one before.
+        early = self.pad(source, shape, ((top + bottom, 0), (left + right, 0)), 0)
+        surplus = bottom * result.width + right
+        return self.copy([early.part(surplus, result.size - surplus), early.part(0, surplus)])
 
     def max_pool(self, source: Span, shape: kpu.Map, window: Window) -> Span:
         shapes = shape, pooled(shape, window)

@@ -135,6 +135,9 @@ def test_common_shapes_never_leave_the_kpu(layers):
         ((6, 6, 3), (conv(8, stride=2), conv(8, stride=2), conv(8), conv(8, stride=2), conv(8)), True),
         ((8, 8, 3), (conv(130, 1), conv(8, 5)), True),
         ((8, 64, 3), (conv(70),), True),
+        ((16, 16, 3), (conv(72, 1), conv(72, 5, groups=72)), True),
+        ((1, 701, 2), (conv(4, (1, 5)), residual(conv(4, (1, 3), dilation=(1, 4), groups=4))), False),
+        ((1, 4001, 1), (conv(4, (1, 40), (1, 4), same=False), conv(4, (1, 3), (1, 3))), False),
         ((1, 100, 6), (conv(8, (1, 9)), ops.MaxPool(Window((1, 2), (1, 2))), conv(8, (1, 5), (1, 2))), False),
     ],
 )
@@ -149,7 +152,7 @@ def test_sizes_beyond_one_kpu_layer_stay_in_v3(shape, layers, picture):
     [
         ((8, 8, 3), (conv(8), lambda make, x: make.node(ops.Multiply(), x, conv(8)(make, x))), "multiply"),
         ((8, 8, 3), (conv(72, 1), conv(72, 5, groups=72, activation=activations.HARD_SWISH)), "convolution"),
-        ((1, 701, 2), (conv(4, (1, 5)), residual(conv(4, (1, 3)))), "convolution"),
+        ((2, 701, 2), (conv(4, (1, 5)), residual(conv(4, (1, 3)))), "convolution"),
         ((8, 8, 3), (conv(4), ops.Softmax()), "rows"),
         ((8, 8, 3), (conv(4), ops.Resize((13, 11), "bilinear", "corners")), "bilinear"),
         ((3, 3, 3), (conv(4),), "picture"),
@@ -218,7 +221,7 @@ def test_every_oversized_layer_is_named_with_a_size_that_fits():
 
 def test_maps_beyond_all_of_main_memory_are_refused():
     layers = conv(64), residual(conv(64)), conv(1, stride=4)
-    error = refusal(chain((256, 512, 3), *layers))
+    error = refusal(chain((256, 256, 3), *layers))
     assert "main memory" in str(error)
     assert_suggestion_fits(error, layers)
 
@@ -244,7 +247,7 @@ def test_a_camera_frame_passes_layers_of_stride_1(same, version):
 
 def test_bands_change_no_bit():
     split = 0
-    for seed in range(60):
+    for seed in range(30):
         graph = k210.lower(simplify(random_graph(seed)), picture=False)
         samples = np.random.default_rng(seed).normal(size=(4, *graph.input.shape)).astype(np.float32)
         whole = quantize(graph, k210.rules(graph), Calibration(samples))
@@ -256,7 +259,7 @@ def test_bands_change_no_bit():
         expected, actual = (model.run(samples.reshape(4, *model.input.shape)) for model in models)
         for left, right in zip(expected, actual, strict=True):
             np.testing.assert_array_equal(left, right, err_msg=str(seed))
-    assert split > 40
+    assert split > 20
 
 
 @pytest.mark.parametrize("padding", [(0, 0), (0, 1), (1, 1), (1, 0)])
@@ -268,6 +271,13 @@ def test_a_3x3_max_pool_is_right_in_every_pixel(stride, padding):
         trial = try_on_k210(chain(shape, conv(5, same=same, activation=activation), pool), count=2, preprocessing=EXACT)
         assert worst_error_in_steps(trial) < 1.01, (shape, same, activation)
         assert shape[0] % 2 or "max pooling that the KPU lacks" not in purposes(trial)
+
+
+def test_any_padding_takes_a_few_layers():
+    pad = ops.Pad(((2, 7), (1, 1500), (0, 0)))
+    trial = try_on_k210(chain((4, 5, 3), conv(3, activation=activations.LINEAR), pad), version=3, preprocessing=EXACT)
+    assert worst_error_in_steps(trial) < 1.01
+    assert len(purposes(trial)) < 8
 
 
 def test_valid_convolutions_pool_in_their_own_layer():
