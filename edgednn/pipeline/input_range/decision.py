@@ -15,6 +15,7 @@ from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
 # The standard errors by which labelled pictures must favour another range to overrule...
+_NOTHING = 0.0
 _A_GUESS = 1.0
 _A_CLUE = 2.0
 _THE_USER = 3.0
@@ -105,10 +106,12 @@ def _against_record(stated: Preprocessing | None, request: Request, recorded: Pr
 
 
 def _inferred(source: Source, request: Request, clue: Clue | None, trial: Trial | None, channels: int) -> Decision:
-    default = Decision(conventions.UNIT, "the default, as the model holds no evidence; --input-range sets another")
+    presumable = clue or source.format == "keras" or channels == 1
+    # With nothing to presume, the guess only breaks ties. Channels come first in models from PyTorch.
+    usual = conventions.IMAGENET if source.channels_first and channels == 3 and not presumable else conventions.UNIT
+    default = Decision(usual, "the default, as the model holds no evidence; --input-range sets another")
     guess = Decision(clue.suggestion, clue.origin) if clue else default
     guess = replace(guess, preprocessing=_ordered(guess.preprocessing, request.bgr))
-    presumable = clue or source.format == "keras" or channels == 1
     if trial:
         candidates = [_ordered(convention, request.bgr) for convention in conventions.usual(channels)]
         decision = _by_trial(
@@ -132,7 +135,7 @@ def _by_trial(guess: Decision, trial: Trial, rivals: list[Preprocessing], doubt:
     """The best of the guess and its rivals and then, with three channels, the better order of them."""
     best = trial.winner(guess.preprocessing, rivals, doubt)
     if best != guess.preprocessing:
-        best = trial.winner(best, (rival for rival in rivals if rival != guess.preprocessing), _A_GUESS / 2)
+        best = trial.winner(best, (rival for rival in rivals if rival != guess.preprocessing), _NOTHING)
     if channels == 3:
         best = trial.winner(best, [replace(best, bgr=not best.bgr)], max(doubt, _A_CLUE))
     if best == guess.preprocessing:

@@ -56,7 +56,7 @@ class Trial:
             lead = information if flat else min((right + information) / 2, 2 * right)
             if count >= len(self.labels) or lead > doubt + 2:
                 return lead > doubt and self.works(challenger)
-            if lead < doubt * math.sqrt(count / len(self.labels)) - 1.25:
+            if max(lead, (right + information) / 2) < (doubt + 2.2) * math.sqrt(count / len(self.labels)) - 2.2:
                 return False
             count *= 2
 
