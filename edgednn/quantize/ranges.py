@@ -98,8 +98,8 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
     silence = (peaks <= peaks.max(axis=0) / 10).mean(axis=0)
     floor = akin * widest * np.minimum(0.25 + silence, 1)
 
-    spread = (0.3 + unevenness) * extremes.std(axis=1) + 0.1 * span / samples**0.75
-    spread += akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
+    spread = np.minimum((0.3 + unevenness) * extremes.std(axis=1), (1 if own_units else 4) * _tail(extremes))
+    spread += 0.1 * span / samples**0.75 + akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
     spreads = max(7 - math.log(samples * area) / 2, 1)
     ceiling = widest.max() * (1.05 + 1 / samples + min(unevenness * spreads, 1))
     reach = np.clip(_activated(activation, reach + spread * spreads), floor, ceiling)
@@ -112,7 +112,8 @@ def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:
     """A clipped answer is a wrong one, and any class may win. So all channels get one range, with room to spare."""
     farthest = _farthest(node, extremes, real_samples).max(axis=1, keepdims=True)
     reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / _worth(extremes, real_samples)
-    reach += 1.2 * extremes.max(axis=2).std(axis=1, keepdims=True)
+    tops = extremes.max(axis=2, keepdims=True)
+    reach += np.minimum(1.2 * tops.std(axis=1), 4 * _tail(tops))
     # An exponential would blow the room up. A sigmoid that has not fired yet still may.
     growth = reach.max() / farthest.max() if farthest.max() > 0 else 1
     ceiling = max(growth * _activated(activation_of(node), farthest).max(), 1)
@@ -132,6 +133,14 @@ def _on_lattice(reach: Array, seen: Array, values: Array) -> Array:
         return reach
     zero_point = np.clip(np.rint(255 * wanted[0] / wanted.sum()), below, 255 - above)
     return np.outer([zero_point, 255 - zero_point], np.full(reach.shape[1], finer))
+
+
+def _tail(extremes: Array) -> Array:
+    """How far the top tenth of the samples exceed the rest on average. Next to nothing for values with a hard limit."""
+    count = max(extremes.shape[1] // 10, 6)
+    top = np.sort(extremes, axis=1)[:, -count - 1 :]
+    excess: Array = (top - top[:, :1]).sum(axis=1) / max(top.shape[1] - 1, 1)
+    return excess
 
 
 def _worth(extremes: Array, real_samples: int) -> int:

@@ -350,3 +350,14 @@ def test_vanishing_values_get_scales_that_runtimes_accept(gain):
     assert min(grid.scale.min() for grid in grids.values()) > 1e-30
     assert grids[logits].scale[0] > 2**-26
     assert all((grids[source].scale / grids[total].scale).max() < 2**19 for source in total.inputs)
+
+
+def test_values_with_a_hard_limit_get_little_headroom():
+    line = Node(ops.Dense(np.float32([[3]]), np.float32([10])), (Node(ops.Input((1,)), (), "input"),), "line")
+    graph = Graph((line,))
+    data = np.random.default_rng(0).uniform(-10, 30, (200, 1)).astype(np.float32)
+
+    grids = quantize(graph, rules_for(graph), Calibration(data)).grids
+
+    assert 40 < grids[graph.input].scale[0] * 255 < 1.8 * 40
+    assert 120 < grids[line].scale[0] * 255 < 1.6 * 120
