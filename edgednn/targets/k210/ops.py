@@ -13,7 +13,7 @@ from firmware_sim.kernels import Array
 
 # On the KPU, a depthwise kernel beyond 3x3 costs about 1.5 kB of copy layers per channel. That is worth paying for few
 # channels, or for a map so large that the CPU would take most of a millisecond over each.
-_MOST_WIDE_DEPTHWISE_CHANNELS = 64
+MOST_WIDE_DEPTHWISE_CHANNELS = 64
 _LARGE_MAP_PIXELS = 256
 
 
@@ -66,5 +66,5 @@ def is_long_signal(node: Node) -> bool:
 def runs_on_cpu(node: Node) -> bool:
     conv = node.op_as(Conv)
     small = node.size < _LARGE_MAP_PIXELS * node.shape[-1]
-    wide = max(conv.window.span) > 3 and conv.groups > _MOST_WIDE_DEPTHWISE_CHANNELS and small
+    wide = max(conv.window.span) > 3 and conv.groups > MOST_WIDE_DEPTHWISE_CHANNELS and small
     return wide or (not is_dense(node) and (is_long_signal(node.inputs[0]) or is_long_signal(node)))

@@ -30,7 +30,7 @@ from edgednn.quantize.contract import Rule, Scales
 from edgednn.targets.k210.ops import Logistic, is_dense, runs_on_cpu
 
 # A last layer up to this size costs at most 16 kB in float, and spares the logits any rounding.
-_MOST_FLOAT_WEIGHTS = 4096
+MOST_FLOAT_WEIGHTS = 4096
 # Quantizing takes a layer for each scale.
 _MOST_INPUT_SCALES = 32
 _FLOAT_MOVES = Reshape | Transpose | Concat | Slice
@@ -51,7 +51,7 @@ def _is_tail_step(node: Node) -> bool:
 
 
 def _is_small(op: Weighted) -> bool:
-    return op.activation == LINEAR and op.weights.size <= _MOST_FLOAT_WEIGHTS
+    return op.activation == LINEAR and op.weights.size <= MOST_FLOAT_WEIGHTS
 
 
 def free_the_tail(graph: Graph) -> Graph:

@@ -6,9 +6,9 @@ from typing import Literal
 from edgednn.graph import ops
 from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
 from edgednn.targets.k210.limits import MAIN_RAM_BYTES
-from edgednn.targets.k210.ops import _MOST_WIDE_DEPTHWISE_CHANNELS
-from edgednn.targets.k210.precision import _MOST_FLOAT_WEIGHTS
-from edgednn.targets.k210.v3 import _MOST_ROWS
+from edgednn.targets.k210.ops import MOST_WIDE_DEPTHWISE_CHANNELS
+from edgednn.targets.k210.precision import MOST_FLOAT_WEIGHTS
+from edgednn.targets.k210.v3 import MOST_ROWS
 from firmware_sim.formats import kpu
 
 
@@ -35,14 +35,14 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support("groups, depth multiplier", "KPU", "block-diagonal layers"),
         Support(f"over {kpu.MAX_CHANNELS:,} channels", "KPU", "in parts"),
         Support(f"1-D, up to {kpu.MAX_WIDTH} long", "KPU"),
-        Support("1-D and longer", "CPU", version=4),
-        Support(f"depthwise beyond 3x3, over {_MOST_WIDE_DEPTHWISE_CHANNELS} channels", "CPU", version=4),
+        Support("1-D and longer", "both", "folded into overlapping rows"),
+        Support(f"depthwise beyond 3x3, over {MOST_WIDE_DEPTHWISE_CHANNELS} channels", "CPU", "if its map is small", 4),
         Support(f"input picture over {kpu.MAX_HEIGHT} high", "KPU", "in bands of rows", 4),
         Support(f"map over {kpu.MAX_WIDTH} wide", "refused", "use a smaller input"),
     ),
     ops.Dense: (
         Support("any width", "KPU", f"as a convolution; in parts beyond {MOST_DENSE_INPUTS:,} inputs"),
-        Support(f"last layer, up to {_MOST_FLOAT_WEIGHTS:,} weights", "CPU", "kept in float"),
+        Support(f"last layer, up to {MOST_FLOAT_WEIGHTS:,} weights", "CPU", "kept in float"),
     ),
     ops.Affine: (
         Support("after a convolution or dense layer", "free", "folded into its weights"),
@@ -71,11 +71,11 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support("global, or other windows", "CPU", "in float"),
     ),
     ops.Softmax: (
-        Support(f"up to {_MOST_ROWS} rows", "CPU", "in float; needs v4 if many logits can all be very low"),
+        Support(f"up to {MOST_ROWS} rows", "CPU", "in float; needs v4 if many logits can all be very low"),
         Support("more rows", "CPU", "in float", 4),
     ),
     ops.L2Normalize: (
-        Support(f"up to {_MOST_ROWS} rows", "CPU", "in float"),
+        Support(f"up to {MOST_ROWS} rows", "CPU", "in float"),
         Support("more rows", "CPU", "in float", 4),
     ),
     ops.Reshape: (

@@ -21,7 +21,7 @@ _LONGEST_OUTPUT = 65535
 _SAFE_LOGIT = -80.0
 _LONGEST_CENTRED_ROW = 64
 # Softmax and L2 normalisation take one layer per row.
-_MOST_ROWS = 16
+MOST_ROWS = 16
 
 
 class CpuV3(Cpu):
@@ -44,7 +44,12 @@ class CpuV3(Cpu):
         # The runtime copies floats in only for a dense first layer. One without outputs does nothing else.
         features = Span.new(count, floats=True)
         nothing = np.zeros((0, count), np.float32), np.zeros(0, np.float32)
-        return self._layer("receive the input", v3.FullyConnected, features, features, count, 0, 0, *nothing)
+        self.program.add(
+            "receive the input",
+            features.blocks,
+            lambda: v3.FullyConnected(features.start, features.start, count, 0, 0, *nothing),
+        )
+        return features
 
     def upload(self, source: Span, target: MapBlock) -> None:
         self.program.add("upload", [*source.blocks, target], lambda: v3.Upload(source.start, target.line, target.map))
@@ -146,7 +151,7 @@ class CpuV3(Cpu):
         return self._layer("small last layer, kept in float", v3.FullyConnected, source, target, *fields)
 
     def _by_rows(self, purpose: str, kind: Callable[..., Any], source: Span, target: Span, row: int) -> Span:
-        if source.count > _MOST_ROWS * row:
+        if source.count > MOST_ROWS * row:
             raise Refusal(f"kmodel v3 would need a {purpose} layer for each of {source.count // row:,} rows")
         for first in range(0, source.count, row):
             self._layer(purpose, kind, source.part(first, row), target.part(first, row), row)

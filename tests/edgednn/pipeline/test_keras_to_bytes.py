@@ -72,7 +72,7 @@ def test_corpus_models_keep_their_accuracy_in_little_memory(corpus, tmp_path, na
     for file in build.files:
         (rounded,) = edgednn.load(file.path).predict(x)
         if allowed_loss:
-            assert 100 * ((exact.argmax(1) == y).mean() - (rounded.argmax(1) == y).mean()) <= allowed_loss
+            assert 100 * ((exact.argmax(1) == y).sum() - (rounded.argmax(1) == y).sum()) <= allowed_loss * len(y)
         else:
             assert sqnr(exact, rounded) > 38
     kmodel = build.files[0]

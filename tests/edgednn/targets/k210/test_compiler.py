@@ -339,3 +339,9 @@ def test_the_board_feeds_raw_planes():
     trial = try_on_k210(chain((8, 12, 3), conv(4), dense(3)))
     (raw,) = firmware_sim.load(trial.compiled.data).run(trial.samples.transpose(0, 3, 1, 2))
     assert sqnr(trial.source[0], raw) > 25
+
+
+def test_a_reshaped_feature_input_is_not_mistaken_for_a_result():
+    graph = chain((8, 3), ops.Reshape((24,)), ops.Affine(np.arange(1, 25, dtype=np.float32), np.float32(0)), dense(200))
+    trial = try_on_k210(graph, picture=False)
+    assert min(layer.sqnr_db for layer in compare_layers(graph, trial.model, trial.samples)) > 25
