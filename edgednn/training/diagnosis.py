@@ -27,7 +27,9 @@ _SPIKE = 5
 _JAGGED = 0.15
 # Batch normalisation's statistics need this many epochs to catch up, and until then the loss may jump.
 _SETTLING = 2
-_UNMOVED = 0.02
+# Weights that changed by less than this share of their size have not been tried out yet.
+_UNMOVED = 0.2
+_FEWEST_TO_SETTLE = 5
 # The loss is still falling if, near the end, it does so at this share of its average pace.
 _STILL_FALLING = 0.4
 
@@ -44,10 +46,11 @@ class Diagnosis:
 
 def diagnose(history: History, recipe: Recipe) -> tuple[Diagnosis, ...]:
     """At most one fault in learning the training samples, and one in carrying that over to others."""
-    return tuple(filter(None, (_learning(history, recipe), _overfitting(history, recipe))))
+    overfitting = _overfitting(history, recipe)
+    return tuple(filter(None, (_learning(history, recipe, bool(overfitting)), overfitting)))
 
 
-def _learning(history: History, recipe: Recipe) -> Diagnosis | None:
+def _learning(history: History, recipe: Recipe, overfits: bool) -> Diagnosis | None:
     """The faults all end in a poor score, so they are told apart in order, from the most distinct sign to the least."""
     training, first, last = recipe.training, history.epochs[0], history.epochs[-1]
     slower = f"Lower training.learning_rate to {training.learning_rate / 10:g}"
@@ -56,7 +59,8 @@ def _learning(history: History, recipe: Recipe) -> Diagnosis | None:
             "learning rate too high", f"the loss became NaN or infinite in epoch {last.number + 1}", slower
         )
 
-    poor = last.score - history.chance < _LEARNT[recipe.task] * (1 - history.chance)
+    # Learning the training samples better is no help to a network that overfits them already.
+    poor = not overfits and last.score - history.chance < _LEARNT[recipe.task] * (1 - history.chance)
     reached = f"{history.score_name} is {last.score:.2f} on the training samples"
     if poor and history.gradient_ratio < _VANISHED:
         evidence = f"the first layer's gradient is {history.gradient_ratio:.1g} of the last one's, and {reached}"
@@ -74,7 +78,7 @@ def _learning(history: History, recipe: Recipe) -> Diagnosis | None:
         return Diagnosis("learning rate too high", f"{unrest}, and {reached}", slower)
     if history.movement < _UNMOVED:
         evidence = f"no layer's weights changed by more than {100 * history.movement:.2g}%, and {reached}"
-        factor = 100 if history.movement < _UNMOVED / 10 else 10
+        factor = 100 if history.movement < _UNMOVED / 100 else 10
         return Diagnosis(
             "learning rate too low", evidence, f"Raise training.learning_rate to {factor * training.learning_rate:g}"
         )
@@ -103,7 +107,7 @@ def _still_falling(history: History) -> bool:
     way = np.append(0, np.cumsum(rates[1:] + rates[:-1]))
     losses = [epoch.loss for epoch in history.epochs]
     late_fall, fall = np.interp(0.75 * way[-1], way, losses) - losses[-1], losses[0] - losses[-1]
-    return bool(fall > 0 and late_fall > _STILL_FALLING * fall / 4)
+    return bool(fall > 0 and (len(losses) <= _FEWEST_TO_SETTLE or late_fall > _STILL_FALLING * fall / 4))
 
 
 def _more_capacity(recipe: Recipe) -> str:

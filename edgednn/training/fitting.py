@@ -30,6 +30,8 @@ _CHECKPOINT_SECONDS = 5
 _CHUNK_VALUES = 2**21
 _MEASURED_VALUES = 2**23
 _MEASURED_SAMPLES = 1000
+_LOSS_WEIGHT = 0.1
+_TRAINING_VOTES = 2
 
 
 class Run:
@@ -108,10 +110,14 @@ class Run:
         return History(latest.epochs, latest.best, *facts, movement, diverged)
 
     def _shortfall(self, epoch: Epoch) -> float:
-        """What the best epoch has least of. Accuracy on a small split is mostly luck, so the loss decides there."""
-        if self._recipe.task == "detect":
-            return 1e-3 * epoch.validation_loss - epoch.validation_score
-        return epoch.validation_loss
+        """What the best epoch has least of.
+
+        The score alone moves in lucky jumps, and the loss alone prefers a network too young to be sure of anything.
+        The training side counts as a few samples, which matters only where the validation split is tiny.
+        """
+        training = _LOSS_WEIGHT * epoch.loss - epoch.score
+        validation = _LOSS_WEIGHT * epoch.validation_loss - epoch.validation_score
+        return _TRAINING_VOTES * training + len(self._split.validation) * validation
 
     def _stream(self, first_epoch: int) -> Any:
         batches = self._batches(first_epoch)

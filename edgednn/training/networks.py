@@ -15,7 +15,7 @@ from edgednn.training.defaults import SMALL_PICTURE
 from edgednn.training.examples import Split
 from edgednn.training.finetuning import reuse
 from edgednn.training.initializers import initial_kernel
-from edgednn.training.normalization import normalize
+from edgednn.training.normalization import decorrelate, standardize
 from edgednn.training.objectives import Objective, objective_for
 from edgednn.training.recipe import Recipe
 
@@ -43,12 +43,16 @@ def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> N
     x, reused = reuse(base, x, network.batch_norm) if base else (x, [])
     stack = _Stack(recipe, taken={layer.name for layer in reused})
     convolves = network.kind in ("cnn", "mobilenet") and len(x.shape) > 2
+    samples = source_input(spec, split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples)
+    # Pictures are standardised by their preprocessing.
+    if recipe.input.normalize != "none" and not spec.picture:
+        x, samples = standardize(x, samples)
     if convolves and len(x.shape) == 3:
         x = layers.Reshape((*x.shape[1:], 1), name=stack.name("as_map"))(x)
     elif not convolves:
         x = stack.flatten(x)
-    samples = split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples
-    x = normalize(x, source_input(spec, samples), recipe.input, pictures=bool(spec.picture))
+    if recipe.input.normalize in ("pca", "whiten"):
+        x = decorrelate(x, samples, recipe.input)
 
     for number, width in enumerate(network.widths):
         if not convolves:

@@ -14,17 +14,17 @@ _MOST_DIMENSIONS = 4096
 _FAINTEST = 1e-4
 
 
-def normalize(x: Any, samples: Array, settings: InputSettings, pictures: bool) -> Any:
-    """Layers that act on the last axis of `x`, fitted to `samples`, which are values of `x`."""
-    if settings.normalize == "none":
-        return x
+def standardize(x: Any, samples: Array) -> tuple[Any, Array]:
+    """`samples` are values of `x`. Both come back with mean 0 and deviation 1 at each place on the last axis."""
     rows = samples.reshape(-1, x.shape[-1]).astype(np.float64)
-    if not pictures:
-        mean, deviation = rows.mean(axis=0), np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
-        x = keras.layers.Rescaling((1 / deviation).tolist(), (-mean / deviation).tolist(), name="standardize")(x)
-        rows = (rows - mean) / deviation
-    if settings.normalize == "standard":
-        return x
+    mean, deviation = rows.mean(axis=0), np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
+    layer = keras.layers.Rescaling((1 / deviation).tolist(), (-mean / deviation).tolist(), name="standardize")
+    return layer(x), (rows - mean) / deviation
+
+
+def decorrelate(x: Any, samples: Array, settings: InputSettings) -> Any:
+    """A fixed layer that takes the last axis of `x` to its principal components."""
+    rows = samples.reshape(-1, x.shape[-1]).astype(np.float64)
     axes = _principal_axes(rows, settings)
     options = {"trainable": False, "name": settings.normalize}
     flat = len(x.shape) == 2

@@ -27,7 +27,8 @@ def plot(history: History, examples: Examples, model: CompiledModel | None) -> b
         loss, score, *extra = figure.subplots(1, 2 + drawable)
         _curves(loss, history, "loss", "loss")
         _curves(score, history, "score", history.score_name)
-        loss.set_yscale("log")
+        losses = [epoch.loss for epoch in history.epochs]
+        loss.set_yscale("log" if max(losses) > 20 * min(losses) else "linear")
         score.set_ylim(max(score.get_ylim()[0], -0.02), 1.02)
         loss.legend(frameon=False)
         if model and drawable:

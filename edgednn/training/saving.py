@@ -1,6 +1,5 @@
 """The Keras file with its training record, and the proof, before any training, that such a file will compile."""
 
-import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,8 +25,6 @@ _CALIBRATION_BYTES = 2**22
 _CALIBRATION_PICTURES = 128
 _CALIBRATION_ROWS = 512
 _FEWEST_CALIBRATION_SAMPLES = 16
-# MaixPy's decoder keeps 16 bytes for each box on a stack of 32 KiB.
-_MOST_BOXES = 1900
 
 
 def calibration_samples(train: Examples, spec: InputSpec) -> Array:
@@ -54,9 +51,6 @@ def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) ->
         board=recipe.board, firmware=recipe.firmware or (None if recipe.board else DEFAULT_BOARD.firmware)
     )
     try:
-        boxes = math.prod(model.output.shape[1:3]) * len(record.anchors)
-        if target == "k210" and boxes > _MOST_BOXES:
-            raise EdgeDNNError(f"The detector has {boxes:,} boxes, and MaixPy's decoder has room for {_MOST_BOXES:,}.")
         with progress.task("Proving that it compiles"), saved(model, record, samples, recipe.format) as path:
             prepared = prepare(readers.read(path), None, options)
             compiled = compile_for(target, prepared, options)
@@ -64,7 +58,6 @@ def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) ->
     except EdgeDNNError as error:
         raise EdgeDNNError(
             f"Nothing was trained, because this network could not be deployed. {error}\n"
-            "In the recipe, lower input.size or network.widths, halve the map once more with a wider layer, "
-            "or choose another firmware or target."
+            "In the recipe, lower input.size or network.widths, or choose another firmware or target."
         ) from error
     return target, len(compiled.data), compiled.ram

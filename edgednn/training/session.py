@@ -1,7 +1,6 @@
 """train: read the data, build the network, prove that it compiles, fit, save, convert, and score the written files."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -142,8 +141,9 @@ def _check_free(output: Path, document: Document, force: bool) -> None:
         if path.exists() and not force:
             raise EdgeDNNError(f"{path} exists already. Choose another folder with -o, or replace it with --force.")
     # Found out now, a folder that cannot be written costs no training.
-    with tempfile.TemporaryFile(dir=next(folder for folder in (output, *output.parents) if folder.exists())):
-        pass
+    nearest = next(folder for folder in (output, *output.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise EdgeDNNError(f"{nearest} is no folder that you can write to. Choose another with -o.")
 
 
 def _write_recipe(job: Job, output: Path) -> tuple[Path | None, tuple[str, ...]]:

@@ -132,9 +132,11 @@ def test_training_stops_early_and_keeps_its_best_epoch(tmp_path):
     trained = train(arrays(tmp_path, x[:, 1:], x[:, 0]), tmp_path, target="k210", **settings)
     epochs, best = trained.history.epochs, trained.history.best
     assert len(epochs) - 1 == best + 4
-    error = trained.verification.float_scores.rms_error
-    assert error**2 == pytest.approx(epochs[best].validation_loss * x[:, 0].var(), rel=0.25)
-    assert epochs[best].validation_loss == min(epoch.validation_loss for epoch in epochs[1:])
+    spread = keras.models.load_model(trained.model_path).layers[-1].scale[0]
+    assert (trained.verification.float_scores.rms_error / spread) ** 2 == pytest.approx(
+        epochs[best].validation_loss, 1e-4
+    )
+    assert epochs[best].validation_loss < epochs[-1].validation_loss
 
 
 def test_a_network_too_large_for_the_board_is_never_trained(tmp_path):
