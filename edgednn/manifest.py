@@ -161,6 +161,9 @@ class CompiledFile:
     target: Target
     file: FileRef
     layout: Layout
+    # What the user converted a kmodel for, if they said.
+    board: str | None = None
+    firmware: str | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from edgednn.cli.options import board_options
 from edgednn.cli.output import printable, say
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.faults import Fault
-from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
 
 
 @click.command("board")
@@ -36,15 +35,15 @@ def command(camera: Path | None, sd: Path | None, board: str | None, firmware: s
     if os.name != "posix":
         raise EdgeDNNError("The simulated board needs a pseudo-terminal, as on Linux or macOS. Use edgednn sim.")
     from edgednn.data.frames import read_frames
+    from edgednn.pipeline.fit import board_and_firmware
     from firmware_sim.board.stand_in import StandIn
     from firmware_sim.maixpy.hardware import Hardware
 
-    profile = BOARDS[board] if board else DEFAULT_BOARD
-    hardware = Hardware(profile, FIRMWARES[firmware or profile.firmware], card=sd)
+    hardware = Hardware(*board_and_firmware(board, firmware), card=sd)
     hardware.pictures = read_frames(camera) if camera else ()
     hardware.console = lambda text: click.echo(printable(text), nl=False)
     with suppress(KeyboardInterrupt), StandIn(hardware, list(map(Fault, faults))) as stand_in:
-        say(f"A simulated {profile.title} is at {stand_in.port}. Ctrl-C switches it off.", bold=True)
+        say(f"A simulated {hardware.board.title} is at {stand_in.port}. Ctrl-C switches it off.", bold=True)
         chosen = "".join(f" --{name} {value}" for name, value in (("board", board), ("firmware", firmware)) if value)
         say(f"In another terminal: edgednn deploy --port {stand_in.port}{chosen}")
         stand_in.wait()

@@ -37,7 +37,8 @@ def command(model: Path | None, labels: Path | None, anchors: Any, as_json: bool
     """Put a model and its script on a K210 board.
 
     MODEL is a manifest or a .kmodel; by default the one manifest in the current folder. The script is generated and
-    tried in the simulator first. Whatever it replaces is saved.
+    tried in the simulator first. Whatever it replaces is saved. Board and firmware are by default those given to
+    convert.
     """
     destinations = [name for name in ("port", "sd", "kfpkg") if options[name] is not None]
     if len(destinations) > 1 or not (destinations or sys.stdin.isatty()):
@@ -54,7 +55,7 @@ def command(model: Path | None, labels: Path | None, anchors: Any, as_json: bool
         print_json(result)
     else:
         say(result.outcome, bold=True)
-        for line in result.console:
+        for line in (*result.next_steps, *result.console):
             say(line)
     if result.self_test == "different":
         raise click.exceptions.Exit(1)

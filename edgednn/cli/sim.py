@@ -113,7 +113,7 @@ def _summarise(run: "Run", setting: str, heap_published: bool) -> None:
     for finding in run.findings:
         say(f"{finding.file}, line {finding.line}: {finding.message}", colour="yellow")
     if run.events:
-        say("Pins and serial ports:")
+        say("Pins, buses and timers:")
         shown = run.events[:EVENTS_SHOWN]
         table(
             (),

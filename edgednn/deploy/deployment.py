@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
+from edgednn import manifest
 from edgednn.deploy import folders, planning
 from edgednn.deploy.planning import Plan
 from edgednn.deploy.script.generation import Script
 from edgednn.deploy.script.known_answer import VERDICT
 from edgednn.deploy.steps import Step
 from edgednn.errors import EdgeDNNError
-from edgednn.inference import load
-from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, MODEL_AREA
+from edgednn.inference import CompiledModel, load
+from edgednn.pipeline.fit import board_and_firmware
+from firmware_sim.board.profiles import MODEL_AREA, Board, Firmware
 
 _DRY_RUN = "Nothing was written."
 _SELF_TEST_OUTCOMES = {
@@ -38,6 +40,8 @@ class Deployment:
     estimated_fps: float | None
     # The rest is known only after delivery.
     outcome: str = _DRY_RUN
+    # What is left for the user to do.
+    next_steps: tuple[str, ...] = ()
     # From the board: the script's first answer, or the self-test's report.
     console: tuple[str, ...] = ()
     # "identical", "close" or "different".
@@ -65,23 +69,19 @@ def deploy(
 ) -> Deployment:
     """Put a manifest's kmodel, or anyone's, on a board at `port`, on the card at `sd`, or in the package `kfpkg`.
 
-    `announce` gets the plan before anything is written.
+    `board` and `firmware` are by default those given to `convert`. `announce` gets the plan before anything is written.
     """
     if sum(destination is not None for destination in (port, sd, kfpkg)) != 1:
         raise EdgeDNNError("Give one of port, sd and kfpkg.")
     if sd is not None and address is not None:
         raise EdgeDNNError("A model on the card has no address. Leave out --address, or use --port or --kfpkg.")
-    for name, known in (board, BOARDS), (firmware, FIRMWARES):
-        if name and name not in known:
-            raise EdgeDNNError(f"{name!r} is not one of {', '.join(known)}.")
     if model and Path(model).suffix.lower() == ".tflite":
         raise EdgeDNNError(f"{model} is for TFLite Micro: use edgednn export. To deploy, name a manifest or a .kmodel.")
     loaded = load(model, "k210", labels, anchors)
     assert loaded.path
-    profile = BOARDS[board] if board else DEFAULT_BOARD
-    shown_on = profile.screen if screen and not self_test else None
-    script = Script(loaded, loaded.path.stem, FIRMWARES[firmware or profile.firmware], shown_on, self_test)
-    payload = planning.payload_for(script, on_card=sd is not None)
+    profile, chosen = _device(loaded, board, firmware)
+    script = Script(loaded, loaded.path, chosen, profile.screen if screen and not self_test else None, self_test)
+    payload = planning.payload_for(script, profile, on_card=sd is not None)
     usual_address = None if sd is not None else MODEL_AREA.start
     plan = planning.plan(script, profile, payload, usual_address if address is None else address)
     if port is not None:
@@ -92,14 +92,18 @@ def deploy(
     if dry_run:
         return planned
     changes.apply()
-    name = profile.startup_script
-    next_step = (
-        "Eject the card, put it in the board, and switch on."
-        if sd is not None
-        else f"Flash the package with kflash or its GUI, and copy {name} to the board's /flash or to its card."
-    )
-    report = " The self-test prints its report on the serial console, at 115200 baud." if self_test else ""
-    return replace(planned, outcome=f"Written and verified. {next_step}{report}")
+    report = ["The self-test prints its report on the serial console, at 115200 baud."] if self_test else []
+    return replace(planned, outcome="Written and verified.", next_steps=(*changes.next_steps, *report))
+
+
+def _device(model: CompiledModel, board: str | None, firmware: str | None) -> tuple[Board, Firmware]:
+    """What the user names now, or else named to convert. Another board does not inherit the first one's firmware."""
+    if model.manifest_path:
+        recorded = manifest.read(model.manifest_path).compiled_for("k210")
+        board = board or recorded.board
+        if recorded.board in (None, board):
+            firmware = firmware or recorded.firmware
+    return board_and_firmware(board, firmware)
 
 
 def _to_board(
@@ -109,7 +113,6 @@ def _to_board(
     from edgednn.deploy.link.connection import Connection
     from edgednn.deploy.link.repl import BoardError, LinkLost
 
-    assert script.model.path
     with closing(Connection(port, plan.board)) as board:
         try:
             board.take_over()
@@ -117,7 +120,7 @@ def _to_board(
             address, occupied = upload.find_place(board, plan.payload.data, address)
             if address != plan.address:
                 plan = planning.plan(script, plan.board, plan.payload, address)
-            changes = upload.prepare(board, plan, occupied, script.model.path.parent, script.self_test)
+            changes = upload.prepare(board, plan, occupied, script.path.parent, script.self_test)
             announce(planned := _described(script, plan, changes.steps, changes.notes))
             if dry_run:
                 board.hand_back()
@@ -137,7 +140,6 @@ def _to_board(
 
 
 def _described(script: Script, plan: Plan, steps: Sequence[Step], notes: Sequence[str]) -> Deployment:
-    assert script.model.path
     notes = [*plan.payload.notes, *notes]
     if not (script.camera or script.self_test):
         notes.append("The model takes features. The script gives it zeros until you fill in its read_features().")
@@ -146,7 +148,7 @@ def _described(script: Script, plan: Plan, steps: Sequence[Step], notes: Sequenc
         notes.append("The output is a grid, and is printed as numbers. For a YOLOv2 detector, give its --anchors.")
     run = plan.rehearsal
     return Deployment(
-        script.model.path,
+        script.path,
         plan.board.title,
         script.firmware.name,
         plan.address,

@@ -1,5 +1,6 @@
 """Delivery as files on the PC: to an SD card, or as a flash package with its script."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from firmware_sim.formats import kfpkg
 class FileChanges:
     steps: list[Step]
     notes: list[str]
+    next_steps: list[str]
     # Backups come first.
     contents: dict[Path, bytes]
     removed: list[Path]
@@ -32,10 +34,9 @@ class FileChanges:
 def for_card(plan: Plan, card: Path) -> FileChanges:
     files = {plan.payload.file_name: plan.payload.data, plan.board.startup_script: plan.script}
     entries = _entries(card)
-    boot = entries.get("boot.py")
-    if "boot.py" not in files and boot and boot.is_file() and may_never_end(boot.read_bytes(), entries):
-        return _changes(card, files, [boot])
-    return _changes(card, files, [])
+    boot = entries.get("boot.py") if "boot.py" not in files else None
+    blocking = [boot] if boot and boot.is_file() and may_never_end(boot.read_bytes(), entries) else []
+    return _changes(card, files, blocking, ["Eject the card, put it in the board, and switch on."])
 
 
 def for_package(plan: Plan, path: Path) -> FileChanges:
@@ -44,14 +45,23 @@ def for_package(plan: Plan, path: Path) -> FileChanges:
         raise EdgeDNNError(f"A flash package's name has to end in .kfpkg, or the flasher overwrites MaixPy: {path}")
     assert plan.address is not None
     package = kfpkg.dumps([kfpkg.Entry(plan.address, plan.payload.file_name, plan.payload.data)])
-    return _changes(path.parent, {path.name: package, plan.board.startup_script: plan.script}, [])
+    script = path.with_name(plan.board.startup_script)
+    next_steps = [
+        f"The package holds only the model: a flasher cannot add {script.name} without wiping the board's other files.",
+        "Flash the package, with kflash_gui or with:",
+        f"  kflash -p PORT -B {plan.board.kflash_board} {shlex.quote(str(path))}",
+        f"Then put {script.name} on the board's SD card or, if it has none, send it from the MaixPy IDE or with:",
+        f"  mpremote connect PORT resume fs cp {shlex.quote(str(script))} :/flash/{script.name}",
+        "Neither saves what it replaces, or checks what arrived. edgednn deploy --port PORT does all of this.",
+    ]
+    return _changes(path.parent, {path.name: package, script.name: plan.script}, [], next_steps)
 
 
 def _entries(folder: Path) -> dict[str, Path]:
     return {path.name.lower(): path for path in folder.iterdir()} if folder.is_dir() else {}
 
 
-def _changes(folder: Path, files: Mapping[str, bytes], blocking: list[Path]) -> FileChanges:
+def _changes(folder: Path, files: Mapping[str, bytes], blocking: list[Path], next_steps: list[str]) -> FileChanges:
     entries = _entries(folder)
     # The board takes MAIN.PY for main.py, even where the PC does not.
     wanted = {entries.get(name.lower(), folder / name): content for name, content in files.items()}
@@ -62,4 +72,4 @@ def _changes(folder: Path, files: Mapping[str, bytes], blocking: list[Path]) -> 
         backups[backup] = path.read_bytes()
         steps.append(Step(f"Save {path.name} as", str(backup), len(backups[backup])))
     steps += [Step("Write" if path in changed else "Keep", str(path), len(new)) for path, new in wanted.items()]
-    return FileChanges(steps, [BOOT_SET_ASIDE] * len(blocking), backups | changed, blocking)
+    return FileChanges(steps, [BOOT_SET_ASIDE] * len(blocking), next_steps, backups | changed, blocking)

@@ -3,20 +3,21 @@
 import hashlib
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
 from edgednn.deploy.script.generation import HeapSetting, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT, VERDICTS
 from edgednn.errors import EdgeDNNError
-from firmware_sim.board.budget import Budget, budget, streamed_model_bytes
-from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FIRMWARES, FLASH_BLOCK, MODEL_AREA, Board
+from edgednn.pipeline.fit import Fix, Footprint
+from firmware_sim.board.budget import Budget
+from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FLASH_BLOCK, MODEL_AREA, Board, Firmware
 from firmware_sim.formats import files
 from firmware_sim.k210 import K210Model
+from firmware_sim.k210.reading import parse
 from firmware_sim.maixpy.device import Run, run_script
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.kpu import MAX_DUAL_BUFFER_LAYERS, MAX_STREAMED_LAYERS
 from firmware_sim.maixpy.session import Ending
 
 _REHEARSED_FRAMES = 2
@@ -43,56 +44,41 @@ class Plan:
     rehearsal: Run
 
 
-def payload_for(script: Script, on_card: bool) -> Payload:
+def payload_for(script: Script, board: Board, on_card: bool) -> Payload:
     """The whole model in memory if that fits, with a smaller Python heap if need be. Otherwise streamed from flash."""
-    kmodel, firmware = cast(K210Model, script.model.firmware), script.firmware
-    _check_support(script, kmodel)
-    assert script.model.path
-    data = bytes(files.find_kmodel(files.read(script.model.path))[1])
+    _check_outputs(script)
+    data, firmware = bytes(files.find_kmodel(files.read(script.path))[1]), script.firmware
     # The card's file system has no other characters, and the firmware goes by what a name contains.
-    file_name = re.sub(r"[^\w-]", "_", script.name, flags=re.ASCII)[:64] + ".kmodel"
-    whole = _budget(script, kmodel, kmodel.file_bytes)
-    if whole.fits:
-        return Payload(file_name, data, 0, _heap_setting(script, whole), ())
-    too_large = f"The model does not fit in the memory of the {firmware.name} firmware: it needs {whole}."
-    roomier = [
-        other.name
-        for other in FIRMWARES.values()
-        if other.family == firmware.family and kmodel.format in other.formats and other.heap_bytes >= whole.used
-    ]
-    cures = [f"a board with one of these firmwares, named with --firmware: {', '.join(roomier)}"] if roomier else []
-    if kmodel.version == 3 and firmware.family == "MaixPy":
-        for buffers, most_layers in (2, MAX_DUAL_BUFFER_LAYERS), (1, MAX_STREAMED_LAYERS):
-            streamed = _budget(script, kmodel, streamed_model_bytes(max(map(len, kmodel.file.bodies)), buffers))
-            if streamed.fits and len(kmodel.file.layers) <= most_layers:
-                if on_card:
-                    cures.insert(0, "--port or --kfpkg, which let it run from flash")
-                    break
-                note = f"{too_large} It will be read from flash on every run, which takes 1.4 to 2.7 times as long."
-                note += "".join(f" For full speed, use {cure}." for cure in cures)
-                swapped = files.swap_words(data + bytes(-len(data) % 4))
-                return Payload(file_name, swapped, buffers, _heap_setting(script, streamed), (note,))
-    if script.screen:
-        cures.append("--no-screen, if little is missing")
-    raise EdgeDNNError(f"{too_large} Use {', or '.join([*cures, 'a smaller model'])}.")
+    file_name = re.sub(r"[^\w-]", "_", script.path.stem, flags=re.ASCII)[:64] + ".kmodel"
+    footprint = Footprint(parse(data), board, script.camera, script.screen, python_heap=script.heap_bytes)
+    verdict = footprint.verdict(firmware)
+    if verdict.fits:
+        return Payload(file_name, data, 0, _heap_setting(script, footprint.heap(firmware)), ())
+    fixes = [_with_its_options(fix, firmware) for fix in verdict.fixes]
+    if not on_card and (buffers := footprint.stream_buffers(firmware)):
+        note = f"{verdict.summary} It will be read from flash on every run, which takes 1.4 to 2.7 times as long."
+        note += "".join(f" For full speed: {fix.advice}" for fix in fixes if fix.firmware and not fix.from_flash)
+        swapped = files.swap_words(data + bytes(-len(data) % 4))
+        return Payload(file_name, swapped, buffers, _heap_setting(script, footprint.heap(firmware, buffers)), (note,))
+    if replace(footprint, screen=None).verdict(firmware).fits:
+        fixes.insert(0, Fix("Do without the screen: --no-screen."))
+    raise EdgeDNNError(str(replace(verdict, fixes=tuple(fixes))))
 
 
-def _check_support(script: Script, kmodel: K210Model) -> None:
-    firmware = script.firmware
-    if kmodel.format not in firmware.formats:
-        able = ", ".join(other.name for other in FIRMWARES.values() if kmodel.format in other.formats)
-        raise EdgeDNNError(f"The {firmware.name} firmware does not load a {kmodel.format}. These do: {able}.")
+def _with_its_options(fix: Fix, chosen: Firmware) -> Fix:
+    options = [f"--firmware {fix.firmware}"] if fix.firmware not in (None, chosen.name) else []
+    options += ["--port or --kfpkg"] if fix.from_flash else []
+    return replace(fix, advice=f"{fix.advice} For that, deploy with {' and '.join(options)}.") if options else fix
+
+
+def _check_outputs(script: Script) -> None:
+    kmodel = cast(K210Model, script.model.firmware)
     if any(port.dtype != kmodel.maixpy_type for port in kmodel.outputs):
         raise EdgeDNNError(f"The firmware reads every output as {kmodel.maixpy_type}, and this model has others.")
-    if firmware.family == "CanMV" and not (
+    if script.firmware.family == "CanMV" and not (
         script.model.input.picture and [port.dtype.kind for port in kmodel.outputs] == ["f"]
     ):
         raise EdgeDNNError("CanMV runs only models from a picture to one float output. Use a MaixPy firmware.")
-
-
-def _budget(script: Script, kmodel: K210Model, model_bytes: int) -> Budget:
-    working, heap = kmodel.main_memory, script.heap_bytes
-    return budget(script.firmware, model_bytes, working, camera=script.camera, screen=script.screen, python_heap=heap)
 
 
 def _heap_setting(script: Script, tightest: Budget) -> HeapSetting:
@@ -100,7 +86,7 @@ def _heap_setting(script: Script, tightest: Budget) -> HeapSetting:
     return HeapSetting(least, most, usual if least <= usual <= most else least)
 
 
-def check_address(address: int, size: int) -> None:
+def _check_address(address: int, size: int) -> None:
     if address < MODEL_AREA.start:
         raise EdgeDNNError(
             f"A model at {address:#x} could overwrite the firmware. Choose an address from {MODEL_AREA.start:#x} on."
@@ -127,7 +113,7 @@ def plan(script: Script, board: Board, payload: Payload, address: int | None) ->
             hardware.card = Path(card)
             (hardware.card / payload.file_name).write_bytes(payload.data)
         else:
-            check_address(address, len(payload.data))
+            _check_address(address, len(payload.data))
             hardware.flash.write(address, payload.data)
         run = run_script(text, hardware, _REHEARSED_FRAMES, board.startup_script)
     problems = [finding.message for finding in run.findings if finding.kind != "no-pictures"]

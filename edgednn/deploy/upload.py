@@ -4,10 +4,11 @@ import itertools
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from zlib import crc32
 
 from edgednn import progress
 from edgednn.deploy.link import connection, flasher
-from edgednn.deploy.link.connection import Connection, digest
+from edgednn.deploy.link.connection import Connection
 from edgednn.deploy.link.repl import BoardError, LinkLost, console_text
 from edgednn.deploy.planning import Plan
 from edgednn.deploy.saving import BOOT_SET_ASIDE, backup_name, may_never_end
@@ -45,9 +46,9 @@ def find_place(board: Connection, data: bytes, address: int | None) -> tuple[int
     candidates = [start for start in starts if start >= firmware_end]
     if not candidates:
         raise EdgeDNNError(f"The model would overwrite this board's firmware, which reaches up to {firmware_end:#x}.")
-    held = cache(lambda block: board.flash_digest(block, FLASH_BLOCK))
-    blank = digest(_BLANK)
-    wanted = {at: digest(block.ljust(FLASH_BLOCK, b"\xff")) for at, block in blocks_of(data, 0).items()}
+    held = cache(lambda block: board.flash_checksum(block, FLASH_BLOCK))
+    blank = crc32(_BLANK)
+    wanted = {at: crc32(block.ljust(FLASH_BLOCK, b"\xff")) for at, block in blocks_of(data, 0).items()}
 
     def occupied(start: int, at: int) -> bool:
         return held(start + at) not in (blank, wanted[at])

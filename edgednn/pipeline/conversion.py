@@ -56,7 +56,9 @@ def convert(
     decoder = decoder_room(prepared.outputs, prepared.anchors, prepared.input.channels_first)
     for result in results:
         notes += [*result.compiled.notes, *judge_fit(result.target, result.compiled, prepared.input, chosen, decoder)]
-    manifest_path, manifest, changes = write_build(Path(model), Path(output_dir), prepared, results, list(refusals))
+    manifest_path, manifest, changes = write_build(
+        Path(model), Path(output_dir), prepared, results, list(refusals), chosen
+    )
 
     def built(result: Checked) -> BuiltFile:
         path, compiled = manifest_path.with_name(manifest.compiled_for(result.target).file.path), result.compiled

@@ -9,14 +9,14 @@ from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, OutputSpec, Target
 from edgednn.pipeline.options import Options
 from edgednn.targets import Compiled
-from firmware_sim.board.budget import Budget, budget, decoder_bytes, itemise, streamed_model_bytes
+from firmware_sim.board.budget import MAX_STREAMED_LAYERS, Budget, budget, decoder_bytes, itemise, streamed_model_bytes
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA, QVGA, Board, Firmware, Size
 
 if TYPE_CHECKING:
     from firmware_sim.k210.reading import Parsed
 
 # The least that the vendor's own examples leave to Python.
-LEAST_PYTHON_HEAP = 256 * KIB
+_LEAST_PYTHON_HEAP = 256 * KIB
 _HEAP_STEP = 32 * KIB
 _FLASH_HERTZ = 80_000_000
 
@@ -153,47 +153,68 @@ def kmodel_verdict(
     """For a script that holds the model, the camera's frame and the board's screen. By default on the full firmware."""
     from firmware_sim.k210.reading import parse
 
+    profile, chosen = board_and_firmware(board, firmware)
+    return Footprint(parse(data), profile, camera, profile.screen, decoder).verdict(chosen)
+
+
+def board_and_firmware(board: str | None, firmware: str | None) -> tuple[Board, Firmware]:
+    """By their names. The firmware is by default the board's own."""
     for kind, name, known in (("board", board, BOARDS), ("firmware", firmware, FIRMWARES)):
         if name and name not in known:
             raise EdgeDNNError(f"There is no {kind} {name!r}. Choose one of {', '.join(known)}.")
-    script = _Script(parse(data), BOARDS[board] if board else DEFAULT_BOARD, camera, decoder)
-    chosen = FIRMWARES[firmware or script.board.firmware]
-    verdicts = {name: script.verdict(each) for name, each in FIRMWARES.items()}
-    own, heap = verdicts[chosen.name], script.heap(chosen)
-    if own.fits:
-        summary = f"The kmodel fits the {chosen.name} firmware, with {_kib(heap.spare)} to spare."
-    elif own.loads_format:
-        summary = f"The kmodel does not fit the {chosen.name} firmware: it needs {_kib(-heap.spare)} more."
-    else:
-        summary = f"The {chosen.name} firmware does not load a {script.format}."
-    account = Account("System heap", {name: size for name, size in heap.items.items() if size}, chosen.heap_bytes)
-    fixes = () if own.fits else script.fixes(chosen)
-    return Verdict(own.fits, summary, (account,), fixes, chosen.name, tuple(verdicts.values()))
+    profile = BOARDS[board] if board else DEFAULT_BOARD
+    return profile, FIRMWARES[firmware or profile.firmware]
 
 
 @dataclass(frozen=True)
-class _Script:
+class Footprint:
     """What a board's script holds at once."""
 
     model: "Parsed"
     board: Board
     camera: Size | None
-    decoder: int
+    screen: Size | None
+    decoder: int = 0
+    # The least that a script which sets the Python heap itself can do with. None keeps each firmware's default.
+    python_heap: int | None = None
 
     @property
     def format(self) -> str:
         return f"kmodel v{self.model.version}"
 
-    def heap(self, firmware: Firmware, from_flash: bool = False) -> Budget:
-        held = streamed_model_bytes(max(map(len, self.model.file.bodies))) if from_flash else self.model.file_bytes
-        plain = budget(firmware, held, self.model.program.main_bytes, camera=self.camera, screen=self.board.screen)
+    def heap(self, firmware: Firmware, stream_buffers: int = 0) -> Budget:
+        """With the whole model in memory, or with that many of its layers at a time."""
+        held, working = self.model.file_bytes, self.model.program.main_bytes
+        if stream_buffers:
+            held = streamed_model_bytes(max(map(len, self.model.file.bodies)), stream_buffers)
+        plain = budget(firmware, held, working, camera=self.camera, screen=self.screen, python_heap=self.python_heap)
         return Budget(firmware, {**plain.items, "box decoder": self.decoder})
 
-    def verdict(self, firmware: Firmware) -> FirmwareVerdict:
+    def stream_buffers(self, firmware: Firmware) -> int:
+        """How many buffers there is room for when the model runs from flash. Two are faster; with 0 it cannot."""
+        if self.model.version != 3 or firmware.family != "MaixPy" or self.model.file_bytes > len(MODEL_AREA):
+            return 0
+        allowed = (buffers for buffers, most in MAX_STREAMED_LAYERS.items() if len(self.model.file.bodies) <= most)
+        return max((buffers for buffers in allowed if self.heap(firmware, buffers).fits), default=0)
+
+    def verdict(self, chosen: Firmware) -> Verdict:
+        verdicts = {name: self._on(each) for name, each in FIRMWARES.items()}
+        own, heap = verdicts[chosen.name], self.heap(chosen)
+        if own.fits:
+            summary = f"The kmodel fits the {chosen.name} firmware, with {_kib(heap.spare)} to spare."
+        elif own.loads_format:
+            summary = f"The kmodel does not fit the {chosen.name} firmware: it needs {_kib(-heap.spare)} more."
+        else:
+            summary = f"The {chosen.name} firmware does not load a {self.format}."
+        account = Account("System heap", {name: size for name, size in heap.items.items() if size}, chosen.heap_bytes)
+        fixes = () if own.fits else self._fixes(chosen)
+        return Verdict(own.fits, summary, (account,), fixes, chosen.name, tuple(verdicts.values()))
+
+    def _on(self, firmware: Firmware) -> FirmwareVerdict:
         loads, heap = self.format in firmware.formats, self.heap(firmware)
         return FirmwareVerdict(firmware.name, loads, loads and heap.fits, heap.spare, firmware.heap_published)
 
-    def fixes(self, chosen: Firmware) -> tuple[Fix, ...]:
+    def _fixes(self, chosen: Firmware) -> tuple[Fix, ...]:
         """The first that works of each kind: another firmware, a smaller Python heap, running from flash."""
         firmwares = self._firmwares(chosen)
         kinds = (
@@ -220,20 +241,17 @@ class _Script:
     def _smaller_heap(self, chosen: Firmware, firmware: Firmware) -> Fix | None:
         spare = self.heap(firmware).spare
         size = (firmware.python_heap_bytes + spare) // _HEAP_STEP * _HEAP_STEP
-        if spare >= 0 or size < LEAST_PYTHON_HEAP:
+        if self.python_heap or spare >= 0 or size < _LEAST_PYTHON_HEAP:
             return None
         step = f"shrink the Python heap to {size // KIB} KiB: Maix.utils.gc_heap_size({size}), then reset"
         return Fix(_advice(chosen, firmware, step), firmware.name, python_heap=size)
 
     def _from_flash(self, chosen: Firmware, firmware: Firmware) -> Fix | None:
-        from firmware_sim.maixpy.kpu import MAX_STREAMED_LAYERS
         from firmware_sim.maixpy.network import SPI_CLOCKS_PER_BYTE
 
-        size, layers = self.model.file_bytes, len(self.model.file.bodies)
-        streams = self.model.version == 3 and firmware.family == "MaixPy" and layers <= MAX_STREAMED_LAYERS
-        if not (streams and size <= len(MODEL_AREA) and self.heap(firmware, from_flash=True).fits):
+        if not self.stream_buffers(firmware):
             return None
-        delay = 1000 * size * SPI_CLOCKS_PER_BYTE / _FLASH_HERTZ
+        delay = 1000 * self.model.file_bytes * SPI_CLOCKS_PER_BYTE / _FLASH_HERTZ
         step = f"run it from flash with KPU.load_flash, at an estimated {delay:.0f} ms more for each run"
         return Fix(_advice(chosen, firmware, step), firmware.name, from_flash=True)
 

@@ -11,13 +11,19 @@ from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
 from edgednn.manifest import CompiledFile, FileRef, Manifest, Target
 from edgednn.pipeline.compilation import Checked
+from edgednn.pipeline.options import Options
 from edgednn.pipeline.preparation import Prepared
 
 _SUFFIXES: dict[Target, str] = {"k210": ".kmodel", "tflite": ".tflite"}
 
 
 def write_build(
-    source: Path, folder: Path, prepared: Prepared, results: Sequence[Checked], refused: Sequence[Target]
+    source: Path,
+    folder: Path,
+    prepared: Prepared,
+    results: Sequence[Checked],
+    refused: Sequence[Target],
+    options: Options,
 ) -> tuple[Path, Manifest, list[str]]:
     """The manifest's path, the manifest, and notes on what else changed in the folder."""
     name = source.resolve().name if source.is_dir() else source.stem
@@ -36,9 +42,9 @@ def write_build(
             contents[backup] = content
             notes.append(f"{path} was not written by edgednn, so it is kept as {backup.name}.")
         contents[path] = result.compiled.data
-        entries.append(
-            CompiledFile(result.target, FileRef.of(path, folder, result.compiled.data), result.compiled.layout)
-        )
+        file = FileRef.of(path, folder, result.compiled.data)
+        device = (options.board, options.firmware) if result.target == "k210" else ()
+        entries.append(CompiledFile(result.target, file, result.compiled.layout, *device))
 
     facts = name, FileRef.of(source, folder), prepared.input, prepared.outputs
     manifest = Manifest(*facts, (), prepared.labels, prepared.anchors)

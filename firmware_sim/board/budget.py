@@ -6,6 +6,8 @@ from firmware_sim.board.profiles import KIB, QVGA, Firmware, Size
 
 # What the firmware falls back to when the stored size of the Python heap cannot be met.
 SMALLEST_PYTHON_HEAP = 128 * KIB
+# The most layers that `load_flash` runs, by its number of buffers. With one, as many as 4,096 bytes of header list.
+MAX_STREAMED_LAYERS = {1: 507, 2: 255}
 
 
 def camera_bytes(frame: Size, buffers: int = 1) -> int:

@@ -10,7 +10,7 @@ from typing import IO, Any, Self
 
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.values import buffer, explained, module, public
-from firmware_sim.maixpy.volumes import PAGE, Card, Spiffs, os_error
+from firmware_sim.maixpy.volumes import BLOCK, Card, Spiffs, os_error
 
 
 class File:
@@ -111,8 +111,8 @@ class Files:
 
     def statvfs(self, path: str) -> tuple[int, ...]:
         with self._at(path) as (volume, _):
-            total, free = volume.space()
-        return PAGE, PAGE, total // PAGE, free // PAGE, free // PAGE, 0, 0, 0, 0, 128
+            total, free = (size // BLOCK for size in volume.space())
+        return BLOCK, BLOCK, total, free, free, 0, 0, 0, 0, 128
 
     def remove(self, path: str) -> None:
         with self._at(path) as (volume, name):

@@ -138,7 +138,7 @@ class Image:
 
     @lenient(after=1)
     def save(self, path: str, roi: Any = None, quality: int = 50) -> Self:
-        values = (self.cut(roi) if roi else self).pixels
+        values = (self.cut(*roi) if roi else self).pixels
         kind = {".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(path[-4:].lower(), "JPEG")
         content = io.BytesIO()
         picture = PIL.Image.fromarray(values if pixels.is_grey(values) else pixels.to_rgb(values))
@@ -189,9 +189,8 @@ class Image:
             )
         return made
 
-    @lenient(4)
-    def cut(self, x: int, y: int, width: int, height: int) -> Self:
-        return self._part("cut()", x, y, width, height)
+    def cut(self, x: int, y: int, width: int, height: int, /) -> Self:
+        return self._part("cut()", *map(integer, (x, y, width, height)))
 
     @lenient()
     def copy(self, roi: Any = None) -> Self:
@@ -217,6 +216,8 @@ class Image:
 
     @lenient()
     def to_rgb565(self, copy: bool = False) -> Self:
+        if pixels.is_grey(self.pixels) and not copy:
+            raise explained(OSError("Can't convert to rgb565 in place!"), "Use to_rgb565(copy=True).")
         return self._convert("to_rgb565()", pixels.to_rgb565(self.pixels), copy)
 
     def _convert(self, by: str, values: Array, copy: bool) -> Self:
@@ -245,10 +246,11 @@ class Image:
     def mean_pool(self, across: int, down: int) -> Self:
         return self._rewrite("mean_pool()", pixels.mean_pool(self.pixels, integer(across), integer(down)))
 
-    def strech_char(self, de_dark: int) -> Self:
-        if not pixels.is_grey(self.pixels):
-            raise explained(ValueError("only support grayscale"), "Call to_grayscale() first.")
-        return self._rewrite("strech_char()", pixels.stretch(self.pixels, bool(de_dark)))
+    def strech_char(self, de_dark: int) -> None:
+        if pixels.is_grey(self.pixels):
+            self._rewrite("strech_char()", pixels.stretch(self.pixels, bool(de_dark)))
+        else:
+            self.session.print("only support grayscale now")
 
     @lenient()
     def replace(self, image: Any = None, hmirror: bool = False, vflip: bool = False, transpose: bool = False) -> Self:
@@ -265,6 +267,8 @@ class Image:
         y_translation: float = 0,
         zoom: float = 1,
     ) -> Self:
+        if not (firmware := self.session.hardware.firmware).full_image_library:
+            missing("Image", "rotation_corr", f"The {firmware.name} firmware has a reduced image library, without it.")
         if x_rotation % 180 or y_rotation % 180:
             raise NotImplementedError("the simulator tilts pictures by half turns only")
         cosine, sine = math.cos(math.radians(z_rotation)), math.sin(math.radians(z_rotation))
@@ -330,6 +334,7 @@ class Image:
         mono_space: bool = False,
     ) -> Self:
         drawing.text(self.pixels, x, y, text, color, scale, (x_spacing, y_spacing))
+        check_font(self.session, text)
         return self._changed("draw_string()")
 
     @lenient(2, after=1)
@@ -339,6 +344,11 @@ class Image:
         drawing.blend(self.pixels, other.pixels, (x, y), (x_scale, y_scale), alpha, mask.pixels if mask else None)
         self.session.seconds += other.pixels.size * PIXEL_TIME
         return self._changed("draw_image()")
+
+
+def check_font(session: Session, text: str | bytes) -> None:
+    if not text.isascii():
+        session.note("font", "The built-in font has only ASCII. A board draws garbage where the simulator draws '?'.")
 
 
 def _called(name: str) -> str:
@@ -356,7 +366,8 @@ def warp_affine_ai(source: Image, target: Image, matrix: Any) -> None:
     to_source = np.linalg.pinv(np.array(matrix, np.float64).reshape(3, 3))
     target.planes()
     target.ai = pixels.warp(source.planes(), to_source, target.width(), target.height())
-    target.staleness = source.staleness
+    # A script that asks for the source's AI buffer means to leave out what it has drawn since.
+    target.staleness = None
 
 
 def image_module(session: Session, files: Files) -> ModuleType:

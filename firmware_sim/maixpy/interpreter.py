@@ -5,7 +5,7 @@ import posixpath
 import sys
 import traceback
 from contextlib import suppress
-from types import ModuleType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from firmware_sim.maixpy import library
@@ -48,6 +48,8 @@ class Interpreter:
             "open": self.files.open,
             "print": self._print,
             "input": lambda prompt="": session.halt(Ending.IDLE),  # nobody will type
+            "exec": self._exec,
+            "execfile": lambda path, *scopes: self._exec(self.files.read(path), *scopes, name=path),
             "const": lambda value: value,
             PULSE: session.pulse,
             ENDLESS_PASS: self._endless_pass,
@@ -55,7 +57,9 @@ class Interpreter:
         # The firmware's own start-up code leaves these names behind, and published scripts rely on it.
         self._globals: dict[str, Any] = {"__name__": "__main__", "__builtins__": self._builtins}
         self._globals |= {name: self._modules[name] for name in ("gc", "machine", "os", "sys", "time", "uos")}
-        self._globals |= {"fm": self._modules["fpioa_manager"].fm, "board_info": self._modules["board"].board_info}
+        self._globals |= public(self._modules["fpioa_manager"], "fm board_info")
+        if "Maix" in self._modules:
+            self._globals |= public(self._modules["Maix"], "FPIOA GPIO")
 
     def execute(self, source: str | bytes, name: str) -> tuple[Ending, str]:
         """How the code ended, and the traceback if by an exception. Ctrl-C on the PC itself passes through."""
@@ -74,6 +78,15 @@ class Interpreter:
         if self.session.pc_error:
             raise self.session.pc_error
         return self.session.ending or ending, text
+
+    def _exec(self, source: Any, scope: Any = None, local: Any = None, *, name: str = "<string>") -> None:
+        """MicroPython's sees no local variables, even when a function calls it."""
+        if scope is None:
+            scope = next(frame.f_globals for frame, _ in traceback.walk_stack(sys._getframe()) if in_script(frame))
+        scope.setdefault("__builtins__", self._builtins)
+        exec(
+            source if isinstance(source, CodeType) else compile_script(source, name, self.session.record), scope, local
+        )
 
     def _endless_pass(self, line: int) -> None:
         """Without a camera, a pass through an endless loop is what counts as a frame."""

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from firmware_sim.board.budget import decoder_bytes
+from firmware_sim.board.budget import MAX_STREAMED_LAYERS, decoder_bytes
 from firmware_sim.board.profiles import KIB
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3
@@ -22,8 +22,6 @@ from firmware_sim.maixpy.values import Single, integer
 
 PREFIX = "[MAIXPY]kpu: "
 MAX_MODELS = 5
-MAX_STREAMED_LAYERS = 507  # as many as the 4,096 bytes of header that stay in memory can list
-MAX_DUAL_BUFFER_LAYERS = 255
 MAX_BOXES = 1900  # an estimate of where run_yolo2's table overflows the stack
 DECODE_TIME_PER_VALUE = 0.3e-6  # an estimate
 LOAD_ERRORS = {
@@ -98,7 +96,7 @@ class Kpu:
         if version(data) == 4:
             raise self._load_error("load_flash", 2002, "Only a kmodel v3 runs from flash, and this is a v4.")
         net = self._load("load_flash", address, data, max(spi_speed, 1), bool(is_dual_buf))
-        layer_count, most = net.network.layer_count, MAX_DUAL_BUFFER_LAYERS if is_dual_buf else MAX_STREAMED_LAYERS
+        layer_count, most = net.network.layer_count, MAX_STREAMED_LAYERS[2 if is_dual_buf else 1]
         if layer_count > most:
             self._session.crash("load", f"At most {most} layers run from flash this way, and there are {layer_count}.")
         return net

@@ -8,7 +8,7 @@ from firmware_sim.board.budget import screen_bytes
 from firmware_sim.board.profiles import QVGA
 from firmware_sim.maixpy import drawing, pixels
 from firmware_sim.maixpy.heap import Block
-from firmware_sim.maixpy.image import Image
+from firmware_sim.maixpy.image import Image, check_font
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import integer
 
@@ -83,6 +83,7 @@ class Lcd:
         """In cells of 8x16 pixels."""
         self.fill_rectangle(x, y, 8 * len(text), 16, background)
         drawing.text(self._canvas, x + 1, y + 2, text, foreground, 1, (8 - drawing.GLYPH_WIDTH, 0))
+        check_font(self._session, text)
 
     def display(self, image: Image, roi: Any = None, oft: Any = None, **ignored: Any) -> None:
         if not isinstance(image, Image):

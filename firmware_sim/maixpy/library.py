@@ -87,7 +87,7 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
     maix = {
         "utils": module("utils", system.Utils(session)),
         "freq": module("freq", system.Frequencies(session)),
-        **public(pins, "GPIO FPIOA"),
+        **public(pins, "GPIO FPIOA I2S"),
     }
     if session.hardware.firmware.family == "CanMV":
         kpu = type("KPU", (canmv.KPU,), {"session": session, "files": files, "networks": []})
@@ -99,8 +99,16 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
         image,
         module("sensor", Sensor(session, image.Image)),
         module("lcd", Lcd(session)),
-        module("machine", UART=pins.UART, reset=lambda: session.halt(Ending.RESET), unique_id=lambda: bytes(32)),
-        module("fpioa_manager", fm=pins.fm),
+        module(
+            "machine",
+            **public(pins, "UART Timer PWM I2C WDT"),
+            reset=lambda: session.halt(Ending.RESET),
+            unique_id=lambda: bytes(32),
+        ),
+        module("fpioa_manager", fm=pins.fm, board_info=pins.board_info),
+        module("pmu", axp192=pins.axp192),
+        module("audio", Audio=pins.Audio),
+        module("modules", ws2812=pins.ws2812),
         module("board", board_info=pins.board_info),
         module(
             "micropython",

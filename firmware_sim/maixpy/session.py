@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from types import FrameType
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
 from firmware_sim.board.profiles import FIRMWARES, KIB
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import Block, CollectedHeap, Heap
-
-Error = TypeVar("Error", bound=BaseException)
+from firmware_sim.maixpy.values import Error
 
 # The builtin through which scripts call `Session.pulse`. It also tells a script's stack frames from ours.
 PULSE = "__pulse__"
@@ -59,7 +58,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Event:
-    """Something that the script did to a pin or a serial port."""
+    """Something that the script did to a pin, a bus or a timer."""
 
     seconds: float
     line: int
@@ -103,6 +102,9 @@ class Session:
         self.camera_started = False
         self.frame_times: list[float] = []
         self.before_frame: Callable[[], None] = lambda: None
+        # When each timer's callback is due next.
+        self.alarms: dict[Callable[[], None], float] = {}
+        self._in_alarm = False
         self._deadline = IDLE_TIME if frame_limit else float("inf")
         self.system_heap = Heap(hardware.firmware.heap_bytes)
         wanted = hardware.python_heap_bytes or hardware.firmware.python_heap_bytes
@@ -146,8 +148,11 @@ class Session:
         self.halt(Ending.CRASH)
 
     def pulse(self, seconds: float = LOOP_PASS_TIME) -> None:
-        """Let time pass, and give Ctrl-C and the end of the run their turn."""
-        self.seconds += seconds
+        """Let time pass, and give timers, Ctrl-C and the end of the run their turn."""
+        until = self.seconds + seconds
+        if self.alarms and not self._in_alarm:
+            self._ring_alarms(min(until, self._deadline))
+        self.seconds = max(self.seconds, until)
         if isinstance(error := sys.exception(), KeyboardInterrupt) and not isinstance(error, Interrupt):
             raise error  # a script's `except` must not swallow Ctrl-C on the PC
         if self.ending or self.seconds > self._deadline:
@@ -155,6 +160,16 @@ class Session:
         if self.interrupted:
             self.interrupted = False
             raise Interrupt
+
+    def _ring_alarms(self, until: float) -> None:
+        self._in_alarm = True
+        try:
+            while self.alarms and not (self.ending or self.interrupted) and min(self.alarms.values()) <= until:
+                alarm = min(self.alarms, key=self.alarms.__getitem__)
+                self.seconds = max(self.seconds, self.alarms.pop(alarm))
+                alarm()
+        finally:
+            self._in_alarm = False
 
     def begin_frame(self) -> None:
         self.before_frame()

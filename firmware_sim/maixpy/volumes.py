@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, KIB
 
-PAGE = 4 * KIB
+PAGE, BLOCK = 4 * KIB, 128 * KIB
 LONGEST_NAME = 127
 
 
@@ -17,10 +17,10 @@ def os_error(code: int) -> OSError:
 
 
 class Spiffs:
-    """/flash: one flat list of names, in which a slash is a character like any other."""
+    """/flash: one flat list of names, in which a slash is a character like any other. Once full, it says EIO."""
 
-    # SPIFFS keeps two of its 128 KiB blocks free for garbage collection.
-    def __init__(self, capacity: int = len(FILE_SYSTEM_AREA) - 256 * KIB) -> None:
+    # SPIFFS keeps two blocks free for garbage collection.
+    def __init__(self, capacity: int = len(FILE_SYSTEM_AREA) - 2 * BLOCK) -> None:
         self.capacity = capacity
         self.files: dict[str, bytearray] = {}
 
@@ -34,7 +34,7 @@ class Spiffs:
         if name not in self.files and "r" not in mode:
             self._check_name(name)
             if self.space()[1] < PAGE:
-                raise os_error(errno.ENOSPC)
+                raise os_error(errno.EIO)
             self.files[name] = bytearray()
         stream: Any = _SpiffsFile(self, self._content(name), mode)
         return stream  # type: ignore[no-any-return]
@@ -55,8 +55,6 @@ class Spiffs:
     def rename(self, old: str, new: str) -> None:
         self._content(old)
         self._check_name(new)
-        if new in self.files:
-            raise os_error(errno.EEXIST)
         self.files[new] = self.files.pop(old)
 
     def mkdir(self, name: str) -> None:
@@ -92,7 +90,7 @@ class _SpiffsFile(io.BytesIO):
             raise os_error(errno.EBADF)
         start = self.seek(0, io.SEEK_END) if "a" in self._mode else self.tell()
         if _paged(start + len(data)) - _paged(len(self._content)) > self._volume.space()[1]:
-            raise os_error(errno.ENOSPC)
+            raise os_error(errno.EIO)
         self._content += bytes(max(start - len(self._content), 0))
         self._content[start : start + len(data)] = data
         return super().write(data)

@@ -1,9 +1,10 @@
 """A board on a serial port: its flash and its files, with everything that crosses the wire checked by hash."""
 
 import base64
-import hashlib
+import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
+from zlib import crc32
 
 from edgednn import progress
 from edgednn.deploy.link import flasher
@@ -19,9 +20,10 @@ _BAUDS = 1_500_000, 460_800, CONSOLE_BAUD
 _UPLOAD_BYTES, _DOWNLOAD_BYTES = 600, 4096
 _ATTEMPTS = 3
 
-# The script that was interrupted may have left little memory, so all work is in small pieces.
+# The script that was interrupted may have left little memory, so all work is in small pieces. The hash is CRC-32,
+# because uhashlib drives the chip's SHA-256 unit with a wrong length in firmware from before December 2020.
 _HELPERS = """\
-import gc, ubinascii, uhashlib, uos
+import gc, ubinascii, uos
 try:
     from Maix import utils
     _canmv = False
@@ -36,16 +38,12 @@ def _file(path):
             f.seek(at)
             return f.read(size)
     return read
-def _digest(read, start, size):
-    h = uhashlib.sha256()
+def _checksum(read, start, size):
+    crc = 0
     for at in range(start, start + size, 4096):
-        h.update(read(at, min(4096, start + size - at)))
-    return ubinascii.hexlify(h.digest()).decode()
+        crc = ubinascii.crc32(read(at, min(4096, start + size - at)), crc)
+    return crc
 """
-
-
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 class Connection:
@@ -82,8 +80,8 @@ class Connection:
     def family(self) -> str:
         return "CanMV" if self.repl.evaluate("_canmv") else "MaixPy"
 
-    def flash_digest(self, address: int, size: int) -> str:
-        return str(self.repl.evaluate(f"_digest(_flash, {address}, {size})"))
+    def flash_checksum(self, address: int, size: int) -> int:
+        return int(self.repl.evaluate(f"_checksum(_flash, {address}, {size})"))
 
     def read_flash(self, address: int, size: int) -> bytes:
         return self._download("_flash", address, size)
@@ -109,7 +107,7 @@ class Connection:
 
     def _differing(self, blocks: Mapping[int, bytes]) -> dict[int, bytes]:
         checked = progress.track(blocks.items(), "Checking the flash")
-        return {address: data for address, data in checked if self.flash_digest(address, len(data)) != digest(data)}
+        return {address: data for address, data in checked if self.flash_checksum(address, len(data)) != crc32(data)}
 
     def _flash(self, blocks: Mapping[int, bytes], baud: int) -> None:
         self.repl.close()
@@ -132,7 +130,7 @@ class Connection:
 
     def holds(self, path: str, content: bytes) -> bool:
         size = self.file_size(path)
-        return size == len(content) and self.repl.evaluate(f"_digest(_file({path!r}), 0, {size})") == digest(content)
+        return size == len(content) and self.repl.evaluate(f"_checksum(_file({path!r}), 0, {size})") == crc32(content)
 
     def read_file(self, path: str) -> bytes:
         return self._download(f"_file({path!r})", 0, self.file_size(path))
@@ -150,10 +148,14 @@ class Connection:
                     return
                 cause = "it does not read back as it was sent"
             except BoardError as error:
-                cause = "the file system is full" if "ENOSPC" in str(error) else str(error)
+                cause = str(error)
             with suppress(BoardError):
                 self.repl.execute("_f.close()")
             self.discard(path)
+        # SPIFFS has no error of its own for this.
+        block, _, _, free_blocks, *_ = self.repl.evaluate(f"uos.statvfs({posixpath.dirname(path)!r})")
+        if block * free_blocks < len(content):
+            cause = "the file system is full"
         raise EdgeDNNError(
             f"Cannot write {len(content):,} bytes to {path} on the board: {cause}. "
             "Delete files that you no longer need there, or use an SD card."
@@ -173,6 +175,6 @@ class Connection:
         )
         with suppress(ValueError):
             data = b"".join(map(base64.b64decode, pieces))
-            if digest(data) == self.repl.evaluate(f"_digest({reader}, {start}, {size})"):
+            if crc32(data) == self.repl.evaluate(f"_checksum({reader}, {start}, {size})"):
                 return data
         raise LinkLost(f"What the board at {self.port} sent arrived damaged. Try another cable.")

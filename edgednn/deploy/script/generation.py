@@ -1,6 +1,7 @@
 """Fills in the templates: the application, or the self-test."""
 
 import math
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -52,7 +53,7 @@ class HeapSetting:
 @dataclass(frozen=True)
 class Script:
     model: CompiledModel
-    name: str
+    path: Path
     firmware: Firmware
     screen: Size | None
     self_test: bool
@@ -72,11 +73,19 @@ class Script:
     def camera(self) -> Size | None:
         return QVGA if self.fitting else None
 
+    @cached_property
+    def screen_labels(self) -> tuple[str, ...]:
+        """Stand-ins for the labels, where the screen cannot show them all. Otherwise none."""
+        labels = tuple(_drawable(label, f"class {index}") for index, label in enumerate(self.model.labels))
+        return labels if self.screen and labels != self.model.labels else ()
+
     @property
     def heap_bytes(self) -> int:
         """The smallest Python heap that the script can do with."""
         spec = self.model.input
-        needed = _SCRIPT_BYTES + sum(_LABEL_BYTES + len(ascii(label)) for label in self.model.labels)
+        needed = _SCRIPT_BYTES + sum(
+            _LABEL_BYTES + len(ascii(label)) for label in (*self.model.labels, *self.screen_labels)
+        )
         needed += sum(_BOX_BYTES * min(output.head.boxes, _BOXES_AT_ONCE) for output in self.outputs if output.head)
         if self.fitting:
             needed += self.fitting.heap_bytes
@@ -111,6 +120,12 @@ class Script:
         )
 
 
+def _drawable(text: str, otherwise: str) -> str:
+    """The firmware's font has only ASCII, and draws stray memory for the rest. Accents can simply go."""
+    plain = "".join(part for part in unicodedata.normalize("NFKD", text) if not unicodedata.combining(part))
+    return plain if plain.isascii() and plain.isprintable() else otherwise
+
+
 def _render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -121,4 +136,5 @@ def _render(template: str, **values: Any) -> str:
     )
     # Users' text enters a script through this filter only.
     environment.filters["literal"] = repr
+    environment.filters["drawable"] = _drawable
     return environment.get_template(f"{template}.py.jinja").render(values)

@@ -1,7 +1,7 @@
 """The self-test's input, which the board makes for itself, and the simulator's outputs for it."""
 
-import hashlib
 import math
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +25,7 @@ class Expected:
     """One output: all of it as a hash and a sum, and some of it by value."""
 
     size: int
-    sha256: str
+    crc: int
     magnitude: float
     largest: float
     samples: tuple[tuple[int, float], ...]
@@ -53,5 +53,4 @@ def _expected(values: Array) -> Expected:
     places = {int(values.argmax()), *np.linspace(0, len(values) - 1, _SAMPLES, dtype=int).tolist()}
     samples = tuple((place, float(str(values[place]))) for place in sorted(places))
     sizes = np.abs(values.astype(np.float64))
-    digest = hashlib.sha256(values.tobytes()).hexdigest()
-    return Expected(len(values), digest, float(sizes.sum()), float(sizes.max()), samples)
+    return Expected(len(values), zlib.crc32(values.tobytes()), float(sizes.sum()), float(sizes.max()), samples)

@@ -8,7 +8,7 @@ import numpy as np
 from edgednn.inference import CompiledModel
 from edgednn.inference.answers import class_count, class_names, yolo_head
 from edgednn.inference.encodings import decode
-from edgednn.manifest import Encoding, OutputSpec
+from edgednn.manifest import Encoding, OutputKind, OutputSpec
 
 # set_outputs() keeps each side in 16 bits.
 _LONGEST_SIDE = 2**16 - 1
@@ -30,7 +30,9 @@ class Head:
 @dataclass(frozen=True)
 class Output:
     name: str
-    kind: str
+    kind: OutputKind
+    # The values are logits, and the source goes on to their log-softmax.
+    before_softmax: bool
     size: int
     classes: int | None
     labelled: bool
@@ -54,7 +56,8 @@ def _output(model: CompiledModel, spec: OutputSpec, encoding: Encoding) -> Outpu
     labelled = bool(model.labels) and class_names(model, spec) == model.labels
     head = _head(model, spec, encoding) if spec.kind == "yolo2" else None
     planes = spec.shape[-1] if encoding.planar else 1
-    return Output(spec.name, spec.kind, math.prod(spec.shape), classes, labelled, planes, head)
+    before_softmax = spec.log_softmax_axis is not None
+    return Output(spec.name, spec.kind, before_softmax, math.prod(spec.shape), classes, labelled, planes, head)
 
 
 def _head(model: CompiledModel, spec: OutputSpec, encoding: Encoding) -> Head:

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import edgednn
 from edgednn.deploy.deployment import deploy
 from edgednn.deploy.saving import may_never_end
 from edgednn.errors import EdgeDNNError
@@ -12,7 +13,7 @@ from firmware_sim.formats.files import swap_words
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
 from tests.support.board_scripts import echo_model, negating_v4_model
-from tests.support.converted import cli
+from tests.support.converted import cli, colour_classifier
 from tests.support.deployed import answers, plain_frame
 
 
@@ -71,16 +72,32 @@ def test_only_a_boot_script_that_could_block_is_set_aside(source, blocks):
 
 def test_a_package_and_its_script_agree(tmp_path, model):
     result = cli("deploy", model, "--kfpkg", tmp_path / "out/a.kfpkg", "--address", "0x500000", "--json")
-    assert json.loads(result.stdout)["address"] == 0x500000
+    report = json.loads(result.stdout)
+    assert report["address"] == 0x500000
+    assert f"  kflash -p PORT -B dan {tmp_path / 'out/a.kfpkg'}" in report["next_steps"]
+    assert f"{tmp_path / 'out/main.py'} :/flash/main.py" in "".join(report["next_steps"])
     assert kfpkg.loads((tmp_path / "out/a.kfpkg").read_bytes()) == [kfpkg.Entry(0x500000, "echo.kmodel", echo_model())]
     shown = cli("sim", tmp_path / "out/main.py", "--flash", tmp_path / "out/a.kfpkg", "--frames", 1)
     assert "\n255, 255, " in shown.stdout
 
 
+def test_the_board_named_to_convert_is_the_default(tmp_path):
+    path = colour_classifier(tmp_path)
+    for options in {"board": "maixduino", "firmware": "minimum"}, {"target": "tflite"}:
+        edgednn.convert(tmp_path / "model.onnx", None, tmp_path, input_range=(0, 1), **options)
+    for options, expected in (
+        ({}, ("Maixduino", "minimum")),
+        ({"firmware": "full"}, ("Maixduino", "full")),
+        ({"board": "m5stickv"}, ("M5StickV", "m5stickv")),
+    ):
+        planned = deploy(path, sd=tmp_path / "sd", dry_run=True, **options)
+        assert (planned.board, planned.firmware) == expected
+
+
 def test_a_model_too_large_for_memory_runs_from_flash(tmp_path):
     data = deep_model(layers=80)
     (tmp_path / "big.kmodel").write_bytes(data)
-    with pytest.raises(EdgeDNNError, match=r"--port or --kfpkg.*minimum"):
+    with pytest.raises(EdgeDNNError, match=r"(?s)--firmware minimum.*--port or --kfpkg"):
         deploy(tmp_path / "big.kmodel", sd=tmp_path / "sd")
     assert "times as long" in deploy(tmp_path / "big.kmodel", kfpkg=tmp_path / "big.kfpkg").notes[0]
     assert kfpkg.loads((tmp_path / "big.kfpkg").read_bytes())[0].data == swap_words(data)
@@ -105,6 +122,7 @@ def test_a_model_too_large_for_memory_runs_from_flash(tmp_path):
         (echo_model(), [], 2, "Give one of"),
         (echo_model(), ["--sd", "sd", "--kfpkg", "a.kfpkg"], 2, "Give one of"),
         (echo_model(spare_memory=6_000_000), ["--sd", "sd"], 1, "does not fit"),
+        (echo_model(spare_memory=2_500_000), ["--sd", "sd"], 1, "--no-screen"),
         (negating_v4_model(), ["--sd", "sd", "--firmware", "minimum"], 1, "does not load a kmodel v4"),
         (negating_v4_model(), ["--sd", "sd", "--firmware", "canmv"], 1, "Use a MaixPy firmware"),
     ],

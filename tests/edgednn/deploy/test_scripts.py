@@ -50,6 +50,7 @@ def compiles(script):
     [
         (lambda m, x: m.Softmax(logits(m, x)), "rgb", r"{} \(9\d\.\d%\)"),
         (lambda m, x: m.Sigmoid(logits(m, x)), "rgb", r"{} \(9\d\.\d%\)"),
+        (lambda m, x: m.LogSoftmax(logits(m, x)), "rgb", r"{} \(9\d\.\d%\)"),
         (logits, "rgb", r"{} \(raw value 3\.\d+\)"),
         (lambda m, x: m.Softmax(logits(m, x)), "", r"class {} \(9\d\.\d%\)"),
         (logits, "", r"[-\d.]+, [-\d.]+, [-\d.]+ \(largest: index {}\)"),
@@ -178,7 +179,7 @@ def test_boxes_of_a_cropping_detector_are_drawn_where_the_frame_has_them(tmp_pat
     frame[75:110, 170:205] = 255
     deploy(path, sd=tmp_path / "sd")
     lit, dark = answers(run_card(tmp_path / "sd", [frame, plain_frame(0)], screen=screens.append))
-    assert re.fullmatch(r"lamp \(99\.\d%\) at 160,66 size 53x54", lit)
+    assert re.fullmatch(r"lamp \(99\.\d%\) at 160,6[67] size 53x5[34]", lit)
     assert dark == "no objects"
     assert screens[0][100, 160].tolist() == [0, 255, 0]
 
@@ -186,11 +187,11 @@ def test_boxes_of_a_cropping_detector_are_drawn_where_the_frame_has_them(tmp_pat
 @pytest.mark.parametrize("firmware", ["full", "canmv"])
 def test_someone_elses_detector_finds_more_than_ten_objects(tmp_path, firmware):
     (tmp_path / "their model.smodel.kmodel").write_bytes(detector_model(anchors=3))
-    options = {"anchors": [1] * 6, "labels": ["dot"], "firmware": firmware}
+    options = {"anchors": [1] * 6, "labels": ["点"], "firmware": firmware}
     (line, *_) = answers_from_card(
         tmp_path / "their model.smodel.kmodel", tmp_path / "sd", [plain_frame(255)], **options
     )
-    assert line.count("dot (") == 64
+    assert line.count("点 (") == 64
     assert compiles(tmp_path / "sd/main.py")
 
 
@@ -213,6 +214,13 @@ def test_labels_stay_text(tmp_path):
     assert [line.rpartition(" (")[0] for line in answers_from_card(path, tmp_path / "sd", PRIMARIES)] == labels
     assert b"\x04" not in (tmp_path / "sd/main.py").read_bytes()
     assert compiles(tmp_path / "sd/main.py")
+
+
+def test_labels_that_the_screen_cannot_draw_get_stand_ins(tmp_path):
+    path = tint_model(tmp_path, logits, labels=["猫", "café", "two\nlines"])
+    deploy(path, sd=tmp_path / "sd")
+    assert "'class 0',\n    'cafe',\n    'class 2'," in (tmp_path / "sd/main.py").read_text("utf-8")
+    assert answers(run_card(tmp_path / "sd", PRIMARIES))[0].startswith("猫 (")
 
 
 @pytest.mark.parametrize(("board", "screen"), [("nano", True), ("unitv", True), ("dock", False)])

@@ -1,4 +1,6 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +9,7 @@ from click.testing import CliRunner
 
 from edgednn.cli import main
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.link import connection, flasher, flasher_process, ports
+from edgednn.deploy.link import flasher, flasher_process, ports
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.faults import Fault
 from firmware_sim.board.profiles import BOARDS, FIRMWARES, FLASH_BLOCK, MODEL_AREA
@@ -24,27 +26,29 @@ MINE = b"print('mine')\n"
 DATA = echo_model() + bytes(range(256)) * 600
 
 
+def model_in(folder):
+    (folder / "echo.kmodel").write_bytes(DATA)
+    return folder / "echo.kmodel"
+
+
+def used_hardware():
+    hardware = Hardware(pictures=[plain_frame((0, 255, 0))])
+    hardware.spiffs.files["main.py"] = bytearray(MINE)
+    return hardware
+
+
 @pytest.fixture
 def model(tmp_path):
-    (tmp_path / "echo.kmodel").write_bytes(DATA)
-    return tmp_path / "echo.kmodel"
+    return model_in(tmp_path)
 
 
 @pytest.fixture
 def hardware():
-    made = Hardware(pictures=[plain_frame((0, 255, 0))])
-    made.spiffs.files["main.py"] = bytearray(MINE)
-    return made
+    return used_hardware()
 
 
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(connection, "PROMPT_SECONDS", 1.5)
-    monkeypatch.setattr(flasher, "SILENCE_SECONDS", 5)
-
-
-def test_convert_deploy_reboot_and_read_the_label(tmp_path, hardware):
-    manifest = colour_classifier(tmp_path)
+def convert_deploy_reboot_and_read_the_label(model, hardware):
+    manifest = colour_classifier(model.parent)
     with booted(hardware) as board:
         result = cli("deploy", manifest, "--port", board.port)
         assert result.exit_code == 0, result.output
@@ -57,8 +61,7 @@ def test_convert_deploy_reboot_and_read_the_label(tmp_path, hardware):
     assert hardware.spiffs.files["main.py.1.bak"] == MINE
 
 
-@pytest.mark.parametrize("fault", [Fault.BAD_CHECKSUM, Fault.STALLED_WRITE, Fault.LOOPING_BOOT, Fault.STUBBORN_BOOT])
-def test_deploy_recovers(model, hardware, fault):
+def recovers(model, hardware, fault):
     with booted(hardware, [fault]) as board:
         before = list(map(bytes, hardware.spiffs.files.values()))
         result = deploy(model, port=board.port)
@@ -68,22 +71,14 @@ def test_deploy_recovers(model, hardware, fault):
     assert all(content in hardware.spiffs.files.values() for content in before)
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        (Fault.ALWAYS_BAD_CHECKSUM, "keep arriving damaged"),
-        (Fault.NO_ANSWER, "No answer from"),
-        (Fault.FULL_FILE_SYSTEM, "file system is full"),
-    ],
-)
-def test_deploy_stops_with_the_cause(model, hardware, fault, cause):
+def stops_with_the_cause(model, hardware, fault, cause):
     with StandIn(hardware, [fault]) as board, pytest.raises(EdgeDNNError, match=cause):
         deploy(model, port=board.port)
     assert board.firmware_intact
     assert hardware.spiffs.files == {"main.py": MINE}
 
 
-def test_after_a_pulled_cable_the_next_run_carries_on(model, hardware):
+def after_a_pulled_cable_the_next_run_carries_on(model, hardware):
     with StandIn(hardware, [Fault.PULLED_CABLE]) as board, pytest.raises(EdgeDNNError, match="lost while flashing"):
         deploy(model, port=board.port)
     assert board.firmware_intact and hardware.spiffs.files["main.py"] == MINE
@@ -91,8 +86,8 @@ def test_after_a_pulled_cable_the_next_run_carries_on(model, hardware):
         assert deploy(model, port=board.port).address == MODEL_AREA.start
 
 
-def test_with_a_card_the_script_goes_where_the_board_looks(tmp_path, model, hardware):
-    hardware.card = tmp_path / "card"
+def with_a_card_the_script_goes_where_the_board_looks(model, hardware):
+    hardware.card = model.parent / "card"
     hardware.card.mkdir()
     (hardware.card / "Main.py").write_bytes(b"print('card')")
     with booted(hardware) as board:
@@ -101,14 +96,14 @@ def test_with_a_card_the_script_goes_where_the_board_looks(tmp_path, model, hard
     assert hardware.spiffs.files == {"main.py": MINE}
 
 
-def test_an_m5stickv_gets_boot_py(model):
-    hardware = Hardware(BOARDS["m5stickv"], FIRMWARES["m5stickv"])
+def an_m5stickv_gets_boot_py(model, hardware):
+    hardware.board, hardware.firmware = BOARDS["m5stickv"], FIRMWARES["m5stickv"]
     with booted(hardware, [Fault.LOOPING_BOOT]) as board:
         assert deploy(model, port=board.port, board="m5stickv").console
     assert b"edgednn" in hardware.spiffs.files["boot.py"] and b"sleep_ms" in hardware.spiffs.files["boot.py.1.bak"]
 
 
-def test_a_model_in_flash_is_left_alone_or_saved(tmp_path, model, hardware):
+def a_model_in_flash_is_left_alone_or_saved(model, hardware):
     theirs = b"their model" * 99
     hardware.flash.write(MODEL_AREA.start + FLASH_BLOCK, theirs)
     with StandIn(hardware) as board:
@@ -116,21 +111,61 @@ def test_a_model_in_flash_is_left_alone_or_saved(tmp_path, model, hardware):
         assert hardware.flash.read(MODEL_AREA.start + FLASH_BLOCK, len(theirs)) == theirs
         before = hardware.flash.read(MODEL_AREA.start + FLASH_BLOCK, 2 * FLASH_BLOCK)
         deploy(model, port=board.port, address=MODEL_AREA.start)
-    assert b"".join(entry.data for entry in kfpkg.loads((tmp_path / "flash-backup-1.kfpkg").read_bytes())) == before
+    assert b"".join(entry.data for entry in kfpkg.loads((model.parent / "flash-backup-1.kfpkg").read_bytes())) == before
 
 
-def test_a_board_with_less_memory_than_claimed_is_no_success(tmp_path, hardware):
-    (tmp_path / "big.kmodel").write_bytes(echo_model(spare_memory=3_000_000))
+def a_board_with_less_memory_than_claimed_is_no_success(model, hardware):
+    model.write_bytes(echo_model(spare_memory=3_000_000))
     with StandIn(hardware) as board, pytest.raises(EdgeDNNError, match=r"(?s)--firmware.*ERR_NO_MEM"):
-        deploy(tmp_path / "big.kmodel", port=board.port, firmware="minimum")
+        deploy(model, port=board.port, firmware="minimum")
 
 
-def test_a_dry_run_or_another_firmware_family_changes_nothing(model, hardware):
+def a_dry_run_or_another_firmware_family_changes_nothing(model, hardware):
     with StandIn(hardware) as board:
         assert deploy(model, port=board.port, dry_run=True).outcome == "Nothing was written."
         with pytest.raises(EdgeDNNError, match="The board runs MaixPy"):
             deploy(model, port=board.port, firmware="canmv")
     assert len(hardware.flash.written) == 1 and hardware.spiffs.files == {"main.py": MINE}
+
+
+RECOVERABLE = Fault.BAD_CHECKSUM, Fault.STALLED_WRITE, Fault.LOOPING_BOOT, Fault.STUBBORN_BOOT
+CAUSES = {
+    Fault.ALWAYS_BAD_CHECKSUM: "keep arriving damaged",
+    Fault.NO_ANSWER: "No answer from",
+    Fault.FULL_FILE_SYSTEM: "file system is full",
+}
+SCENARIOS = {
+    **{fault.value: partial(recovers, fault=fault) for fault in RECOVERABLE},
+    **{fault.value: partial(stops_with_the_cause, fault=fault, cause=cause) for fault, cause in CAUSES.items()},
+    **{
+        scenario.__name__: scenario
+        for scenario in (
+            convert_deploy_reboot_and_read_the_label,
+            after_a_pulled_cable_the_next_run_carries_on,
+            with_a_card_the_script_goes_where_the_board_looks,
+            an_m5stickv_gets_boot_py,
+            a_model_in_flash_is_left_alone_or_saved,
+            a_board_with_less_memory_than_claimed_is_no_success,
+            a_dry_run_or_another_firmware_family_changes_nothing,
+        )
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    """The scenarios mostly wait for resets and time limits, so they run side by side, each on a board of its own."""
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(SCENARIOS)) as pool:
+        patch.setattr(flasher, "SILENCE_SECONDS", 7)
+        return {
+            name: pool.submit(scenario, model_in(tmp_path_factory.mktemp("board")), used_hardware())
+            for name, scenario in SCENARIOS.items()
+        }
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_deploying_over_the_port(outcomes, scenario):
+    outcomes[scenario].result()
 
 
 def test_the_self_test_reports_and_leaves_the_boards_script(model, hardware, monkeypatch):

@@ -89,6 +89,7 @@ def test_files_in_flash():
     script = """
         with open("a", "w") as f: f.write("\u732b")
         with open("/flash/a", "ab") as f: f.write(b"cd")
+        open("b", "w").write("replaced")
         os.rename("a", "b")
         print((open("b").read(2), os.stat("b")[6], list(os.ilistdir("/flash")), os.getcwd()))
     """
@@ -101,8 +102,8 @@ def test_files_in_flash():
         ("os.mkdir('/flash/d')", "NotImplementedError: SPIFFS not support"),
         ("open('n' * 128, 'w')", "EINVAL"),
         ("open('/a', 'w')", "ENODEV"),
-        ("open('a', 'w').write(bytes(20000))", "OSError: [Errno 28] ENOSPC"),
-        ("for n in range(9): open(str(n), 'w')", "ENOSPC"),
+        ("open('a', 'w').write(bytes(20000))", "OSError: [Errno 5] EIO"),
+        ("for n in range(9): open(str(n), 'w')", "EIO"),
     ],
 )
 def test_the_limits_of_spiffs(code, error):
@@ -182,4 +183,48 @@ def test_pins_and_serial_ports_are_recorded():
         (5, "GPIO0", "output"),
         (5, "GPIOHS0", "input"),
         (5, "GPIO0", "set to 1"),
+    ]
+
+
+def test_code_that_a_script_executes_is_a_script_too(tmp_path):
+    (tmp_path / "labels.txt").write_text("labels = ['cat']")
+    (tmp_path / "app.py").write_text("while True:\n try: print(1)\n except: pass")
+    assert printed("def f(): exec(open('labels.txt').read())\nf(); print(labels)", card=tmp_path) == ["cat"]
+    assert run("execfile('app.py')", card=tmp_path, frames=2).console == "1\n1\n"
+
+
+def test_timers_call_back_in_simulated_time():
+    script = """
+        from machine import Timer
+        calls = []
+        def note(timer): calls.append((timer.callback_arg(), time.ticks_ms()))
+        every = Timer(Timer.TIMER0, Timer.CHANNEL0, mode=Timer.MODE_PERIODIC, period=400, callback=note, arg="every")
+        Timer(Timer.TIMER0, Timer.CHANNEL1, period=1, unit=Timer.UNIT_S, callback=note, arg="once")
+        Timer(Timer.TIMER1, Timer.CHANNEL0, period=1300, callback=lambda timer: 1 / 0)
+        time.sleep(1.5); every.stop(); time.sleep(5)
+        print(calls)
+    """
+    assert printed(script) == [("every", 400), ("every", 800), ("once", 1000), ("every", 1200)]
+    endless = "machine.Timer(0, 0, mode=1, period=5, unit=2, callback=lambda timer: None)\ntime.sleep(10**6)"
+    assert run(endless).ending is Ending.IDLE
+
+
+def test_lights_and_power_management_are_recorded():
+    script = """
+        from machine import I2C, PWM, Timer
+        from pmu import axp192
+        PWM(Timer(Timer.TIMER0, Timer.CHANNEL0, mode=Timer.MODE_PWM), freq=500, duty=50, pin=board_info.LED_R).duty(5)
+        bus = I2C(I2C.I2C0, freq=100000, scl=28, sda=29)
+        bus.writeto_mem(bus.scan()[0], 0x91, b"p")
+        axp192().setScreenBrightness(8)
+    """
+    assert [f"{event.device}: {event.action}" for event in run(script, board=BOARDS["m5stickv"]).events] == [
+        "PWM on pin 6: 500 Hz",
+        "PWM on pin 6: duty 50%",
+        "PWM on pin 6: on",
+        "PWM on pin 6: duty 5%",
+        "I2C0: opened at 100000 Hz",
+        "I2C0: wrote b'p' to register 0x91 of 0x34",
+        "axp192: opened()",
+        "axp192: setScreenBrightness(8)",
     ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from firmware_sim.board.profiles import BOARDS
+from firmware_sim.board.profiles import BOARDS, FIRMWARES
 from tests.support.board_scripts import CAMERA, kinds, printed, run
 
 # Each pixel's grey level is its column, up to 255.
@@ -143,3 +143,20 @@ def test_the_python_heap_fills_and_the_advice_works():
     advice = int(result.findings[0].message.split("gc_heap_size(")[1].split(")")[0])
     assert run(script, python_heap_bytes=advice).python_heap.used == 4 * 153_600
     assert run("import image\nfor _ in range(20): img = image.Image()").python_heap.used == 2 * 153_600
+
+
+@pytest.mark.parametrize(
+    ("call", "firmware", "error"),
+    [
+        ("cut((0, 0, 8, 8))", "full", "TypeError"),
+        ("to_grayscale().to_rgb565()", "full", "Can't convert to rgb565 in place!"),
+        ("rotation_corr(z_rotation=90)", "minimum", "has no attribute 'rotation_corr'"),
+    ],
+)
+def test_what_the_firmware_refuses_is_refused(call, firmware, error):
+    assert error in run(f"import image\nimage.Image().{call}", firmware=FIRMWARES[firmware]).traceback
+
+
+def test_text_that_the_font_lacks_is_pointed_out():
+    script = "import image, lcd; lcd.init()\nimage.Image().draw_string(0, 0, '猫')\nlcd.draw_string(0, 0, 'é')"
+    assert kinds(run(script)) == [("font", 2), ("font", 3)]
