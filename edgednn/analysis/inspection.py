@@ -11,6 +11,7 @@ from edgednn import manifest, readers
 from edgednn.analysis.costs import MICRO_MEGAHERTZ, Layer, Step, kmodel_costs, tflite_costs
 from edgednn.analysis.untrained import revived
 from edgednn.analysis.verification import _input_size
+from edgednn.analysis.wrapping import KMODEL_SUFFIXES, kmodel_remarks, tflite_remarks
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
 from edgednn.graph.ops import Shape, Weighted
@@ -26,7 +27,6 @@ from firmware_sim.k210.timing import CLOCK_HZ, Milliseconds
 from firmware_sim.micro import MicroModel
 
 _SOURCE_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".pb")
-_KMODEL_SUFFIXES = (".kmodel", ".kfpkg", ".smodel", ".emodel")
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,6 @@ def inspect(model: str | os.PathLike[str], **options: Any) -> Inspection:
     `options` are the fields of `Options`; a source model is compiled with them in memory, on a few made-up samples.
     """
     path, chosen = Path(model), Options(**options)
-    if chosen.target not in (None, *get_args(Target)):
-        raise EdgeDNNError(f"There is no target {chosen.target!r}. Choose k210 or tflite.")
     suffix = path.suffix.lower()
     if suffix == ".json" or (path.is_dir() and any(path.glob(f"*{manifest.SUFFIX}"))):
         manifest_path = manifest.locate(path)
@@ -90,10 +88,12 @@ def inspect(model: str | os.PathLike[str], **options: Any) -> Inspection:
     if path.is_file() and suffix not in _SOURCE_SUFFIXES:
         data = files.read(path)
         if tflite.is_tflite(data):
-            return _inspect_listed(path, None, chosen) or _inspect_tflite(path, data, chosen)
+            result = _inspect_listed(path, None, chosen) or _inspect_tflite(path, data, chosen)
+            return _noted(result, "tflite", *tflite_remarks(path))
         if kmodel := _kmodel_in(path, data):
             packed = None if kmodel == data else kmodel
-            return _inspect_listed(path, packed, chosen) or _inspect_kmodel(path, kmodel, chosen)
+            result = _inspect_listed(path, packed, chosen) or _inspect_kmodel(path, kmodel, chosen)
+            return _noted(result, "k210", *kmodel_remarks(path, data, kmodel))
     return inspect_source(readers.read(path, chosen.input_size), path.resolve().stem, chosen)
 
 
@@ -141,9 +141,16 @@ def _inspect_set(
     decoder, results = decoder_room(described.outputs, described.anchors, spec.channels_first), []
     for path, (entry, data) in contents.items():
         with _naming(path):
-            verdict = verdict_for(entry.target, data, spec.picture is not None, options, decoder)
+            verdict = verdict_for(entry.target, data, spec.picture is not None, _on_device(entry, options), decoder)
             results.append(_inspect_file(entry.target, path, data, verdict, entry.layout, graph))
     return Inspection(described.name, spec.kind, spec.picture or spec.source_shape, *_size(graph), tuple(results), {})
+
+
+def _on_device(entry: CompiledFile, options: Options) -> Options:
+    """By default that given to `convert`. Another board does not inherit the first one's firmware."""
+    same_board = options.board is None or entry.board in (None, options.board)
+    firmware = options.firmware or (entry.firmware if same_board else None)
+    return replace(options, board=options.board or entry.board, firmware=firmware)
 
 
 def _kmodel_in(path: Path, data: bytes) -> bytes | None:
@@ -152,7 +159,7 @@ def _kmodel_in(path: Path, data: bytes) -> bytes | None:
         with _naming(path):
             return bytes(files.find_kmodel(data)[1])
     except EdgeDNNError:
-        if path.suffix.lower() in _KMODEL_SUFFIXES or data.startswith(b"LDMK"):
+        if path.suffix.lower() in KMODEL_SUFFIXES or data.startswith(b"LDMK"):
             raise
     return None
 
@@ -171,7 +178,7 @@ def _inspect_tflite(path: Path, data: bytes, options: Options) -> Inspection:
     with _naming(path):
         file = tflite.loads(data)
     if options.target == "k210" or not any(each.quantization and each.data is None for each in file.tensors):
-        return _as_source(path, options, f"{path.name} is in float; this is the int8 file that convert would write.")
+        return _as_source(path, options, f"{path.name} computes in float; this is the int8 file that convert writes.")
     try:
         firmware = MicroModel(data)
     except FirmwareError as error:
@@ -190,8 +197,11 @@ def _inspect_tflite(path: Path, data: bytes, options: Options) -> Inspection:
 
 
 def _as_source(path: Path, options: Options, why: str) -> Inspection:
-    result = inspect_source(readers.read(path, options.input_size), path.stem, options)
-    noted = (replace(file, notes=(why, *file.notes)) if file.target == "tflite" else file for file in result.files)
+    return _noted(inspect_source(readers.read(path, options.input_size), path.stem, options), "tflite", why)
+
+
+def _noted(result: Inspection, target: Target, *notes: str) -> Inspection:
+    noted = (replace(file, notes=(*notes, *file.notes)) if file.target == target else file for file in result.files)
     return replace(result, files=tuple(noted))
 
 

@@ -4,13 +4,15 @@ Commands import the library inside their functions, so that each pays only for w
 """
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import click
 
 from edgednn import progress
-from edgednn.cli.output import printable, show_progress
+from edgednn.cli.output import print_json_error, printable, show_progress
 from edgednn.errors import EdgeDNNError
 from firmware_sim.errors import FirmwareError
 
@@ -26,26 +28,46 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"edgednn.cli.{cmd_name}").command if cmd_name in COMMANDS else None
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            if close := get_close_matches(args[0].lower(), COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         # Pillow's remarks on odd metadata and large pictures are for programmers.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         installed = progress.display.set(show_progress)
+        wants_json = "--json" in ctx.args
         try:
-            return super().invoke(ctx)
-        except (EdgeDNNError, FirmwareError) as error:
-            raise click.ClickException(printable(str(error))) from error
-        except BrokenPipeError:
-            # The reader, such as `head`, has seen enough. click ends quietly.
+            with _explained():
+                return super().invoke(ctx)
+        except click.ClickException as failure:
+            if wants_json:
+                print_json_error(failure.format_message())
             raise
-        except OSError as error:
-            cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-            raise click.ClickException(printable(cause)) from error
-        except MemoryError as error:
-            raise click.ClickException("Out of memory. Close other programs, or try a smaller model.") from error
-        except KeyboardInterrupt as error:
-            raise click.ClickException("Interrupted. Files written earlier are whole.") from error
         finally:
             progress.display.reset(installed)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (EdgeDNNError, FirmwareError) as error:
+        raise click.ClickException(printable(str(error))) from error
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. click ends quietly.
+        raise
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        raise click.ClickException(printable(cause)) from error
+    except MemoryError as error:
+        raise click.ClickException("Out of memory. Close other programs, or try a smaller model.") from error
+    except KeyboardInterrupt as error:
+        raise click.ClickException("Interrupted. Files written earlier are whole.") from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -1,14 +1,12 @@
 """edgednn convert"""
 
-import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgednn.cli import options
-from edgednn.cli.output import byte_size, json_option, print_json, say, table
+from edgednn.cli.output import byte_size, json_option, print_json, quoted, say, table
 
 if TYPE_CHECKING:
     from edgednn.inference.fidelity import Fidelity
@@ -18,7 +16,13 @@ if TYPE_CHECKING:
 @click.command("convert")
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--data", type=click.Path(path_type=Path), help="Samples to calibrate on: a folder, array or table.")
-@click.option("-o", "--output-dir", type=click.Path(path_type=Path), default=".", help="[default: the current folder]")
+@click.option(
+    "-o",
+    "--output-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    help="The folder to write to.  [default: the current folder]",
+)
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Write only this one.  [default: both]")
 @options.preprocessing_options
 @click.option("--input-kind", type=click.Choice(["image", "features"]), help="[default: what --data holds]")
@@ -77,9 +81,7 @@ def print_next_step(build: "Build") -> None:
 
     sample = "PICTURE" if build.manifest.input.picture else "SAMPLES.npy"
     alone = list(Path().glob(f"*{SUFFIX}")) == [build.manifest_path]
-    path = str(build.manifest_path)
-    quoted = f'"{path}"' if os.name == "nt" else shlex.quote(path)
-    say(f"Next: edgednn run {sample}{'' if alone else f' -m {quoted}'}", bold=True)
+    say(f"Next: edgednn run {sample}{'' if alone else f' -m {quoted(build.manifest_path)}'}", bold=True)
 
 
 def _summary(outputs: tuple["Fidelity", ...]) -> str:

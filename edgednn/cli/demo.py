@@ -6,14 +6,20 @@ from pathlib import Path
 import click
 
 from edgednn.cli.convert import print_build, print_next_step
-from edgednn.cli.output import json_option, print_json, say
+from edgednn.cli.output import json_option, print_json, quoted, say
 from edgednn.cli.run import print_results
 
 _SHADES = " .:+#@"
 
 
 @click.command("demo")
-@click.option("-o", "--output-dir", type=click.Path(path_type=Path), default="edgednn-demo", show_default=True)
+@click.option(
+    "-o",
+    "--output-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="edgednn-demo",
+    help="The folder to write to.  [default: edgednn-demo]",
+)
 @json_option
 def command(output_dir: Path, as_json: bool) -> None:
     """Convert the bundled digit classifier and run it on a picture."""
@@ -34,9 +40,9 @@ def command(output_dir: Path, as_json: bool) -> None:
     if as_json:
         print_json({"manifest": build.manifest_path, "files": build.files, "label": result.answers[0].top[0].label})
         return
-    say(f"$ edgednn convert {source} -o {output_dir}", bold=True)
+    say(f"$ edgednn convert {quoted(source)} -o {quoted(output_dir)}", bold=True)
     print_build(build)
-    say(f"\n$ edgednn run {picture} -m {build.manifest_path}", bold=True)
+    say(f"\n$ edgednn run {quoted(picture)} -m {quoted(build.manifest_path)}", bold=True)
     for row in inputs.load(model.input)[0, ::2, :, 0].tolist():
         say("".join(_SHADES[pixel * len(_SHADES) // 256] for pixel in row).rstrip())
     print_results(model, [result], in_detail=True)

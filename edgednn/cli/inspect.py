@@ -1,7 +1,7 @@
 """edgednn inspect"""
 
 import string
-import textwrap
+from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgednn.cli import options
-from edgednn.cli.output import byte_size, json_option, print_json, say, table
+from edgednn.cli.output import byte_size, json_option, page_width, paragraph, print_json, say, table
 from edgednn.errors import EdgeDNNError
 
 if TYPE_CHECKING:
     from edgednn.analysis.inspection import FileInspection, Inspection
     from edgednn.pipeline.fit import Verdict
 
-_WIDTH = 100
 _LEAST_NAME_WIDTH = 14
 _OPERATOR_WIDTH = 17
+# The columns that give way, in this order, on a narrow terminal.
+_DISPENSABLE = ("operator", "MACs", "output", "weights")
 _COLOURS = {True: "green", False: "red", None: None}
 
 
@@ -65,7 +66,7 @@ def print_inspection(result: "Inspection") -> None:
         _print_remarks(file)
     for refusal in result.refusals.values():
         say()
-        _paragraph(refusal, colour="red")
+        paragraph(refusal, colour="red")
     for file in result.files:
         say()
         print_verdict(file)
@@ -74,12 +75,12 @@ def print_inspection(result: "Inspection") -> None:
 def print_verdict(file: "FileInspection") -> None:
     from edgednn.analysis.figures import time_range
 
-    _paragraph(file.verdict.summary, bold=True, colour=_COLOURS[file.verdict.fits])
+    paragraph(file.verdict.summary, bold=True, colour=_COLOURS[file.verdict.fits])
     for number, fix in enumerate(file.verdict.fixes):
-        _paragraph(f"  {'Or' if number and file.target == 'k210' else 'Fix'}: {fix.advice}")
-    _paragraph(f"  Estimated time: {time_range(file.milliseconds)} ms {file.clock}.")
+        paragraph(f"  {'Or' if number and file.target == 'k210' else 'Fix'}: {fix.advice}")
+    paragraph(f"  Estimated time: {time_range(file.milliseconds)} ms {file.clock}.")
     if file.findings:
-        _paragraph(f"  The checker has {len(file.findings)} finding(s), listed above.", colour="yellow")
+        paragraph(f"  The checker has {len(file.findings)} finding(s), listed above.", colour="yellow")
 
 
 def _print_layers(file: "FileInspection") -> None:
@@ -106,20 +107,33 @@ def _print_layers(file: "FileInspection") -> None:
     macs = count(sum(layer.macs for layer in layers))
     total = ("total, or peak", "", "", macs, *map(kibibytes, (weights, *peaks)), time_range(file.milliseconds), "")
     headings = ("layer", "on" if on_k210 else "operator", "output", "MACs", "weights", *memories, "est. ms", "notes")
-    lines = [headings, *rows, total] if rows else [headings]
-    room = _WIDTH - 2 - sum(2 + max(map(len, column)) for column in list(zip(*lines, strict=True))[1:])
-    shown = ((_shortened(name, max(room, _LEAST_NAME_WIDTH)), *cells) for name, *cells in lines[1:])
-    table(headings, shown, "<<" + ">" * (len(headings) - 3) + "<")
+    _print_fitted(headings, [*rows, total])
     say()
     live = "Weights and live memory (KPU RAM, main memory)" if on_k210 else "Weights and live arena"
-    say(f"  {live} are in KiB.{' The KPU only convolves and pools.' * on_k210}")
+    paragraph(f"  {live} are in KiB.{' The KPU only convolves and pools.' * on_k210}")
     if on_k210 and not any(layer.results for layer in layers):
-        say("  Maps are channels x height x width, and MACs are those that the KPU performs.")
+        paragraph("  Maps are channels x height x width, and MACs are those that the KPU performs.")
     if costly := [layer for layer in layers if layer.costly]:
         shares = (f"{layer.name} ({layer.milliseconds.typical / file.milliseconds.typical:.0%})" for layer in costly)
-        _paragraph(f"  ! costly: {', '.join(shares)}", colour="yellow")
+        paragraph(f"  ! costly: {', '.join(shares)}", colour="yellow")
     for reason, mark in marks.items():
-        _paragraph(f"  {mark} {reason}")
+        paragraph(f"  {mark} {reason}")
+
+
+def _print_fitted(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Shorten the names, and then leave out columns, until the table fits the page."""
+    columns = dict(zip(headings, zip(*rows, strict=True), strict=True))
+    names = columns.pop("layer")
+
+    def room() -> int:
+        return page_width() - 2 - sum(2 + max(map(len, (heading, *cells))) for heading, cells in columns.items())
+
+    for heading in _DISPENSABLE:
+        if room() < _LEAST_NAME_WIDTH:
+            columns.pop(heading, None)
+    shortened = [_shortened(name, max(room(), _LEAST_NAME_WIDTH)) for name in names]
+    align = "".join("<" if heading in ("on", "operator", "notes") else ">" for heading in columns)
+    table(("layer", *columns), zip(shortened, *columns.values(), strict=True), f"<{align}")
 
 
 def _print_budget(verdict: "Verdict") -> None:
@@ -160,14 +174,7 @@ def _print_remarks(file: "FileInspection") -> None:
     if remarks:
         say()
     for remark in remarks:
-        _paragraph(f"  {remark}")
-
-
-def _paragraph(text: str, bold: bool = False, colour: str | None = None) -> None:
-    for line in text.splitlines():
-        hanging = " " * (len(line) - len(line.lstrip()) + 2)
-        wrapped = textwrap.fill(line, _WIDTH, subsequent_indent=hanging, break_on_hyphens=False)
-        say(wrapped, bold=bold, colour=colour)
+        paragraph(f"  {remark}")
 
 
 def _shortened(text: str, width: int) -> str:

@@ -46,7 +46,7 @@ def _size(text: str) -> tuple[int, int]:
     return height, width
 
 
-def _bytes(text: str) -> int:
+def byte_count(text: str) -> int:
     match = re.fullmatch(r"(\d+\.?\d*)\s*([km]?)i?b?", text.strip().lower())
     if not match or not float(match[1]):
         raise ValueError(text)
@@ -102,12 +102,19 @@ preprocessing_options = together(
     click.option("--force", is_flag=True, help="Keep this preprocessing even against the evidence."),
 )
 board_options = together(
-    click.option("--board", type=click.Choice(list(BOARDS)), metavar="NAME", help=f"One of {', '.join(BOARDS)}."),
-    click.option(
-        "--firmware", type=click.Choice(list(FIRMWARES)), metavar="NAME", help=f"One of {', '.join(FIRMWARES)}."
-    ),
+    *(
+        click.option(
+            flag,
+            type=click.Choice(list(names), case_sensitive=False),
+            metavar="NAME",
+            help=f"One of {', '.join(names)}.",
+        )
+        for flag, names in (("--board", BOARDS), ("--firmware", FIRMWARES))
+    )
 )
 microcontroller_options = together(
-    click.option("--ram", metavar="SIZE", callback=parsed_by(_bytes, "256k"), help="RAM that the .tflite may use."),
-    click.option("--flash", metavar="SIZE", callback=parsed_by(_bytes, "1M"), help="Flash that the .tflite may use."),
+    click.option("--ram", metavar="SIZE", callback=parsed_by(byte_count, "256k"), help="RAM that the .tflite may use."),
+    click.option(
+        "--flash", metavar="SIZE", callback=parsed_by(byte_count, "1M"), help="Flash that the .tflite may use."
+    ),
 )

@@ -2,7 +2,11 @@
 
 import dataclasses
 import math
+import os
+import shlex
+import shutil
 import sys
+import textwrap
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +21,9 @@ from edgednn.records import compact_json
 
 # Work that ends sooner shows no progress, and never pays for importing rich.
 PATIENCE_SECONDS = 0.5
+_PAGE_WIDTH = 100
+_LEAST_PAGE_WIDTH = 60
+_JSON_PRINTED = "edgednn.json_printed"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")
 
@@ -34,6 +41,25 @@ def say(text: str = "", *, bold: bool = False, colour: str | None = None) -> Non
     click.secho(printable(text), sys.stdout, bold=bold or None, fg=colour)
 
 
+def page_width() -> int:
+    """The columns that text is laid out for: fewer on a narrow terminal, and always the same in a file or pipe."""
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PAGE_WIDTH
+    return max(min(columns, _PAGE_WIDTH), _LEAST_PAGE_WIDTH)
+
+
+def paragraph(text: str, bold: bool = False, colour: str | None = None) -> None:
+    """Like `say`, with each line folded under a hanging indent."""
+    for line in printable(text).splitlines():
+        hanging = " " * (len(line) - len(line.lstrip()) + 2)
+        folded = textwrap.fill(line, page_width(), subsequent_indent=hanging, break_on_hyphens=False)
+        say(folded, bold=bold, colour=colour)
+
+
+def quoted(path: PurePath) -> str:
+    """As it has to be typed in a command."""
+    return f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
+
+
 def warn(text: str) -> None:
     """Goes to stderr, so it is safe beside --json."""
     click.secho(printable(f"Warning: {text}"), sys.stderr, fg="yellow")
@@ -42,6 +68,14 @@ def warn(text: str) -> None:
 def print_json(document: object) -> None:
     """Dataclasses, paths and arrays become plain JSON. So do NaN and infinity, as null."""
     click.echo(compact_json(_plain(document)))
+    if context := click.get_current_context(silent=True):
+        context.meta[_JSON_PRINTED] = True
+
+
+def print_json_error(message: str) -> None:
+    """The one document of a command that failed before it had printed its own."""
+    if _JSON_PRINTED not in click.get_current_context().meta:
+        print_json({"error": message})
 
 
 def _plain(value: Any) -> object:

@@ -12,7 +12,9 @@ from edgednn.cli.output import json_option, print_json, say, warn
 @click.command("report")
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table.")
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The page to write.  [default: NAME.html]")
+@click.option(
+    "-o", "--output", type=click.Path(path_type=Path), help="The page to write, or its folder.  [default: NAME.html]"
+)
 @click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data.")
 @options.labels_option
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Show only this target's file.")
@@ -25,9 +27,10 @@ from edgednn.cli.output import json_option, print_json, say, warn
 )
 @json_option
 def command(model: Path, labels: Path | None, as_json: bool, **settings: Any) -> None:
-    """Write what verify and inspect find as one HTML page that works offline.
+    """Write an HTML page on accuracy, memory and time.
 
-    MODEL is a manifest, a compiled file beside one, or a source model whose manifest is in the current folder.
+    It holds what verify and inspect find, and works offline. MODEL is a manifest, a compiled file beside one, or a
+    source model whose manifest is in the current folder.
     """
     from edgednn.analysis.report import report
     from edgednn.cli.inspect import print_verdict

@@ -10,10 +10,11 @@ from edgednn.data import Data, source_input
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.inference.fidelity import Fidelity, evaluate
 from edgednn.manifest import Manifest, Target
+from edgednn.pipeline.caveats import caveats
 from edgednn.pipeline.compilation import Checked, compile_for, run_against_source
 from edgednn.pipeline.fit import decoder_room, judge_fit
 from edgednn.pipeline.options import Options
-from edgednn.pipeline.output import write_build
+from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
 
 
@@ -50,9 +51,10 @@ def convert(
     `options` are the fields of `Options`. Nothing is written unless the files follow the float model.
     """
     chosen = Options(**options)
+    require_folder(Path(output_dir))
     prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
     results, refusals = compile_all(prepared, chosen)
-    notes = [*prepared.warnings, *map(str, refusals.values())]
+    notes = [*prepared.warnings, *map(str, refusals.values()), *caveats(prepared, results, chosen)]
     decoder = decoder_room(prepared.outputs, prepared.anchors, prepared.input.channels_first)
     for result in results:
         notes += [*result.compiled.notes, *judge_fit(result.target, result.compiled, prepared.input, chosen, decoder)]
@@ -74,18 +76,12 @@ def convert(
 
 def compile_all(prepared: Prepared, options: Options) -> tuple[list[Checked], dict[Target, UnsupportedLayers]]:
     """The files for every target that can take the model, in memory, and why the other cannot."""
-    if options.target not in (None, *get_args(Target)):
-        raise EdgeDNNError(f"There is no target {options.target!r}. Choose k210 or tflite.")
-    required = {
-        "k210": options.board or options.firmware or options.kmodel_version,
-        "tflite": options.ram or options.flash,
-    }
     compiled, refusals = {}, {}
     for target in (options.target,) if options.target else get_args(Target):
         try:
             compiled[target] = compile_for(target, prepared, options)
         except UnsupportedLayers as refusal:
-            if required[target] or options.target:
+            if options.demands_on(target) or options.target:
                 raise
             refusals[target] = refusal
     if not compiled:

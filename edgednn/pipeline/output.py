@@ -17,6 +17,12 @@ from edgednn.pipeline.preparation import Prepared
 _SUFFIXES: dict[Target, str] = {"k210": ".kmodel", "tflite": ".tflite"}
 
 
+def require_folder(folder: Path) -> None:
+    """Other converters take a file's name here, and would not make a folder of it."""
+    if folder.suffix.lower() in _SUFFIXES.values() and not folder.is_dir():
+        raise EdgeDNNError(f"-o takes a folder, not a file like {folder}: the files in it are named after the model.")
+
+
 def write_build(
     source: Path,
     folder: Path,

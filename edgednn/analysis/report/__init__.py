@@ -56,7 +56,7 @@ def report(
 
 
 def _destination(path: Path, name: str) -> Path:
-    path = path / f"{name}.html" if path.is_dir() else path
+    path = path / f"{name}.html" if path.is_dir() or not (path.suffix or path.exists()) else path
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise EdgeDNNError(f"{path} exists and is no web page, so it is left alone. Name a file that ends in .html.")
     return path

@@ -29,7 +29,7 @@ _EXTREME = (Support(_ANY, "KPU", "two sums, the first under a ReLU"),)
 OPS: dict[type[ops.Op], tuple[Support, ...]] = {
     ops.Conv: (
         Support("1x1 or 3x3, depthwise too", "KPU"),
-        Support("stride 2", "KPU", "computed at stride 1, then subsampled"),
+        Support("stride 2", "KPU", "at stride 1, then subsampled; cheapest unpadded after ZeroPadding2D(1)"),
         Support("other strides", "both", "computed at stride 1; the CPU picks the pixels"),
         Support("larger, rectangular or dilated", "KPU", "shifted copies of the input under one layer"),
         Support("groups, depth multiplier", "KPU", "block-diagonal layers"),

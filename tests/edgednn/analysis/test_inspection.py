@@ -76,6 +76,39 @@ def test_someone_elses_kmodel_in_every_wrapping(colours, tmp_path):
         assert [layer.milliseconds for layer in file.layers] == [step.milliseconds for step in steps]
 
 
+@pytest.mark.parametrize(
+    ("address", "swapped", "expected"),
+    [
+        (0x300000, False, ["at 0x300000"]),
+        (0x200000, True, ["at 0x200000", "overwrite the firmware", "byte-swapped"]),
+        (0xD00000, False, ["at 0xd00000", "overwrites the file system"]),
+    ],
+)
+def test_a_package_is_explained(colours, tmp_path, address, swapped, expected):
+    data = (colours / "model.kmodel").read_bytes()
+    (tmp_path / "m.kfpkg").write_bytes(kfpkg.dumps([kfpkg.Entry(address, "m", swap_words(data) if swapped else data)]))
+    notes = inspect(tmp_path / "m.kfpkg").files[0].notes
+    assert all(text in note for text, note in zip(expected, notes, strict=True))
+
+
+def test_a_tflite_named_kmodel_is_pointed_out(colours, tmp_path):
+    shutil.copy(colours / "model.tflite", tmp_path / "m.kmodel")
+    assert "is a .tflite under another name" in cli("inspect", tmp_path / "m.kmodel").stdout
+
+
+def test_the_device_given_to_convert_is_the_default(colours, tmp_path):
+    edgednn.convert(colours / "model.onnx", None, tmp_path, input_range=(0, 1), board="bit", firmware="minimum")
+    asked = ({}, {"board": "bit"}, {"board": "m5stickv"}, {"firmware": "canmv"})
+    firmwares = [inspect(tmp_path, **options).files[0].verdict.firmware for options in asked]
+    assert firmwares == ["minimum", "minimum", "m5stickv", "canmv"]
+
+
+def test_a_narrow_terminal_gets_fewer_columns(colours, monkeypatch):
+    monkeypatch.setattr("edgednn.cli.inspect.page_width", lambda: 60)
+    headings = [line for line in cli("inspect", colours).stdout.splitlines() if "est. ms" in line]
+    assert [len(line) <= 60 and "MACs" not in line for line in headings] == [True, True]
+
+
 def test_a_v4_names_its_firmwares_and_a_v5_is_explained(colours, tmp_path):
     edgednn.convert(colours / "model.onnx", None, tmp_path, input_range=(0, 1), target="k210", kmodel_version=4)
     shown = cli("inspect", tmp_path / "model.kmodel", "--firmware", "minimum").stdout

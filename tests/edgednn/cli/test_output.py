@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,3 +60,24 @@ def test_failures_are_explained(monkeypatch, error, message):
     monkeypatch.setattr(Commands, "get_command", lambda *_: click.Command("fail", callback=fail))
     result = CliRunner().invoke(main, ["fail"])
     assert (result.exit_code, result.stderr[: len(message)]) == (1, message)
+
+
+@pytest.mark.parametrize("command", ["convert", "run", "inspect", "sim", "export", "deploy", "train"])
+def test_a_failure_under_json_is_one_document(tmp_path, command):
+    result = CliRunner().invoke(main, [command, str(tmp_path / "nothing"), "--json"])
+    assert result.exit_code in (1, 2)
+    assert json.loads(result.stdout)["error"] in result.stderr
+
+
+def test_a_mistyped_command_gets_the_nearest_one():
+    result = CliRunner().invoke(main, ["Convret", "model.h5"])
+    assert (result.exit_code, result.stderr.splitlines()[-1][-23:]) == (2, "Did you mean 'convert'?")
+
+
+def test_paragraphs_fold_to_a_narrow_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr(output.shutil, "get_terminal_size", lambda: os.terminal_size((64, 24)))
+    output.paragraph("  Note: " + "word " * 40)
+    first, *rest = capsys.readouterr().out.splitlines()
+    assert 60 <= len(first) <= 64
+    assert all(line.startswith("    word") for line in rest)

@@ -165,5 +165,24 @@ def test_unreadable_options_are_usage_errors(tmp_path, option):
 
 
 def test_help_imports_no_numpy():
-    script = "import sys; from edgednn.cli import main; main(['--help'], standalone_mode=False); print('numpy' in sys.modules)"
+    script = "import sys; from edgednn.cli import main; main(['--help'], standalone_mode=False)"
+    script += "; print('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("False\n")
+
+
+def test_a_file_name_is_not_taken_for_the_output_folder(tmp_path):
+    with pytest.raises(edgednn.EdgeDNNError, match="takes a folder"):
+        edgednn.convert(classifier(tmp_path), output_dir=tmp_path / "mine.kmodel", **UNIT)
+
+
+def test_a_limit_for_the_target_left_out_is_not_passed_over_in_silence(tmp_path):
+    build = edgednn.convert(classifier(tmp_path), tinted(30), tmp_path, target="k210", ram=10, **UNIT)
+    assert [note.partition(".")[0] for note in build.notes] == ["Not checked: --ram"]
+
+
+def test_what_maixpy_cannot_do_for_a_detector_is_noted(tmp_path):
+    model = Builder([1, 1, 248, 8])
+    source = model.save(tmp_path, model.Conv("x", model.weights(6, 1, 1, 1)))
+    camera, anchors = edgednn.convert(source, output_dir=tmp_path, anchors=(1, 1), input_kind="image", **UNIT).notes
+    assert "240 high" in camera
+    assert "only with 5 anchors" in anchors
