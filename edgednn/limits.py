@@ -1,7 +1,24 @@
 """Sizes beyond which input is refused before anything is allocated. All are far above what a microcontroller holds."""
 
 FILE_BYTES = 512 * 2**20
+# A manifest or a list of names. Parsed, text takes many times its size.
+TEXT_BYTES = 32 * 2**20
+# One picture's annotation, or a data set's YAML file.
+ANNOTATION_BYTES = 2**20
+TABLE_LINE_BYTES = 8 * 2**20
 LAYERS = 20_000
 TENSOR_ELEMENTS = 2**26
 NESTING = 32
 PICTURE_PIXELS = 2**27
+PICTURE_SIDE = 2**16
+
+# Of any value in a network. Quantizing sums their squares, which have to fit a float32.
+MAGNITUDE = 1e15
+
+# A file of a few bytes can ask for any of these.
+WINDOW_POSITIONS = 2**18
+INPUT_ELEMENTS = 2**22
+LAYER_ELEMENTS = 2**24
+TOTAL_ELEMENTS = 2**27
+TOTAL_WEIGHTS = 2**26
+TOTAL_OPERATIONS = 2**34

@@ -194,8 +194,8 @@ def read(path: Path) -> Manifest:
     """Parse a manifest and check that it makes sense. The files that it names are not looked at."""
     way_out = "Run edgednn convert again to write a new one."
     try:
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise ValueError("it is far too large")
+        if path.stat().st_size > limits.TEXT_BYTES or not path.is_file():
+            raise ValueError(f"it is not a file of at most {limits.TEXT_BYTES >> 20} MiB")
         document = json.loads(path.read_bytes())
         version = document.pop("format_version", None) if isinstance(document, dict) else None
         if not isinstance(version, int) or version < 1:
@@ -306,7 +306,8 @@ def _fingerprint(path: Path) -> str:
     """The SHA-256 of a file, or of the files of a SavedModel folder in the order of their names."""
     files = [path / "saved_model.pb", *sorted(path.glob("variables/*"))] if path.is_dir() else [path]
     digest = hashlib.sha256()
-    for file in filter(Path.is_file, files):
+    # A manifest can name any file as its source. No model is larger than the limit, or empty as those in /proc seem.
+    for file in (file for file in files if file.is_file() and 0 < file.stat().st_size <= limits.FILE_BYTES):
         with file.open("rb") as stream:
             hashlib.file_digest(stream, lambda: digest)
     return digest.hexdigest()

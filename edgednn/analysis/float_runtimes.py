@@ -1,8 +1,6 @@
 """Running the float source: in its own runtime where that is installed, and otherwise as we read it."""
 
-import json
 import os
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -72,8 +70,9 @@ def _one_by_one(run: Run, x: Array) -> list[Array]:
 def _keras(path: Path) -> tuple[str, Run] | None:
     if not (path.is_file() and find_spec("keras") and find_spec("tensorflow")):
         return None
-    config, version = _keras_config(path)
-    if not _only_keras_classes(config):
+    from edgednn.readers.keras.vetting import version_if_harmless
+
+    if (version := version_if_harmless(path)) is None:
         return None
     # TensorFlow announces oneDNN on stderr at any log level.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -88,29 +87,6 @@ def _keras(path: Path) -> tuple[str, Run] | None:
         return list(results) if isinstance(results, list | tuple) else [results]
 
     return f"Keras {library.__version__}", run
-
-
-def _keras_config(path: Path) -> tuple[object, str]:
-    """The architecture, and the version of Keras that saved it."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read("config.json")), json.loads(archive.read("metadata.json"))["keras_version"]
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        version = file.attrs.get("keras_version", "2")
-        return json.loads(file.attrs["model_config"]), version.decode() if isinstance(version, bytes) else version
-
-
-def _only_keras_classes(config: object) -> bool:
-    """Safe mode does not reach into .h5 files, and Keras also builds what our reader may skip, such as initialisers."""
-    if isinstance(config, list):
-        return all(map(_only_keras_classes, config))
-    if not isinstance(config, dict):
-        return True
-    package = str(config.get("module") or "keras").partition(".")[0]
-    holds_code = config.get("class_name") in ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper")
-    return package in ("keras", "tf_keras") and not holds_code and all(map(_only_keras_classes, config.values()))
 
 
 def _onnxruntime(path: Path) -> tuple[str, Run] | None:

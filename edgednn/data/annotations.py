@@ -23,9 +23,13 @@ class Marked:
 
 def read_voc(path: Path, picture: Path) -> list[Marked]:
     try:
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise ValueError("it is far too large")
-        root = ElementTree.fromstring(path.read_bytes().lstrip(b" \t\r\n"))
+        if path.stat().st_size > limits.ANNOTATION_BYTES:
+            raise ValueError(f"it is larger than {limits.ANNOTATION_BYTES >> 20} MiB")
+        content = path.read_bytes()
+        # UTF-16 puts zeros between the letters.
+        if b"<!ENTITY" in content.replace(b"\0", b""):
+            raise ValueError("it defines entities, which can expand without end")
+        root = ElementTree.fromstring(content.lstrip(b" \t\r\n"))
     except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
         raise EdgeDNNError(f"{path} is not readable XML: {error}.") from error
     if root.tag.rpartition("}")[2] != "annotation":
@@ -48,7 +52,7 @@ def read_voc(path: Path, picture: Path) -> list[Marked]:
 
 def read_yolo(path: Path) -> list[Marked]:
     marked = []
-    for line_number, line in enumerate(read_text(path).split("\n"), 1):
+    for line_number, line in enumerate(read_text(path, limits.ANNOTATION_BYTES).split("\n"), 1):
         values = [_number(word) for word in line.partition("#")[0].split()]
         if not values:
             continue

@@ -1,7 +1,8 @@
 """Arrays in memory, in .npy and in .npz. Files are read a few rows at a time, and never unpickled."""
 
-import lzma
+import io
 import math
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +26,10 @@ from firmware_sim.kernels import Array
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
+_HEADER_BYTES = 2**14
 # What NumPy's header parser and zipfile raise on a damaged file.
 _HEADER_DAMAGE = (ValueError, SyntaxError, TokenError, TypeError, OverflowError, RecursionError)
-_DAMAGE = (*_HEADER_DAMAGE, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+_DAMAGE = (*_HEADER_DAMAGE, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,14 @@ class StoredArray:
 
     def whole(self) -> Array:
         with self.stream() as stream:
+            count = math.prod(self.shape)
+            if count > limits.TENSOR_ELEMENTS or count * self.dtype.itemsize > limits.FILE_BYTES:
+                raise ValueError(
+                    f"labels, and arrays in Fortran order, are read whole, and {self.shape} is too large for that. "
+                    "Save fewer samples, or use numpy.ascontiguousarray"
+                )
             stream.seek(self.start)
-            values = np.frombuffer(stream.read(), self.dtype, math.prod(self.shape))
+            values = np.frombuffer(stream.read(count * self.dtype.itemsize), self.dtype, count)
             return values.reshape(self.shape, order="F" if self.fortran_order else "C")
 
     @contextmanager
@@ -100,8 +108,6 @@ def from_npz(path: Path, labels: Sequence[str], input_size: int | None) -> Datas
         return _stored(partial(_open_member, path, members[key].filename), members[key].file_size, path)
 
     y = stored(keys["y"]) if "y" in keys and len(members) > 1 else None
-    if y and members[keys["y"]].file_size > limits.FILE_BYTES:
-        raise EdgeDNNError(f"The y of {path} is larger than {limits.FILE_BYTES >> 20} MiB. Save fewer samples.")
     return _dataset(str(path), stored(sample_key), y.whole() if y else None, labels, input_size)
 
 
@@ -120,25 +126,30 @@ def _open_member(path: Path, member: str | None) -> Iterator[IO[bytes]]:
             yield file
         else:
             with zipfile.ZipFile(file) as archive, archive.open(member) as stream:
+                # zipfile bounds its output only for these two methods.
+                if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ValueError("it is compressed in a way that numpy.savez_compressed does not use")
                 yield stream
 
 
 def _stored(opener: Opener, length: int, path: Path) -> StoredArray:
     with opener() as stream:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(stream)
+        # NumPy reads as long a header as the file claims, and only then objects to its length.
+        head = io.BytesIO(stream.read(_HEADER_BYTES))
+        read_header = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(head)
         if dtype.hasobject:
             raise EdgeDNNError(
                 f"{path} holds pickled Python objects, and loading those can run code. "
                 "Save plain arrays: numbers of one shape, and labels as numbers or with .astype(str)."
             )
-        if min(shape, default=0) < 0 or stream.tell() + math.prod(shape) * dtype.itemsize > length:
+        if min(shape, default=0) < 0 or head.tell() + math.prod(shape) * dtype.itemsize > length:
             raise ValueError("it is cut short")
         if math.prod(shape[1:]) > limits.TENSOR_ELEMENTS:
             raise ValueError(f"a sample has more than {limits.TENSOR_ELEMENTS:,} values")
         if len(shape) and shape[0] > limits.TENSOR_ELEMENTS:
             raise ValueError(f"it has more than {limits.TENSOR_ELEMENTS:,} samples")
-        return StoredArray(opener, stream.tell(), shape, dtype, fortran_order)
+        return StoredArray(opener, head.tell(), shape, dtype, fortran_order)
 
 
 def _dataset(
@@ -163,6 +174,9 @@ def with_answers(store: ArrayRows, y: Array | None, labels: Sequence[str]) -> Da
     if len(y) != len(store):
         raise EdgeDNNError(f"{store.origin} has {len(store):,} samples but {len(y):,} labels. Give one for each.")
     if y.dtype.kind in "US" and y.size == len(y):
+        # NumPy would make broken strings of these.
+        if y.dtype.kind == "U" and (np.frombuffer(y.tobytes(), f"{y.dtype.byteorder}u4") > sys.maxunicode).any():
+            raise EdgeDNNError(f"The labels of {store.origin} are damaged: they are not text. Save the file again.")
         names = [name.decode(errors="replace") if isinstance(name, bytes) else name for name in y.ravel().tolist()]
         classes, places = number_classes(names, labels, store.origin)
         return replace(dataset, classes=classes, labels=np.array([places[name] for name in names]))

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from edgednn import progress
+from edgednn import limits, progress
 from edgednn.data.annotations import Marked, read_voc, read_yolo
 from edgednn.data.boxes import Boxes, area
 from edgednn.data.dataset import Dataset
@@ -127,7 +127,7 @@ def _yaml_names(path: Path) -> tuple[str, ...]:
 
     try:
         # The base loader keeps every value as text, so a class called "no" is not False.
-        document = yaml.load(read_text(path), yaml.BaseLoader)
+        document = yaml.load(read_text(path, limits.ANNOTATION_BYTES), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise EdgeDNNError(f"{path} is not readable YAML: {error}") from error
     names = document.get("names", []) if isinstance(document, dict) else []

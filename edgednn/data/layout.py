@@ -39,12 +39,16 @@ def source_input(spec: InputSpec, samples: Array) -> Array:
     return spec.preprocessing.apply(samples).reshape(-1, *spec.shape)
 
 
+def wrong_shape(origin: str, given: tuple[int, ...], wanted: tuple[int, ...]) -> EdgeDNNError:
+    return EdgeDNNError(
+        f"{origin} has samples of shape {given}, but the model takes {wanted}. "
+        "Give data of that shape, with one sample after another on the first axis."
+    )
+
+
 def _channels_last(values: Array, spec: InputSpec, origin: str, wanted: tuple[int, ...] = ()) -> Array:
     if not _same_layout(values.shape[1:], spec.source_shape):
-        raise EdgeDNNError(
-            f"{origin} has samples of shape {values.shape[1:]}, but the model takes {wanted or spec.source_shape}. "
-            "Give data of that shape, with one sample after another on the first axis."
-        )
+        raise wrong_shape(origin, values.shape[1:], wanted or spec.source_shape)
     values = values.reshape(-1, *spec.source_shape)
     return np.moveaxis(values, 1, -1) if spec.channels_first else values
 
@@ -56,7 +60,9 @@ def _same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
 
 
 def _pixels_behind(values: Array, preprocessing: Preprocessing, origin: str) -> Array:
-    pixels = preprocessing.undo(values)
+    # An overflow is refused as too wide.
+    with np.errstate(over="ignore"):
+        pixels = preprocessing.undo(values)
     rounded = np.rint(pixels)
     too_wide = pixels.min() < -_OVERSHOOT or pixels.max() > 255 + _OVERSHOOT
     # Such as 0 to 1 for a model of 0 to 255: every picture would round to black.

@@ -53,6 +53,9 @@ def list_folder(root: Path) -> Listing:
                         if not any(folder.is_relative_to(real) for folder in above):
                             listing.folders.append(prefix + entry.name)
                             waiting.append((f"{prefix}{entry.name}/", (*above, real)))
+                    # A pipe or a device would never end. A broken link stays, to be reported.
+                    elif not entry.is_file() and Path(entry.path).exists():
+                        continue
                     elif suffix in _PICTURE_SUFFIXES:
                         listing.pictures.append(prefix + entry.name)
                     elif suffix in _TEXT_SUFFIXES:

@@ -33,6 +33,9 @@ def open_picture(path: Path, background: tuple[int, int, int], shortest_side: in
                 raise ValueError(f"{picture.format} files can hold a program; save it as PNG or JPEG")
             if picture.width * picture.height > limits.PICTURE_PIXELS:
                 raise ValueError(f"it has more than {limits.PICTURE_PIXELS:,} pixels; scale it down")
+            # Resizing takes far more for each row and column than for each pixel.
+            if max(picture.size) > limits.PICTURE_SIDE:
+                raise ValueError(f"it has a side of more than {limits.PICTURE_SIDE:,} pixels; scale it down")
             if shortest_side:
                 picture.draft(None, (shortest_side, shortest_side))
             ImageOps.exif_transpose(picture, in_place=True)

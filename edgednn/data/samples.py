@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from edgednn.data.layout import model_samples
+from edgednn.data.layout import model_samples, wrong_shape
 from edgednn.data.pictures import WHOLE, Region, UnreadablePicture, fit_picture
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputKind, InputSpec, Preprocessing
@@ -124,6 +124,10 @@ class ArrayRows:
         return f"{self.origin}[{row}]"
 
     def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
+        # The requests are sized for the model's samples, and these may be vastly larger.
+        if math.prod(self.sample_shape) != math.prod(spec.shape):
+            wanted = spec.picture if self.whole_numbers and spec.picture else spec.source_shape
+            raise wrong_shape(self.origin, self.sample_shape, wanted)
         with self.open() as array:
             for rows in requests:
                 values = array[rows].reshape(len(rows), *self.sample_shape)

@@ -17,7 +17,7 @@ from edgednn.data.dataset import Dataset
 from edgednn.data.numbers import parse_number
 from edgednn.data.samples import ArrayRows
 from edgednn.data.table_layout import Row, TableLayout, decimal_mark, detect, is_remark, rows
-from edgednn.data.text import open_text, some_of
+from edgednn.data.text import bounded_lines, open_text, some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
@@ -30,7 +30,7 @@ _CHUNK_CELLS = 2**16
 def from_table(path: Path, labels: Sequence[str], input_size: int | None, target: str | int | None) -> Dataset:
     try:
         with open_text(path) as stream:
-            layout = detect(list(islice(stream, _PREVIEW_LINES)), path)
+            layout = detect(list(islice(bounded_lines(stream, path), _PREVIEW_LINES)), path)
         features, answer, warnings = _choose_columns(layout, input_size, target, path)
         store, answers = _read(path, layout, features, answer)
     except csv.Error as error:
@@ -121,7 +121,7 @@ def _chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
     with open_text(path) as stream, progress.task(f"Reading {path.name}") as advance:
         data = (
             (line, cells)
-            for line, cells in rows(stream, layout.separator)
+            for line, cells in rows(bounded_lines(stream, path), layout.separator)
             if line >= layout.first_line and not is_remark(cells) and cells != layout.header
         )
         while chunk := list(islice(data, max(1, _CHUNK_CELLS // layout.width))):

@@ -22,11 +22,23 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise EdgeDNNError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
     with open_text(path) as stream:
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise EdgeDNNError(f"{path} is larger than {limits.FILE_BYTES >> 20} MiB, too large for a file of labels.")
-        return stream.read()
+        text = stream.read(limit + 1)
+    if len(text) > limit:
+        raise EdgeDNNError(f"{path} is larger than {limit >> 20} MiB, the limit for a file of its kind.")
+    return text
+
+
+def bounded_lines(stream: TextIO, path: Path) -> Iterator[str]:
+    """A table may be of any length, but each line is held whole."""
+    while line := stream.readline(limits.TABLE_LINE_BYTES + 1):
+        if len(line) > limits.TABLE_LINE_BYTES:
+            raise EdgeDNNError(
+                f"{path} has a line of more than {limits.TABLE_LINE_BYTES >> 20} MiB. "
+                "Give one sample a line, or save large samples as .npy."
+            )
+        yield line
 
 
 def some_of(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:

@@ -11,6 +11,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph.activations import LINEAR, Activation
 from firmware_sim.kernels import Array
@@ -26,10 +27,19 @@ def _require(condition: bool, rule: str) -> None:
         raise Refusal(rule)
 
 
+def padded_size(window: Window, x: Shape) -> int:
+    return (x[0] + sum(window.padding[0])) * (x[1] + sum(window.padding[1])) * x[2]
+
+
 def _slide(window: Window, x: Shape) -> Pair:
     _require(len(x) == 3, f"needs height, width and channels, but gets shape {x}")
     _require(min(*window.size, *window.stride, *window.dilation) > 0, "its window has a size or stride below 1")
     _require(min(min(sides) for sides in window.padding) >= 0, "its padding is negative")
+    # Global pooling is one reduction, however large the map.
+    too_large = math.prod(window.size) > limits.WINDOW_POSITIONS and (window.size != x[:2] or window.padded)
+    _require(not too_large, f"its window {window.size} has more than {limits.WINDOW_POSITIONS:,} positions")
+    too_far = max(padded_size(window, x), *window.stride, *window.dilation) > limits.TENSOR_ELEMENTS
+    _require(not too_far, f"its padding, stride or dilation reaches over more than {limits.TENSOR_ELEMENTS:,} elements")
     return window.output_size(x[0], x[1])
 
 

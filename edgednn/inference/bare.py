@@ -7,6 +7,7 @@ import numpy as np
 
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import Encoding, InputSpec, Layout, OutputKind, OutputSpec, Preprocessing
+from firmware_sim.errors import FirmwareError
 from firmware_sim.model import Model, Port
 
 if TYPE_CHECKING:
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 def describe(firmware: Model, data: bytes) -> CompiledModel:
     """Arrays go in and come out in the file's own layout. Pictures go only where the input has 8 bits."""
+    if not firmware.outputs or any(0 in port.shape for port in firmware.outputs):
+        raise FirmwareError("it is damaged: it has no output, or an empty one")
+    if not all(0 <= (port.scale or 0) < math.inf for port in (firmware.input, *firmware.outputs)):
+        raise FirmwareError("it is damaged: the scale of its input or of an output is not a positive number")
     planar = firmware.format != "tflite"
     spec, encoding = _input(firmware.input, planar)
     outputs = _kmodel_outputs(cast("K210Model", firmware)) if planar else _tflite_outputs(firmware, data)

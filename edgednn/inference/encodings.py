@@ -36,6 +36,8 @@ def encode(values: Array, encoding: Encoding, port: Port) -> Array:
     return np.ascontiguousarray(stored, port.dtype).reshape(len(values), *port.shape)
 
 
+# A kmodel's float layers can return any bits, which are passed on as the board would pass them.
+@np.errstate(invalid="ignore", over="ignore")
 def decode(stored: Array, encoding: Encoding, shape: tuple[int, ...]) -> Array:
     """What the firmware returned, as float32 [N, *shape]."""
     _check(stored[0].size == math.prod(shape), shape[-1], encoding)

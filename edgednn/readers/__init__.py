@@ -4,6 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from edgednn.errors import EdgeDNNError
+from edgednn.graph.work import check_work
 from edgednn.readers.identify import identify
 from edgednn.readers.source import Source
 
@@ -17,6 +18,7 @@ def read(path: str | PathLike[str], input_size: tuple[int, int] | None = None) -
         source = _read(path, input_size)
     except OSError as error:
         raise EdgeDNNError(f"Cannot read {path}: {error.strerror or error}.") from error
+    check_work(source.graph, str(path))
     shape = source.graph.input.shape
     if input_size and (len(shape) < 2 or (shape[:2] if len(shape) > 2 else (1, shape[0])) != tuple(input_size)):
         raise EdgeDNNError(

@@ -6,6 +6,7 @@ from typing import Literal
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
+from firmware_sim.formats.files import bad_download
 
 Format = Literal["keras", "tflite", "onnx", "saved_model"]
 
@@ -20,8 +21,6 @@ _CUT_SHORT = "is truncated or damaged. Copy or download it again."
 _MISTAKEN_HEADS = {
     (b"\x03\0\0\0", b"\0\0\0\x03", b"LDMK", b"KMDL"): _COMPILED,
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): _PICKLED,
-    (b"version https://git-lfs",): "is a Git LFS pointer, not the model itself. Fetch it with `git lfs pull`.",
-    (b"<!doctype html", b"<!DOCTYPE html", b"<html"): "is a web page, not a model. Download the raw file instead.",
 }
 _MISTAKEN_MEMBERS = {"flash-list.json": _COMPILED, "data.pkl": _PICKLED}
 _WEIGHT_SUFFIXES = (".safetensors", ".weights", ".ckpt", ".index", ".data-00000-of-00001")
@@ -48,8 +47,10 @@ def identify(path: Path) -> Format:
         return "keras"
     if head[4:8] == b"TFL3":
         return "tflite"
-    if head.startswith(b"PK"):
+    if is_archive(path):
         return _identify_archive(path)
+    if explanation := bad_download(head):
+        raise EdgeDNNError(f"{path} {explanation}")
     for heads, explanation in _MISTAKEN_HEADS.items():
         if head.lstrip().startswith(heads):
             raise EdgeDNNError(f"{path} {explanation}")
@@ -64,6 +65,12 @@ def identify(path: Path) -> Format:
     if suffix in _MODEL_SUFFIXES:
         raise EdgeDNNError(f"{path} is not a model: it does not begin as a {suffix} file does. {_ACCEPTED}")
     raise EdgeDNNError(f"{path} is not a model. {_ACCEPTED}")
+
+
+def is_archive(path: Path) -> bool:
+    """By the first bytes. h5py and zipfile both search further in, and each can find the other's content there."""
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def _identify_folder(folder: Path) -> Format:

@@ -18,9 +18,11 @@ def read(source: str | os.PathLike[str] | Buffer) -> bytes:
         return bytes(source)
     path = Path(source)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if (size := path.stat().st_size) > MAX_FILE_BYTES:
             raise FirmwareError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which no board can hold")
-        return path.read_bytes()
+        # No further, since a link to an endless device has the size 0.
+        with path.open("rb") as file:
+            return file.read(size)
     except OSError as error:
         raise FirmwareError(f"cannot read {path}: {error.strerror}") from None
 
@@ -64,8 +66,21 @@ def _unpack(package: Buffer) -> bytes:
     return models[0].data
 
 
+def bad_download(head: bytes) -> str | None:
+    """What a file is that begins so, if it was fetched in place of a model."""
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the model itself. Fetch it with `git lfs pull`."
+    if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "is a web page, not a model. Download the raw file instead."
+    return None
+
+
 def _why_unknown(data: Buffer) -> str:
+    if cause := bad_download(bytes(data[:64])):
+        return f"this {cause.rstrip('.')}"
     sample = np.frombuffer(data[:16384], np.uint8)
+    if len(sample) and sample.min() == 0xFF:
+        return "this is blank flash, not a model: every byte is 0xFF. Check the address that it was read from"
     # Ciphertext has no header to go by, but its bytes are spread evenly, as those of no model file are.
     if len(sample) >= 2048 and np.bincount(sample, minlength=256).var() < 2 * len(sample) / 256:
         return (

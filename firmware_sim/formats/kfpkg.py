@@ -2,7 +2,6 @@
 
 import io
 import json
-import lzma
 import re
 import zipfile
 import zlib
@@ -15,7 +14,7 @@ from firmware_sim.formats.records import MAX_FILE_BYTES, Buffer
 _LIST = "flash-list.json"
 _MAX_LIST_BYTES = 2**20
 # What zipfile and json raise on a damaged archive.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,9 @@ def dumps(entries: Sequence[Entry]) -> bytes:
 def _read(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
     if name not in archive.namelist():
         raise FirmwareError(f"the .kfpkg is incomplete: it has no {name}")
+    # zipfile bounds its output only for these two methods.
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise FirmwareError(f"the .kfpkg compresses {name} in an unusual way; zip it again with plain deflate")
     size = archive.getinfo(name).file_size
     if size > limit:
         raise FirmwareError(f"the .kfpkg is too large: {name} unpacks to {size:,} bytes")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from firmware_sim.formats.tflite import ABSENT, Model, Operator
 from firmware_sim.micro.arena import Arena, Buffer, arena
+from firmware_sim.micro.geometry import macs
 from firmware_sim.micro.model import MicroModel
 
 
@@ -49,21 +50,13 @@ def describe(data: bytes) -> Description:
             operator.kind,
             model.tensors[operator.outputs[0]].name,
             model.tensors[operator.outputs[0]].shape,
-            _macs(model, operator),
+            macs(model, operator),
             _constant_bytes(model, operator),
             tuple(live[number]),
         )
         for number, operator in enumerate(model.operators)
     )
     return Description(len(data), operators, layout)
-
-
-def _macs(model: Model, operator: Operator) -> int:
-    """Each weight is used once for each output pixel, or for each input pixel of a transposed convolution."""
-    if operator.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
-        return 0
-    pixels = model.tensors[operator.inputs[2] if operator.kind == "TRANSPOSE_CONV" else operator.outputs[0]]
-    return model.tensors[operator.inputs[1]].size * pixels.size // pixels.shape[-1]
 
 
 def _constant_bytes(model: Model, operator: Operator) -> int:

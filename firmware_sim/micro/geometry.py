@@ -10,6 +10,7 @@ CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 # These give their input's bytes another shape.
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
+MAX_OPERATIONS = 2**34
 # Bilinear positions have ten bits after the point.
 _PIXEL = 1024
 
@@ -24,6 +25,21 @@ def window_of(model: Model, operator: Operator) -> Window:
     window = Window(size, (options.stride_h, options.stride_w), (options.dilation_h, options.dilation_w))
     under = model.tensors[operator.outputs[0] if operator.kind == "TRANSPOSE_CONV" else operator.inputs[0]]
     return window.same(*under.shape[1:3]) if options.padding == "SAME" else window
+
+
+def macs(model: Model, operator: Operator) -> int:
+    """Each weight is used once for each output pixel, or for each input pixel of a transposed convolution."""
+    if operator.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
+        return 0
+    pixels = model.tensors[operator.inputs[2] if operator.kind == "TRANSPOSE_CONV" else operator.outputs[0]]
+    return model.tensors[operator.inputs[1]].size * pixels.size // pixels.shape[-1]
+
+
+def operations(model: Model, operator: Operator) -> int:
+    """Multiplications, or for a pool the values that its windows hold."""
+    if operator.kind in POOLS:
+        return model.tensors[operator.outputs[0]].size * operator.options.filter_h * operator.options.filter_w
+    return macs(model, operator)
 
 
 def bilinear_places(before: int, after: int, align_corners: bool, half_pixel_centers: bool) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Tensor
 from firmware_sim.kernels import Array
+from firmware_sim.micro.geometry import MAX_OPERATIONS, operations
 from firmware_sim.micro.operators import ANY, DEFINITIONS, Definition, Operand, Use
 from firmware_sim.micro.site import CODE_RANGES, Kernel, Refusal, Site, hold, require, store
 
@@ -50,7 +51,7 @@ def prepare(model: Model) -> Program:
     _check_dataflow(model)
     known = {number: tensor.data for number, tensor in enumerate(model.tensors) if tensor.data is not None}
     constants: dict[int, Array] = {}
-    steps = []
+    steps, work = [], 0
     problems: dict[str, list[str]] = {}
     for operator in model.operators:
         try:
@@ -62,6 +63,8 @@ def prepare(model: Model) -> Program:
             name = model.tensors[operator.outputs[0]].name.partition(";")[0]
             problems.setdefault(f"{operator.kind} {refusal}", []).append(name)
             continue
+        if (work := work + operations(model, operator)) > MAX_OPERATIONS:
+            raise FirmwareError(f"The model asks for more than {MAX_OPERATIONS:,} operations, which is the limit.")
         constants |= {n: hold(model.tensors[n], known[n][None]) for n in step.inputs if n in known}
         if all(number in known for number in step.inputs):
             constants |= Program({}, (step,)).run({number: constants[number] for number in step.inputs})

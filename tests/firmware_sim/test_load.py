@@ -39,7 +39,7 @@ def test_the_last_padding_may_be_missing():
     {
         "kmodel v5.*standalone SDK": b"LDMK\x05\0\0\0" + bytes(24),
         "encrypted.*MaixPy": np.random.default_rng(0).bytes(20_000),
-        "not a .kmodel": b"<html>Not found</html>" * 200,
+        "web page": b"<html>Not found</html>" * 200,
         "empty": b"",
         "holds no model": package(),
         "several files .3.kmodel, 4.kmodel": package(V3, V4),

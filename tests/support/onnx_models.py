@@ -75,3 +75,19 @@ def nodes_of(source, kind):
 
 def inner_transposes(source):
     return [node for node in nodes_of(source, ops.Transpose) if node not in source.graph.outputs]
+
+
+def fake_quantize(m, x, scale, zero_point):
+    return m.DequantizeLinear(m.QuantizeLinear(x, scale, zero_point), scale, zero_point)
+
+
+def varied_model():
+    m = Builder(["n", 2, 6, 6])
+    x = m.Conv(fake_quantize(m, "x", 0.1, np.int8(0)), m.weights(4, 1, 1, 1), group=2, pads=[1] * 4, strides=[2, 2])
+    x = m.Resize(m.Clip(m.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), 0.0, 6.0), "", [1.0, 1, 2, 2], mode="linear")
+    x = m.AveragePool(
+        m.Concat(*m.Split(x, axis=1, outputs=2), axis=2), kernel_shape=[3, 3], strides=[4, 4], ceil_mode=1
+    )
+    x = m.ConvTranspose(m.Slice(m.PRelu(x, m.weights(2, 1, 1)), [0], [2], [2]), m.weights(2, 1, 2, 2), strides=[2, 2])
+    x = m.Reshape(m.ReduceMean(m.Transpose(x, perm=[0, 2, 3, 1]), [2]), m.Concat(m.Shape(x, end=1), [-1], axis=0))
+    return m.proto(m.Softmax(m.Gemm(x, m.weights(4, 2), m.weights(2)))).SerializeToString()

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph import Graph, Grid, Node, ops
 from edgednn.graph.activations import LINEAR, SIGMOID, Clip
 from edgednn.graph.layout import View
 from edgednn.graph.rewrite import rebuild
 from firmware_sim.kernels import Array
+
+# Any value within the limit, divided by this, still fits a float32.
+_SMALLEST_SCALE = 1e-22
 
 
 @dataclass
@@ -30,7 +34,7 @@ class Quantization:
         if scale.size != 1:
             raise Refusal("its result has a scale per channel", "Quantize activations per tensor.")
         step, zero = float(scale.item()), int(zero_point.item()) + 128 * (dtype == np.int8)
-        if not (0 < step < math.inf and 0 <= zero <= 255):
+        if not (_SMALLEST_SCALE < step < limits.MAGNITUDE and 0 <= zero <= 255):
             raise Refusal(f"its scale {step} or its zero point {zero_point.item()} is impossible")
         node, implied = x.node, _implied_clip(step, zero)
         low, high = self._range(node)

@@ -143,7 +143,8 @@ class _Walk:
                 named = result if unchanged else replace(result, name=step.name)
                 self.values[key] = self.program.finish(key, named, self.quantization)
             else:
-                self._keep(key, np.asarray(result))
+                self.values[key] = constant = np.asarray(result)
+                self._count(constant)
                 if step.inputs and step.inputs[0] in scales:
                     scales.setdefault(key, scales[step.inputs[0]])
         if unsupported := [key for key in step.outputs if key in self.wanted and key not in self.values]:
@@ -152,16 +153,18 @@ class _Walk:
     def _value(self, key: Key) -> Value:
         if key not in self.values:
             constant, scale = self.program.load(key)
-            self._keep(key, constant)
+            self.values[key] = constant
             if scale is not None:
                 self.quantization.scales[key] = scale
-        return self.values[key]
+        # Every use counts, since each may make a copy.
+        if not isinstance(value := self.values[key], View):
+            self._count(value)
+        return value
 
-    def _keep(self, key: Key, constant: Array) -> None:
+    def _count(self, constant: Array) -> None:
         self.constant_bytes += constant.nbytes
         if self.constant_bytes > 2 * limits.FILE_BYTES:
             raise EdgeDNNError(f"The constants of {self.program.title} take over {2 * limits.FILE_BYTES:,} bytes.")
-        self.values[key] = constant
 
 
 def _alike(first: View, second: View) -> bool:
@@ -178,7 +181,7 @@ def _input(port: Port, channels_first: bool, input_size: tuple[int, int] | None)
     if len(sizes) < len(shape):
         raise Refusal(
             f"its shape {port.shape} leaves more than the batch size open",
-            "Give the input size, or export the model with a fixed one.",
+            "Give the input size, as in --input-size 96x96, or export the model with a fixed one.",
         )
     check_size(sizes)
     node = Node(ops.Input(sizes), (), port.name)

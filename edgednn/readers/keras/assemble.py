@@ -49,7 +49,7 @@ def _input(network: Network, path: Path, size: tuple[int, int] | None) -> Node:
     if None in shape:
         raise EdgeDNNError(
             f"The input {name!r} of {path} has the open shape {tuple(shape)}, and a microcontroller needs fixed sizes. "
-            "Give the input size (height and width; 1 and the length for a sequence), or fix it in keras.Input."
+            "Give the input size, as in --input-size 96x96 (1xLENGTH for a sequence), or fix it in keras.Input."
         )
     if not all(type(extent) is int for extent in shape):
         raise ValueError("its input shape is not made of whole numbers")

@@ -9,13 +9,14 @@ import h5py
 import numpy as np
 
 from edgednn.files import write_together
+from edgednn.readers.identify import is_archive
 
 _FOLDER = "edgednn/"
 
 
 def attach(path: Path, attachments: Mapping[str, bytes]) -> None:
     """Store attachments in a saved .h5 or .keras file, in place of all earlier ones. Names have no slash."""
-    rewrite = _attached_h5 if h5py.is_hdf5(path) else _attached_zip
+    rewrite = _attached_zip if is_archive(path) else _attached_h5
     write_together({path: rewrite(path, attachments)})
 
 

@@ -12,6 +12,7 @@ import h5py
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
+from edgednn.readers.identify import is_archive
 from edgednn.readers.keras import attachments, weights
 from edgednn.readers.keras.hdf5 import Store
 from edgednn.readers.keras.network import Network, parse
@@ -24,7 +25,7 @@ _CONFIG_BYTES = limits.LAYERS * 4096
 
 def open_model(path: Path) -> AbstractContextManager[Contents]:
     """The network and the attachments. Weights are read on demand, for as long as the file is open."""
-    return _open_h5(path) if h5py.is_hdf5(path) else _open_zip(path)
+    return _open_zip(path) if is_archive(path) else _open_h5(path)
 
 
 @contextmanager

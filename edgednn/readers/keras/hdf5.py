@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from edgednn import limits
 from edgednn.errors import EdgeDNNError, Refusal
 from firmware_sim.kernels import Array
+
+# HDF5 takes kilobytes for each chunk that it reads, even for one that the file leaves out.
+_MOST_CHUNKS = 2**14
 
 
 class Store:
@@ -22,7 +26,8 @@ class Store:
         file.id.links.visit(lambda name, link: links.update({name: link.type}), info=True)
         self.paths = [name.decode() for name in links]
         for path, kind in zip(self.paths, links.values(), strict=True):
-            if kind != h5py.h5l.TYPE_HARD:
+            # Arrays that we never read count too: verify and train show the file to Keras.
+            if kind != h5py.h5l.TYPE_HARD or _is_stored_elsewhere(h5py.h5o.open(file.id, path.encode())):
                 raise self._points_elsewhere(path)
 
     def _points_elsewhere(self, path: str) -> EdgeDNNError:
@@ -46,12 +51,12 @@ class Store:
     def array(self, path: str) -> Array:
         dataset = h5py.h5d.open(self._file.id, path.encode())
         layout = dataset.get_create_plist()
-        if layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count():
-            raise self._points_elsewhere(path)
         shape, dtype = dataset.shape, dataset.dtype
         chunk = layout.get_chunk() if layout.get_layout() == h5py.h5d.CHUNKED else ()
         if max(math.prod(shape), math.prod(chunk)) > limits.TENSOR_ELEMENTS:
             raise Refusal(f"its array {shape} has more than {limits.TENSOR_ELEMENTS:,} elements")
+        if math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=False)) > _MOST_CHUNKS:
+            raise Refusal(f"its array {path!r} is stored in more than {_MOST_CHUNKS:,} pieces")
         self._bytes_left -= math.prod(shape) * dtype.itemsize
         if self._bytes_left < 0:
             raise EdgeDNNError(f"The arrays in {self._origin} take more than {limits.FILE_BYTES // 2**20} MiB.")
@@ -62,6 +67,13 @@ class Store:
         values = np.empty(shape, dtype)
         dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values, dataset.get_type() if is_bfloat16 else None)
         return (values.view("<u2").astype(np.uint32) << 16).view(np.float32) if is_bfloat16 else values
+
+
+def _is_stored_elsewhere(item: Any) -> bool:
+    if not isinstance(item, h5py.h5d.DatasetID):
+        return False
+    layout = item.get_create_plist()
+    return bool(layout.get_layout() == h5py.h5d.VIRTUAL or layout.get_external_count())
 
 
 def _as_text(value: object) -> str:

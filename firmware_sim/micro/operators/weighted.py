@@ -6,7 +6,7 @@ from firmware_sim.kernels import Array
 from firmware_sim.kernels.convolution import Convolution, exact_float_type
 from firmware_sim.kernels.windows import Window
 from firmware_sim.micro.fixed_point import Multiplier
-from firmware_sim.micro.geometry import window_of
+from firmware_sim.micro.geometry import MAX_OPERATIONS, operations, window_of
 from firmware_sim.micro.requantize import Requantizer
 from firmware_sim.micro.site import Kernel, Site, hold, require, value_range
 
@@ -27,6 +27,7 @@ def checked_window(site: Site) -> Window:
     )
     padded = (height + sum(window.padding[0])) * (width + sum(window.padding[1]))
     require(padded * batch * channels <= 16 * under.size + 2**20, "has a window far larger than its input")
+    require(operations(site.model, site.operator) <= MAX_OPERATIONS, f"takes over {MAX_OPERATIONS:,} operations")
     return window
 
 

@@ -6,10 +6,13 @@ import pytest
 import edgednn
 from edgednn.errors import EdgeDNNError
 from firmware_sim.formats import kfpkg
+from firmware_sim.formats.tflite import Quantization
 from tests.support.converted import COLOURS, colour_classifier, line, tinted
 from tests.support.damage import survivors
 from tests.support.datasets import write
+from tests.support.kmodels import floats_in, v3_of
 from tests.support.onnx_models import run_onnx
+from tests.support.tflite_models import Builder
 
 PICTURES, TINTS = tinted(6, seed=1)
 FLOATS = (PICTURES / 255).astype(np.float32).transpose(0, 3, 1, 2)
@@ -87,3 +90,15 @@ def test_vendor_files(corpus, name, key):
     expected = np.load((corpus / name).with_suffix(".npz"))
     (result,) = edgednn.load(corpus / name).predict(expected["inputs"])
     np.testing.assert_allclose(result, expected[key].reshape(result.shape), atol=1e-4)
+
+
+@pytest.mark.parametrize("outputs", [[], [(0, 0)]])
+def test_a_file_that_returns_nothing_is_refused(tmp_path, outputs):
+    with pytest.raises(EdgeDNNError, match="output"):
+        edgednn.load(write(tmp_path / "m.kmodel", v3_of(floats_in(1), outputs=outputs)))
+
+
+def test_a_file_whose_input_has_no_usable_scale_is_refused(tmp_path):
+    model = Builder([1, 3], type="int8", grid=Quantization.of(np.nan))
+    with pytest.raises(EdgeDNNError, match="not a positive number"):
+        edgednn.load(write(tmp_path / "m.tflite", model.dumps(model.x)))

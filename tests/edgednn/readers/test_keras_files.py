@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 import zipfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import h5py
 import keras
@@ -18,6 +18,8 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError
 from edgednn.readers import read, saved_model
 from edgednn.readers.keras.attachments import attach
+from edgednn.readers.keras.vetting import version_if_harmless
+from tests.support.damage import mutate, survivors
 from tests.support.keras_networks import Case, predict, save
 
 either_format = pytest.mark.parametrize("suffix", [".h5", ".keras"])
@@ -141,6 +143,42 @@ def test_arrays_from_elsewhere_or_too_large_are_refused(h5, kind, tmp_path):
         read(h5)
 
 
+def test_an_array_that_only_keras_would_read_cannot_lie_elsewhere_either(h5, tmp_path):
+    with h5py.File(h5, "r+") as file:
+        file.create_dataset("optimizer_weights/step", (4,), "f4", external=[(str(tmp_path / "other"), 0, 16)])
+    with pytest.raises(EdgeDNNError, match="elsewhere"):
+        read(h5)
+
+
+def test_an_array_in_countless_pieces_is_refused(h5):
+    with h5py.File(h5, "r+") as file:
+        file.create_dataset("edgednn/zeros", (2**20,), "u1", chunks=(1,))
+    with pytest.raises(EdgeDNNError, match="pieces"):
+        read(h5)
+
+
+@pytest.mark.parametrize(
+    "initializer",
+    [
+        {"class_name": "Lambda"},
+        {"module": "os", "class_name": "function", "config": "getcwd"},
+        {"module": "keras.utils", "class_name": "function", "config": "get_file"},
+        {"class_name": "StringLookup", "config": {"vocabulary": "../words.txt"}},
+    ],
+    ids=str,
+)
+def test_keras_is_shown_nothing_that_could_run_code_or_open_a_file(h5, model, initializer, tmp_path):
+    packed = save(model, tmp_path / "model.keras")
+    assert version_if_harmless(h5) == version_if_harmless(packed) == keras.__version__
+    with edited_config(h5) as config:
+        conv_settings(config)["kernel_initializer"] = initializer
+    assert version_if_harmless(h5) is None
+    # Nor when a harmless archive is appended, under either name.
+    h5.write_bytes(h5.read_bytes() + packed.read_bytes())
+    assert version_if_harmless(h5) is None
+    assert version_if_harmless(h5.replace(packed)) is None
+
+
 def test_limits(model, h5, tmp_path, monkeypatch):
     packed = save(model, tmp_path / "model.keras")
     with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
@@ -175,43 +213,14 @@ def test_no_setting_is_ignored(h5, change):
         read(h5)
 
 
-def slots(value):
-    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
-        if not str(key).endswith(("izer", "constraint")):
-            yield value, key
-            yield from slots(value[key])
-
-
 def test_a_mutated_config_gives_a_working_graph_or_an_explanation(h5):
-    junk = [
-        None,
-        0,
-        -1,
-        2,
-        10**12,
-        1.5,
-        float("nan"),
-        True,
-        "",
-        "conv",
-        [],
-        [0],
-        [[1, 2]],
-        [2, 2, 2],
-        {},
-        {"config": 1},
-    ]
     rng, refused = random.Random(0), 0
     with edited_config(h5) as config:
         original = copy.deepcopy(config)
     for _ in range(400):
         with edited_config(h5) as config:
             config.clear()
-            config.update(copy.deepcopy(original))
-            holder, key = rng.choice(list(slots(config)))
-            holder[key] = rng.choice(junk)
-            if rng.random() < 0.15:
-                del holder[key]
+            config.update(mutate(original, rng))
         try:
             graph = read(h5).graph
         except EdgeDNNError:
@@ -225,13 +234,7 @@ def test_a_mutated_config_gives_a_working_graph_or_an_explanation(h5):
 @either_format
 def test_damaged_bytes_give_a_graph_or_an_explanation(model, suffix, tmp_path):
     path = save(model, tmp_path / f"model{suffix}")
-    original, rng = path.read_bytes(), random.Random(0)
-    for _ in range(60):
-        damaged = bytearray(original)
-        damaged[rng.randrange(len(damaged))] ^= 1 << rng.randrange(8)
-        path.write_bytes(damaged)
-        with suppress(EdgeDNNError):
-            assert read(path).graph.outputs
+    assert 0 < survivors(path, lambda: read(path), 60) < 60
 
 
 def test_saved_model(model, tmp_path):

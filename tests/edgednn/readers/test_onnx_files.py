@@ -16,7 +16,7 @@ from edgednn.graph.simplify import simplify
 from edgednn.readers import onnx
 from edgednn.readers.dataflow.names import short_names
 from tests.support.damage import survivors
-from tests.support.onnx_models import Builder, evaluate, nodes_of, run_onnx
+from tests.support.onnx_models import Builder, evaluate, fake_quantize, nodes_of, run_onnx, varied_model
 
 
 @pytest.mark.parametrize("name", ["torch_resnet", "torch_resnet_legacy", "torch_mlp"])
@@ -42,10 +42,6 @@ def test_names_are_short_and_distinct():
         "",
     ]
     assert short_names(paths) == ["conv/Conv2D", "conv", "block/pool", "Relu_2", "Relu", "Relu_1", "layer"]
-
-
-def fake_quantize(m, x, scale, zero_point):
-    return m.DequantizeLinear(m.QuantizeLinear(x, scale, zero_point), scale, zero_point)
 
 
 @pytest.mark.parametrize(
@@ -203,18 +199,6 @@ def test_external_data_from_anywhere_else_is_refused(way, with_external_data, tm
 def test_reading_leaves_the_slow_onnx_package_unimported(with_external_data):
     code = "import sys, edgednn.readers; edgednn.readers.read(sys.argv[1]); assert 'onnx' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, with_external_data], check=True)
-
-
-def varied_model():
-    m = Builder(["n", 2, 6, 6])
-    x = m.Conv(fake_quantize(m, "x", 0.1, np.int8(0)), m.weights(4, 1, 1, 1), group=2, pads=[1] * 4, strides=[2, 2])
-    x = m.Resize(m.Clip(m.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), 0.0, 6.0), "", [1.0, 1, 2, 2], mode="linear")
-    x = m.AveragePool(
-        m.Concat(*m.Split(x, axis=1, outputs=2), axis=2), kernel_shape=[3, 3], strides=[4, 4], ceil_mode=1
-    )
-    x = m.ConvTranspose(m.Slice(m.PRelu(x, m.weights(2, 1, 1)), [0], [2], [2]), m.weights(2, 1, 2, 2), strides=[2, 2])
-    x = m.Reshape(m.ReduceMean(m.Transpose(x, perm=[0, 2, 3, 1]), [2]), m.Concat(m.Shape(x, end=1), [-1], axis=0))
-    return m.proto(m.Softmax(m.Gemm(x, m.weights(4, 2), m.weights(2)))).SerializeToString()
 
 
 def test_a_damaged_file_gives_a_result_or_an_explanation(tmp_path):

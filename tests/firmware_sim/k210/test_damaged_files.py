@@ -1,4 +1,5 @@
 import math
+import random
 import struct
 import tracemalloc
 
@@ -10,10 +11,10 @@ from firmware_sim import FirmwareError, k210
 from firmware_sim.formats import kfpkg
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats.kpu import Map
+from tests.support.damage import damage
 from tests.support.kmodels import copy_layer, floats_in, random_v3, v3_of
 from tests.support.v4_cases import CASES
 
-WORDS = [0, 1, 2, 3, 7, 64, 255, 1000, 2**16, 2**24, 2**31 - 1, 2**31, 2**32 - 2, 2**32 - 1]
 MAP, SAME = Map(2, 4, 4), v3.Rescale(0, 1, 0)
 FLOAT_LAYERS = v3_of(
     v3.FullyConnected(0, 128, 1, 32, 0, np.ones(32), np.ones(32)),
@@ -38,17 +39,6 @@ FILES = {
 }
 
 
-def damage(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.integers(1, 3)):
-        at = int(rng.integers(min(len(data), rng.choice([256, 2**16])) - 4))
-        if rng.random() < 0.6:
-            struct.pack_into("<I", data, at // 4 * 4, rng.choice(WORDS))
-        else:
-            data[at] ^= 1 << int(rng.integers(8))
-    return bytes(data[: rng.integers(len(data))] if rng.random() < 0.05 else data)
-
-
 def use(data):
     findings = k210.check(data, strict=True)
     try:
@@ -67,9 +57,9 @@ def use(data):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("kind", "count"), [("v3", 300), ("v3 floats", 500), ("v4", 3000), ("kfpkg", 500)])
 def test_a_damaged_file_runs_or_is_explained(kind, count):
-    rng = np.random.default_rng(0)
+    rng = random.Random(0)
     for number in range(count):
-        use(damage(rng, FILES[kind][number % len(FILES[kind])]))
+        use(damage(FILES[kind][number % len(FILES[kind])], rng))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Whole files: the corpus, the shapes of batches, and what is refused."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from firmware_sim.micro import MicroModel
 from firmware_sim.micro.arena import arena, plan_metadata
 from firmware_sim.micro.description import describe
 from firmware_sim.model import Port
+from tests.support.damage import damage
 from tests.support.micro_cases import BUILDERS, CORPUS_MODELS, Case, random_model, residual_model, samples_for
 from tests.support.micro_oracle import ARENA_BYTES, run_in_tflite_micro
 
@@ -146,16 +148,14 @@ def planned(model):
 
 @pytest.mark.parametrize("kind", [*BUILDERS, "network"])
 def test_a_damaged_file_runs_or_is_explained(kind):
-    rng, refused, trials = np.random.default_rng(list(kind.encode())), 0, 150
+    rng, refused, trials = random.Random(kind), 0, 150
     for trial in range(trials):
         if trial % 50 == 0:
             original = tflite.dumps(planned(residual_model() if kind == "network" else random_model(kind, trial)))
-        data = bytearray(original)
-        for position in rng.integers(0, len(data) // 4, rng.integers(1, 3)) * 4 + rng.choice([0, 0, 0, 3]):
-            data[position] = rng.choice([0, 1, 2, 127, 255, rng.integers(256), data[position] ^ 1])
+        data = damage(original, rng)
         try:
-            model = MicroModel(bytes(data))
-            describe(bytes(data))
+            model = MicroModel(data)
+            describe(data)
         except FirmwareError:
             refused += 1
             continue

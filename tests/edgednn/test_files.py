@@ -1,0 +1,93 @@
+"""A full disk, a locked file or Ctrl-C leaves earlier outputs whole."""
+
+import errno
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgednn.errors import EdgeDNNError
+from edgednn.files import write_together
+from tests.support.converted import cli, colour_classifier, tinted
+from tests.support.datasets import plain_picture, write
+
+FULL = OSError(errno.ENOSPC, "No space left on device")
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def fail_once(patch, method, failure, call, afterwards=False):
+    """Makes that call of a method of Path fail, before or after it has had its effect."""
+    original, calls = getattr(Path, method), itertools.count()
+
+    def failing(*arguments):
+        if next(calls) != call:
+            return original(*arguments)
+        if afterwards:
+            original(*arguments)
+        raise failure
+
+    patch.setattr(Path, method, failing)
+
+
+@pytest.mark.parametrize("afterwards", [False, True])
+@pytest.mark.parametrize("failure", [FULL, KeyboardInterrupt()], ids=["full", "interrupt"])
+@pytest.mark.parametrize(
+    ("method", "call"), [*(("write_bytes", n) for n in range(3)), *(("replace", n) for n in range(4))]
+)
+def test_all_files_change_or_none(tmp_path, monkeypatch, method, call, failure, afterwards):
+    contents = {tmp_path / "added": b"1", write(tmp_path / "model", b"a"): b"2", write(tmp_path / "list", b"b"): b"3"}
+    before = snapshot(tmp_path)
+    fail_once(monkeypatch, method, failure, call, afterwards)
+
+    with pytest.raises(EdgeDNNError if failure is FULL else KeyboardInterrupt):
+        write_together(contents)
+
+    committed = (method, call, afterwards) == ("replace", 3, True)
+    assert snapshot(tmp_path) == (contents if committed else before)
+
+
+def test_the_longest_name_can_be_written_and_a_folder_is_never_replaced(tmp_path):
+    longest = tmp_path / ("n" * 255)
+    write_together({longest: b"1"})
+    with pytest.raises(EdgeDNNError, match="a folder"):
+        write_together({longest: b"2", tmp_path: b""})
+    assert snapshot(tmp_path) == {longest: b"1"}
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory):
+    folder = colour_classifier(tmp_path_factory.mktemp("colours")).parent
+    np.save(folder / "data.npy", tinted(6)[0])
+    plain_picture(folder / "picture.png")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "convert model.onnx --data data.npy --input-range 0:1 -o out",
+        "export -o out",
+        "deploy --sd out",
+        "deploy --kfpkg out/model.kfpkg",
+        "report model.edgednn.json --data data.npy -o out/page.html",
+        "run picture.png --save out/drawn.png",
+    ],
+)
+def test_a_command_that_fails_to_write_changes_nothing(colours, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(shutil.copytree(colours, tmp_path / "work"))
+    Path("out").mkdir()
+    assert cli(*command.split()).exit_code == 0
+    for path in snapshot(Path("out")):
+        write(path, path.read_bytes() + b"\n")
+    before = snapshot(tmp_path)
+    for method, failure, words in (("write_bytes", FULL, "No space"), ("replace", KeyboardInterrupt(), "Interrupted")):
+        with monkeypatch.context() as patch:
+            # With several files, the interrupt falls between their moves.
+            fail_once(patch, method, failure, call=int(len(snapshot(Path("out"))) > 1))
+            assert words in cli(*command.split()).output
+        assert snapshot(tmp_path) == before
