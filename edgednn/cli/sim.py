@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgednn.cli.options import board_options, byte_count, parsed_by
 from edgednn.cli.output import json_option, print_json, printable, say, table
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
@@ -54,9 +55,12 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
 @click.option(
     "--screen", type=click.Path(path_type=Path), help="Save the screen as PNGs in this folder, or as FILE.gif."
 )
-@click.option("--board", type=click.Choice(list(BOARDS)), default=DEFAULT_BOARD.name, show_default=True)
+@board_options
 @click.option(
-    "--firmware", type=click.Choice(list(FIRMWARES)), help="Default: the board's, or canmv for a CanMV script."
+    "--python-heap",
+    metavar="SIZE",
+    callback=parsed_by(byte_count, "256k"),
+    help="The Python heap that the board has stored with Maix.utils.gc_heap_size(). Default: the firmware's.",
 )
 @click.option("--apply-flips", is_flag=True, help="Let the script's set_vflip and set_hmirror flip the pictures.")
 @json_option
@@ -67,14 +71,16 @@ def command(
     sd: Path | None,
     frames: int | None,
     screen: Path | None,
-    board: str,
+    board: str | None,
     firmware: str | None,
+    python_heap: int | None,
     apply_flips: bool,
     as_json: bool,
 ) -> None:
     """Run a MaixPy or CanMV script on the PC.
 
-    The script runs with your rights, like any Python script.
+    The script runs with your rights, like any Python script. The board is by default a Maix Dock with its usual
+    firmware, or with canmv for a CanMV script.
     """
     from edgednn import progress
     from edgednn.data.frames import ScreenRecorder, read_frames
@@ -83,10 +89,11 @@ def command(
 
     if camera and screen and camera.resolve() == screen.resolve():
         raise EdgeDNNError(f"The screen would overwrite the camera's pictures in {camera}. Give --screen another path.")
-    source = script.read_bytes()
-    chosen = FIRMWARES[firmware] if firmware else firmware_for(source, BOARDS[board])
+    source, profile = script.read_bytes(), BOARDS[board] if board else DEFAULT_BOARD
+    chosen = FIRMWARES[firmware] if firmware else firmware_for(source, profile)
     pictures = read_frames(camera) if camera else ()
-    hardware = Hardware(BOARDS[board], chosen, card=sd, pictures=pictures, apply_flips=apply_flips)
+    hardware = Hardware(profile, chosen, card=sd, pictures=pictures, apply_flips=apply_flips)
+    hardware.python_heap_bytes = python_heap
     for address, path in flash:
         hardware.flash.install(path, address)
     if not as_json:
@@ -99,9 +106,9 @@ def command(
         recorder.finish()
     screens = recorder.files if recorder else []
     if as_json:
-        print_json({"script": script, "board": board, "firmware": chosen.name, **vars(run), "screens": screens})
+        print_json({"script": script, "board": profile.name, "firmware": chosen.name, **vars(run), "screens": screens})
     else:
-        _summarise(run, f"{BOARDS[board].title} with the {chosen.name} firmware", chosen.heap_published)
+        _summarise(run, f"{profile.title} with the {chosen.name} firmware", chosen.heap_published)
         if screen:
             say(f"Saved the screen in {screen}." if screens else "The script showed nothing on the screen.")
     if run.failed:

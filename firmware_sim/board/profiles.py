@@ -8,8 +8,7 @@ Size = tuple[int, int]  # width, height
 QVGA: Size = (320, 240)
 
 FLASH_BYTES = 0x1000000
-FLASH_SECTOR = 0x1000  # addresses must be multiples of this
-FLASH_BLOCK = 0x10000  # and are safest as multiples of this: how much the flasher erases around a write is not known
+FLASH_BLOCK = 0x10000  # addresses are safest as multiples of this: how much the flasher erases is not known
 MODEL_AREA = range(0x300000, 0xD00000)
 FILE_SYSTEM_AREA = range(0xD00000, FLASH_BYTES)
 
@@ -48,8 +47,6 @@ class Board:
     usb_id: tuple[int, int]
     camera: str | None
     screen: Size | None = QVGA
-    # Which of the bridge's two ports leads to the K210, where that is known.
-    usb_port: int | None = None
     firmware: str = "full"
     # The file to install an application as. M5Stack's firmware never goes on from boot.py to main.py.
     startup_script: str = "main.py"
@@ -80,11 +77,11 @@ BOARDS = {
     for board in (
         Board("dock", "Maix Dock (M1, M1W)", "dan", _CH340, "GC0328"),
         Board("bit", "Maix Bit, early", "bit", _CH340, "OV2640"),
-        Board("bit_mic", "Maix Bit with microphone", "bit_mic", _FT2232, "OV2640", usb_port=0),
+        Board("bit_mic", "Maix Bit with microphone", "bit_mic", _FT2232, "OV2640"),
         Board("maixduino", "Maixduino", "goE", _FT2232, "GC0328"),
         Board("go", "Maix Go", "goE", _FT2232, "OV2640"),
         Board("cube", "Maix Cube", "goE", _FT2232, "OV7740", (240, 240)),
-        Board("amigo", "Maix Amigo", "goE", _FT2232, "OV7740", (480, 320), usb_port=1, firmware="amigo"),
+        Board("amigo", "Maix Amigo", "goE", _FT2232, "OV7740", (480, 320), firmware="amigo"),
         Board("nano", "Maix Nano", "goE", _FT2232, "GC0328", None),
         Board(
             "m5stickv", "M5StickV", "goE", _FT232, "OV7740", (240, 135), firmware="m5stickv", startup_script="boot.py"

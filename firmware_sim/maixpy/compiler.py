@@ -1,10 +1,12 @@
 """Compiles a script so that the simulator can stop it, which needs no tracing and no signals."""
 
 import ast
+import re
 from types import CodeType
 from typing import Any
 
 from firmware_sim.maixpy.session import PULSE, Finding, Record
+from firmware_sim.maixpy.values import explained
 
 ENDLESS_PASS = "__endless_pass__"
 _NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", ast.Match: "match statements"}
@@ -12,7 +14,7 @@ _NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", a
 
 def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
     """Every loop pass and every `except` clause starts with a call to the simulator. Line numbers stay as they are."""
-    tree = ast.parse(source, name)
+    tree = _parse(source if isinstance(source, str) else source.decode("utf-8-sig", "replace"), name)
     for node in list(ast.walk(tree)):
         if feature := _NEWER_SYNTAX.get(type(node)):
             message = f"The firmware's MicroPython is too old for {feature}: expect a SyntaxError on a board."
@@ -23,6 +25,17 @@ def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
             statement = ast.Expr(call, lineno=node.lineno, end_lineno=node.lineno, col_offset=0, end_col_offset=0)
             node.body.insert(0, statement)
     return compile(ast.fix_missing_locations(tree), name, "exec", dont_inherit=True)
+
+
+def _parse(text: str, name: str) -> ast.Module:
+    if "\0" in text:
+        error = SyntaxError("invalid syntax", (name, 1, 1, ""))
+        raise explained(error, "The file holds zero bytes, as UTF-16 does. The board reads UTF-8: save it as that.")
+    try:
+        return ast.parse(text, name)
+    except TabError:
+        # MicroPython lets tabs and spaces mix, with a tab stop every eight columns.
+        return ast.parse(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text), name)
 
 
 def _is_endless(node: Any) -> bool:

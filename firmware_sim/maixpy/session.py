@@ -196,7 +196,7 @@ class Session:
         enough = -(-(use.used + size) // (64 * KIB)) * 64 * KIB + 64 * KIB
         cure = (
             f"The system heap has room to spare: Maix.utils.gc_heap_size({enough}) enlarges the Python heap from the "
-            "next reset on."
+            f"next reset on (here: --python-heap {enough})."
             if enough - use.capacity <= self.system_heap.free
             else "The system heap cannot spare the difference: delete old images first, or use smaller ones."
         )
@@ -216,7 +216,8 @@ class Session:
             if other.family == firmware.family and other.heap_bytes - firmware.heap_bytes >= short
         ]
         if (smaller := self.python_heap.capacity - short) >= SMALLEST_PYTHON_HEAP:
-            cures.insert(0, f"Maix.utils.gc_heap_size({smaller // (4 * KIB) * 4 * KIB}) and a reset")
+            smaller -= smaller % (4 * KIB)
+            cures.insert(0, f"Maix.utils.gc_heap_size({smaller}) and a reset (here: --python-heap {smaller})")
         raise self.fail(
             error,
             "system-heap",

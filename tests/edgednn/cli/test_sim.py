@@ -77,3 +77,21 @@ def test_bad_options():
 def test_a_script_saved_on_windows(folder):
     (folder / "main.py").write_bytes(b"\xef\xbb\xbfprint('\xc3\xa9\\x1b')\r\nprint(2)\r\n")
     assert sim().stdout.startswith("\u00e9\\x1b\n2\n")
+
+
+def test_the_python_heap_that_a_board_has_stored(folder):
+    assert json.loads(sim("--python-heap", "256k", "--json").stdout)["python_heap"]["capacity"] == 256 * 1024
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (b"if 1:\r\n        x = 7\r\n\tprint(x)", "7\n"),
+        ("name = '\u732b'; print(7)".encode("gbk"), "7\n"),
+        ("print(7)".encode("utf-8-sig"), "7\n"),
+        ("print(7)".encode("utf-16"), "The board reads UTF-8"),
+    ],
+)
+def test_scripts_as_editors_save_them(folder, source, expected):
+    (folder / "main.py").write_bytes(source)
+    assert expected in sim().stdout
