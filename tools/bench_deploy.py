@@ -4,7 +4,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import benchmarking
 import numpy as np
 from PIL import Image
 
@@ -17,6 +16,7 @@ from firmware_sim.board.profiles import QVGA
 from firmware_sim.board.stand_in import StandIn
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
+from tools import benchmarking
 
 # Model, data, and the top of its input range.
 MODELS = ("mnist_valid", "mnist", 1), ("vww_96", "vww", 1), ("resnet8", "cifar10", 255)

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import benchmarking
 import numpy as np
 
 import edgednn
 import firmware_sim
 from firmware_sim import batching, k210
+from tools import benchmarking
 
 # Each network's data set, and the range that it wants its pixels in.
 NETWORKS = {"resnet8": ("cifar10", (0, 255)), "vww_96": ("vww", (0, 1)), "mbnet128_0.25": ("imagenet128", (-1, 1))}

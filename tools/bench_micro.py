@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import benchmarking
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_micro import runtime
@@ -14,6 +13,7 @@ from threadpoolctl import threadpool_limits
 import firmware_sim
 from firmware_sim.batching import threads
 from firmware_sim.kernels import Array
+from tools import benchmarking
 
 # Each model with its test set, what its pixels are divided by, and the length of a batch.
 MODELS = {

@@ -1,11 +1,10 @@
 """Reads the same networks from Keras, TFLite and ONNX files, and compares each with the format's own runtime.
 
-    python -m tools.bench_readers CORPUS
+    python -m tools.bench_readers
 
 Exporting the ONNX files needs tf2onnx, on top of the test dependencies.
 """
 
-import argparse
 import os
 import tempfile
 import time
@@ -18,6 +17,7 @@ from edgednn.readers import read
 from firmware_sim.kernels import Array
 from tests.support.onnx_models import run_onnx
 from tests.support.tflite_models import run_litert
+from tools import benchmarking
 
 # Each network's data set, and the scale and shift that turn its samples into inputs.
 NETWORKS = {
@@ -90,14 +90,11 @@ def measure(name: str, corpus: Path, folder: Path) -> list[tuple[object, ...]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    corpus = parser.parse_args().corpus
+    corpus = benchmarking.parser(__doc__).parse_args().corpus
     with tempfile.TemporaryDirectory() as folder:
         rows = [row for name in NETWORKS for row in measure(name, corpus, Path(folder))]
     print(f"Largest absolute difference in any output, over {SAMPLES} samples.\n")
-    for row in (HEADINGS, ["---"] * len(HEADINGS), *rows):
-        print("|", " | ".join(map(str, row)), "|")
+    print(benchmarking.table(HEADINGS, rows))
 
 
 if __name__ == "__main__":
