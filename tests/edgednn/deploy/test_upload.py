@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from edgednn.cli import main
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.link import flasher, flasher_process, ports
+from edgednn.deploy.link import connection, flasher, flasher_process, ports
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.faults import Fault
 from firmware_sim.board.profiles import BOARDS, FIRMWARES, FLASH_BLOCK, MODEL_AREA
@@ -156,7 +156,8 @@ SCENARIOS = {
 def outcomes(tmp_path_factory):
     """The scenarios mostly wait for resets and time limits, so they run side by side, each on a board of its own."""
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(len(SCENARIOS)) as pool:
-        patch.setattr(flasher, "SILENCE_SECONDS", 7)
+        patch.setattr(connection, "PROMPT_SECONDS", 1.5)
+        patch.setattr(flasher, "SILENCE_SECONDS", 6)
         return {
             name: pool.submit(scenario, model_in(tmp_path_factory.mktemp("board")), used_hardware())
             for name, scenario in SCENARIOS.items()
