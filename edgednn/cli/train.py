@@ -12,7 +12,7 @@ import click
 from edgednn.cli import options
 from edgednn.cli.convert import print_build, print_next_step
 from edgednn.cli.output import byte_size, json_option, print_json, say, warn
-from edgednn.cli.verify import _print_classes, _print_summary
+from edgednn.cli.verify import print_classes, print_summary
 
 if TYPE_CHECKING:
     from edgednn.training.history import Epoch
@@ -85,8 +85,8 @@ def _print_result(trained: "Trained") -> None:
     say()
     print_build(trained.build)
     say(f"\nScored on the {trained.verification.samples:,} {trained.scored_on} samples:", bold=True)
-    _print_classes(trained.verification)
-    _print_summary(trained.verification)
+    print_classes(trained.verification)
+    print_summary(trained.verification)
     say()
     for diagnosis in trained.diagnoses:
         say(str(diagnosis), colour="yellow")

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from edgednn.analysis.float_runtimes import _keras_config, _only_keras_classes
 from edgednn.errors import EdgeDNNError
+from edgednn.readers.keras.vetting import version_if_harmless
 from edgednn.training.backend import keras
 from edgednn.training.base import Base
 
@@ -111,9 +111,10 @@ class _OldDepthwise:
 
 
 def _load(path: Path) -> Any:
-    if not _only_keras_classes(_keras_config(path)[0]):
+    if version_if_harmless(path) is None:
         raise EdgeDNNError(
-            f"{path} holds a Lambda or a custom object, and loading that could run code. Save it without."
+            f"{path} holds a Lambda or a custom object, or its suffix is not that of its format. Loading such a file "
+            "could run code. Save it again without, as .keras or .h5."
         )
     try:
         return keras.models.load_model(path, {"DepthwiseConv2D": _OldDepthwise}, compile=False, safe_mode=True)

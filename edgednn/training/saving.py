@@ -10,7 +10,7 @@ from edgednn import progress, readers
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, Target
 from edgednn.pipeline.compilation import compile_for
-from edgednn.pipeline.fit import judge_fit
+from edgednn.pipeline.fit import decoder_room, verdict_for
 from edgednn.pipeline.options import Options
 from edgednn.pipeline.preparation import prepare
 from edgednn.pipeline.record import TrainingRecord, to_attachments
@@ -18,13 +18,13 @@ from edgednn.readers.keras.attachments import attach
 from edgednn.training.backend import keras
 from edgednn.training.examples import Examples
 from edgednn.training.recipe import Recipe
-from firmware_sim.board.profiles import DEFAULT_BOARD
 from firmware_sim.kernels import Array
 
 _CALIBRATION_BYTES = 2**22
 _CALIBRATION_PICTURES = 128
 _CALIBRATION_ROWS = 512
 _FEWEST_CALIBRATION_SAMPLES = 16
+_WAY_OUT = "In the recipe, lower input.size or network.widths, or choose another firmware or target."
 
 
 def calibration_samples(train: Examples, spec: InputSpec) -> Array:
@@ -46,18 +46,17 @@ def saved(model: Any, record: TrainingRecord, samples: Array, suffix: str) -> It
 def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) -> tuple[Target, int, int]:
     """The target, and the bytes of file and of RAM that the model will take there. They depend on its shapes alone."""
     target = recipe.target or "k210"
-    # Named, a firmware is held to; left out, it would only be warned about.
-    options = Options(
-        board=recipe.board, firmware=recipe.firmware or (None if recipe.board else DEFAULT_BOARD.firmware)
-    )
+    options = Options(board=recipe.board, firmware=recipe.firmware)
     try:
         with progress.task("Proving that it compiles"), saved(model, record, samples, recipe.format) as path:
             prepared = prepare(readers.read(path), None, options)
             compiled = compile_for(target, prepared, options)
-        judge_fit(target, compiled, prepared.input, options)
     except EdgeDNNError as error:
         raise EdgeDNNError(
-            f"Nothing was trained, because this network could not be deployed. {error}\n"
-            "In the recipe, lower input.size or network.widths, or choose another firmware or target."
+            f"Nothing was trained, because this network does not compile. {error}\n{_WAY_OUT}"
         ) from error
+    decoder = decoder_room(prepared.outputs, prepared.anchors, channels_first=False)
+    verdict = verdict_for(target, compiled.data, record.input_kind == "image", options, decoder)
+    if verdict.fits is False:
+        raise EdgeDNNError(f"Nothing was trained. {verdict}\n{_WAY_OUT}")
     return target, len(compiled.data), compiled.ram

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import edgednn
 from edgednn.cli import main
@@ -163,3 +164,14 @@ def test_without_the_extra_it_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     with pytest.raises(EdgeDNNError, match=r'pip install "\.\[train\]"'):
         train("photos")
+
+
+def test_the_bundled_models_work(tmp_path):
+    build = edgednn.convert(MODELS / "digits" / "digits.h5", output_dir=tmp_path, target="k210")
+    seven = np.asarray(Image.open(MODELS / "digits" / "digit.png"))[None, ..., None]
+    assert edgednn.load(build.manifest_path).predict(seven)[0].argmax() == 7
+    assert build.files[0].file_bytes < 64 * 1024
+
+    detector = edgednn.load(MODELS / "blood_cells" / "blood_cells.kmodel")
+    assert (detector.labels, len(detector.anchors)) == (("Platelets", "RBC", "WBC"), 5)
+    assert detector.predict(np.zeros((1, 240, 320, 3), np.uint8))[0].shape == (1, 15, 20, 40)
