@@ -23,6 +23,7 @@ from edgednn.records import compact_json
 PATIENCE_SECONDS = 0.5
 _PAGE_WIDTH = 100
 _LEAST_PAGE_WIDTH = 60
+_LEAST_FOLDED_WIDTH = 16
 _JSON_PRINTED = "edgednn.json_printed"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")
@@ -96,9 +97,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str 
     """Print indented columns. `align` has "<" or ">" for each; by default only the first is flush left."""
     lines = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in (headings, *rows) if row]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    sides = (align or "<").ljust(len(widths), ">")
+    # On a terminal, a last column of text folds under itself instead of running round to the left edge.
+    start = sum(widths[:-1]) + 2 * len(widths)
+    room = shutil.get_terminal_size().columns - start
+    folds = sys.stdout.isatty() and sides.endswith("<") and room >= _LEAST_FOLDED_WIDTH
     for number, line in enumerate(lines):
+        if folds:
+            line[-1] = f"\n{' ' * start}".join(textwrap.wrap(line[-1], room, break_on_hyphens=False))
         cells = []
-        for cell, width, side in zip(line, widths, (align or "<").ljust(len(widths), ">"), strict=True):
+        for cell, width, side in zip(line, widths, sides, strict=True):
             gap = " " * (width - _width(cell))
             cells.append(cell + gap if side == "<" else gap + cell)
         say(f"  {'  '.join(cells)}".rstrip(), bold=number == 0 and bool(headings))

@@ -74,10 +74,12 @@ def test_a_mistyped_command_gets_the_nearest_one():
     assert (result.exit_code, result.stderr.splitlines()[-1][-23:]) == (2, "Did you mean 'convert'?")
 
 
-def test_paragraphs_fold_to_a_narrow_terminal(capsys, monkeypatch):
+def test_paragraphs_and_last_columns_fold_to_a_narrow_terminal(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setattr(output.shutil, "get_terminal_size", lambda: os.terminal_size((64, 24)))
     output.paragraph("  Note: " + "word " * 40)
     first, *rest = capsys.readouterr().out.splitlines()
     assert 60 <= len(first) <= 64
     assert all(line.startswith("    word") for line in rest)
+    output.table((), [("name", "word " * 20)], "<<")
+    assert capsys.readouterr().out.splitlines() == [f"  name {' word' * 11}", f"       {' word' * 9}"]
