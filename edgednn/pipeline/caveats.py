@@ -26,10 +26,10 @@ def caveats(prepared: Prepared, results: Sequence[Checked], options: Options) ->
         if target not in written and (unmet := options.demands_on(target)):
             yield f"Not checked: {', '.join(unmet)}. That is for the {target} target, which --target leaves out."
     if "k210" in written:
-        yield from _for_maixpy(prepared)
+        yield from maixpy_caveats(prepared)
 
 
-def _for_maixpy(prepared: Prepared) -> Iterator[str]:
+def maixpy_caveats(prepared: Prepared) -> Iterator[str]:
     if prepared.input.picture:
         (height, width, _), (frame_width, frame_height) = prepared.input.picture, QVGA
         if height > frame_height or width > frame_width:

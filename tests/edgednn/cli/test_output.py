@@ -82,4 +82,4 @@ def test_paragraphs_and_last_columns_fold_to_a_narrow_terminal(capsys, monkeypat
     assert 60 <= len(first) <= 64
     assert all(line.startswith("    word") for line in rest)
     output.table((), [("name", "word " * 20)], "<<")
-    assert capsys.readouterr().out.splitlines() == [f"  name {' word' * 11}", f"       {' word' * 9}"]
+    assert click.unstyle(capsys.readouterr().out).splitlines() == [f"  name {' word' * 11}", f"       {' word' * 9}"]
