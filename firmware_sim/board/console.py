@@ -1,6 +1,5 @@
 """What the firmware does on its serial console: the boot sequence, the start-up scripts and both REPLs."""
 
-import ast
 import threading
 import time
 from collections import deque
@@ -185,7 +184,7 @@ class Console:
 
 def _showing_value(line: bytes) -> bytes:
     try:
-        ast.parse(line, mode="eval")
+        compile(line, "<stdin>", "eval")
     except (SyntaxError, ValueError):
         return line
     return b"_ = (" + line + b"\n)\nif _ is not None: print(repr(_))"

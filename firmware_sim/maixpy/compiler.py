@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 from types import CodeType
 from typing import Any
 
@@ -10,11 +11,14 @@ from firmware_sim.maixpy.values import explained
 
 ENDLESS_PASS = "__endless_pass__"
 _NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", ast.Match: "match statements"}
+# Each stand-in runs in a thread, and CPython 3.11 fails with a SystemError when two threads build trees at once.
+_PARSING = threading.Lock()
 
 
 def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
     """Every loop pass and every `except` clause starts with a call to the simulator. Line numbers stay as they are."""
-    tree = _parse(source if isinstance(source, str) else source.decode("utf-8-sig", "replace"), name)
+    with _PARSING:
+        tree = _parse(source if isinstance(source, str) else source.decode("utf-8-sig", "replace"), name)
     for node in list(ast.walk(tree)):
         if feature := _NEWER_SYNTAX.get(type(node)):
             message = f"The firmware's MicroPython is too old for {feature}: expect a SyntaxError on a board."

@@ -38,6 +38,8 @@ def _file(path):
             f.seek(at)
             return f.read(size)
     return read
+def _base64(data):
+    return ubinascii.b2a_base64(data).decode()
 def _checksum(read, start, size):
     crc = 0
     for at in range(start, start + size, 4096):
@@ -170,7 +172,7 @@ class Connection:
 
     def _download(self, reader: str, start: int, size: int) -> bytes:
         pieces = (
-            self.repl.evaluate(f"ubinascii.b2a_base64({reader}({at}, {min(_DOWNLOAD_BYTES, start + size - at)}))")
+            self.repl.evaluate(f"_base64({reader}({at}, {min(_DOWNLOAD_BYTES, start + size - at)}))")
             for at in range(start, start + size, _DOWNLOAD_BYTES)
         )
         with suppress(ValueError):

@@ -1,6 +1,6 @@
 """MicroPython's raw REPL, entered without the soft reset that a looping boot.py never returns from."""
 
-import ast
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -55,10 +55,10 @@ class Repl:
         return printed
 
     def evaluate(self, expression: str) -> Any:
-        printed = self.execute(f"print({_RESULT!r} + repr({expression}))")
+        printed = self.execute(f"import ujson\nprint({_RESULT!r} + ujson.dumps({expression}))")
         try:
-            return ast.literal_eval(printed.partition(_RESULT)[2].partition("\n")[0])
-        except (ValueError, SyntaxError):
+            return json.loads(printed.partition(_RESULT)[2].partition("\n")[0])
+        except ValueError:
             raise LinkLost(f"The board at {self._name} gave a garbled answer. Try another cable.") from None
 
     def restart(self) -> None:
