@@ -335,7 +335,7 @@ def _check(manifest: Manifest) -> None:
         _require(len(layout.outputs) == len(manifest.outputs), f"{compiled.file.path} has another number of outputs")
         for encoding in (layout.input, *layout.outputs, *(place.encoding for place in layout.layers)):
             _require(bool(encoding.scale and encoding.zero_point), "a scale or zero point is empty")
-        _require(0 not in layout.input.scale, "the input's scale is 0")
+        _require(min(map(abs, layout.input.scale)) >= np.finfo(np.float32).tiny.item(), "the input's scale is 0")
         for place in layout.layers:
             _check_shape(place.shape)
 

@@ -30,7 +30,8 @@ def _build(kind: Any, value: Any, place: str) -> Any:
         (present,) = set(arguments) - {NoneType}
         return None if value is None else _build(present, value, place)
     if origin is Literal:
-        if value not in arguments:
+        # To Python, true and 1.0 are equal to 1.
+        if value not in arguments or type(value) in (bool, float):
             raise _expected(f"one of {', '.join(map(repr, arguments))}", value, place)
         return value
     if origin is tuple:

@@ -22,12 +22,20 @@ from google.protobuf import json_format
 from PIL import Image
 
 import edgednn
-import firmware_sim
 from edgednn import readers
 from edgednn.training.job import prepare_job, read_request
-from edgednn.training.recipe import parse, to_toml
+from edgednn.training.recipe import to_toml
 from firmware_sim.formats import kfpkg, kmodel_v3, kmodel_v4, tflite
-from tests.support import converted, keras_networks, kmodels, micro_cases, onnx_models, training, v4_cases
+from tests.support import (
+    converted,
+    keras_networks,
+    kmodels,
+    micro_cases,
+    onnx_models,
+    tflite_models,
+    training,
+    v4_cases,
+)
 from tests.support.damage import damage, mutate
 from tests.support.datasets import write
 
@@ -50,6 +58,7 @@ def make_seeds(seeds: Path) -> None:
     converted.line(seeds / "line")
     converted.cell_detector(seeds / "detector")
     write(seeds / "varied" / "model.onnx", onnx_models.varied_model())
+    write(seeds / "varied" / "model.tflite", _float_tflite())
     for seed in range(_KERAS_SEEDS):
         case = keras_networks.generate(tf_keras if seed % 3 == 0 else keras, seed)
         path = case.save(seeds / "keras" / f"{seed}{'.keras' if seed % 2 else '.h5'}")
@@ -63,6 +72,14 @@ def make_seeds(seeds: Path) -> None:
         write(seeds / "compiled" / f"v4-{number}.kmodel", v4_case.data)
     training.shapes(seeds / "voc", 3)
     training.stripes(seeds / "stripes", (("across", 6), ("down", 6)))
+
+
+def _float_tflite() -> bytes:
+    m = tflite_models.Builder([1, 8, 8, 3])
+    x = m.CONV_2D(m.PAD(m.x, [[0, 0], [1, 1], [1, 1], [0, 0]]), m.weights(4, 3, 3, 3), m.weights(4), activation="RELU")
+    x = m.ADD(x, m.DEPTHWISE_CONV_2D(x, m.weights(1, 3, 3, 4), m.weights(4), padding="SAME"))
+    x = m.RESIZE_BILINEAR(m.MAX_POOL_2D(x, filter_h=2, filter_w=2, stride_h=2, stride_w=2), [6, 6])
+    return m.dumps(m.SOFTMAX(m.FULLY_CONNECTED(m.MEAN(x, [1, 2]), m.weights(3, 4), m.weights(3))))
 
 
 def _one_of(seeds: Path, pattern: str, rng: random.Random) -> Path:
@@ -87,9 +104,15 @@ def _with_member(archive: bytes, name: str, change: Callable[[bytes], str | byte
     return result.getvalue()
 
 
-def _save_samples(shape: tuple[int, ...], count: int) -> None:
+def _save_samples(shape: tuple[int, ...], count: int, pixels: bool = False) -> None:
     if np.prod(shape) <= _LARGEST_SAMPLE:
-        np.save("samples.npy", np.random.default_rng(0).random((count, *shape), np.float32))
+        samples = np.random.default_rng(0).random((count, *shape), np.float32)
+        np.save("samples.npy", (samples * 256).astype(np.uint8) if pixels else samples)
+
+
+def _save_samples_for(model: Path) -> None:
+    spec = edgednn.load(model).input
+    _save_samples(spec.picture or spec.source_shape, 2, pixels=bool(spec.picture))
 
 
 def _as_source(path: Path, rng: random.Random) -> list[Command]:
@@ -106,7 +129,7 @@ def _as_source(path: Path, rng: random.Random) -> list[Command]:
 def _as_compiled(path: Path, rng: random.Random) -> list[Command]:
     last = ["export", path, "-o", "out"] if path.suffix == ".tflite" else ["deploy", path, "--sd", "."]
     run = ["run", "samples.npy", "-m", path, *rng.choice(([], ["--json"]))]
-    return [["inspect", path], lambda: _save_samples(firmware_sim.load(path).input.shape, 2), run, last]
+    return [["inspect", path], partial(_save_samples_for, path), run, last]
 
 
 def keras_config(seeds: Path, rng: random.Random) -> list[Command]:
@@ -169,7 +192,7 @@ def manifest(seeds: Path, rng: random.Random) -> list[Command]:
 def recipe(seeds: Path, rng: random.Random) -> list[Command]:
     """As far as the divided data: training itself would take the campaign's whole time."""
     task, data = rng.choice((("classify", "stripes"), ("detect", "voc")))
-    sound = parse({"task": task, "data": {"path": str(seeds / data)}, "input": {"size": [32, 32], "channels": 3}})
+    sound = prepare_job({"task": task, "data": {"path": str(seeds / data)}}, seeds / data, seeds).recipe
     text = to_toml(_mutated(sound, rng)).encode() if rng.random() < 0.7 else damage(to_toml(sound).encode(), rng)
     path = write(Path("recipe.toml"), text)
     return [lambda: prepare_job(*read_request(path, None, {}))]
@@ -229,9 +252,11 @@ TARGETS: dict[str, Target] = {
     "keras-config": keras_config,
     "keras-container": keras_container,
     "onnx": onnx_model,
-    "tflite-source": partial(_compiled, tflite, "*/*.tflite", _as_source),
+    "tflite-float": partial(_compiled, tflite, "varied/*.tflite", _as_source),
+    "tflite-int8": partial(_compiled, tflite, "*/*.tflite", _as_source),
     "tflite-compiled": partial(_compiled, tflite, "*/*.tflite", _as_compiled),
     "kmodel-v3": partial(_compiled, kmodel_v3, "compiled/v3-*.kmodel", _as_compiled),
+    "kmodel-converted": partial(_compiled, kmodel_v3, "*/model.kmodel", _as_compiled),
     "kmodel-v4": partial(_compiled, kmodel_v4, "compiled/v4-*.kmodel", _as_compiled),
     "kfpkg": package,
     "manifest": manifest,

@@ -59,12 +59,12 @@ def _same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     return math.prod(given) == math.prod(wanted) and (first == second or min(len(first), len(second)) == 1)
 
 
+# An overflow is refused as too wide.
+@np.errstate(all="ignore")
 def _pixels_behind(values: Array, preprocessing: Preprocessing, origin: str) -> Array:
-    # An overflow is refused as too wide.
-    with np.errstate(over="ignore"):
-        pixels = preprocessing.undo(values)
+    pixels = preprocessing.undo(values)
     rounded = np.rint(pixels)
-    too_wide = pixels.min() < -_OVERSHOOT or pixels.max() > 255 + _OVERSHOOT
+    too_wide = not -_OVERSHOOT <= pixels.min() <= pixels.max() <= 255 + _OVERSHOOT
     # Such as 0 to 1 for a model of 0 to 255: every picture would round to black.
     too_narrow = pixels.min() < pixels.max() < 1.01 and np.abs(pixels - rounded).max() > 0.01
     if too_wide or too_narrow:

@@ -13,6 +13,8 @@ from firmware_sim.model import Port
 _AGAIN = "Run edgednn convert again."
 
 
+# An overflow saturates, like any value beyond the input's range.
+@np.errstate(over="ignore")
 def encode(values: Array, encoding: Encoding, port: Port) -> Array:
     """A batch as the firmware takes it, rounded to the nearest code where the input is integer."""
     _check(math.prod(values.shape[1:]) == math.prod(port.shape), values.shape[-1], encoding)

@@ -14,6 +14,7 @@ from edgednn.inference.model import CompiledModel
 from edgednn.manifest import CompiledFile, Manifest, Target
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import files
+from firmware_sim.model import Model
 
 _SOURCE_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".pb")
 
@@ -32,7 +33,7 @@ def load(
     place = Path(path or "")
     if place.is_file() and place.suffix.lower() not in (".json", *_SOURCE_SUFFIXES):
         model = _load_compiled(place)
-        if target and (target == "tflite") != (model.firmware.format == "tflite"):
+        if target and not _is_for(model.firmware, target):
             raise EdgeDNNError(
                 f"{place} is a {model.firmware.format} file. Leave out the target, or name the manifest."
             )
@@ -70,9 +71,15 @@ def _load_compiled(path: Path) -> CompiledModel:
 def _described(path: Path, data: bytes, origin: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:
     with _naming(path):
         firmware = firmware_sim.load(data)
+    if not _is_for(firmware, compiled.target):
+        raise EdgeDNNError(f"{origin} lists a {firmware.format} for {compiled.target}. Run edgednn convert again.")
     return CompiledModel(
         firmware, described.input, described.outputs, compiled.layout, described.labels, described.anchors, path, origin
     )
+
+
+def _is_for(firmware: Model, target: Target) -> bool:
+    return (target == "tflite") == (firmware.format == "tflite")
 
 
 @contextmanager

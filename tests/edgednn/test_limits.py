@@ -23,7 +23,7 @@ from firmware_sim import FirmwareError
 from firmware_sim.formats.tflite import Quantization
 from tests.support import onnx_models, tflite_models
 from tests.support.converted import line
-from tests.support.datasets import feature_spec, plain_picture, voc, write
+from tests.support.datasets import feature_spec, picture_spec, plain_picture, voc, write
 
 SMALL, LARGE = [1, 3, 8, 8], [1, 3, 1000, 1000]
 
@@ -186,3 +186,11 @@ def test_what_a_manifest_can_have_us_read(tmp_path, monkeypatch):
     document["compiled"][0]["file"]["path"] = "../model.kmodel"
     with refused("does not lie beside"):
         edgednn.load(write(path, json.dumps(document)))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_samples_at_the_end_of_float32_saturate_or_are_refused(tmp_path):
+    model = edgednn.load(line(tmp_path), "tflite")
+    np.testing.assert_array_equal(*model.predict(np.array([[3e38], [1e6]], np.float32))[0])
+    with pytest.raises(EdgeDNNError, match="holds floats"):
+        open_dataset(np.full((1, 2, 2, 1), 3e38, np.float32)).load(picture_spec(2, 2, 1))

@@ -63,6 +63,13 @@ def test_a_stale_set_is_refused(copy, changed, named):
         edgednn.load(copy / named)
 
 
+def test_a_file_listed_for_the_wrong_target_is_refused(copy):
+    path = copy / "model.edgednn.json"
+    write(path, path.read_bytes().replace(b'"target": "tflite"', b'"target": "k210"'))
+    with pytest.raises(EdgeDNNError, match="lists a tflite for k210"):
+        edgednn.load(copy)
+
+
 def test_a_set_runs_without_its_source(copy):
     (copy / "model.onnx").unlink()
     assert edgednn.load(copy).predict(PICTURES[0])[0].shape == (1, 3)
