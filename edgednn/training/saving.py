@@ -3,12 +3,14 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgednn import progress, readers
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, Target
+from edgednn.pipeline.caveats import maixpy_caveats
 from edgednn.pipeline.compilation import compile_for
 from edgednn.pipeline.fit import decoder_room, verdict_for
 from edgednn.pipeline.options import Options
@@ -27,6 +29,14 @@ _FEWEST_CALIBRATION_SAMPLES = 16
 _WAY_OUT = "In the recipe, lower input.size or network.widths, or choose another firmware or target."
 
 
+@dataclass(frozen=True)
+class Proof:
+    target: Target
+    file_bytes: int
+    ram_bytes: int
+    warnings: tuple[str, ...]
+
+
 def calibration_samples(train: Examples, spec: InputSpec) -> Array:
     most = _CALIBRATION_PICTURES if spec.picture else _CALIBRATION_ROWS
     count = min(max(_CALIBRATION_BYTES // train.samples[0].nbytes, _FEWEST_CALIBRATION_SAMPLES), most)
@@ -43,8 +53,8 @@ def saved(model: Any, record: TrainingRecord, samples: Array, suffix: str) -> It
         yield path
 
 
-def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) -> tuple[Target, int, int]:
-    """The target, and the bytes of file and of RAM that the model will take there. They depend on its shapes alone."""
+def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) -> Proof:
+    """Whether a model compiles, and the room that it takes, depend on its shapes alone."""
     target = recipe.target or "k210"
     options = Options(board=recipe.board, firmware=recipe.firmware)
     try:
@@ -59,4 +69,4 @@ def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) ->
     verdict = verdict_for(target, compiled.data, record.input_kind == "image", options, decoder)
     if verdict.fits is False:
         raise EdgeDNNError(f"Nothing was trained. {verdict}\n{_WAY_OUT}")
-    return target, len(compiled.data), compiled.ram
+    return Proof(target, len(compiled.data), compiled.ram, tuple(maixpy_caveats(prepared)) if target == "k210" else ())

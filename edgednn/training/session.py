@@ -107,9 +107,11 @@ def train(
         (len(split.train), len(split.validation), len(split.test)),
         model.count_params(),
         objective.score_name,
-        *proof,
+        proof.target,
+        proof.file_bytes,
+        proof.ram_bytes,
         resumed_after=len(resumed.epochs) - 1 if resumed else 0,
-        warnings=(*split.warnings, *(job.base.notes if job.base else ()), *notes),
+        warnings=(*split.warnings, *(job.base.notes if job.base else ()), *proof.warnings, *notes),
     )
     on_plan(plan)
 
