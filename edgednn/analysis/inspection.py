@@ -10,7 +10,7 @@ from typing import Any, get_args
 from edgednn import manifest, readers
 from edgednn.analysis.costs import MICRO_MEGAHERTZ, Layer, Step, kmodel_costs, tflite_costs
 from edgednn.analysis.untrained import revived
-from edgednn.analysis.verification import _input_size
+from edgednn.analysis.verification import read_source
 from edgednn.analysis.wrapping import KMODEL_SUFFIXES, kmodel_remarks, tflite_remarks
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
@@ -99,6 +99,7 @@ def inspect(model: str | os.PathLike[str], **options: Any) -> Inspection:
 
 def inspect_source(source: Source, name: str, options: Options) -> Inspection:
     # Imported here, so that looking at a compiled file does not wait for the compilers to load.
+    from edgednn.pipeline.caveats import maixpy_caveats
     from edgednn.pipeline.compilation import compile_for
     from edgednn.pipeline.preparation import prepare
 
@@ -114,7 +115,8 @@ def inspect_source(source: Source, name: str, options: Options) -> Inspection:
             continue
         verdict = verdict_for(target, compiled.data, spec.picture is not None, options, decoder)
         result = _inspect_file(target, None, compiled.data, verdict, compiled.layout, source.graph)
-        results.append(replace(result, notes=compiled.notes))
+        caveats = maixpy_caveats(prepared) if target == "k210" else ()
+        results.append(replace(result, notes=(*compiled.notes, *caveats)))
     return Inspection(
         name, spec.kind, spec.picture or spec.source_shape, *_size(source.graph), tuple(results), refusals
     )
@@ -137,7 +139,7 @@ def _inspect_set(
     manifest.check_source(described, source_path)
     # A set may travel without its source.
     with suppress(EdgeDNNError):
-        graph = readers.read(source_path, _input_size(spec)).graph
+        graph = read_source(source_path, spec).graph
     decoder, results = decoder_room(described.outputs, described.anchors, spec.channels_first), []
     for path, (entry, data) in contents.items():
         with _naming(path):

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from edgednn.analysis.scoring import Scorer, Scores, is_classifier, scored_outpu
 from edgednn.data import Batch, Data, Dataset, open_dataset, source_input
 from edgednn.data.dataset import UnreadablePictures
 from edgednn.errors import EdgeDNNError
+from edgednn.graph.simplify import simplify
 from edgednn.inference import CompiledModel
 from edgednn.inference.answers import class_names
 from edgednn.inference.fidelity import ErrorMeter, Fidelity, compare_layers
 from edgednn.inference.loading import load_listed, with_labels
 from edgednn.manifest import InputSpec, Manifest, Target
+from edgednn.readers import Source
 from firmware_sim.kernels import Array
 
 # A layer's SQNR is a mean over many values, and settles long before a top-1 figure does.
@@ -74,6 +76,8 @@ class Verification:
     float_scores: Scores
     files: tuple[FileResult, ...]
     warnings: tuple[str, ...]
+    # Results are named by the last layer that goes into them. This gives the first, where that is another.
+    fused_from: Mapping[str, str]
 
 
 def verify(
@@ -90,14 +94,13 @@ def verify(
     `model` is a manifest, a compiled file beside one, or a source model whose manifest is in the current folder.
     Unless `native` is off, the float side runs in the source's own runtime where that is installed.
     """
-    path, described, models = _open_set(Path(model), target, labels)
+    path, described, models = open_set(Path(model), target, labels)
     spec, first = described.input, next(iter(models.values()))
-    dataset = _open_data(data, first)
-    dataset = dataset.split(split) if split else dataset
+    dataset = open_data(data, first, split)
     scored = scored_output(first, dataset)
     reference = Scorer(first, first.outputs[scored], dataset)
     tallies = {target: _Tally(compiled, scored, dataset) for target, compiled in models.items()}
-    source = readers.read(path, _input_size(spec))
+    source = read_source(path, spec)
 
     warnings, samples = list(dataset.warnings), 0
     runtime: FloatRuntime | None = None
@@ -119,8 +122,10 @@ def verify(
         for target, tally in tallies.items()
     )
     notes = (*warnings, *runtime.warnings)
+    fused = {node.name: node.layers[0] for node in simplify(source.graph).nodes if node.layers[0] != node.name}
+    scores = reference.result()
     return Verification(
-        described.name, path, runtime.name, dataset.origin, samples, reference.names, reference.result(), files, notes
+        described.name, path, runtime.name, dataset.origin, samples, reference.names, scores, files, notes, fused
     )
 
 
@@ -160,7 +165,7 @@ class _Tally:
         )
 
 
-def _open_set(
+def open_set(
     model: Path, target: Target | None, labels: Sequence[str]
 ) -> tuple[Path, Manifest, dict[Target, CompiledModel]]:
     """The source's path, the manifest, and the compiled files to check."""
@@ -185,22 +190,24 @@ def _open_set(
     return source, described, {key: with_labels(value, labels) for key, value in models.items()}
 
 
-def _open_data(data: Data, model: CompiledModel) -> Dataset:
+def open_data(data: Data, model: CompiledModel, split: str | None) -> Dataset:
     size = math.prod(model.input.shape)
     dataset = open_dataset(data, model.labels, size)
     # Without labels, folders such as "3" and "7" are those two of the model's classes.
     numbers = class_names(model, model.outputs[scored_output(model, dataset)])
-    return open_dataset(data, numbers, size) if set() < set(dataset.classes) < set(numbers) else dataset
+    if set() < set(dataset.classes) < set(numbers):
+        dataset = open_dataset(data, numbers, size)
+    return dataset.split(split) if split else dataset
 
 
-def _input_size(spec: InputSpec) -> tuple[int, int] | None:
-    """As convert was given it, should the source leave it open."""
+def read_source(path: Path, spec: InputSpec) -> Source:
+    """At the size that it was converted for, should the file leave that open."""
     match spec.shape:
         case (height, width, _):
-            return height, width
+            return readers.read(path, (height, width))
         case (length, _):
-            return 1, length
-    return None
+            return readers.read(path, (1, length))
+    return readers.read(path)
 
 
 def _readable_batches(dataset: Dataset, spec: InputSpec, warnings: list[str]) -> Iterator[Batch]:

@@ -1,7 +1,6 @@
 """edgednn verify"""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,14 +72,14 @@ def command(
 def print_verification(result: "Verification") -> None:
     say(f"Float: {result.source}, run by {result.float_runtime}")
     say(f"Data:  {result.data}, {result.samples:,} sample{'s' * (result.samples != 1)}")
-    _print_layers(result.files)
-    _print_classes(result)
+    _print_layers(result)
+    print_classes(result)
     for file in result.files:
         _print_changes(file)
-    _print_summary(result)
+    print_summary(result)
 
 
-def _print_summary(result: "Verification") -> None:
+def print_summary(result: "Verification") -> None:
     headings = ("", "top-1", "mAP@0.5", "RMS error", "agreement", "SQNR", "cosine", "largest error")
     rows = [("float", *_score_cells(result.float_scores), *[""] * 4)]
     for file in result.files:
@@ -104,7 +103,7 @@ def _fidelity_cells(output: "Fidelity") -> tuple[str, ...]:
     return _cell(output.agreement, ".1f", "%"), _decibels(output), f"{output.cosine:.5f}", f"{output.largest_error:.3g}"
 
 
-def _print_classes(result: "Verification") -> None:
+def print_classes(result: "Verification") -> None:
     columns = [result.float_scores.classes, *(file.scores.classes for file in result.files)]
     rows = list(zip(*columns, strict=True))
     detects = result.float_scores.top1 is None
@@ -133,7 +132,8 @@ def _print_changes(file: "FileResult") -> None:
     table(("sample", "truth", "float", file.format), rows, "<<<<")
 
 
-def _print_layers(files: Sequence["FileResult"]) -> None:
+def _print_layers(result: "Verification") -> None:
+    files, first = result.files, result.fused_from
     names: list[str] = []
     # The targets fold different layers, so each one's list is merged in after the last name that both have.
     for file in files:
@@ -150,7 +150,8 @@ def _print_layers(files: Sequence["FileResult"]) -> None:
         columns.append({layer.name: _decibels(layer) + (" <" if layer is worst else "  ") for layer in file.layers})
     _heading("SQNR after each layer; < marks where most error enters")
     headings = ("layer", *(f"{file.format}  " for file in files))
-    table(headings, ((name, *(column.get(name, "") for column in columns)) for name in names))
+    titles = {name: f"{first[name]} to {name}" if name in first else name for name in names}
+    table(headings, ((title, *(column.get(name, "") for column in columns)) for name, title in titles.items()))
 
 
 def _heading(text: str) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 import firmware_sim
 from edgednn.errors import EdgeDNNError
 from edgednn.inference import CompiledModel
@@ -18,8 +20,19 @@ from firmware_sim.kernels import Array
 _COLLAPSED_DB = 6.0
 # Below this, a layer is taken as the one where things went wrong.
 _BAD_LAYER_DB = 12.0
+_FEWEST_FOR_VARIATION = 8
 # Calibrating anything larger is slow enough to find out first whether it can be compiled at all.
 _QUICK_MACS = 10**8
+
+_FLAT_PROBABILITY = 2 / 256
+_TOO_FLAT = (
+    "All its probabilities are tiny, as an untrained model's are, and 8 bits hold them in steps of 1/256. "
+    "Train the model, check the input range, or leave the softmax out."
+)
+_TOO_WIDE = (
+    "Check that --data and the input range are those of training. If they are, that layer's values span more than "
+    "8 bits can hold: train again with batch normalisation or ReLU6 there, and with targets around zero."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,18 +80,37 @@ def run_against_source(target: Target, compiled: Compiled, prepared: Prepared, r
     """Judge the written bytes as a board would run them, and fail if they have collapsed."""
     model = CompiledModel(firmware_sim.load(compiled.data), prepared.input, prepared.outputs, compiled.layout)
     fidelity = compare_outputs(reference, model, prepared.check_samples)
-    if collapsed := next(filter(_has_collapsed, fidelity), None):
+    for output, spec, exact in zip(fidelity, prepared.outputs, reference, strict=True):
+        if _has_collapsed(output):
+            symptom = f"has an SQNR of {output.sqnr_db:.1f} dB"
+        elif spec.kind == "values" and _drowns_variation(output, exact, prepared):
+            symptom = f"varies by only {np.ptp(exact, axis=0).max():.3g} but is off by up to {output.largest_error:.3g}"
+        else:
+            continue
         layers = compare_layers(prepared.source.graph, model, prepared.check_samples)
-        first_bad = next((layer for layer in layers if layer.sqnr_db < _BAD_LAYER_DB), collapsed)
+        last = layers[-1] if layers and len(fidelity) == 1 else output
+        first_bad = next((layer for layer in layers if layer.sqnr_db < _BAD_LAYER_DB), last)
+        flat = spec.kind == "probabilities" and exact.max() < _FLAT_PROBABILITY
         raise EdgeDNNError(
             f"The {compiled.layout.format} has collapsed against the float model, so nothing was written: "
-            f"output {collapsed.name!r} has an SQNR of {collapsed.sqnr_db:.1f} dB on the {prepared.origin}.\n"
-            f"  The first bad layer is {first_bad.name!r} ({first_bad.sqnr_db:.1f} dB).\n"
-            "  Check that --data and the input range are those of training. If they are, that layer's values span "
-            "more than 8 bits can hold: train again with batch normalisation or ReLU6 there. "
+            f"output {output.name!r} {symptom} on the {prepared.origin}.\n"
+            f"  The first bad layer is {first_bad.name!r}.\n  {_TOO_FLAT if flat else _TOO_WIDE} "
             "If you need only the other format, choose it with --target."
         )
     return Checked(target, compiled, fidelity)
+
+
+def _drowns_variation(output: Fidelity, exact: Array, prepared: Prepared) -> bool:
+    """A large constant offset counts as signal, and keeps the SQNR high when nothing else is left of the answers."""
+    if prepared.calibration.generated or len(exact) < _FEWEST_FOR_VARIATION:
+        return False
+    values = exact.astype(np.float64)
+    # Pictures can be so alike that no answer varies, and then the pattern across the output is what there is to keep.
+    variation = np.square(values - values.mean(axis=None if prepared.input.picture else 0)).sum()
+    power = np.square(values).sum()
+    noise = power * 10 ** (-output.sqnr_db / 10)
+    # Less variation than this is float32's own rounding of a constant.
+    return bool(1e-10 * power < variation < 2 * noise)
 
 
 def _has_collapsed(output: Fidelity) -> bool:

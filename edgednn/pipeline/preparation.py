@@ -62,28 +62,42 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
         )
 
     kind = options.input_kind or (recorded.input_kind if recorded else None)
+    describes_pixels = options.input_range or options.mean is not None or options.std is not None or options.bgr
+    # Floats are features, unless both the options and the model's shape say that they were made from pictures.
+    if describes_pixels and len(graph.input.shape) == 3 and interface.picture_shape(graph.input.shape, None, None):
+        kind = kind or "image"
     picture = interface.picture_shape(graph.input.shape, kind, dataset)
     spec = InputSpec("image" if picture else "features", graph.input.shape, source.channels_first, picture)
     chosen = dataset.sample(samples.DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None
     evidence = ""
     if picture:
-        # Folder names only tell the right answers when there is one for each class.
-        answers = chosen.labels if chosen and (labels or not chosen.classes) else None
         try:
-            preprocessing, evidence = _preprocessing(source, spec, options, recorded, chosen, answers)
+            decision = _decide(source, spec, options, recorded, chosen, labels)
         except EdgeDNNError:
             if not draft:
                 raise
-            preprocessing = Preprocessing()
+            decision = input_range.Decision(Preprocessing(), "")
+        preprocessing, evidence = decision.preprocessing, decision.evidence
+        if decision.misnumbered:
+            warnings.append(
+                "The model tells the data's classes apart, but in another order, so their names and numbers would be "
+                "wrong. List the class names in the order of training with --labels."
+            )
         spec = replace(spec, preprocessing=preprocessing)
         graph = feed_pixels(graph, picture, *preprocessing.scale_and_shift(picture[-1]), preprocessing.bgr)
-    elif options.input_range or options.mean is not None or options.std is not None or options.bgr:
+    elif describes_pixels:
         raise EdgeDNNError(
             "--input-range, --mean, --std and --bgr describe pictures, but this input is taken as features, "
             "which go to the model as they are. If they are pictures, add --input-kind image."
         )
 
-    calibration = samples.for_calibration(graph, spec, chosen, draft)
+    if chosen:
+        calibration, mended = samples.from_data(graph, spec, chosen, draft)
+        warnings += mended
+    else:
+        calibration = samples.made_up(graph, spec, draft)
+    if not draft:
+        samples.check_magnitudes(graph, calibration.samples)
     checks = samples.for_checking(graph, spec, calibration)
     origin = "samples" if dataset else "generated pictures" if picture else "random samples"
     return Prepared(
@@ -91,22 +105,24 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
     )
 
 
-def _preprocessing(
+def _decide(
     source: Source,
     spec: InputSpec,
     options: Options,
     recorded: record.TrainingRecord | None,
     chosen: Dataset | None,
-    answers: Array | None,
-) -> tuple[Preprocessing, str]:
+    labels: tuple[str, ...],
+) -> input_range.Decision:
     assert spec.picture
     mean, std = (None if x is None else tuple(np.ravel(x).astype(float).tolist()) for x in (options.mean, options.std))
     request = input_range.Request(options.input_range, mean, std, options.bgr, options.force)
     trained = recorded.preprocessing if recorded else None
     fit = options.fit or (trained or Preprocessing()).fit
     # Float arrays become pixels only once the preprocessing is known, so they are no evidence for it.
-    usable = chosen is not None and chosen.kind == "image"
+    usable = chosen if chosen and chosen.kind == "image" else None
     fitting = replace(spec, preprocessing=replace(trained or Preprocessing(), fit=fit))
-    pictures = chosen.load(fitting) if chosen and usable else None
-    decision = input_range.decide(source, spec.picture, request, trained, pictures, answers if usable else None)
-    return replace(decision.preprocessing, fit=fit), decision.evidence
+    pictures, answers = (usable.load(fitting), usable.labels) if usable else (None, None)
+    # Folders only number the model's classes when there is one for each.
+    numbered = bool(labels) or not (usable and usable.classes)
+    decision = input_range.decide(source, spec.picture, request, trained, pictures, answers, numbered)
+    return replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))

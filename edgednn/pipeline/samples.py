@@ -4,11 +4,16 @@ import math
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.data import Dataset
-from edgednn.errors import EdgeDNNError
+from edgednn.data.text import some_of
+from edgednn.errors import EdgeDNNError, Problem, UnsupportedLayers
 from edgednn.graph import Graph
+from edgednn.graph.ops import Weighted
+from edgednn.inference.fidelity import evaluate
 from edgednn.manifest import InputSpec
 from edgednn.quantize import Calibration, generated_calibration
+from edgednn.quantize.generated import all_alike, duller_than_training
 from edgednn.quantize.pictures import photographs
 from firmware_sim.kernels import Array
 
@@ -18,13 +23,64 @@ _CHECK_SAMPLES = 32
 _CHECK_VALUES = 2**19
 # The standard deviation, in codes, of the features made up for a source that brings its own scales.
 _NOISE_CODES = 16
+_OUTLYING = 5
+_FEWEST_FOR_OUTLIERS = 20
 
 
-def for_calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None, draft: bool) -> Calibration:
+def from_data(graph: Graph, spec: InputSpec, chosen: Dataset, draft: bool) -> tuple[Calibration, list[str]]:
+    """The user's samples, mended where they would give useless ranges, and warnings that say so."""
+    loaded = chosen.load(spec)
+    if spec.picture is None:
+        wild = _outliers(graph, loaded)
+        names = [chosen.name(index) for index in np.flatnonzero(wild).tolist()]
+        warning = (
+            f"{some_of(names)}: left out of calibration, for values over {_OUTLYING} times those of the other samples. "
+            "The compiled model clips such values. If they are real, add more samples like that."
+        )
+        return Calibration(loaded[~wild], draft), [warning] if names else []
+    assert graph.input.grid
+    calibration = Calibration(loaded.astype(np.float32) - graph.input.grid.zero_point, draft)
+    return (calibration, []) if draft else _with_enough_variety(graph, calibration, loaded)
+
+
+def _with_enough_variety(graph: Graph, calibration: Calibration, pictures: Array) -> tuple[Calibration, list[str]]:
+    """Ranges that hold only dull pictures, or one scene, would clip whatever else the camera sees."""
+    darkest, brightest = pictures.min(), pictures.max()
+    if darkest == brightest:
+        return generated_calibration(graph), ["The pictures are blank, so generated ones were used instead."]
+    if alike := all_alike(pictures):
+        flaw = "are nearly all the same"
+    elif duller_than_training(graph, pictures):
+        flaw = "have far less contrast than those of training"
+    else:
+        narrow = (
+            f"The pictures' pixels only run from {darkest} to {brightest}. "
+            "If the model will see more contrast than that, calibrate on such pictures too."
+        )
+        return calibration, [narrow] if brightest - darkest < 128 else []
+    generated = generated_calibration(graph).samples
+    mixed = Calibration(np.concatenate([_spread(calibration.samples, len(generated) // 2), generated]), alike)
+    return mixed, [f"The pictures {flaw}, so generated ones were added. Varied, typical pictures are more accurate."]
+
+
+def _outliers(graph: Graph, samples: Array) -> Array:
+    """At most one sample in 50, such as a sensor's glitch or -9999 for "missing", that dwarfs all the rest."""
+    wild = np.zeros(len(samples), bool)
+    if len(samples) < _FEWEST_FOR_OUTLIERS:
+        return wild
+    # Features come in units of their own, which the first weights make comparable.
+    first = next((node for node in graph.nodes if isinstance(node.op, Weighted)), graph.input)
+    with np.errstate(all="ignore"):
+        for values in (samples, *evaluate(Graph((first,)), samples)):
+            peaks = np.abs(values).reshape(len(samples), -1).max(axis=1)
+            usual = np.sort(peaks)[-2 - (len(samples) - 1) // 50]
+            wild |= (peaks / _OUTLYING > usual) & (usual > 0)
+    return wild
+
+
+def made_up(graph: Graph, spec: InputSpec, draft: bool) -> Calibration:
     grid, random = graph.input.grid, np.random.default_rng(0)
     zero_point = grid.zero_point if grid and spec.picture else 0
-    if chosen:
-        return Calibration(chosen.load(spec).astype(np.float32) - zero_point, generated=draft)
     if spec.picture and not draft:
         return generated_calibration(graph)
     if spec.picture:
@@ -42,10 +98,26 @@ def for_calibration(graph: Graph, spec: InputSpec, chosen: Dataset | None, draft
     return Calibration(samples.astype(np.float32), generated=True)
 
 
+def check_magnitudes(graph: Graph, samples: Array) -> None:
+    """Refuse a network that blows up on the most extreme sample, as one does after its training diverged."""
+    rows = samples.reshape(len(samples), -1)
+    extreme = np.maximum(rows.max(axis=1), -rows.min(axis=1)).argmax()
+    with np.errstate(all="ignore"):
+        for node, values in graph.values(samples[extreme][None]):
+            if not (largest := np.abs(values).max()) < limits.MAGNITUDE:
+                explanation = f"it gives NaN, infinity or values too large for 8 bits ({largest:.3g})"
+                problem = Problem(node.name, f"{explanation}. Check its weights and the data.")
+                raise UnsupportedLayers("The model cannot be quantized", [problem])
+
+
 def for_checking(graph: Graph, spec: InputSpec, calibration: Calibration) -> Array:
     """A spread of the calibration samples, as a dataset would give them."""
     count = max(min(_CHECK_VALUES // math.prod(spec.shape), _CHECK_SAMPLES), _CHECK_SAMPLES // 4)
-    samples = calibration.samples[:: max(len(calibration.samples) // count, 1)][:count]
+    samples = _spread(calibration.samples, count)
     if graph.input.grid and spec.picture:
         samples = np.rint(samples + graph.input.grid.zero_point).clip(0, 255).astype(np.uint8)
     return samples
+
+
+def _spread(samples: Array, count: int) -> Array:
+    return samples[np.linspace(0, len(samples), min(count, len(samples)), endpoint=False, dtype=int)]

@@ -1,22 +1,28 @@
 """Calibration for a picture model that comes with little or no data."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgednn.graph import Graph
 from edgednn.quantize.contract import Calibration
 from edgednn.quantize.exposure import StoredStatistics
-from edgednn.quantize.pictures import STYLES, drawings, photographs, variations
+from edgednn.quantize.pictures import STYLES, drawings, photographs, style_of, variations
 from firmware_sim.kernels import Array
 
 _GENERATED = 48
 # Fewer real pictures than this are supplemented.
 _FEW = 32
+# Pictures with less than this share of the training pictures' contrast would leave the ranges too narrow.
+_DULL = 0.4
+# The share of the pixels' variance that lies between pictures. It is about 0.7 for digits and 1 for photographs.
+_ALIKE = 0.05
 
 
 def generated_calibration(graph: Graph) -> Calibration:
     """For a graph whose input is a picture on a grid of pixels."""
     shape, random = graph.input.shape, np.random.default_rng(0)
-    black, white = (float(_as_input(graph, np.array([level]))[0]) for level in (0, 1))
+    black, white = _extent(graph)
     stored = StoredStatistics.of(graph)
     exposures = stored.exposures(shape, STYLES, [(black, white)]) if stored else []
     if possible := [exposure for exposure in exposures if exposure.is_possible(black, white)]:
@@ -43,6 +49,28 @@ def supplemented(graph: Graph, samples: Array) -> Array:
     style = min(STYLES, key=lambda style: style.surprise(float(real.mean()), 0, float(real.std()) + 0.01))
     made_up = style.draw(shape, (_FEW - len(real) + 1) // 2, random)
     return _as_input(graph, np.concatenate([real, variations(real, _FEW * 3 // 4, random), made_up]))
+
+
+def duller_than_training(graph: Graph, pictures: Array) -> bool:
+    """Whether pictures, from 0 to 255, are far darker or paler than batch normalisation remembers."""
+    style, stored, extent = style_of(pictures), StoredStatistics.of(graph), _extent(graph)
+    if style.contrast > _DULL * max(usual.contrast for usual in STYLES):
+        return False
+    # The fit may not find its way from the pictures' own exposure to a usual one.
+    starts = [style, replace(STYLES[0], draw=style.draw)]
+    exposures = stored.exposures(graph.input.shape, starts, [extent]) if stored else []
+    return any(style.contrast < _DULL * exposure.between(*extent)[2] for exposure in exposures)
+
+
+def all_alike(pictures: Array) -> bool:
+    """Whether pictures that are too many to be supplemented differ as little as a burst of camera frames does."""
+    levels = pictures[:, ::3, ::3].astype(np.float32)
+    return len(pictures) >= _FEW and bool(levels.var(axis=0).mean() < _ALIKE * levels.var())
+
+
+def _extent(graph: Graph) -> tuple[float, float]:
+    black, white = _as_input(graph, np.array([0, 1])[:, None])[:, 0].tolist()
+    return black, white
 
 
 def _as_input(graph: Graph, pictures: Array) -> Array:

@@ -49,6 +49,20 @@ STYLES = (
 )
 
 
+def style_of(pictures: Array) -> Style:
+    """Of a training set that these pictures, from 0 to 255, are a fair sample of."""
+
+    def draw(shape: Shape, count: int, random: np.random.Generator) -> Array:
+        return pictures[random.permutation(len(pictures))[:count]]
+
+    levels = pictures[:, ::3, ::3] / np.float32(255)
+    doubt = len(pictures) ** -0.5
+    leeway, log_leeway = 0.02 + 0.2 * doubt, 0.08 + 0.5 * doubt
+    # A narrower prediction that comes true counts for more than a wide one.
+    rarity = 2 * math.log(leeway / STYLES[0].brightness_leeway * log_leeway / STYLES[0].log_contrast_leeway)
+    return Style(draw, float(levels.mean()), leeway, max(float(levels.std()), 0.01), log_leeway, rarity)
+
+
 def variations(pictures: Array, count: int, random: np.random.Generator) -> Array:
     """Copies that are shifted, mirrored and exposed a little differently."""
     copies = []

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgednn import readers
 from edgednn.analysis.inspection import Inspection, inspect
 from edgednn.analysis.report.page import render
 from edgednn.analysis.report.samples import Samples
-from edgednn.analysis.verification import Verification, _input_size, _open_data, _open_set, verify
+from edgednn.analysis.verification import Verification, open_data, open_set, read_source, verify
 from edgednn.data import Data
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
@@ -40,16 +39,15 @@ def report(
     flash: int | None = None,
 ) -> Report:
     """Write the page for a converted model; by default to NAME.html. `model` and `data` are as for `verify`."""
-    source, described, models = _open_set(Path(model), target, labels)
+    source, described, models = open_set(Path(model), target, labels)
     path = _destination(Path(output or ""), described.name)
     first = next(iter(models.values()))
     assert first.manifest_path
     only = next(iter(models)) if len(models) == 1 else None
     inspection = inspect(first.manifest_path, target=only, board=board, firmware=firmware, ram=ram, flash=flash)
-    dataset = _open_data(data, first)
-    dataset = dataset.split(split) if split else dataset
+    dataset = open_data(data, first, split)
     verification = verify(model, dataset, target=target, labels=labels, native=native)
-    samples = Samples.of(dataset, readers.read(source, _input_size(described.input)).graph, first)
+    samples = Samples.of(dataset, read_source(source, described.input).graph, first)
     exhibits = {file.target: samples.exhibit(models[file.target], file) for file in verification.files}
     write_together({path: render(verification, inspection, exhibits).encode(errors="xmlcharrefreplace")})
     return Report(path, verification, inspection)

@@ -1,17 +1,22 @@
 """What a model's own layers reveal of the input that it was trained on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
 
 from edgednn.graph import Graph
 from edgednn.graph.ops import Affine, Move, Shape
 from edgednn.manifest import Preprocessing
 from edgednn.pipeline.input_range.conventions import BYTES, SIGNED, UNIT, extent, usual
 from edgednn.quantize.exposure import StoredStatistics
-from edgednn.quantize.pictures import STYLES, Style
+from edgednn.quantize.pictures import STYLES, style_of
 from firmware_sim.kernels import Array
+
+# Surprises are twice a negative log likelihood. A range fits below the first, and loses by the second (20 to 1).
+_FITS = 3.0
+_OUTDONE = 6.0
+# Only the user's own pictures can predict the statistics this well.
+_SETTLED = -2.0
 
 
 @dataclass(frozen=True)
@@ -82,28 +87,22 @@ def batch_statistics(graph: Graph, picture: Shape, pictures: Array | None) -> Cl
         return None
     channels = picture[-1]
     extents = {convention: extent(convention, channels) for convention in usual(channels)}
-    exposures = stored.exposures(picture, STYLES if pictures is None else [_style_of(pictures)], [*extents.values()])
-    if not exposures:
-        return None
+    exposures = stored.exposures(picture, [style_of(pictures)], [*extents.values()]) if pictures is not None else []
 
     def surprise(preprocessing: Preprocessing) -> float:
-        return min(exposure.surprise(*extent(preprocessing, channels)) for exposure in exposures)
+        return min((exposure.surprise(*extent(preprocessing, channels)) for exposure in exposures), default=math.inf)
 
+    # The user's pictures settle it if they are just like those of training. They may be few, dark or all alike, though.
+    if min(map(surprise, extents)) > _SETTLED:
+        exposures += stored.exposures(picture, STYLES, [*extents.values()])
+    if not exposures:
+        return None
     suggestion = min(extents, key=lambda convention: surprise(convention) + list(extents).index(convention) / 2)
 
     def rules_out(preprocessing: Preprocessing) -> bool:
-        outdone = pictures is not None and surprise(suggestion) < 3 and surprise(preprocessing) > 16
+        outdone = surprise(suggestion) < _FITS and surprise(preprocessing) > max(surprise(suggestion), 0) + _OUTDONE
         return outdone or not any(exposure.is_possible(*extent(preprocessing, channels)) for exposure in exposures)
 
     if rules_out(suggestion):
         return None
     return Clue(f"the statistics in BatchNormalization {stored.node.name!r}", suggestion, rules_out)
-
-
-def _style_of(pictures: Array) -> Style:
-    def draw(shape: Shape, count: int, random: np.random.Generator) -> Array:
-        return pictures[random.permutation(len(pictures))[:count]]
-
-    levels = pictures[:, ::3, ::3] / np.float32(255)
-    doubt = len(pictures) ** -0.5
-    return Style(draw, float(levels.mean()), 0.05 + 0.15 * doubt, max(float(levels.std()), 0.01), 0.25 + 0.3 * doubt)

@@ -37,6 +37,8 @@ class Decision:
     preprocessing: Preprocessing
     # Completes "It comes from ...".
     evidence: str
+    # The model tells the pictures' classes apart, but numbers them in another order than their labels do.
+    misnumbered: bool = False
 
 
 def decide(
@@ -46,8 +48,12 @@ def decide(
     recorded: Preprocessing | None = None,
     pictures: Array | None = None,
     labels: Array | None = None,
+    numbered: bool = True,
 ) -> Decision:
-    """How pixels become the source's input. `pictures` are uint8 [N, *picture] in RGB, `labels` their classes."""
+    """How pixels become the source's input. `pictures` are uint8 [N, *picture] in RGB, `labels` their classes.
+
+    Unless `numbered`, the labels only tell which pictures belong together.
+    """
     channels = picture[-1]
     stated = _stated(request, channels)
     if recorded:
@@ -59,15 +65,33 @@ def decide(
         graph = source.graph
         built_in = clues.own_scaling(graph, channels) or clues.input_grid(graph, channels)
         clue = built_in or clues.batch_statistics(graph, picture, pictures)
-        trial = Trial.of(graph, pictures, labels)
+        expected = stated or (clue.suggestion if clue else None)
+        given = Trial.of(graph, pictures, labels) if numbered or not expected else None
+        trial = given and _in_model_order(given, numbered, expected, _guess(source, None, channels), channels)
         if stated:
-            return _checked(Decision(stated, "your options"), clue, trial, channels)
-        if built_in:
+            decision = _checked(Decision(stated, "your options"), clue, trial, channels)
+        elif built_in:
             decision = Decision(_ordered(built_in.suggestion, request.bgr), built_in.origin)
             if trial and not request.bgr:
                 decision = _by_trial(decision, trial, [], _A_CLUE, channels)
-            return decision if request.force else _checked(decision, None, trial, channels)
-        return _inferred(source, request, clue, trial, channels)
+            decision = decision if request.force else _checked(decision, None, trial, channels)
+        else:
+            decision = _inferred(source, request, clue, trial, channels)
+        return replace(decision, misnumbered=numbered and trial is not given)
+
+
+def _in_model_order(
+    trial: Trial, numbered: bool, expected: Preprocessing | None, guess: Decision, channels: int
+) -> Trial | None:
+    """Folders may hold only some classes, or sort in another order than the model's, and still be evidence."""
+    usual = conventions.usual(channels)
+    suspects = [expected] if expected else [guess.preprocessing, *usual]
+    if not numbered:
+        return trial.renumbered(suspects)
+    if any(map(trial.works, suspects)):
+        return trial
+    renumbered = trial.renumbered(suspects)
+    return renumbered if renumbered and not any(map(trial.works, usual)) else trial
 
 
 def _stated(request: Request, channels: int) -> Preprocessing | None:
@@ -105,12 +129,22 @@ def _against_record(stated: Preprocessing | None, request: Request, recorded: Pr
     return Decision(wanted, "your options, forced")
 
 
-def _inferred(source: Source, request: Request, clue: Clue | None, trial: Trial | None, channels: int) -> Decision:
-    presumable = clue or source.format == "keras" or channels == 1
+def _presumable(source: Source, channels: int) -> bool:
+    return source.format == "keras" or channels == 1
+
+
+def _guess(source: Source, clue: Clue | None, channels: int) -> Decision:
+    if clue:
+        return Decision(clue.suggestion, clue.origin)
     # With nothing to presume, the guess only breaks ties. Channels come first in models from PyTorch.
-    usual = conventions.IMAGENET if source.channels_first and channels == 3 and not presumable else conventions.UNIT
-    default = Decision(usual, "the default, as the model holds no evidence; --input-range sets another")
-    guess = Decision(clue.suggestion, clue.origin) if clue else default
+    torchvision = source.channels_first and channels == 3 and not _presumable(source, channels)
+    usual = conventions.IMAGENET if torchvision else conventions.UNIT
+    return Decision(usual, "the default, as the model holds no evidence; --input-range sets another")
+
+
+def _inferred(source: Source, request: Request, clue: Clue | None, trial: Trial | None, channels: int) -> Decision:
+    presumable = clue or _presumable(source, channels)
+    guess = _guess(source, clue, channels)
     guess = replace(guess, preprocessing=_ordered(guess.preprocessing, request.bgr))
     if trial:
         candidates = [_ordered(convention, request.bgr) for convention in conventions.usual(channels)]
@@ -146,16 +180,16 @@ def _by_trial(guess: Decision, trial: Trial, rivals: list[Preprocessing], doubt:
 
 def _checked(decision: Decision, clue: Clue | None, trial: Trial | None, channels: int) -> Decision:
     used = decision.preprocessing
-    if trial:
-        rivals = [rival for rival in conventions.usual(channels) if not conventions.equivalent(rival, used, channels)]
-        better = _by_trial(decision, trial, rivals, _THE_USER, channels)
-        if better != decision:
-            raise _contradiction(decision, better.preprocessing, better.evidence)
     if clue and clue.rules_out(used):
         # Frozen layers keep the statistics of an earlier training, so labelled pictures have the last word.
         vindicated = trial and trial.works(used) and not trial.beats(clue.suggestion, used, _A_GUESS)
         if not vindicated:
             raise _contradiction(decision, clue.suggestion, clue.origin)
+    if trial:
+        rivals = [rival for rival in conventions.usual(channels) if not conventions.equivalent(rival, used, channels)]
+        better = _by_trial(decision, trial, rivals, _THE_USER, channels)
+        if better != decision:
+            raise _contradiction(decision, better.preprocessing, better.evidence)
     return decision
 
 

@@ -1,7 +1,8 @@
 """Trying ways of feeding a classifier on labelled pictures."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,7 +25,7 @@ class Trial:
     graph: Graph
     pictures: Array
     labels: Array
-    # Per picture so far: whether the answer was right, and the log of the true class's probability over chance.
+    # Per picture so far: whether the answer was right, the log of the true class's probability over chance, the answer.
     _marks: dict[Preprocessing, Array] = field(default_factory=dict)
 
     @classmethod
@@ -49,7 +50,7 @@ class Trial:
         count = max(_FIRST_ROUND // self._elements, 8)
         while True:
             ours, theirs = self._marked(challenger, count), self._marked(incumbent, count)
-            right, information = (_standard_score(gain) for gain in (ours - theirs).T)
+            right, information = (_standard_score(gain) for gain in (ours - theirs).T[:2])
             # Sharper answers alone prove nothing, since a larger input gives those too. But an input that is far too
             # small can leave the ranking right and the probabilities flat.
             flat = theirs[:, 1].mean() < ours[:, 1].mean() / 20 and ours[:, 0].mean() >= theirs[:, 0].mean()
@@ -69,6 +70,19 @@ class Trial:
                 return True
         return False
 
+    def renumbered(self, suspects: Sequence[Preprocessing]) -> "Trial | None":
+        """With each label replaced by the model's class for it, if some preprocessing then works.
+
+        Classes are paired on half of the pictures, and the new trial has only the others, so that luck cannot pass.
+        """
+        half = len(self.labels) // 2
+        pairings = {suspect: _paired(self.labels[:half], self._marked(suspect, half)[:, 2]) for suspect in suspects}
+        best = max(pairings, key=lambda suspect: pairings[suspect].total())
+        classes = dict(pairings[best].keys())
+        others = [index for index in range(half, len(self.labels)) if self.labels[index] in classes]
+        trial = Trial(self.graph, self.pictures[others], np.array([classes[label] for label in self.labels[others]]))
+        return trial if others and trial.works(best) else None
+
     def tally(self, preprocessing: Preprocessing) -> str:
         right = self._marks[preprocessing][:, 0]
         return f"{right.sum():.0f} of {len(right)} right"
@@ -78,7 +92,7 @@ class Trial:
         return sum(node.size for node in self.graph.nodes)
 
     def _marked(self, preprocessing: Preprocessing, count: int) -> Array:
-        marks = self._marks.get(preprocessing, np.empty((0, 2)))
+        marks = self._marks.get(preprocessing, np.empty((0, 3)))
         while len(marks) < min(count, len(self.labels)):
             chosen = slice(len(marks), min(len(marks) + max(_CHUNK // self._elements, 1), count))
             marks = np.concatenate([marks, self._mark(preprocessing.apply(self.pictures[chosen]), self.labels[chosen])])
@@ -94,7 +108,17 @@ class Trial:
         probabilities = _probabilities(np.nan_to_num(scores.reshape(len(batch), -1)).astype(np.float64))
         # The floor keeps one confident mistake from outweighing many good answers.
         odds = 0.9 * probabilities[np.arange(len(labels)), labels] * probabilities.shape[1] + 0.1
-        return np.stack([probabilities.argmax(axis=1) == labels, np.log(odds)], axis=1)
+        answers = probabilities.argmax(axis=1)
+        return np.stack([answers == labels, np.log(odds), answers], axis=1)
+
+
+def _paired(labels: Array, answers: Array) -> Counter[tuple[int, int]]:
+    """The commonest pairs of label and answer that use each only once, with their counts."""
+    pairs: Counter[tuple[int, int]] = Counter()
+    for (label, answer), count in Counter(zip(labels.tolist(), map(int, answers), strict=True)).most_common():
+        if not any(label == taken or answer == given for taken, given in pairs):
+            pairs[label, answer] = count
+    return pairs
 
 
 def _probabilities(scores: Array) -> Array:

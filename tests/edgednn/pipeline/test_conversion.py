@@ -88,6 +88,30 @@ def test_a_tflite_source_is_not_written_over(tmp_path):
     assert build.files[1].path.name == "model_int8.tflite"
 
 
+def test_a_collapse_on_a_large_offset_is_refused(tmp_path):
+    model = Builder([1, 1])
+    source = model.save(tmp_path, model.Gemm(model.Relu(model.Gemm("x", [[1, -1]])), [[1], [-1]], [5000], name="last"))
+    x = np.random.default_rng(0).normal(size=(100, 1)).astype(np.float32)
+    with pytest.raises(edgednn.EdgeDNNError, match=r"(?s)collapsed.*varies by only.*first bad layer is 'last"):
+        edgednn.convert(source, x, tmp_path, target="tflite")
+
+
+def test_a_wild_sample_is_named_and_spoils_no_range(tmp_path):
+    model = Builder([1, 4])
+    source = model.save(tmp_path, model.Gemm(model.Relu(model.Gemm("x", model.weights(4, 8))), model.weights(8, 2)))
+    x = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float32)
+    x[7, 2] = -9999
+    build = edgednn.convert(source, x, tmp_path)
+    assert "[7]: left out" in build.notes[0]
+    assert all(file.sqnr_db > 25 for file in edgednn.verify(build.manifest_path, x[8:], native=False).files)
+
+
+def test_floats_are_pictures_when_an_input_range_is_given(tmp_path):
+    floats = tinted(30)[0].transpose(0, 3, 1, 2) / np.float32(255)
+    assert edgednn.convert(classifier(tmp_path), floats, tmp_path).manifest.input.kind == "features"
+    assert edgednn.convert(classifier(tmp_path), floats, tmp_path, **UNIT).manifest.input.kind == "image"
+
+
 def test_a_collapsed_model_is_refused_at_its_first_bad_layer(tmp_path):
     # The answer is the small difference of two large values, which 8 bits cannot hold.
     model = Builder([1, 2])
@@ -186,3 +210,4 @@ def test_what_maixpy_cannot_do_for_a_detector_is_noted(tmp_path):
     camera, anchors = edgednn.convert(source, output_dir=tmp_path, anchors=(1, 1), input_kind="image", **UNIT).notes
     assert "240 high" in camera
     assert "only with 5 anchors" in anchors
+    assert edgednn.inspect(source, anchors=(1, 1), input_kind="image").files[0].notes == (camera, anchors)

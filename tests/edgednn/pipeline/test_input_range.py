@@ -62,6 +62,34 @@ def test_labelled_pictures_reveal_swapped_channels():
         decide(source, COLOUR, asking_for(UNIT), None, SCENES, labels)
 
 
+@pytest.mark.parametrize("truth", [UNIT, BYTES, SIGNED], ids=describe)
+@pytest.mark.parametrize(
+    "odd", [SCENES[:1], SCENES // 4, SCENES // 4 + 150, SCENES * 0], ids=["one", "dark", "pale", "black"]
+)
+def test_unusual_pictures_do_not_mislead_the_batch_statistics(truth, odd):
+    source, _ = trained(SCENES, truth)
+
+    assert decide(source, COLOUR, Request(), pictures=odd).preprocessing == truth
+    assert decide(source, COLOUR, asking_for(truth), pictures=odd).preprocessing == truth
+
+
+def test_an_unlikely_range_stops_without_data():
+    source, _ = trained(SCENES, UNIT)
+
+    with pytest.raises(EdgeDNNError, match="Use --input-range 0:1,"):
+        decide(source, COLOUR, asking_for(SIGNED))
+
+
+@pytest.mark.parametrize("numbered", [True, False])
+def test_classes_in_another_order_are_still_evidence(numbered):
+    source, labels = trained(SCENES, SIGNED, statistics=False)
+
+    decision = decide(source, COLOUR, Request(), None, SCENES, (labels + 1) % 4, numbered)
+
+    assert (decision.preprocessing, decision.misnumbered) == (SIGNED, numbered)
+    assert not decide(source, COLOUR, Request(), None, SCENES, labels).misnumbered
+
+
 def test_labels_that_mean_nothing_are_no_evidence():
     source, labels = trained(SCENES, SIGNED)
 
