@@ -165,6 +165,11 @@ class CompiledFile:
     board: str | None = None
     firmware: str | None = None
 
+    def device(self, board: str | None, firmware: str | None) -> tuple[str | None, str | None]:
+        """What the user names now, or else named to `convert`. Another board does not inherit this one's firmware."""
+        board = board or self.board
+        return board, firmware or (self.firmware if self.board in (None, board) else None)
+
 
 @dataclass(frozen=True)
 class Manifest:

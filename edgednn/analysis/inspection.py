@@ -149,10 +149,8 @@ def _inspect_set(
 
 
 def _on_device(entry: CompiledFile, options: Options) -> Options:
-    """By default that given to `convert`. Another board does not inherit the first one's firmware."""
-    same_board = options.board is None or entry.board in (None, options.board)
-    firmware = options.firmware or (entry.firmware if same_board else None)
-    return replace(options, board=options.board or entry.board, firmware=firmware)
+    board, firmware = entry.device(options.board, options.firmware)
+    return replace(options, board=board, firmware=firmware)
 
 
 def _kmodel_in(path: Path, data: bytes) -> bytes | None:

@@ -9,11 +9,11 @@ from edgednn.graph.ops import Weighted
 from edgednn.graph.rewrite import rebuild
 from firmware_sim.kernels import Array
 
-_FADED = 0.03
+_FADED, _EXPLODED = 0.03, 1e6
 
 
 def revived(graph: Graph, samples: Array) -> Graph:
-    """The same layers, with larger weights wherever the signal fades.
+    """The same layers, with rescaled weights wherever the signal fades or explodes.
 
     Before training, batch normalisation does nothing, and values shrink with every layer to where no runtime has a
     scale for them. Size and speed do not depend on the weights' values.
@@ -23,8 +23,8 @@ def revived(graph: Graph, samples: Array) -> Graph:
     def remake(original: Node, node: Node) -> Node:
         operands, op = [values[source] for source in original.inputs] or [samples], node.op
         if isinstance(op, Weighted) and op.weight_scale is None:
-            level = float(np.abs(op.product(operands[0])).mean())
-            if 0 < level < _FADED:
+            level = float(np.abs(replace(op, weights=op.weights.astype(np.float64)).product(operands[0])).mean())
+            if 0 < level < _FADED or level > _EXPLODED:
                 weights = (op.weights.astype(np.float64) / level).astype(np.float32)
                 node = replace(node, op=replace(op, weights=weights, moments=None))
         values[original] = node.op.evaluate(*operands)

@@ -97,12 +97,8 @@ def deploy(
 
 
 def _device(model: CompiledModel, board: str | None, firmware: str | None) -> tuple[Board, Firmware]:
-    """What the user names now, or else named to convert. Another board does not inherit the first one's firmware."""
     if model.manifest_path:
-        recorded = manifest.read(model.manifest_path).compiled_for("k210")
-        board = board or recorded.board
-        if recorded.board in (None, board):
-            firmware = firmware or recorded.firmware
+        board, firmware = manifest.read(model.manifest_path).compiled_for("k210").device(board, firmware)
     return board_and_firmware(board, firmware)
 
 
