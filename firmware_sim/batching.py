@@ -1,10 +1,11 @@
 """Runs a function over a batch in chunks that bound memory, on all cores."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,49 @@ CHUNK_BYTES = 2**21
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
+class _SerialBlas:
+    """While any thread is within this block, BLAS starts no threads of its own.
+
+    They spin while they wait for each other, so on a busy machine they make a product many times slower.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries = 0
+        self._settings: list[tuple[Any, int]] = []
+
+    @cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas").lib_controllers
+
+    def __enter__(self) -> None:
+        # The setting is the whole process's, so the first to enter changes it and the last to leave puts it back.
+        with self._lock:
+            if not self._entries:
+                self._settings = [(library, library.num_threads) for library in self._libraries]
+                for library, _ in self._settings:
+                    library.set_num_threads(1)
+            self._entries += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._entries -= 1
+            if not self._entries:
+                for library, count in self._settings:
+                    library.set_num_threads(count)
+
+
+_serial_blas = _SerialBlas()
+
+
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    """Within this block, a batch runs on at most `count` threads, and BLAS starts none of its own."""
+    """Within this block, a batch runs on at most `count` threads."""
     token = _thread_limit.set(count)
     try:
-        with _blas().limit(limits=1, user_api="blas"):
-            yield
+        yield
     finally:
         _thread_limit.reset(token)
 
@@ -35,19 +72,19 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
     largest = max(CHUNK_BYTES // max(sample_bytes, 1), 1)
     # A quarter of a chunk is not worth starting threads for.
     if len(batch) <= max(largest // 4, 1):
-        return list(function(batch))
+        with _serial_blas:
+            return list(function(batch))
 
-    # Imported here, so that a single sample does not wait for them.
+    # Imported here, so that a single sample does not wait for it.
     from concurrent.futures import ThreadPoolExecutor
-    from threading import Lock
 
     # Once glibc has freed a large block, it stops handing each chunk's memory back only to fault it in again.
     np.empty(2**24, np.uint8)
-    workers = _thread_limit.get() or _cores()
+    workers = _thread_limit.get() or cores()
     chunks = -(-len(batch) // (largest * workers)) * workers  # every worker gets as many
     size = max(-(-len(batch) // chunks), largest // 8)
     results: list[Array] = []
-    allocation = Lock()
+    allocation = threading.Lock()
 
     def work(start: int) -> None:
         parts = function(batch[start : start + size])
@@ -57,17 +94,10 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
         for result, part in zip(results, parts, strict=True):
             result[start : start + size] = part
 
-    with _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(workers) as pool:
+    with _serial_blas, ThreadPoolExecutor(workers) as pool:
         list(pool.map(work, range(0, len(batch), size)))
     return results
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()

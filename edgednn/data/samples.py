@@ -1,7 +1,6 @@
 """The two kinds of store that a dataset reads from: picture files, and the rows of an array."""
 
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from edgednn.data.layout import model_samples, wrong_shape
 from edgednn.data.pictures import WHOLE, Region, UnreadablePicture, fit_picture
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputKind, InputSpec, Preprocessing
+from firmware_sim.batching import cores
 from firmware_sim.kernels import Array
 
 # Below this file size a picture's time goes to Python, which threads do not share out.
@@ -73,7 +73,7 @@ class PictureFiles:
             return map
         from concurrent.futures import ThreadPoolExecutor
 
-        return stack.enter_context(ThreadPoolExecutor(min(os.cpu_count() or 1, 8))).map
+        return stack.enter_context(ThreadPoolExecutor(min(cores(), 8))).map
 
 
 def _fit_or_fail(

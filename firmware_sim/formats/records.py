@@ -6,7 +6,7 @@ A field is `int` (u32), `I32`, `float` (f32), an IntEnum (u32), another record, 
 import math
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass
 from enum import IntEnum
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Protocol, Self, dataclass_transform
@@ -135,9 +135,21 @@ class Record:
     codecs: ClassVar[dict[str, Codec]] = {}
 
     def __init_subclass__(cls) -> None:
-        # Generating __eq__ and __repr__ for some sixty classes would show in the start-up time.
-        dataclass(frozen=True, eq=False, repr=False)(cls)
+        # The methods are written out below, and every class has a docstring, since generating either for some sixty
+        # classes would show in the start-up time.
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(init=False, eq=False, repr=False)(cls)
         cls.codecs = cls.codecs | {name: _codec(annotation) for name, annotation in cls.__annotations__.items()}
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        given = dict(zip(self.codecs, values, strict=False)) | named
+        fields = {name: given[name] if name in given else getattr(type(self), name) for name in self.codecs}
+        if len(given.keys() & fields) != len(values) + len(named):
+            raise TypeError(f"{type(self).__name__} takes each of {', '.join(fields)} once, and nothing else")
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

@@ -35,6 +35,7 @@ class KpuLayer:
             raise FirmwareError(f"its input {tuple(geometry.input)} and its pooling do not give its output {stated}")
         # The weights' zero point is -arg_x / 2**shr_x. Its whole part goes into the weights; a fraction is rare.
         self._whole, self._fraction = divmod(registers.arg_x, 1 << registers.shr_x)
+        self._dead = layer.batch_norm.mul == 0
 
     def step(self, item: int = 0) -> Step:
         """The layer's run on one of several maps that follow each other."""
@@ -48,27 +49,34 @@ class KpuLayer:
     @cached_property
     def sum_range(self) -> tuple[Array, Array]:
         """The lowest and the highest sum of each channel, over all inputs."""
-        weights = self._weights.reshape(len(self._weights), -1)
-        total, magnitude = weights.sum(axis=1, dtype=np.int64), np.abs(weights).sum(axis=1, dtype=np.int64)
+        weights = self._centred(self.layer.weights.reshape(self.geometry.out_channels, -1))
+        total = self._stored_sums + self._whole * weights.shape[1]
+        magnitude = np.abs(weights, out=weights).sum(axis=1, dtype=np.int64)
         fraction = weights.shape[1] if self._fraction else 0
         return 255 * (total - magnitude) // 2, 255 * ((total + magnitude) // 2 + fraction)
 
     @cached_property
     def output_stage(self) -> OutputStage:
-        registers, weights = self.layer.registers, self.layer.weights
-        weight_sums = weights.reshape(len(weights), -1).sum(axis=1, dtype=np.int64)
-        constant = (registers.arg_w * weight_sums >> registers.shr_w) + registers.arg_add * weights.shape[1]
+        registers, inputs = self.layer.registers, self.layer.weights.shape[1]
+        constant = (registers.arg_w * self._stored_sums >> registers.shr_w) + registers.arg_add * inputs
         return OutputStage(self.layer, constant, *self.sum_range)
 
     @cached_property
-    def _weights(self) -> Array:
-        return self.layer.weights.astype(np.int32) + self._whole
+    def _stored_sums(self) -> Array:
+        sums: Array = self.layer.weights.reshape(self.geometry.out_channels, -1).sum(axis=1, dtype=np.uint32)
+        return sums.astype(np.int64)
 
-    @cached_property
+    def _centred(self, stored: Array) -> Array:
+        """In the narrowest type, and never kept: on a large model, fresh memory costs more than arithmetic does."""
+        centred = stored.astype(np.min_scalar_type(-abs(self._whole) - 256**stored.itemsize))
+        centred += self._whole
+        return centred
+
     def _connected(self) -> Array:
         """Which weights let their input through."""
-        live = (self.layer.batch_norm.mul != 0)[:, None, None, None]
-        connected: Array = ((self._weights != 0) | bool(self._fraction)) & live
+        weights = self.layer.weights
+        connected: Array = np.ones(weights.shape, bool) if self._fraction else weights != -self._whole
+        connected[self._dead] = False
         return connected
 
     def _needs(self, mask: Array) -> list[Array]:
@@ -81,10 +89,11 @@ class KpuLayer:
         for row, column in np.ndindex(side, side):
             padded[:, row, column, row : row + height, column : column + width] = planes
         shifted = padded[..., side // 2 : side // 2 + height, side // 2 : side // 2 + width]
+        connected = self._connected()
         if self.geometry.depthwise:
-            links = self._connected & (kind_of[:, None] == np.arange(len(planes)))[..., None, None]
+            links = connected & (kind_of[:, None] == np.arange(len(planes)))[..., None, None]
         else:
-            links = np.stack([self._connected[kind_of == kind].any(axis=0) for kind in range(len(planes))], axis=1)
+            links = np.stack([connected[kind_of == kind].any(axis=0) for kind in range(len(planes))], axis=1)
         readers = np.dot(links.reshape(channels, -1).astype(np.float32), shifted.reshape(-1, height * width))
         return [readers.reshape(channels, height, width) > 0]
 
@@ -99,7 +108,7 @@ class KpuLayer:
     def _prepare(self, mask: Array) -> Kernel:
         written, convolved = self._lattices(Lattice.around(mask))
         # Rows and columns of the kernel that hold no weight are left out.
-        used, centre = np.asarray(self._connected.any(axis=(0, 1))), self.geometry.kernel // 2
+        used, centre = np.asarray(self._connected().any(axis=0).any(axis=0)), self.geometry.kernel // 2
         taps = [progression(np.flatnonzero(used.any(axis=axis)).tolist() or [centre]) for axis in (1, 0)]
         offsets = [range(axis.start - centre, axis.stop - centre, axis.step) for axis in taps]
         read = Lattice(*map(reach, convolved, offsets))
@@ -108,7 +117,9 @@ class KpuLayer:
             for rows, columns in (convolved, taps)
         )
         window = Window((len(taps[0]), len(taps[1])), stride, dilation)
-        weights = (self._weights * self._connected)[:, :, taps[0]][..., taps[1]]
+        rows, columns = (slice(axis.start, axis.stop, axis.step) for axis in taps)
+        weights = self._centred(self.layer.weights[:, :, rows, columns])
+        weights[self._dead] = 0
         compute = self._copier(weights, window, np.asarray(mask.any(axis=(1, 2)))) or self._convolver(
             weights, window, convolved
         )
@@ -130,7 +141,7 @@ class KpuLayer:
     def _copier(self, weights: Array, window: Window, needed: Array) -> Callable[[Array], Array] | None:
         """No arithmetic at all, if each channel that matters just repeats one input byte."""
         rows = weights.reshape(len(weights), -1)
-        if self._fraction or (np.count_nonzero(rows, axis=1)[needed] != 1).any():
+        if self._fraction or any(np.count_nonzero(rows[channel]) != 1 for channel in np.flatnonzero(needed)):
             return None
         codes = np.arange(256)[:, None]
         if (self.output_stage.exactly(codes * rows.sum(axis=1)) != codes)[:, needed].any():
@@ -155,8 +166,12 @@ class KpuLayer:
 
     def _convolver(self, weights: Array, window: Window, convolved: Lattice) -> Callable[[Array], Array]:
         groups = len(weights) if self.geometry.depthwise else 1
-        convolve = _exact_convolution(weights, window, groups)
-        add_up = _exact_convolution(np.ones_like(weights[:groups]), window, groups) if self._fraction else None
+        # No input is negative, so every partial sum lies within the range of the whole sums.
+        largest_sum = np.abs(self.sum_range)[:, ~self._dead].max(initial=0)
+        convolve = _exact_convolution(weights, window, groups, largest_sum)
+        add_up = None
+        if self._fraction:
+            add_up = _exact_convolution(np.ones_like(weights[:groups]), window, groups, 255 * weights[0].size)
         finish, shift = self.output_stage, self.layer.registers.shr_x
         # The largest sum gives the largest byte, which spares the others the output stage.
         pool_first = finish.rising and self.geometry.pool not in _MEANS
@@ -188,9 +203,9 @@ class KpuLayer:
         return max_pool(y, window)
 
 
-def _exact_convolution(weights: Array, window: Window, groups: int) -> Convolution:
-    channels_last = weights.transpose(2, 3, 1, 0)
-    return Convolution(channels_last.astype(exact_float_type(channels_last, 255), order="C"), window, groups)
+def _exact_convolution(weights: Array, window: Window, groups: int, largest_sum: int) -> Convolution:
+    channels_last = weights.transpose(2, 3, 1, 0).astype(exact_float_type(largest_sum), order="C")
+    return Convolution(channels_last, window, groups)
 
 
 def _as_slice(indices: Array) -> slice | Array:

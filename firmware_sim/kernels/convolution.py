@@ -19,10 +19,9 @@ _SHORT_RUN = 5
 _Method = Callable[[Array], Array]
 
 
-def exact_float_type(weights: Array, largest_input: float) -> type[np.float32] | type[np.float64]:
-    """The cheaper float type that holds every partial sum of integer weights [..., outputs] exactly."""
-    bound = np.abs(weights, dtype=np.float64).reshape(-1, weights.shape[-1]).sum(axis=0).max() * largest_input
-    return np.float32 if bound < 2**24 else np.float64
+def exact_float_type(largest_sum: float) -> type[np.float32] | type[np.float64]:
+    """The cheaper float type that adds whole numbers exactly, if no partial sum is larger than this in magnitude."""
+    return np.float32 if largest_sum < 2**24 else np.float64
 
 
 class Convolution:

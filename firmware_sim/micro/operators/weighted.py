@@ -106,8 +106,8 @@ def _prepare(site: Site, weights: Array, source: int, bias: int) -> tuple[Array,
     biases = site.constant(bias).ravel() if len(site.inputs) > bias else np.zeros(channels, np.int32)
     require(len(biases) == channels, f"has {len(biases)} biases for {channels} channels")
     largest_input = max(map(abs, value_range(site.inputs[source])))
-    floats = weights.astype(np.float32, copy=False)
-    bound = np.abs(floats).sum(axis=tuple(range(floats.ndim - 1)), dtype=np.float64) * largest_input
+    magnitudes = np.abs(weights.astype(np.int16))
+    bound = magnitudes.sum(axis=tuple(range(weights.ndim - 1)), dtype=np.int64) * float(largest_input)
     multiplier = Multiplier.of(site.inputs[source].scale * quantization.scales.astype(np.float64) / site.output.scale)
     requantize = Requantizer(multiplier, site.limits(), site.output.size, bound, biases)
-    return floats.astype(exact_float_type(bound[None], 1), copy=False), requantize
+    return weights.astype(exact_float_type(bound.max()), copy=False), requantize

@@ -66,8 +66,8 @@ def test_convolution_is_the_same_across_blocks(shape):
 
 
 def test_float32_is_chosen_only_while_it_is_exact():
-    assert exact_float_type(np.full((511, 1), -128, np.int8), 256) is np.float32
-    assert exact_float_type(np.full((512, 1), -128, np.int8), 256) is np.float64
+    assert exact_float_type(511 * 128 * 256) is np.float32
+    assert exact_float_type(512 * 128 * 256) is np.float64
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
