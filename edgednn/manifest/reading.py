@@ -1,0 +1,76 @@
+"""Parsing a manifest, and refusing one that makes no sense."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+
+from edgednn import limits
+from edgednn.errors import EdgeDNNError
+from edgednn.manifest.schema import FORMAT_VERSION, Manifest
+from edgednn.records import from_plain
+
+
+def read(path: Path) -> Manifest:
+    """Parse a manifest and check that it makes sense. The files that it names are not looked at."""
+    way_out = "Run edgednn convert again to write a new one."
+    try:
+        if path.stat().st_size > limits.TEXT_BYTES or not path.is_file():
+            raise ValueError(f"it is not a file of at most {limits.TEXT_BYTES >> 20} MiB")
+        document = json.loads(path.read_bytes())
+        version = document.pop("format_version", None) if isinstance(document, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise ValueError("it has no format_version")
+        if version <= FORMAT_VERSION:
+            manifest = from_plain(Manifest, document)
+            _check(manifest)
+            return manifest
+    except OSError as error:
+        raise EdgeDNNError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError, OverflowError, EdgeDNNError) as error:
+        raise EdgeDNNError(f"{path} is damaged, or no edgednn manifest: {str(error).rstrip('.')}. {way_out}") from error
+    raise EdgeDNNError(
+        f"{path} has format version {version}, and this edgednn reads up to {FORMAT_VERSION}. "
+        "Upgrade edgednn, or convert the model again with this version."
+    )
+
+
+def _check(manifest: Manifest) -> None:
+    """What the types cannot say, so that no user of a manifest has to doubt it."""
+    spec = manifest.input
+    _require(bool(manifest.outputs and manifest.compiled), "it lists no output or no compiled file")
+    _require("\0" not in manifest.source.path, "the source's path is not a path")
+    _require(_is_file_name(manifest.name), f"the name {manifest.name!r} is not a plain file name")
+    for shape in (spec.shape, spec.picture or (1,), *(output.shape for output in manifest.outputs)):
+        _check_shape(shape)
+    for output in manifest.outputs:
+        _require(output.log_softmax_axis in (None, *range(len(output.shape))), f"{output.name!r} has no such axis")
+    if spec.kind == "image":
+        if spec.picture is None or spec.preprocessing is None:
+            raise ValueError("an image input needs a picture size and preprocessing")
+        _require(math.prod(spec.picture) == math.prod(spec.shape), "the picture size does not match the input shape")
+        spec.preprocessing.scale_and_shift(spec.picture[-1])
+    _require(all(side > 0 for anchor in manifest.anchors for side in anchor), "anchors have to be positive")
+    for compiled in manifest.compiled:
+        layout = compiled.layout
+        _require(_is_file_name(compiled.file.path), f"{compiled.file.path!r} does not lie beside the manifest")
+        _require(len(layout.outputs) == len(manifest.outputs), f"{compiled.file.path} has another number of outputs")
+        for encoding in (layout.input, *layout.outputs, *(place.encoding for place in layout.layers)):
+            _require(bool(encoding.scale and encoding.zero_point), "a scale or zero point is empty")
+        _require(min(map(abs, layout.input.scale)) >= np.finfo(np.float32).tiny.item(), "the input's scale is 0")
+        for place in layout.layers:
+            _check_shape(place.shape)
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    _require(min(shape, default=0) > 0 and math.prod(shape) <= limits.TENSOR_ELEMENTS, f"{shape} is no usable shape")
+
+
+def _is_file_name(name: str) -> bool:
+    return name not in ("", ".", "..") and "\0" not in name and "/" not in name and Path(name).name == name
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
