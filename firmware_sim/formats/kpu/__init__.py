@@ -1,0 +1,55 @@
+"""One KPU layer as both kmodel versions store it. docs/hardware.md explains the arithmetic and the limits."""
+
+from firmware_sim.formats.kpu.geometry import (
+    LINE_BYTES,
+    MAX_CHANNELS,
+    MAX_HEIGHT,
+    MAX_LOADS,
+    MAX_OUTPUT_PIXELS,
+    MAX_WIDTH,
+    MIN_SIDE,
+    RAM_BYTES,
+    RAM_LINES,
+    Geometry,
+    Map,
+    Pool,
+)
+from firmware_sim.formats.kpu.layer import (
+    BLOCK_ALIGNMENT,
+    MAX_ACTIVATION_SHIFT,
+    MAX_NORM_ADD,
+    MAX_NORM_SHIFT,
+    SEGMENTS,
+    VALUE_LIMIT,
+    Activation,
+    BatchNorm,
+    Layer,
+    Offsets,
+)
+from firmware_sim.formats.kpu.registers import Registers
+
+__all__ = [
+    "BLOCK_ALIGNMENT",
+    "LINE_BYTES",
+    "MAX_ACTIVATION_SHIFT",
+    "MAX_CHANNELS",
+    "MAX_HEIGHT",
+    "MAX_LOADS",
+    "MAX_NORM_ADD",
+    "MAX_NORM_SHIFT",
+    "MAX_OUTPUT_PIXELS",
+    "MAX_WIDTH",
+    "MIN_SIDE",
+    "RAM_BYTES",
+    "RAM_LINES",
+    "SEGMENTS",
+    "VALUE_LIMIT",
+    "Activation",
+    "BatchNorm",
+    "Geometry",
+    "Layer",
+    "Map",
+    "Offsets",
+    "Pool",
+    "Registers",
+]
