@@ -57,7 +57,7 @@ CORPUS_MODELS = [
     ("mnist_resnet", "mnist", 1, None),
     ("resnet8", "cifar10", 1, (104_792, 258_048)),
     ("vww_96", "vww", 1, (249_528, 350_208)),
-    ("mbnet128_0.25", "imagenet128", 2, (511_496, 622_592)),
+    ("mbnet128_0.25", "imagenet128", 3, (511_496, 622_592)),
     ("ad01", "ad01", None, None),
 ]
 
