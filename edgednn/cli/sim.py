@@ -83,7 +83,8 @@ def command(
     firmware, or with canmv for a CanMV script.
     """
     from edgednn import progress
-    from edgednn.data.frames import ScreenRecorder, read_frames
+    from edgednn.data.frames import read_frames
+    from edgednn.data.screens import ScreenRecorder
     from firmware_sim.maixpy.device import firmware_for, run_script
     from firmware_sim.maixpy.hardware import Hardware
 

@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 from edgednn import limits
 from edgednn.data.dataset import Dataset
 from edgednn.data.labels import number_classes
-from edgednn.data.samples import ArrayRows, Rows
+from edgednn.data.stores import ArrayRows, Rows
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array

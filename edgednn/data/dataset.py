@@ -9,7 +9,7 @@ import numpy as np
 from edgednn import progress
 from edgednn.data.boxes import Boxes
 from edgednn.data.pictures import Region
-from edgednn.data.samples import ArrayRows, PictureFiles
+from edgednn.data.stores import ArrayRows, PictureFiles
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputKind, InputSpec

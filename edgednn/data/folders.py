@@ -8,7 +8,7 @@ import numpy as np
 from edgednn.data.dataset import Dataset
 from edgednn.data.labels import match_classes, number_classes
 from edgednn.data.listing import SPLIT_NAMES, Listing, group_splits
-from edgednn.data.samples import PictureFiles
+from edgednn.data.stores import PictureFiles
 from edgednn.data.text import some_of
 
 

@@ -1,6 +1,5 @@
-"""Pictures in sequence: what the simulated camera sees, and what the simulated screen shows."""
+"""Pictures in sequence: what the simulated camera sees."""
 
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,13 +11,11 @@ from PIL import Image, ImageSequence
 from edgednn import limits
 from edgednn.data.listing import list_folder
 from edgednn.data.pictures import UnreadablePicture, open_picture
-from edgednn.files import write_together
 from firmware_sim.kernels import Array
 
 BLACK = (0, 0, 0)
 # Twice the short side of the largest camera frame, so that JPEG's fast reduction does not show.
 SHORTEST_SIDE = 960
-GIF_MILLISECONDS = 100
 
 
 class _Folder(Sequence[Array]):
@@ -55,39 +52,3 @@ def read_frames(path: Path) -> Sequence[Array]:
 
 def _still(path: Path) -> Array:
     return np.asarray(open_picture(path, BLACK, SHORTEST_SIDE).convert("RGB"))
-
-
-class ScreenRecorder:
-    """Saves screens as numbered PNGs in a folder, or as one animation if the path ends in .gif."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._animation: list[Image.Image] = []
-        self.files: list[Path] = []
-
-    def add(self, screen: Array) -> None:
-        picture = Image.fromarray(screen)
-        if self._path.suffix.lower() == ".gif":
-            self._animation.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
-        else:
-            self._save(self._numbered(len(self.files) + 1), picture, "PNG", compress_level=1)
-
-    def finish(self) -> None:
-        if self._animation:
-            first, *rest = self._animation
-            self._save(self._path, first, "GIF", save_all=True, append_images=rest, duration=GIF_MILLISECONDS, loop=0)
-        elif self.files:
-            # What a longer run left here would pass for part of this one.
-            number = len(self.files) + 1
-            while self._numbered(number).is_file():
-                self._numbered(number).unlink()
-                number += 1
-
-    def _numbered(self, number: int) -> Path:
-        return self._path / f"screen-{number:04}.png"
-
-    def _save(self, path: Path, picture: Image.Image, format: str, **options: Any) -> None:
-        content = io.BytesIO()
-        picture.save(content, format, **options)
-        write_together({path: content.getvalue()})
-        self.files.append(path)

@@ -1,12 +1,15 @@
-"""Opening any picture, and the one rule that fits it to a model."""
+"""Opening and saving pictures, and the one rule that fits them to a model."""
 
+import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
+from edgednn.files import write_together
 from edgednn.manifest import Fit, Preprocessing
 from firmware_sim.kernels import Array
 
@@ -45,6 +48,12 @@ def open_picture(path: Path, background: tuple[int, int, int], shortest_side: in
     # Pillow's decoders meet damage with many types of exception.
     except Exception as error:
         raise UnreadablePicture(path, getattr(error, "strerror", None) or str(error) or "it is damaged") from error
+
+
+def save_picture(picture: Image.Image, path: Path, format: str, **options: Any) -> None:
+    content = io.BytesIO()
+    picture.save(content, format, **options)
+    write_together({path: content.getvalue()})
 
 
 def _eight_bit(picture: Image.Image) -> Image.Image:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from edgednn.data.dataset import Dataset
-from edgednn.data.samples import PictureFiles
+from edgednn.data.stores import PictureFiles
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 

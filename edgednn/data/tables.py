@@ -15,7 +15,7 @@ from edgednn import progress
 from edgednn.data.arrays import StoredArray, with_answers
 from edgednn.data.dataset import Dataset
 from edgednn.data.numbers import parse_number
-from edgednn.data.samples import ArrayRows
+from edgednn.data.stores import ArrayRows
 from edgednn.data.table_layout import Row, TableLayout, decimal_mark, detect, is_remark, rows
 from edgednn.data.text import bounded_lines, open_text, some_of
 from edgednn.errors import EdgeDNNError

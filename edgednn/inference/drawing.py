@@ -1,15 +1,13 @@
 """Saving pictures with the model's answer drawn on them."""
 
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
 from edgednn.data import Dataset
-from edgednn.data.pictures import open_picture
+from edgednn.data.pictures import open_picture, save_picture
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
 from edgednn.inference.answers import Found
 from edgednn.inference.results import Result
 from edgednn.manifest import InputSpec
@@ -55,9 +53,8 @@ class Album:
             picture = open_picture(Path(result.input), self._background)
         else:
             picture = Image.fromarray(result.sample[..., 0] if result.sample.shape[-1] == 1 else result.sample)
-        path, content = self._paths[result.input], io.BytesIO()
-        draw_result(picture, result).save(content, _FORMATS[path.suffix.lower()])
-        write_together({path: content.getvalue()})
+        path = self._paths[result.input]
+        save_picture(draw_result(picture, result), path, _FORMATS[path.suffix.lower()])
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from edgednn.data import Dataset, open_samples
 from edgednn.data.dataset import UnreadablePictures
-from edgednn.data.samples import PictureFiles
 from edgednn.data.sources import picture_files
+from edgednn.data.stores import PictureFiles
 from edgednn.inference.answers import DETECTION_THRESHOLD, Answer, answers
 from edgednn.inference.model import CompiledModel
 from firmware_sim.kernels import Array

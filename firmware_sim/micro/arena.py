@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_sim.errors import FirmwareError
+from firmware_sim.formats.records import align
 from firmware_sim.formats.tflite import Model, Operator
 from firmware_sim.micro.geometry import RESHAPES
 from firmware_sim.micro.overlap import safe_distance
@@ -61,10 +62,10 @@ def buffers(model: Model) -> list[Buffer]:
     for step, operator in enumerate(model.operators, 1):
         first |= dict.fromkeys(operator.outputs, step)
         last |= dict.fromkeys(operator.inputs + operator.outputs, step)
-        scratch += [Buffer(None, _aligned(size), step, step) for size in scratch_sizes(model, operator)]
+        scratch += [Buffer(None, align(size, ALIGNMENT), step, step) for size in scratch_sizes(model, operator)]
     last |= dict.fromkeys(model.outputs, len(model.operators))
     return [
-        Buffer(number, _aligned(tensor.nbytes), first.get(number, -1), last.get(number, -1))
+        Buffer(number, align(tensor.nbytes, ALIGNMENT), first.get(number, -1), last.get(number, -1))
         for number, tensor in enumerate(model.tensors)
         if tensor.data is None and tensor.size and not tensor.variable
     ] + scratch
@@ -77,7 +78,7 @@ def arena(model: Model, *, use_plan: bool = True) -> Arena:
     offsets = _place(needed, plan)
     head = max((offset + buffer.size for buffer, offset in zip(needed, offsets, strict=True)), default=0)
     persistent = persistent_bytes(model)
-    total = _aligned(max(head, planning_bytes(model, len(needed))) + persistent)
+    total = align(max(head, planning_bytes(model, len(needed))) + persistent, ALIGNMENT)
     return Arena(tuple(needed), tuple(offsets), head, persistent, total)
 
 
@@ -165,7 +166,3 @@ def _place(needed: list[Buffer], plan: Mapping[int, int]) -> list[int]:
             fits = np.append(offsets[others] - gap_starts[:-1] >= size[index], True)
             offsets[index] = gap_starts[fits.argmax()]
     return [int(offset) for offset in offsets]
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -47,9 +47,9 @@ def _v3(layer, scale, bias, spare=0):
     return v3.dumps(v3.KModel(layers, (v3.Span(count, 4 * count),), 5 * count + spare))
 
 
-def echo_model(channels=3, side=8, spare_memory=0):
+def echo_model(channels=3, spare_memory=0):
     """Returns the bytes of its input as floats."""
-    return _v3(_pointwise(kpu.Map(channels, side, side), np.eye(channels), 0), 1.0, 0.0, spare_memory)
+    return _v3(_pointwise(kpu.Map(channels, 8, 8), np.eye(channels), 0), 1.0, 0.0, spare_memory)
 
 
 def detector_model(anchors=5):
@@ -59,7 +59,7 @@ def detector_model(anchors=5):
     return _v3(_pointwise(kpu.Map(3, 32, 32), matrix, bias, kpu.Pool.MAX_4), 0.125, -16.0)
 
 
-def negating_v4_model(count=4):
-    source, target = (v4.Range(v4.Memory.MAIN, v4.DataType.FLOAT32, start, 4 * count) for start in (0, 4 * count))
+def negating_v4_model():
+    source, target = (v4.Range(v4.Memory.MAIN, v4.DataType.FLOAT32, start, 16) for start in (0, 16))
     node = v4.Unary(source, target, v4.UnaryOp.NEG)
-    return v4.dumps(v4.KModel((node,), (source,), ((1, 1, 1, count),), (target,), 8 * count))
+    return v4.dumps(v4.KModel((node,), (source,), ((1, 1, 1, 4),), (target,), 32))

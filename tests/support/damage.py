@@ -34,8 +34,8 @@ def damage(content, rng):
     return bytes(data[: rng.randrange(len(data) + 1)] if rng.random() < 0.05 else data)
 
 
-def damaged(content, count, seed=0):
-    rng = random.Random(seed)
+def damaged(content, count):
+    rng = random.Random(0)
     return (damage(content, rng) for _ in range(count))
 
 

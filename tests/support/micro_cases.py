@@ -70,9 +70,9 @@ class Case:
         return Model(tuple(self.tensors), tuple(self.operators), (source,), outputs or self.operators[-1].outputs)
 
 
-def samples_for(model, seed=0):
+def samples_for(model):
     """Noise, a narrow band of it, and the ends of the range."""
-    rng, tensor = np.random.default_rng(seed), model.tensors[model.inputs[0]]
+    rng, tensor = np.random.default_rng(0), model.tensors[model.inputs[0]]
     codes = rng.integers(-128, 128, (6, *tensor.shape))
     codes[0], codes[1], codes[2] = -128, 127, np.clip(codes[2] // 32 + tensor.zero_point, -128, 127)
     codes[3] = np.resize(np.arange(-128, 128), tensor.shape)

@@ -172,8 +172,8 @@ def random_network(seed):
     return Graph((n.dense(n.flatten(x)), *extra))
 
 
-def features_for(graph, count=32, seed=1):
-    return np.random.default_rng(seed).uniform(-2, 2, (count, *graph.input.shape)).astype(np.float32)
+def features_for(graph, count=32):
+    return np.random.default_rng(1).uniform(-2, 2, (count, *graph.input.shape)).astype(np.float32)
 
 
 def quantize_for_micro(graph, samples, per_tensor_dense=False):

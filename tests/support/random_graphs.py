@@ -139,13 +139,13 @@ class GraphMaker:
             x = self.node(ops.Affine(np.float32(1), np.float32(1)), x)
         return self.node(last, x) if last and x.shape[-1] > 2 else x
 
-    def graph(self, depth=4):
+    def graph(self):
         side = self.pick(3, 4, 5, 8, 9, 12, 16, 17, 20, 32)
         x = self.node(ops.Input((side, self.pick(side, side, side, 1, 7, 16, 33, 64), self.pick(1, 3))))
         layers = [self.conv] * 8 + [self.pool, self.residual, self.concat] * 2
         layers += [self.excite, self.crop, self.pad, self.enlarge, self.prelu, self.affine, self.dense, self.shuffle]
         values = [x]
-        for _ in range(self.rng.integers(1, depth + 1)):
+        for _ in range(self.rng.integers(1, 5)):
             try:
                 values.append(self.pick(*layers)(values[-1]))
             except Refusal:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 LINE_BYTES = 64
 RAM_LINES = 32768
@@ -48,11 +48,10 @@ class Map(NamedTuple):
     def lines(self) -> int:
         return -(-self.channels // self.channels_per_line) * self.lines_per_group
 
-    def offset(self, channel: Any, row: Any = 0, column: Any = 0) -> Any:
-        """Bytes from the start of the map to an element; the arguments may be arrays."""
+    def offset(self, channel: int) -> int:
+        """Bytes from the start of the map to the first element of a channel."""
         group, slot = divmod(channel, self.channels_per_line)
-        line = group * self.lines_per_group + row * self.lines_per_row
-        return line * LINE_BYTES + slot * (LINE_BYTES // self.channels_per_line) + column
+        return group * self.lines_per_group * LINE_BYTES + slot * (LINE_BYTES // self.channels_per_line)
 
 
 class Pool(IntEnum):

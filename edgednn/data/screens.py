@@ -1,0 +1,45 @@
+"""Recording what the simulated screen shows."""
+
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from edgednn.data.pictures import save_picture
+from firmware_sim.kernels import Array
+
+GIF_MILLISECONDS = 100
+
+
+class ScreenRecorder:
+    """Saves screens as numbered PNGs in a folder, or as one animation if the path ends in .gif."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._animation: list[Image.Image] = []
+        self.files: list[Path] = []
+
+    def add(self, screen: Array) -> None:
+        picture = Image.fromarray(screen)
+        if self._path.suffix.lower() == ".gif":
+            self._animation.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
+        else:
+            self._save(self._numbered(len(self.files) + 1), picture, "PNG", compress_level=1)
+
+    def finish(self) -> None:
+        if self._animation:
+            first, *rest = self._animation
+            self._save(self._path, first, "GIF", save_all=True, append_images=rest, duration=GIF_MILLISECONDS, loop=0)
+        elif self.files:
+            # What a longer run left here would pass for part of this one.
+            number = len(self.files) + 1
+            while self._numbered(number).is_file():
+                self._numbered(number).unlink()
+                number += 1
+
+    def _numbered(self, number: int) -> Path:
+        return self._path / f"screen-{number:04}.png"
+
+    def _save(self, path: Path, picture: Image.Image, format: str, **options: Any) -> None:
+        save_picture(picture, path, format, **options)
+        self.files.append(path)
