@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from edgednn.data.pictures import UnreadablePicture, open_picture
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, Preprocessing
 from edgednn.pipeline.interface import picture_shape
-from edgednn.training.recipe import AugmentSettings, Document, Recipe, Task, parse
+from edgednn.training.recipe import IMAGENET, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
 from firmware_sim.board.profiles import QVGA
 
 # Pictures up to this size are used as they are, and the first convolution does not halve them.
@@ -71,6 +72,35 @@ def complete(stated: Document, dataset: Dataset, base: InputSpec | None) -> Reci
     if problems := list(_contradictions(recipe, dataset, shape)):
         raise EdgeDNNError("\n  ".join((f"These settings do not suit {dataset.origin} or each other:", *problems)))
     return recipe
+
+
+def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
+    """A warning for each setting that was changed from its default, and that the other settings make pointless."""
+    network, base = recipe.network, recipe.base
+    in_steps = recipe.training.decay in ("step", "exponential"), 'training.decay = "step" or "exponential"'
+    needs = {
+        "data.column": (is_table(Path(dataset.origin)), "a table as data"),
+        "input.fit": (dataset.sample_shape is None, "picture files as data"),
+        "network.head": (recipe.task != "detect", "a task other than detection"),
+        "network.activation": (bool(network.widths), "hidden layers; the last layer's is network.output"),
+        "network.batch_norm": (bool(network.widths or base), "hidden layers"),
+        "network.initializer_scale": (
+            network.initializer in ("constant", "gaussian", "uniform"),
+            'network.initializer = "constant", "gaussian" or "uniform"',
+        ),
+        "training.decay_factor": in_steps,
+        "training.decay_epochs": in_steps,
+    }
+    if base:
+        needs["base.alpha"] = base.model == IMAGENET, f'base.model = "{IMAGENET}"'
+    plain = Recipe(base=BaseSettings(IMAGENET))
+    for key, (met, need) in needs.items():
+        if not met and attrgetter(key)(recipe) != attrgetter(key)(plain):
+            yield f"{key} has no effect here. It needs {need}."
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
 
 
 def guess_task(dataset: Dataset) -> Task:

@@ -19,6 +19,8 @@ Fault = Literal[
 
 # As a share of the way from guessing to a perfect score. Boxes are rarely as right as classes.
 _LEARNT = {"classify": 0.85, "regress": 0.85, "detect": 0.6}
+# With this share in one class, a poor accuracy can look good.
+_LOPSIDED = 0.6
 _OVERFITTING_GAP = 0.08
 _VANISHED = 1e-3
 _SMALL_BATCH = 8
@@ -62,6 +64,8 @@ def _learning(history: History, recipe: Recipe, overfits: bool) -> Diagnosis | N
     # Learning the training samples better is no help to a network that overfits them already.
     poor = not overfits and last.score - history.chance < _LEARNT[recipe.task] * (1 - history.chance)
     reached = f"{history.score_name} is {last.score:.2f} on the training samples"
+    if history.chance > _LOPSIDED:
+        reached += f", where always answering the commonest class gives {history.chance:.2f}"
     if poor and history.gradient_ratio < _VANISHED:
         evidence = f"the first layer's gradient is {history.gradient_ratio:.1g} of the last one's, and {reached}"
         remedy = 'Set network.activation = "relu" with network.initializer = "msra", or network.batch_norm = true'

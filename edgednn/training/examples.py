@@ -1,5 +1,6 @@
 """The data in memory, cleaned and divided into training, validation and test examples."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from edgednn.data.dataset import UnreadablePictures
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec
-from edgednn.training.defaults import guess_task
+from edgednn.training.defaults import guess_task, is_table
 from edgednn.training.recipe import DataSettings, Recipe, Task
 from firmware_sim.kernels import Array
 
@@ -36,8 +37,10 @@ class Examples:
         boxes = [self.boxes[index] for index in indices] if self.boxes else ()
         return Examples(self.dataset.subset(indices), self.samples[indices], boxes)
 
-    def sample(self, count: int) -> "Examples":
-        return self.subset(np.flatnonzero(np.isin(self.dataset.rows, self.dataset.sample(count).rows)))
+    def sample(self, count: int, *, balanced: bool = False) -> "Examples":
+        """The same every time. The classes keep their shares, unless `balanced` takes from each in turn."""
+        chosen = (self.dataset if balanced else replace(self.dataset, labels=None)).sample(count)
+        return self.subset(np.flatnonzero(np.isin(self.dataset.rows, chosen.rows)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Split:
 def open_data(path: Path, settings: DataSettings, task: Task | None) -> Dataset:
     column: str | int | None = settings.column
     dataset = open_dataset(path, settings.labels, target=column)
-    if not path.is_file() or path.suffix.lower() in (".npy", ".npz") or dataset.sample_shape is None:
+    if not is_table(path):
         return dataset
     if dataset.labels is None and dataset.targets is None:
         column = -1
@@ -84,15 +87,21 @@ def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
     elif recipe.task == "regress":
         everything = replace(everything, dataset=replace(everything.dataset, labels=None, classes=()))
 
-    strata, generator = _strata(everything), np.random.default_rng(recipe.seed)
-    pool = [generator.permutation(np.flatnonzero((strata == s) & (parts == "train"))) for s in np.unique(strata)]
+    # Equal rows of features are separate observations, but equal pictures are one picture.
+    originals = _originals(everything.samples, parts) if spec.picture else np.arange(len(parts))
+    is_copy = originals != np.arange(len(parts))
     shares = {"val": recipe.data.validation, "test": recipe.data.test}
     shares = {name: share for name, share in shares.items() if name not in parts and share}
-    for members in pool:
-        start = 0
+    strata, generator = _strata(everything), np.random.default_rng(recipe.seed)
+    for stratum in np.unique(strata):
+        members, start = generator.permutation(np.flatnonzero((strata == stratum) & (parts == "train") & ~is_copy)), 0
         for name, share in shares.items():
             stop = min(start + max(round(share * len(members)), 1), len(members) - 1)
             parts[members[start:stop]], start = name, stop
+    if leaking := np.flatnonzero((parts != parts[originals]) & (parts != "")).tolist():
+        parts[leaking] = ""
+        copies = some_of(map(everything.dataset.name, leaking))
+        warnings.append(f"Left out, because they are copies of pictures that are held out for scoring: {copies}.")
     if empty := [name for name in ("train", *shares) if name not in parts]:
         raise EdgeDNNError(
             f"{dataset.origin} has too few usable samples to leave any for the {empty[0]!r} split. Add more."
@@ -156,6 +165,16 @@ def _without_small_classes(
         names = tuple(name for name, kept in zip(names, enough, strict=True) if kept)
         labels = (enough.cumsum() - 1)[labels]
     return replace(examples, dataset=replace(dataset, labels=labels, classes=names)), names
+
+
+def _originals(pictures: Array, parts: Array) -> Array:
+    """For each picture, the one that stands for all its exact copies. Those that the data holds out come first."""
+    digests = [hashlib.sha256(picture.data).digest() for picture in pictures]
+    first: dict[bytes, int] = {}
+    for name in ("test", "val", "train", ""):
+        for index in np.flatnonzero(parts == name).tolist():
+            first.setdefault(digests[index], index)
+    return np.array([first[digest] for digest in digests])
 
 
 def _strata(examples: Examples) -> Array:

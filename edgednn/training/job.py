@@ -8,7 +8,7 @@ import numpy as np
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, Preprocessing
 from edgednn.training.base import Base, open_base
-from edgednn.training.defaults import complete
+from edgednn.training.defaults import complete, idle_settings
 from edgednn.training.examples import Split, divide, open_data
 from edgednn.training.recipe import Document, Recipe, parse, read_document
 from firmware_sim.kernels import Array
@@ -21,6 +21,7 @@ class Job:
     input: InputSpec
     split: Split
     base: Base | None
+    warnings: tuple[str, ...]
 
 
 def is_recipe(source: Path) -> bool:
@@ -64,7 +65,8 @@ def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     split = divide(dataset, spec, recipe)
     if spec.preprocessing and given.normalize != "none":
         spec = replace(spec, preprocessing=_standardized(spec.preprocessing, split.train.sample(256).samples))
-    return Job(recipe, data, spec, split, base)
+    warnings = *split.warnings, *(base.notes if base else ()), *idle_settings(recipe, dataset)
+    return Job(recipe, data, spec, split, base, warnings)
 
 
 def _standardized(preprocessing: Preprocessing, pictures: Array) -> Preprocessing:

@@ -15,6 +15,7 @@ from edgednn.training.examples import Examples
 from edgednn.training.history import History
 
 _STEPS = 200
+_POINTS = 1000
 
 
 def plot(history: History, examples: Examples, model: CompiledModel | None) -> bytes:
@@ -59,14 +60,14 @@ def _boundary(axes: Any, examples: Examples, model: CompiledModel) -> None:
     answers = best_classes(model.run(plane)[0], model.outputs[0]).reshape(_STEPS, _STEPS)
     colours = {"cmap": "tab10", "vmin": 0, "vmax": 10}
     axes.pcolormesh(across, up, answers % 10, alpha=0.25, **colours)
-    shown = examples.sample(1000)
+    shown = examples.sample(_POINTS, balanced=True)
     size = 80 if len(shown) < 20 else 12
     axes.scatter(*shown.samples.T, size, np.asarray(shown.dataset.labels) % 10, edgecolors="white", lw=0.4, **colours)
     axes.set(title=f"decisions of the {model.layout.format}", xlabel="first feature", ylabel="second feature")
 
 
 def _line(axes: Any, examples: Examples, model: CompiledModel) -> None:
-    shown = examples.sample(1000)
+    shown = examples.sample(_POINTS)
     for answers in np.reshape(np.asarray(shown.dataset.targets), (len(shown), -1)).T:
         axes.scatter(shown.samples, answers, 12, "grey")
     inputs = np.linspace(examples.samples.min(), examples.samples.max(), _STEPS, dtype=np.float32)[:, None]

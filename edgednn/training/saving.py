@@ -40,7 +40,7 @@ class Proof:
 def calibration_samples(train: Examples, spec: InputSpec) -> Array:
     most = _CALIBRATION_PICTURES if spec.picture else _CALIBRATION_ROWS
     count = min(max(_CALIBRATION_BYTES // train.samples[0].nbytes, _FEWEST_CALIBRATION_SAMPLES), most)
-    return train.sample(count).samples
+    return train.sample(count, balanced=True).samples
 
 
 @contextmanager

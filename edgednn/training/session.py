@@ -83,6 +83,10 @@ def train(
     model_path, plot_path, checkpoint_path = (
         output / f"{recipe.name}.{suffix}" for suffix in (recipe.format, "training.png", "checkpoint.npz")
     )
+    if job.base and job.base.path and model_path.exists() and model_path.samefile(job.base.path):
+        raise EdgeDNNError(
+            f"The new model would replace its own base, {model_path}. Set name, or choose a folder with -o."
+        )
 
     # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
     from edgednn.training import fitting, networks, plots, saving
@@ -111,7 +115,7 @@ def train(
         proof.file_bytes,
         proof.ram_bytes,
         resumed_after=len(resumed.epochs) - 1 if resumed else 0,
-        warnings=(*split.warnings, *(job.base.notes if job.base else ()), *proof.warnings, *notes),
+        warnings=(*job.warnings, *proof.warnings, *notes),
     )
     on_plan(plan)
 
@@ -129,6 +133,10 @@ def train(
     except EdgeDNNError as error:
         lines = f"{model_path} is trained and saved, but does not convert. {error}", *map(str, diagnoses)
         raise EdgeDNNError("\n".join(lines)) from error
+    except KeyboardInterrupt as interrupt:
+        raise EdgeDNNError(
+            f'Interrupted, but the model is trained and saved. To finish: edgednn convert "{model_path}" -o "{output}"'
+        ) from interrupt
     if not job.input.picture:
         write_together({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
     parts = {"test": split.test, "validation": split.validation, "training": split.train}

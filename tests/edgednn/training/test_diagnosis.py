@@ -39,3 +39,11 @@ def test_faults_in_learning(tmp_path, settings, expected):
 def test_overfitting_goes_with_more_data(tmp_path, samples, epochs, expected):
     x = np.random.default_rng(0).normal(size=(samples, 40))
     assert faults(arrays(tmp_path, x, x[:, :20].sum(axis=1) > 0), epochs=epochs) == expected
+
+
+def test_both_curves_are_measured_on_the_same_mix_of_classes(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.random(6000) < 0.1
+    job = job_for(arrays(tmp_path, rng.normal(1.0 * y[:, None], 1, (6000, 2)), y), training={"epochs": 2, "batch": 64})
+    last = fit(job, network_for(job)).epochs[-1]
+    assert last.score == pytest.approx(last.validation_score, abs=0.04)

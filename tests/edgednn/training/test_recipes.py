@@ -1,5 +1,6 @@
 """Recipes, the defaults chosen from the data, and its division."""
 
+import shutil
 import tomllib
 
 import numpy as np
@@ -85,9 +86,33 @@ def test_splits_are_stratified_disjoint_and_seeded(tmp_path):
 
 
 def test_the_datas_own_test_split_is_kept(tmp_path):
-    stripes(tmp_path / "train"), stripes(tmp_path / "test", (("across", 2), ("down", 3)))
+    stripes(tmp_path / "train"), stripes(tmp_path / "test", (("across", 2), ("down", 3)), size=18)
     split = job_for(tmp_path).split
     assert (len(split.train), len(split.validation), len(split.test)) == (34, 6, 5)
+
+
+def test_copies_of_a_picture_never_lie_on_both_sides(tmp_path):
+    for path in list(stripes(tmp_path).glob("*/*.png")):
+        shutil.copy(path, path.with_stem(f"{path.stem} (copy)"))
+    split = job_for(tmp_path).split
+    parts = split.train, split.validation, split.test
+    assert [len(part) for part in parts] == [56, 6, 6]
+    assert len(np.unique(np.concatenate([part.samples for part in parts]), axis=0)) == 28 + 6 + 6
+    assert "copies of pictures that are held out" in split.warnings[0]
+
+
+def test_a_test_picture_is_taken_out_of_the_datas_own_training_split(tmp_path):
+    stripes(tmp_path / "train"), stripes(tmp_path / "test", (("across", 1),))
+    split = job_for(tmp_path, data={"validation": 0}).split
+    assert (len(split.train), len(split.test)) == (39, 1)
+    assert "train/across/0.png" in split.warnings[-1]
+
+
+def test_settings_without_effect_are_named(tmp_path):
+    settings = {"network": {"kind": "perceptron", "activation": "tanh"}, "training": {"decay_epochs": 3}}
+    warnings = job_for(rings(tmp_path), **settings).warnings
+    assert [warning.split()[0] for warning in warnings] == ["network.activation", "training.decay_epochs"]
+    assert not job_for(rings(tmp_path), training={"decay": "step", "decay_epochs": 3}).warnings
 
 
 def test_small_classes_and_broken_pictures_are_named_and_left_out(tmp_path):

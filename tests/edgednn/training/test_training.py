@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -158,6 +159,19 @@ def test_an_edited_recipe_is_not_replaced(tmp_path):
     edited = write(tmp_path / "data.toml", "# mine\n")
     trained = train(rings(tmp_path), tmp_path, force=True, target="tflite", training={"epochs": 1})
     assert edited.read_text() == "# mine\n" and "neither used nor changed" in trained.plan.warnings[-1]
+
+
+def test_force_does_not_replace_the_base(tmp_path):
+    keras.Sequential([keras.Input((2,)), keras.layers.Dense(4), keras.layers.Dense(2)]).save(tmp_path / "data.keras")
+    with pytest.raises(EdgeDNNError, match="its own base"):
+        train(rings(tmp_path), tmp_path, force=True, base={"model": str(tmp_path / "data.keras")})
+
+
+def test_an_interrupted_conversion_says_how_to_finish(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgednn.training.session.convert", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(EdgeDNNError, match=r"edgednn convert .*data\.keras"):
+        train(rings(tmp_path), tmp_path, training={"epochs": 1})
+    assert (tmp_path / "data.keras").exists()
 
 
 def test_without_the_extra_it_says_how_to_install_it(monkeypatch):
