@@ -24,7 +24,8 @@ def oversized_layers(steps: list[Step], model_input: Node) -> list[Problem]:
     way_out = _smaller_input(model_input, min((_shrinkage(geometry) for _, geometry in geometries), default=1))
     problems: dict[str, Problem] = {}
     for layer, geometry in geometries:
-        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems())}. {way_out}"))
+        # The input's sides come first, and the other broken rules follow from them.
+        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems()[:2])}. {way_out}"))
     return list(problems.values())
 
 
