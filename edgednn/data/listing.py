@@ -16,6 +16,8 @@ _PICTURE_SUFFIXES = frozenset((
 ))  # fmt: skip
 _TEXT_SUFFIXES = frozenset(("xml", "txt", "names", "labels", "yaml", "yml"))
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+# `train` may have drawn its curves into the data's folder.
+_PLOT = ".training.png"
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -45,7 +47,7 @@ def list_folder(root: Path) -> Listing:
         try:
             with os.scandir(root / prefix) as entries:
                 for entry in entries:
-                    if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                    if entry.name.startswith(".") or entry.name.endswith(_PLOT) or entry.name in _SYSTEM_FOLDERS:
                         continue
                     suffix = entry.name.rpartition(".")[2].lower()
                     if entry.is_dir():

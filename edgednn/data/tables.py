@@ -61,6 +61,11 @@ def _choose_columns(
         answer = features[-1] if features else None
     elif answer is None and layout.textual:
         answer = layout.textual[-1]
+        if input_size is None and features and answer < features[-1]:
+            warnings.append(
+                f"{path}: column {layout.column_name(answer)} is read as the answers, because it holds text. "
+                "Head a column 'label' to choose another."
+            )
     features = [column for column in features if column != answer]
     if not features:
         raise EdgeDNNError(f"{path} has no column of numbers to give to a model.")

@@ -92,7 +92,7 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
         )
 
     if chosen:
-        calibration, mended = samples.from_data(graph, spec, chosen, draft)
+        calibration, mended = samples.from_data(graph, spec, chosen, draft, from_training=data is recorded_samples)
         warnings += mended
     else:
         calibration = samples.made_up(graph, spec, draft)

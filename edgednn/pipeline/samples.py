@@ -27,7 +27,9 @@ _OUTLYING = 5
 _FEWEST_FOR_OUTLIERS = 20
 
 
-def from_data(graph: Graph, spec: InputSpec, chosen: Dataset, draft: bool) -> tuple[Calibration, list[str]]:
+def from_data(
+    graph: Graph, spec: InputSpec, chosen: Dataset, draft: bool, from_training: bool
+) -> tuple[Calibration, list[str]]:
     """The user's samples, mended where they would give useless ranges, and warnings that say so."""
     loaded = chosen.load(spec)
     if spec.picture is None:
@@ -40,7 +42,7 @@ def from_data(graph: Graph, spec: InputSpec, chosen: Dataset, draft: bool) -> tu
         return Calibration(loaded[~wild], draft), [warning] if names else []
     assert graph.input.grid
     calibration = Calibration(loaded.astype(np.float32) - graph.input.grid.zero_point, draft)
-    return (calibration, []) if draft else _with_enough_variety(graph, calibration, loaded)
+    return (calibration, []) if draft or from_training else _with_enough_variety(graph, calibration, loaded)
 
 
 def _with_enough_variety(graph: Graph, calibration: Calibration, pictures: Array) -> tuple[Calibration, list[str]]:

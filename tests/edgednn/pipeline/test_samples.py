@@ -14,7 +14,7 @@ def calibrate(training, pictures):
     unit = Preprocessing()
     graph = feed_pixels(normalised_network(unit.apply(training)), COLOUR, *unit.scale_and_shift(3))
     spec = InputSpec("image", COLOUR, False, COLOUR, unit)
-    calibration, warnings = from_data(graph, spec, open_dataset(pictures), draft=False)
+    calibration, warnings = from_data(graph, spec, open_dataset(pictures), draft=False, from_training=False)
     return calibration.samples, " ".join(warnings)
 
 
