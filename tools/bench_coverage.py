@@ -39,7 +39,7 @@ def architectures(folder: Path) -> str:
         sizes = f"{file.file_bytes:,}", f"{file.ram_bytes:,}"
         fidelity = ", ".join(f"{value:.1f}" for value in outputs), f"{logits.sqnr_db:.1f}" if logits else ""
         rows.append((name, file.format, *sizes, *fidelity, f"{time.low:.1f} to {time.high:.1f}"))
-    header = "Network", "Format", "File B", "Main memory B", "Output dB", "Last placed layer dB", "Estimated ms"
+    header = "Network", "Format", "File B", "Main memory B", "Output dB", "Logits dB", "Estimated ms"
     return benchmarking.table(header, rows)
 
 
