@@ -64,8 +64,9 @@ def _load_compiled(path: Path) -> CompiledModel:
             return replace(describe(firmware_sim.load(data), data), path=path)
     manifest_path, described, compiled = listed
     manifest.check_source(described, manifest_path.parent / described.source.path)
-    data = unpacked or manifest.read_compiled(path, compiled, manifest_path)
-    return _described(path, data, manifest_path, described, compiled)
+    if not unpacked:
+        manifest.check_compiled(data, path, compiled, manifest_path)
+    return _described(path, unpacked or data, manifest_path, described, compiled)
 
 
 def _described(path: Path, data: bytes, origin: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:

@@ -18,7 +18,7 @@ from edgednn.manifest.schema import (
     OutputSpec,
     Target,
 )
-from edgednn.manifest.staleness import check_source, read_compiled
+from edgednn.manifest.staleness import check_compiled, check_source, read_compiled
 
 __all__ = [
     "FORMAT_VERSION",
@@ -37,6 +37,7 @@ __all__ = [
     "Preprocessing",
     "Target",
     "beside",
+    "check_compiled",
     "check_source",
     "locate",
     "read",

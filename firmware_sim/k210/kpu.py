@@ -204,8 +204,9 @@ class KpuLayer:
 
 
 def _exact_convolution(weights: Array, window: Window, groups: int, largest_sum: int) -> Convolution:
-    channels_last = weights.transpose(2, 3, 1, 0).astype(exact_float_type(largest_sum), order="C")
-    return Convolution(channels_last, window, groups)
+    # Each output's weights stay together in memory, which makes the copy cheaper and which BLAS takes just as well.
+    by_output = weights.transpose(0, 2, 3, 1).astype(exact_float_type(largest_sum), order="C")
+    return Convolution(np.moveaxis(by_output, 0, -1), window, groups)
 
 
 def _as_slice(indices: Array) -> slice | Array:
