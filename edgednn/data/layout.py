@@ -10,6 +10,8 @@ from firmware_sim.kernels import Array
 
 # How many grey levels preprocessed values may stray beyond 0 to 255, as bicubic resizing and added noise make them.
 _OVERSHOOT = 64
+# Bytes this many times larger than any calibration feature are pixels that missed their preprocessing.
+_FAR_BEYOND = 8
 
 
 def model_samples(values: Array, spec: InputSpec, whole_numbers: bool, origin: str) -> Array:
@@ -18,6 +20,12 @@ def model_samples(values: Array, spec: InputSpec, whole_numbers: bool, origin: s
     To an image model, whole numbers are raw pixels, and other values are already preprocessed.
     """
     if spec.picture is None or spec.kind == "features":
+        if values.dtype == np.uint8 and values.max() > _FAR_BEYOND * (spec.largest_feature or math.inf):
+            raise EdgeDNNError(
+                f"{origin} holds bytes up to {values.max()}, but this model takes features, which reached only "
+                f"{spec.largest_feature:.4g} in calibration. Preprocess them as in training. "
+                "For a model that takes raw pixels, convert it again with pictures or uint8 arrays as --data."
+            )
         return _channels_last(values, spec, origin).astype(np.float32, copy=False)
     if not whole_numbers:
         preprocessed = _channels_last(values, spec, origin).reshape(-1, *spec.picture)

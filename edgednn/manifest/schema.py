@@ -27,6 +27,8 @@ class InputSpec:
     channels_first: bool = False
     picture: tuple[int, int, int] | None = None
     preprocessing: Preprocessing | None = None
+    # The largest magnitude among the features that it was calibrated on.
+    largest_feature: float | None = None
 
     @property
     def source_shape(self) -> tuple[int, ...]:

@@ -94,6 +94,8 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
     if chosen:
         calibration, mended = samples.from_data(graph, spec, chosen, draft, from_training=data is recorded_samples)
         warnings += mended
+        if not picture:
+            spec = replace(spec, largest_feature=float(np.abs(calibration.samples).max()))
     else:
         calibration = samples.made_up(graph, spec, draft)
     if not draft:

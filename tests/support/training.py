@@ -10,7 +10,6 @@ from edgednn.training.job import prepare_job
 from tests.support.datasets import voc, write
 
 MODELS = Path(__file__).parents[2] / "models"
-STILL = {"colour": 0, "scale": 0, "crop": 0, "rotation": 0}
 
 
 def arrays(folder, x, y):

@@ -77,8 +77,8 @@ class Call:
             return list(self.options.get(option, ()))
         return [int(number) for number in self.constant(index).ravel()]
 
-    def weight_scale(self, index: int = 1) -> Array | None:
-        return self.quantization.scales.get(self.step.inputs[index])
+    def weight_scale(self) -> Array | None:
+        return self.quantization.scales.get(self.step.inputs[1])
 
 
 Translation = Callable[[Call], Value | list[Value]]

@@ -211,3 +211,11 @@ def test_what_maixpy_cannot_do_for_a_detector_is_noted(tmp_path):
     assert "240 high" in camera
     assert "only with 5 anchors" in anchors
     assert edgednn.inspect(source, anchors=(1, 1), input_kind="image").files[0].notes == (camera, anchors)
+
+
+def test_raw_pixels_are_refused_by_a_model_converted_from_floats(tmp_path):
+    pixels = tinted(30)[0].transpose(0, 3, 1, 2)
+    model = edgednn.load(edgednn.convert(classifier(tmp_path), pixels / np.float32(255), tmp_path).manifest_path)
+    assert model.predict(pixels / np.float32(255))[0].argmax(axis=1).tolist() == tinted(30)[1].tolist()
+    with pytest.raises(edgednn.EdgeDNNError, match="bytes up to 254, but this model takes features"):
+        model.predict(pixels)
