@@ -12,7 +12,7 @@ import numpy as np
 
 from firmware_sim.kernels import Array
 
-CHUNK_BYTES = 2**21
+CHUNK_BYTES = 2**22
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 

@@ -3,6 +3,7 @@
 Commands import the library inside their functions, so that each pays only for what it uses.
 """
 
+import gc
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Importing makes many objects and no garbage; at the usual threshold, collecting takes 5% of a short command.
+        gc.set_threshold(100_000)
         # Pillow's remarks on odd metadata and large pictures are for programmers.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         installed = progress.display.set(show_progress)

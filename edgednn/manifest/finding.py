@@ -23,9 +23,9 @@ def locate(model: Path | None = None) -> Path:
         return model
     if listed := beside(model):
         return listed[0]
-    if found := _made_from(model):
-        return found
     if not model.is_dir() or (model / "saved_model.pb").exists():
+        if found := _made_from(model):
+            return found
         raise EdgeDNNError(
             f"No manifest (*{SUFFIX}) for {model} lies beside it or in the current folder. "
             "Name the manifest that edgednn convert wrote, or convert the source model first."
