@@ -15,12 +15,16 @@ from tools import benchmarking
 ROOT = Path(__file__).resolve().parents[1]
 
 
+def with_tables(page: str, name: str, tables: str) -> str:
+    section = re.compile(rf"(<!-- bench_{name} -->).*?(<!-- end -->)", re.DOTALL)
+    return section.sub(lambda markers: f"{markers[1]}\n\n{tables.strip()}\n\n{markers[2]}", page)
+
+
 def update_manual(name: str, tables: str) -> None:
-    section = re.compile(rf"(?<=<!-- bench_{name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     for page in (ROOT / "docs").glob("*.md"):
-        text, found = section.subn(lambda _: f"\n{tables.strip()}\n\n", page.read_text(encoding="utf-8"))
-        if found:
-            page.write_text(text, encoding="utf-8")
+        text = page.read_text(encoding="utf-8")
+        if (updated := with_tables(text, name, tables)) != text:
+            page.write_text(updated, encoding="utf-8")
 
 
 def main() -> None:
