@@ -9,6 +9,7 @@ from typing import Literal
 from edgednn.graph import Graph
 from edgednn.graph.ops import Shape
 from edgednn.manifest import LayerPlace, Layout
+from edgednn.memory import covered
 from firmware_sim import k210
 from firmware_sim.formats import tflite
 from firmware_sim.k210 import LayerDescription, Milliseconds
@@ -155,7 +156,7 @@ def _layers(
             places[name][0].shape if places[name] else shapes.get(name, own[-1].shape),
             macs.get(name, sum(step.macs for step in own)),
             sum(step.weight_bytes for step in own),
-            {memory: max(_covered(step.live[memory]) for step in own) for memory in main.live},
+            {memory: max(covered(step.live[memory]) for step in own) for memory in main.live},
             time,
             time.typical > costly,
             tuple(numbers[name]),
@@ -163,12 +164,3 @@ def _layers(
         )
 
     return tuple(layer(name, [steps[number] for number in own]) for name, own in numbers.items())
-
-
-def _covered(spans: Sequence[tuple[int, int]]) -> int:
-    """The spans come in ascending order, and may overlap."""
-    total = reached = 0
-    for start, stop in spans:
-        total += max(stop - max(start, reached), 0)
-        reached = max(reached, stop)
-    return total

@@ -6,17 +6,15 @@ from pathlib import Path
 
 import click
 
-from edgednn.cli.options import board_options
+from edgednn.cli.options import board_options, camera_option, card_option
 from edgednn.cli.output import printable, say
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.faults import Fault
 
 
 @click.command("board")
-@click.option("--camera", type=click.Path(exists=True, path_type=Path), help="A picture, a folder or an animated GIF.")
-@click.option(
-    "--sd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The folder that is the SD card."
-)
+@camera_option
+@card_option
 @board_options
 @click.option(
     "--fault",

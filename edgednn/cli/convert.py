@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @options.input_size_option
 @options.labels_option
 @options.anchors_option
-@click.option("--kmodel-version", type=click.Choice([3, 4]), help="[default: 3, unless the model needs 4]")
+@options.kmodel_version_option
 @options.board_options
 @options.microcontroller_options
 @click.option("--per-tensor-dense", is_flag=True, help="One scale per dense layer, for older TFLite Micro runtimes.")

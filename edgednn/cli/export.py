@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from edgednn.cli.options import labels_option
 from edgednn.cli.output import byte_size, json_option, print_json, say, table, warn
 
 
@@ -17,7 +18,7 @@ from edgednn.cli.output import byte_size, json_option, print_json, say, table, w
     help="Where to write.  [default: the current folder]",
 )
 @click.option("--name", help="What the C names start with.  [default: the model's name]")
-@click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, one a line.")
+@labels_option
 @json_option
 def command(model: Path | None, output_dir: Path, name: str | None, labels: Path | None, as_json: bool) -> None:
     """Write C sources for TFLite Micro.

@@ -31,7 +31,7 @@ _COLOURS = {True: "green", False: "red", None: None}
 @click.option("--input-kind", type=click.Choice(["image", "features"]), help="[default: what the shape suggests]")
 @options.input_size_option
 @options.anchors_option
-@click.option("--kmodel-version", type=click.Choice([3, 4]), help="[default: 3, unless the model needs 4]")
+@options.kmodel_version_option
 @click.option("--overlap", is_flag=True, help="Plan the .tflite's arena as convert --overlap does.")
 @json_option
 def command(model: Path, as_json: bool, **settings: Any) -> None:

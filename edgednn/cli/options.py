@@ -84,6 +84,24 @@ anchors_option = click.option(
 input_size_option = click.option(
     "--input-size", metavar="HxW", callback=parsed_by(_size, "96x128"), help="For a model that leaves its size open."
 )
+kmodel_version_option = click.option(
+    "--kmodel-version", type=click.Choice([3, 4]), help="[default: 3, unless the model needs 4]"
+)
+native_option = click.option(
+    "--native/--no-native",
+    default=True,
+    help="Run the float side in Keras, onnxruntime or LiteRT, if installed. edgednn's own starts seconds sooner.",
+)
+camera_option = click.option(
+    "--camera", type=click.Path(exists=True, path_type=Path), help="A picture, a folder or an animated GIF."
+)
+card_option = click.option(
+    "--sd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The folder that is the SD card."
+)
+scored_data_options = together(
+    click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table."),
+    click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data."),
+)
 preprocessing_options = together(
     click.option(
         "--input-range",

@@ -11,20 +11,15 @@ from edgednn.cli.output import json_option, print_json, say, warn
 
 @click.command("report")
 @click.argument("model", type=click.Path(path_type=Path))
-@click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table.")
+@options.scored_data_options
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="The page to write, or its folder.  [default: NAME.html]"
 )
-@click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data.")
 @options.labels_option
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Show only this target's file.")
 @options.board_options
 @options.microcontroller_options
-@click.option(
-    "--native/--no-native",
-    default=True,
-    help="Run the float side in Keras, onnxruntime or LiteRT, if installed. edgednn's own starts seconds sooner.",
-)
+@options.native_option
 @json_option
 def command(model: Path, labels: Path | None, as_json: bool, **settings: Any) -> None:
     """Write an HTML page on accuracy, memory and time.

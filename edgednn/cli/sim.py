@@ -1,11 +1,11 @@
-"""`edgednn sim`."""
+"""edgednn sim"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from edgednn.cli.options import board_options, byte_count, parsed_by
+from edgednn.cli.options import board_options, byte_count, camera_option, card_option, parsed_by
 from edgednn.cli.output import json_option, print_json, printable, say, table
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
@@ -13,9 +13,9 @@ from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
 if TYPE_CHECKING:
     from firmware_sim.maixpy.device import Run
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-EVENTS_SHOWN = 12
-ENDINGS = {
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_EVENTS_SHOWN = 12
+_ENDINGS = {
     "finished": "The script finished",
     "out of frames": "The run ended",
     "idle": "The script was stopped, because it only waits,",
@@ -30,17 +30,17 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
     for text in texts:
         address, _, name = text.partition(":")
         try:
-            placements.append((int(address, 0), FILE.convert(name, option, context)))
+            placements.append((int(address, 0), _FILE.convert(name, option, context)))
         except ValueError:
             if not text.lower().endswith(".kfpkg"):
                 raise click.BadParameter("give ADDRESS:FILE, such as 0x300000:model.kmodel, or a .kfpkg.") from None
-            placements.append((None, FILE.convert(text, option, context)))
+            placements.append((None, _FILE.convert(text, option, context)))
     return placements
 
 
-@click.command()
-@click.argument("script", type=FILE)
-@click.option("--camera", type=click.Path(exists=True, path_type=Path), help="A picture, a folder or an animated GIF.")
+@click.command("sim")
+@click.argument("script", type=_FILE)
+@camera_option
 @click.option(
     "--flash",
     metavar="ADDR:FILE",
@@ -48,9 +48,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
     callback=_placements,
     help="Put a model in flash. A .kfpkg needs no address.",
 )
-@click.option(
-    "--sd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The folder that is the SD card."
-)
+@card_option
 @click.option("--frames", type=click.IntRange(min=1), help="Stop after this many frames. Default: each picture once.")
 @click.option(
     "--screen", type=click.Path(path_type=Path), help="Save the screen as PNGs in this folder, or as FILE.gif."
@@ -122,7 +120,7 @@ def _summarise(run: "Run", setting: str, heap_published: bool) -> None:
         say(f"{finding.file}, line {finding.line}: {finding.message}", colour="yellow")
     if run.events:
         say("Pins, buses and timers:")
-        shown = run.events[:EVENTS_SHOWN]
+        shown = run.events[:_EVENTS_SHOWN]
         table(
             (),
             [(f"{event.seconds:.3f} s", f"line {event.line}", event.device, event.action) for event in shown],
@@ -131,7 +129,7 @@ def _summarise(run: "Run", setting: str, heap_published: bool) -> None:
         if len(run.events) > len(shown):
             say(f"  and {len(run.events) - len(shown):,} more, which --json lists")
     say(
-        f"{ENDINGS[run.ending]} after {run.frames:,} frame{'s' * (run.frames != 1)} on a simulated {setting}.",
+        f"{_ENDINGS[run.ending]} after {run.frames:,} frame{'s' * (run.frames != 1)} on a simulated {setting}.",
         bold=True,
     )
     rows = [

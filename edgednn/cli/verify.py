@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgednn.cli.options import labels_option
+from edgednn.cli.options import labels_option, native_option, scored_data_options
 from edgednn.cli.output import json_option, print_json, say, table, warn
 from edgednn.errors import EdgeDNNError
 
@@ -22,15 +22,10 @@ _CHANGES_SHOWN = 10
 
 @click.command("verify")
 @click.argument("model", type=click.Path(path_type=Path))
-@click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table.")
-@click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data.")
+@scored_data_options
 @labels_option
 @click.option("--target", type=click.Choice(["k210", "tflite"]), help="Check only this target's file.")
-@click.option(
-    "--native/--no-native",
-    default=True,
-    help="Run the float side in Keras, onnxruntime or LiteRT, if installed. edgednn's own starts seconds sooner.",
-)
+@native_option
 @click.option("--min-top1", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this top-1.")
 @click.option("--max-drop", type=float, metavar="POINTS", help="Fail if top-1 or mAP is this far below float.")
 @click.option("--min-agreement", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this agreement.")

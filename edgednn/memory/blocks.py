@@ -71,7 +71,8 @@ def extent(group: Group, alignment: int) -> int:
     return _round_up(max((offset + block.size for offset, block in group), default=0), alignment)
 
 
-def _covered(intervals: Iterable[tuple[int, int]]) -> int:
+def covered(intervals: Iterable[tuple[int, int]]) -> int:
+    """How many bytes lie in at least one (start, stop)."""
     total = reached = 0
     for start, stop in sorted(intervals):
         total += max(stop - max(start, reached), 0)
@@ -85,7 +86,7 @@ def _demands(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overlap
         spans = _spans(group, index, alignment)
         for first, stop in pairwise(sorted({step for span in spans for step in (span.first, span.last + 1)})):
             live = ((span.start, span.stop) for span in spans if span.first <= first <= span.last)
-            yield Block(_covered(live), first, stop - 1)
+            yield Block(covered(live), first, stop - 1)
     saved: Counter[int] = Counter()
     for overlap in overlaps:
         written, read = extent(groups[overlap.written], alignment), extent(groups[overlap.read], alignment)
