@@ -51,7 +51,7 @@ class _SerialBlas:
                     library.set_num_threads(count)
 
 
-_serial_blas = _SerialBlas()
+serial_blas = _SerialBlas()
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
     largest = max(CHUNK_BYTES // max(sample_bytes, 1), 1)
     # A quarter of a chunk is not worth starting threads for.
     if len(batch) <= max(largest // 4, 1):
-        with _serial_blas:
+        with serial_blas:
             return list(function(batch))
 
     # Imported here, so that a single sample does not wait for it.
@@ -94,7 +94,7 @@ def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sampl
         for result, part in zip(results, parts, strict=True):
             result[start : start + size] = part
 
-    with _serial_blas, ThreadPoolExecutor(workers) as pool:
+    with serial_blas, ThreadPoolExecutor(workers) as pool:
         list(pool.map(work, range(0, len(batch), size)))
     return results
 

@@ -16,6 +16,7 @@ from edgednn.pipeline.fit import decoder_room, judge_fit
 from edgednn.pipeline.options import Options
 from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
+from firmware_sim.batching import serial_blas
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,10 @@ def convert(
     """
     chosen = Options(**options)
     require_folder(Path(output_dir))
-    prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
-    results, refusals = compile_all(prepared, chosen)
+    # BLAS's threads gain nothing here, and their order of summing would make the bytes depend on the core count.
+    with serial_blas:
+        prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
+        results, refusals = compile_all(prepared, chosen)
     notes = [*prepared.warnings, *map(str, refusals.values()), *caveats(prepared, results, chosen)]
     decoder = decoder_room(prepared.outputs, prepared.anchors, prepared.input.channels_first)
     for result in results:

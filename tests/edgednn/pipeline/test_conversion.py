@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import edgednn
 from edgednn import manifest
@@ -219,3 +220,13 @@ def test_raw_pixels_are_refused_by_a_model_converted_from_floats(tmp_path):
     assert model.predict(pixels / np.float32(255))[0].argmax(axis=1).tolist() == tinted(30)[1].tolist()
     with pytest.raises(edgednn.EdgeDNNError, match="bytes up to 254, but this model takes features"):
         model.predict(pixels)
+
+
+def test_the_bytes_do_not_depend_on_the_number_of_blas_threads(tmp_path):
+    model = Builder([1, 3, 32, 32])
+    features = model.Relu(model.Conv("x", model.weights(64, 3, 3, 3)))
+    source = model.save(tmp_path, model.GlobalAveragePool(model.Conv(features, model.weights(64, 64, 3, 3))))
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            edgednn.convert(source, output_dir=tmp_path / str(threads), **UNIT)
+    assert contents(tmp_path / "1") == contents(tmp_path / "2")
