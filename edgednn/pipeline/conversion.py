@@ -53,7 +53,7 @@ def convert(
     """
     chosen = Options(**options)
     require_folder(Path(output_dir))
-    # BLAS's threads gain nothing here, and their order of summing would make the bytes depend on the core count.
+    # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
     with serial_blas:
         prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
         results, refusals = compile_all(prepared, chosen)
