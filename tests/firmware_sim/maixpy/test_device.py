@@ -59,11 +59,14 @@ def test_newer_syntax_is_pointed_out():
 
 
 def test_the_script_has_its_own_modules(tmp_path):
-    (tmp_path / "tools").mkdir()
-    (tmp_path / "tools" / "__init__.py").write_text("from .deep import VALUE")
-    (tmp_path / "tools" / "deep.py").write_text("import sensor\nVALUE = sensor.RGB565")
-    assert printed("import tools.deep; from tools import *; print((VALUE, tools.deep.VALUE))", card=tmp_path) == (2, 2)
-    assert not {"sensor", "tools", "KPU"} & set(sys.modules)
+    (tmp_path / "gadgets").mkdir()
+    (tmp_path / "gadgets" / "__init__.py").write_text("from .deep import VALUE")
+    (tmp_path / "gadgets" / "deep.py").write_text("import sensor\nVALUE = sensor.RGB565")
+    assert printed("import gadgets.deep; from gadgets import *; print((VALUE, gadgets.deep.VALUE))", card=tmp_path) == (
+        2,
+        2,
+    )
+    assert not {"sensor", "gadgets", "KPU"} & set(sys.modules)
     assert "ImportError: no module named 'numpy'" in run("import numpy").traceback
     assert "--firmware canmv" in run("from maix import KPU").findings[0].message
 
