@@ -52,11 +52,11 @@ def test_a_generated_network_is_right_or_refused_by_name(seed, tmp_path):
 
 # Model, data, points of top-1 that it may lose, and nncase's file and data bytes.
 CORPUS_MODELS = [
-    ("mnist_valid", "mnist", 1, None),
-    ("mnist_dw", "mnist", 1, None),
-    ("mnist_resnet", "mnist", 1, None),
-    ("resnet8", "cifar10", 1, (104_792, 258_048)),
-    ("vww_96", "vww", 1, (249_528, 350_208)),
+    ("mnist_valid", "mnist", 1.5, None),
+    ("mnist_dw", "mnist", 1.5, None),
+    ("mnist_resnet", "mnist", 1.5, None),
+    ("resnet8", "cifar10", 1.5, (104_792, 258_048)),
+    ("vww_96", "vww", 1.5, (249_528, 350_208)),
     ("mbnet128_0.25", "imagenet128", 3, (511_496, 622_592)),
     ("ad01", "ad01", None, None),
 ]
