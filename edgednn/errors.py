@@ -1,7 +1,10 @@
 """Failures that a user can act on. Any other exception is a bug in edgednn."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from firmware_sim.errors import FirmwareError
 
 
 class EdgeDNNError(Exception):
@@ -28,3 +31,12 @@ class UnsupportedLayers(EdgeDNNError):
         self.problems = tuple(dict.fromkeys(problems))
         lines = (f"  layer {problem.layer!r}: {problem.explanation}" for problem in self.problems)
         super().__init__("\n".join((f"{headline}:", *lines)))
+
+
+@contextmanager
+def naming(action: str, file: object) -> Iterator[None]:
+    """The firmware sees only bytes, so its refusals do not say which file they are about."""
+    try:
+        yield
+    except FirmwareError as error:
+        raise EdgeDNNError(f"Cannot {action} {file}: {error}") from error

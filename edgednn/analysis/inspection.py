@@ -1,8 +1,7 @@
 """Any model's layers, memory and time, and whether it fits, before anything is flashed or even trained."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -12,7 +11,7 @@ from edgednn.analysis.costs import MICRO_MEGAHERTZ, Layer, Step, kmodel_costs, t
 from edgednn.analysis.untrained import revived
 from edgednn.analysis.verification import read_source
 from edgednn.analysis.wrapping import KMODEL_SUFFIXES, kmodel_remarks, tflite_remarks
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import EdgeDNNError, naming
 from edgednn.graph import Graph
 from edgednn.graph.ops import Shape, Weighted
 from edgednn.inference import bare
@@ -142,7 +141,7 @@ def _inspect_set(
         graph = read_source(source_path, spec).graph
     decoder, results = decoder_room(described.outputs, described.anchors, spec.channels_first), []
     for path, (entry, data) in contents.items():
-        with _naming(path):
+        with naming("inspect", path):
             verdict = verdict_for(entry.target, data, spec.picture is not None, _on_device(entry, options), decoder)
             results.append(_inspect_file(entry.target, path, data, verdict, entry.layout, graph))
     return Inspection(described.name, spec.kind, spec.picture or spec.source_shape, *_size(graph), tuple(results), {})
@@ -156,7 +155,7 @@ def _on_device(entry: CompiledFile, options: Options) -> Options:
 def _kmodel_in(path: Path, data: bytes) -> bytes | None:
     """Content decides. A file that is no kmodel is left to the readers, unless it claims to be one."""
     try:
-        with _naming(path):
+        with naming("inspect", path):
             return bytes(files.find_kmodel(data)[1])
     except EdgeDNNError:
         if path.suffix.lower() in KMODEL_SUFFIXES or data.startswith(b"LDMK"):
@@ -166,7 +165,7 @@ def _kmodel_in(path: Path, data: bytes) -> bytes | None:
 
 def _inspect_kmodel(path: Path, data: bytes, options: Options) -> Inspection:
     _require_target(path, "k210", options)
-    with _naming(path):
+    with naming("inspect", path):
         spec = bare.describe(k210.load(data), data).input
         verdict = verdict_for("k210", data, spec.picture is not None, options)
         result = _inspect_file("k210", path, data, verdict, None, None)
@@ -175,7 +174,7 @@ def _inspect_kmodel(path: Path, data: bytes, options: Options) -> Inspection:
 
 def _inspect_tflite(path: Path, data: bytes, options: Options) -> Inspection:
     """Such a file is both: a source for the K210 and, if TFLite Micro runs it in 8 bits, a compiled file."""
-    with _naming(path):
+    with naming("inspect", path):
         file = tflite.loads(data)
     if options.target == "k210" or not any(each.quantization and each.data is None for each in file.tensors):
         return _as_source(path, options, f"{path.name} computes in float; this is the int8 file that convert writes.")
@@ -183,7 +182,7 @@ def _inspect_tflite(path: Path, data: bytes, options: Options) -> Inspection:
         firmware = MicroModel(data)
     except FirmwareError as error:
         return _as_source(path, options, f"This is the file that convert would write, not {path.name}. {error}")
-    with _naming(path):
+    with naming("inspect", path):
         own = _inspect_file("tflite", path, data, verdict_for("tflite", data, False, options), None, None)
     spec = bare.describe(firmware, data).input
     alone = Inspection(path.stem, spec.kind, spec.shape, None, None, (own,), {})
@@ -228,11 +227,3 @@ def _size(graph: Graph | None) -> tuple[int | None, int | None]:
 def _require_target(path: Path, target: Target, options: Options) -> None:
     if options.target not in (None, target):
         raise EdgeDNNError(f"{path} is compiled for {target}. Leave out the target, or name the source model.")
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FirmwareError as error:
-        raise EdgeDNNError(f"Cannot inspect {path}: {error}") from error

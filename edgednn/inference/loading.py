@@ -1,18 +1,16 @@
 """Finding the compiled file that a user means, and refusing a stale one."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import firmware_sim
 from edgednn import manifest
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import EdgeDNNError, naming
 from edgednn.inference.answers import anchor_pairs, class_count
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import CompiledFile, Manifest, Target
-from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import files
 from firmware_sim.model import Model
 
@@ -55,7 +53,7 @@ def load_listed(manifest_path: Path, described: Manifest, compiled: CompiledFile
 
 
 def _load_compiled(path: Path) -> CompiledModel:
-    with _naming(path):
+    with naming("load", path):
         data = files.read(path)
         unpacked = bytes(files.find_kmodel(data)[1]) if path.suffix.lower() == ".kfpkg" else None
         if (listed := manifest.beside(path, unpacked)) is None:
@@ -70,7 +68,7 @@ def _load_compiled(path: Path) -> CompiledModel:
 
 
 def _described(path: Path, data: bytes, origin: Path, described: Manifest, compiled: CompiledFile) -> CompiledModel:
-    with _naming(path):
+    with naming("load", path):
         firmware = firmware_sim.load(data)
     if not _is_for(firmware, compiled.target):
         raise EdgeDNNError(f"{origin} lists a {firmware.format} for {compiled.target}. Run edgednn convert again.")
@@ -81,15 +79,6 @@ def _described(path: Path, data: bytes, origin: Path, described: Manifest, compi
 
 def _is_for(firmware: Model, target: Target) -> bool:
     return (target == "tflite") == (firmware.format == "tflite")
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """The firmware sees only bytes, so its refusals do not say which file they are about."""
-    try:
-        yield
-    except FirmwareError as error:
-        raise EdgeDNNError(f"Cannot load {path}: {error}") from error
 
 
 def with_labels(model: CompiledModel, labels: Sequence[str]) -> CompiledModel:
