@@ -51,6 +51,13 @@ class Node:
         assert isinstance(self.op, kind)
         return self.op
 
+    def behind(self, *kinds: type[Op]) -> "Node":
+        """This node, or the first one upstream of it whose op is none of these one-operand kinds."""
+        node = self
+        while isinstance(node.op, kinds):
+            (node,) = node.inputs
+        return node
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -87,7 +87,7 @@ def fold_affine_into_producer(node: Node) -> Node | None:
 @rewrite(Weighted)
 def fold_affine_into_consumer(node: Node) -> Node | None:
     folded = absorb_affine(node)
-    origin = folded and before_reshape(folded.inputs[0])
+    origin = folded and folded.inputs[0].behind(Reshape)
     # Raw features may differ in size by orders of magnitude, so they are normalised before they are rounded.
     return None if origin and isinstance(origin.op, Input) and origin.grid is None else folded
 
@@ -95,11 +95,11 @@ def fold_affine_into_consumer(node: Node) -> Node | None:
 def absorb_affine(node: Node) -> Node | None:
     """W(gx + s) + b = (Wg)x + (Ws + b), unless the layer pads: its zeros would then stand for s."""
     (operand,) = node.inputs
-    scaled = before_reshape(operand)
+    scaled = operand.behind(Reshape)
     if not isinstance(scaled.op, Affine):
         return None
     (source,) = scaled.inputs
-    origin = before_reshape(source)
+    origin = source.behind(Reshape)
     spread = [np.broadcast_to(x, scaled.shape).reshape(operand.shape) for x in (scaled.op.scale, scaled.op.shift)]
     if (constants := channel_constants(Affine(spread[0], spread[1]), operand.shape)) is None:
         return None
@@ -123,12 +123,6 @@ def absorb_affine(node: Node) -> Node | None:
     if operand is not scaled:
         source = Node(operand.op, (source,), source.name)
     return instead(node, folded, source)
-
-
-def before_reshape(node: Node) -> Node:
-    while isinstance(node.op, Reshape):
-        (node,) = node.inputs
-    return node
 
 
 @rewrite((MaxPool, AveragePool), fed_by=Affine)
@@ -206,8 +200,7 @@ def hoist_above_move(node: Node) -> Node | None:
 
 
 def _leads_to_absorber(node: Node, op: Op) -> bool:
-    while isinstance(node.op, Reshape | Transpose | Slice | DepthToSpace | MaxPool):
-        (node,) = node.inputs
+    node = node.behind(Reshape, Transpose, Slice, DepthToSpace, MaxPool)
     if isinstance(node.op, Weighted) or (isinstance(node.op, Elementwise) and isinstance(op, Activate)):
         return node.op.activation == LINEAR
     return isinstance(node.op, Affine) and isinstance(op, Affine)

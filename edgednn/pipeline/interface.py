@@ -25,8 +25,8 @@ def picture_shape(shape: Shape, kind: InputKind | None, dataset: Dataset | None)
         raise EdgeDNNError(
             f"The model's input {shape} is no grey or RGB picture. Give --data as an array or table of its features."
         )
-    if kind or dataset:
-        return picture if (kind or (dataset and dataset.kind)) == "image" else None
+    if known := kind or (dataset.kind if dataset else None):
+        return picture if known == "image" else None
     if picture is None or len(shape) == 1:
         return None
     # Spectrograms and sensor windows are grey too, but long and thin.
@@ -59,8 +59,7 @@ def output_specs(
 
 
 def _output_kind(node: Node) -> OutputKind:
-    while isinstance(node.op, Reshape | Transpose):
-        (node,) = node.inputs
+    node = node.behind(Reshape, Transpose)
     if getattr(node.op, "activation", None) == SIGMOID:
         return "binary" if node.size == 1 else "scores"
     return "probabilities" if isinstance(node.op, Softmax) else "values"

@@ -46,7 +46,7 @@ def dense_to_conv(node: Node) -> Node:
     """After a Flatten, the kernel is as large as the map, so nothing needs reordering."""
     dense, (x,) = node.op_as(Dense), node.inputs
     flat = len(x.shape) == 1
-    x = mapped(node, folding.before_reshape(x) if flat else x)
+    x = mapped(node, x.behind(Reshape) if flat else x)
     window = Window((x.shape[0], x.shape[1]) if flat else (1, 1))
     weights = dense.weights.reshape(*window.size, x.shape[-1], -1)
     extras = {name: getattr(dense, name) for name in ("activation", "moments", "weight_scale")}
@@ -55,9 +55,7 @@ def dense_to_conv(node: Node) -> Node:
 
 def normalises_features(node: Node) -> bool:
     """Such an affine is applied in float, while the input is quantized."""
-    source = node.inputs[0]
-    while isinstance(source.op, Reshape | Transpose):
-        (source,) = source.inputs
+    source = node.inputs[0].behind(Reshape, Transpose)
     return isinstance(source.op, Input) and source.grid is None
 
 
