@@ -14,8 +14,8 @@ class EdgeDNNError(Exception):
 class Refusal(EdgeDNNError):
     """One layer breaks one rule. Whoever walks the layers collects these into `UnsupportedLayers`."""
 
-    def __init__(self, rule: str, way_out: str = "") -> None:
-        super().__init__(f"{rule}. {way_out}".strip())
+    def __init__(self, rule: str, hint: str = "") -> None:
+        super().__init__(f"{rule}. {hint}".strip())
 
 
 @dataclass(frozen=True)

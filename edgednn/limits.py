@@ -3,14 +3,14 @@
 FILE_BYTES = 512 * 2**20
 # A manifest or a list of names. Parsed, text takes many times its size.
 TEXT_BYTES = 32 * 2**20
-# One picture's annotation, or a data set's YAML file.
+# One image's annotation, or a data set's YAML file.
 ANNOTATION_BYTES = 2**20
 TABLE_LINE_BYTES = 8 * 2**20
 LAYERS = 20_000
 TENSOR_ELEMENTS = 2**26
 NESTING = 32
-PICTURE_PIXELS = 2**27
-PICTURE_SIDE = 2**16
+IMAGE_PIXELS = 2**27
+IMAGE_SIDE = 2**16
 
 # Of any value in a network. Quantizing sums their squares, which have to fit a float32.
 MAGNITUDE = 1e15

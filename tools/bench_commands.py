@@ -49,11 +49,11 @@ def pixels(count: int) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 256, (count, SIDE, SIDE, 3), np.uint8)
 
 
-def pictures(folder: Path, count: int) -> Path:
-    for index, picture in enumerate(pixels(count)):
+def images(folder: Path, count: int) -> Path:
+    for index, image in enumerate(pixels(count)):
         path = folder / str(index % CLASSES) / f"{index}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(path)
+        Image.fromarray(image).save(path)
     return folder
 
 
@@ -88,9 +88,9 @@ def commands(source: Path, few: Path, many: Path) -> Iterator[tuple[str, tuple[o
     yield "convert, both targets", ("convert", source, "--data", few, *RANGE, "-o", folder / "v3")
     yield "convert, v4", ("convert", source, *RANGE, "--target", "k210", "--kmodel-version", 4, "-o", folder / "v4")
     for name, file in FORMATS.items():
-        yield f"run {MANY:,} pictures, {name}", ("run", many, "-m", folder / file)
-    yield f"verify {MANY:,} pictures", ("verify", kmodel, "--data", many)
-    yield f"report {MANY // 10:,} pictures", ("report", kmodel, "--data", few, "-o", folder / "report.html")
+        yield f"run {MANY:,} images, {name}", ("run", many, "-m", folder / file)
+    yield f"verify {MANY:,} images", ("verify", kmodel, "--data", many)
+    yield f"report {MANY // 10:,} images", ("report", kmodel, "--data", few, "-o", folder / "report.html")
     yield "inspect the source", ("inspect", source)
     yield "inspect the kmodel", ("inspect", kmodel)
     yield "export", ("export", folder / FORMATS["tflite"], "-o", folder)
@@ -107,13 +107,13 @@ def command_table(sources: list[Path], few: Path, many: Path) -> str:
     return benchmarking.table(["Command", *(f"{name} model" for name in MODELS)], rows)
 
 
-def start_up_table(sources: list[Path], picture: Path, scratch: Path) -> str:
+def start_up_table(sources: list[Path], image: Path, scratch: Path) -> str:
     runs = {"`import numpy, PIL.Image`": BASELINE, "--help": (*EDGEDNN, "--help"), "ops": (*EDGEDNN, "ops")}
     runs["demo"] = (*EDGEDNN, "demo", "-o", scratch / "demo")
-    runs["run one picture, the demo's model"] = (*EDGEDNN, "run", picture, "-m", scratch / "demo" / "digits.kmodel")
+    runs["run one image, the demo's model"] = (*EDGEDNN, "run", image, "-m", scratch / "demo" / "digits.kmodel")
     for size, source in zip(MODELS, sources, strict=True):
         for name, file in FORMATS.items():
-            runs[f"run one picture, {size} {name}"] = (*EDGEDNN, "run", picture, "-m", source.parent / file)
+            runs[f"run one image, {size} {name}"] = (*EDGEDNN, "run", image, "-m", source.parent / file)
     rounds = [[cost(*command)[0] for command in runs.values()] for _ in range(9)]
     seconds = np.min(rounds, axis=0)
     rows = [
@@ -149,7 +149,7 @@ def growth_table(scratch: Path, few: Path, many: Path) -> str:
         for small, large in (names[:2], names[2:])
     }
     for job in (("run", "-m", kmodel), ("verify", kmodel, "--data")):
-        pairs[f"{job[0]}, {MANY // 10:,} to {MANY:,} pictures"] = tuple(
+        pairs[f"{job[0]}, {MANY // 10:,} to {MANY:,} images"] = tuple(
             cost(*EDGEDNN, *job, data) for data in (few, many)
         )
     rows = [
@@ -165,7 +165,7 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        few, many = pictures(scratch / "few", MANY // 10), pictures(scratch / "many", MANY)
+        few, many = images(scratch / "few", MANY // 10), images(scratch / "many", MANY)
         sources = [network(scratch / size, *shape) for size, shape in MODELS.items()]
         print(command_table(sources, few, many), flush=True)
         print(start_up_table(sources, few / "0" / "0.png", scratch), flush=True)

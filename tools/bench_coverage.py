@@ -72,8 +72,8 @@ def landmarks(corpus: Path, folder: Path) -> str:
     source = Interpreter(str(vendor.with_suffix(".tflite")))
     source.allocate_tensors()
     exact = []
-    for picture in pixels:
-        source.set_tensor(source.get_input_details()[0]["index"], (picture[None] / 255 - 0.5).astype(np.float32))
+    for image in pixels:
+        source.set_tensor(source.get_input_details()[0]["index"], (image[None] / 255 - 0.5).astype(np.float32))
         source.invoke()
         exact.append([source.get_tensor(output["index"]).ravel() for output in source.get_output_details()])
 

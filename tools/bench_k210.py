@@ -45,16 +45,16 @@ def cells(times: list[float]) -> list[str]:
 def beside_nncase(
     name: str, corpus: Path, nncase: benchmarking.Nncase, folder: Path
 ) -> tuple[bytes, np.ndarray, float]:
-    """Our kmodel, a batch for it, and nncase's milliseconds for one picture."""
+    """Our kmodel, a batch for it, and nncase's milliseconds for one image."""
     source, (data, (low, high)) = corpus / "keras" / f"{name}.h5", NETWORKS[name]
     calibration = np.load(corpus / "data" / f"{data}_calib.npz")["x"][:CALIBRATION_SAMPLES]
-    pictures = np.load(corpus / "data" / f"{data}_test.npz")["x"]
-    for file, pixels in (("calibration.npy", calibration), ("samples.npy", pictures[:PEER_SAMPLES])):
+    images = np.load(corpus / "data" / f"{data}_test.npz")["x"]
+    for file, pixels in (("calibration.npy", calibration), ("samples.npy", images[:PEER_SAMPLES])):
         np.save(folder / file, (low + pixels / 255 * (high - low)).astype(np.float32))
     nncase.compile(benchmarking.float_tflite(source), folder / "calibration.npy", folder / "peer.kmodel")
     seconds = nncase.simulate(folder / "peer.kmodel", folder / "samples.npy", folder / "outputs.npy")
     build = edgednn.convert(source, calibration, folder, target="k210", input_range=(low, high))
-    return build.files[0].path.read_bytes(), repeated(pictures.transpose(0, 3, 1, 2), BATCH), 1000 * seconds
+    return build.files[0].path.read_bytes(), repeated(images.transpose(0, 3, 1, 2), BATCH), 1000 * seconds
 
 
 def repeated(samples: np.ndarray, count: int) -> np.ndarray:

@@ -112,7 +112,7 @@ def _save_samples(shape: tuple[int, ...], count: int, pixels: bool = False) -> N
 
 def _save_samples_for(model: Path) -> None:
     spec = edgednn.load(model).input
-    _save_samples(spec.picture or spec.source_shape, 2, pixels=bool(spec.picture))
+    _save_samples(spec.image_shape or spec.source_shape, 2, pixels=bool(spec.image_shape))
 
 
 def _as_source(path: Path, rng: random.Random) -> list[Command]:
@@ -242,8 +242,8 @@ def arrays(seeds: Path, rng: random.Random) -> list[Command]:
     return _as_data(Path("data.npz"), seeds / "colours", rng)
 
 
-def picture(seeds: Path, rng: random.Random) -> list[Command]:
-    path = Path(f"picture.{rng.choice(('png', 'jpg', 'gif', 'bmp', 'tiff', 'webp', 'ppm'))}")
+def image(seeds: Path, rng: random.Random) -> list[Command]:
+    path = Path(f"image.{rng.choice(('png', 'jpg', 'gif', 'bmp', 'tiff', 'webp', 'ppm'))}")
     Image.fromarray(converted.tinted(1)[0][0]).save(path)
     return [["run", write(path, damage(path.read_bytes(), rng)), "-m", seeds / "colours", "--save", "drawn.png"]]
 
@@ -264,5 +264,5 @@ TARGETS: dict[str, Target] = {
     "annotations": annotations,
     "table": table,
     "arrays": arrays,
-    "picture": picture,
+    "image": image,
 }

@@ -51,7 +51,7 @@ def best_runtime(path: Path, source: Source, probe: Array) -> FloatRuntime:
     meter = ErrorMeter(name)
     for reference, ours in zip(theirs, evaluate(source.graph, probe), strict=True):
         meter.add(reference, ours)
-    quantized = any(node.grid for node in source.graph.nodes)
+    quantized = any(node.qparams for node in source.graph.nodes)
     if not quantized and (sqnr := meter.result().sqnr_db) < _SAME_MODEL_DB:
         return FloatRuntime(name, run, (f"edgednn's float reading of {path} is only {sqnr:.0f} dB from {name}'s.",))
     return FloatRuntime(name, run)

@@ -112,12 +112,12 @@ def inspect_source(source: Source, name: str, options: Options) -> Inspection:
         except EdgeDNNError as refusal:
             refusals[target] = str(refusal)
             continue
-        verdict = verdict_for(target, compiled.data, spec.picture is not None, options, decoder)
+        verdict = verdict_for(target, compiled.data, spec.image_shape is not None, options, decoder)
         result = _inspect_file(target, None, compiled.data, verdict, compiled.layout, source.graph)
         caveats = maixpy_caveats(prepared) if target == "k210" else ()
         results.append(replace(result, notes=(*compiled.notes, *caveats)))
     return Inspection(
-        name, spec.kind, spec.picture or spec.source_shape, *_size(source.graph), tuple(results), refusals
+        name, spec.kind, spec.image_shape or spec.source_shape, *_size(source.graph), tuple(results), refusals
     )
 
 
@@ -142,9 +142,11 @@ def _inspect_set(
     decoder, results = decoder_room(described.outputs, described.anchors, spec.channels_first), []
     for path, (entry, data) in contents.items():
         with naming("inspect", path):
-            verdict = verdict_for(entry.target, data, spec.picture is not None, _on_device(entry, options), decoder)
+            verdict = verdict_for(entry.target, data, spec.image_shape is not None, _on_device(entry, options), decoder)
             results.append(_inspect_file(entry.target, path, data, verdict, entry.layout, graph))
-    return Inspection(described.name, spec.kind, spec.picture or spec.source_shape, *_size(graph), tuple(results), {})
+    return Inspection(
+        described.name, spec.kind, spec.image_shape or spec.source_shape, *_size(graph), tuple(results), {}
+    )
 
 
 def _on_device(entry: CompiledFile, options: Options) -> Options:
@@ -167,9 +169,9 @@ def _inspect_kmodel(path: Path, data: bytes, options: Options) -> Inspection:
     _require_target(path, "k210", options)
     with naming("inspect", path):
         spec = bare.describe(k210.load(data), data).input
-        verdict = verdict_for("k210", data, spec.picture is not None, options)
+        verdict = verdict_for("k210", data, spec.image_shape is not None, options)
         result = _inspect_file("k210", path, data, verdict, None, None)
-    return Inspection(path.stem, spec.kind, spec.picture or spec.source_shape, None, None, (result,), {})
+    return Inspection(path.stem, spec.kind, spec.image_shape or spec.source_shape, None, None, (result,), {})
 
 
 def _inspect_tflite(path: Path, data: bytes, options: Options) -> Inspection:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgednn.analysis.precision import LOWEST_SCORE, AveragePrecision
+from edgednn.analysis.mean_ap import LOWEST_SCORE, AveragePrecision
 from edgednn.data import Batch, Dataset
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError

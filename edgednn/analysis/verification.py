@@ -12,7 +12,7 @@ from edgednn import manifest, readers
 from edgednn.analysis.float_runtimes import FloatRuntime, best_runtime, own_runtime
 from edgednn.analysis.scoring import Scorer, Scores, is_classifier, scored_output
 from edgednn.data import Batch, Data, Dataset, open_dataset, source_input
-from edgednn.data.dataset import UnreadablePictures
+from edgednn.data.dataset import UnreadableImages
 from edgednn.errors import EdgeDNNError
 from edgednn.graph.simplify import simplify
 from edgednn.inference import CompiledModel
@@ -213,7 +213,7 @@ def read_source(path: Path, spec: InputSpec) -> Source:
 def _readable_batches(dataset: Dataset, spec: InputSpec, warnings: list[str]) -> Iterator[Batch]:
     try:
         yield from dataset.batches(spec, doing="Verifying")
-    except UnreadablePictures as error:
+    except UnreadableImages as error:
         if len(error.problems) == len(dataset):
             raise
         warnings += (f"{problem} It is left out." for problem in error.problems)

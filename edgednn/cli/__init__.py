@@ -40,7 +40,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Importing makes many objects and no garbage; at the usual threshold, collecting takes 5% of a short command.
         gc.set_threshold(100_000)
-        # Pillow's remarks on odd metadata and large pictures are for programmers.
+        # Pillow's remarks on odd metadata and large images are for programmers.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         installed = progress.display.set(show_progress)
         wants_json = "--json" in ctx.args

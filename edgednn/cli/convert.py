@@ -56,9 +56,9 @@ def print_build(build: "Build") -> None:
     from edgednn.pipeline.input_range import describe
 
     spec = build.manifest.input
-    if spec.picture and spec.preprocessing:
-        height, width, channels = spec.picture
-        say(f"Input: {height}x{width} {'grey' if channels == 1 else 'colour'} pictures")
+    if spec.image_shape and spec.preprocessing:
+        height, width, channels = spec.image_shape
+        say(f"Input: {height}x{width} {'grey' if channels == 1 else 'colour'} images")
         say(f"Input range: {describe(spec.preprocessing)} ({build.evidence})")
     else:
         say(f"Input: features of shape {'x'.join(map(str, spec.source_shape))}")
@@ -79,7 +79,7 @@ def print_build(build: "Build") -> None:
 def print_next_step(build: "Build") -> None:
     from edgednn.manifest import SUFFIX
 
-    sample = "PICTURE" if build.manifest.input.picture else "SAMPLES.npy"
+    sample = "IMAGE" if build.manifest.input.image_shape else "SAMPLES.npy"
     alone = list(Path().glob(f"*{SUFFIX}")) == [build.manifest_path]
     say(f"Next: edgednn run {sample}{'' if alone else f' -m {quoted(build.manifest_path)}'}", bold=True)
 

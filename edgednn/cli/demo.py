@@ -22,27 +22,27 @@ _SHADES = " .:+#@"
 )
 @json_option
 def command(output_dir: Path, as_json: bool) -> None:
-    """Convert the bundled digit classifier and run it on a picture."""
+    """Convert the bundled digit classifier and run it on an image."""
     from edgednn.files import write_together
     from edgednn.inference import load
     from edgednn.inference.results import open_inputs, results
     from edgednn.pipeline.conversion import convert
 
-    source, picture = output_dir / "digits.h5", output_dir / "digit.png"
-    bundled = {path: (resources.files("edgednn_demo") / path.name).read_bytes() for path in (source, picture)}
+    source, image = output_dir / "digits.h5", output_dir / "digit.png"
+    bundled = {path: (resources.files("edgednn_demo") / path.name).read_bytes() for path in (source, image)}
     if foreign := [path for path, content in bundled.items() if path.exists() and path.read_bytes() != content]:
         raise click.ClickException(f"The demo would replace {foreign[0]}. Choose another folder with -o.")
     write_together(bundled)
     build = convert(source, output_dir=output_dir)
     model = load(build.manifest_path)
-    (inputs,) = open_inputs([picture], model)
+    (inputs,) = open_inputs([image], model)
     (result,) = results(model, [inputs])
     if as_json:
         print_json({"manifest": build.manifest_path, "files": build.files, "label": result.answers[0].top[0].label})
         return
     say(f"$ edgednn convert {quoted(source)} -o {quoted(output_dir)}", bold=True)
     print_build(build)
-    say(f"\n$ edgednn run {quoted(picture)} -m {quoted(build.manifest_path)}", bold=True)
+    say(f"\n$ edgednn run {quoted(image)} -m {quoted(build.manifest_path)}", bold=True)
     for row in inputs.load(model.input)[0, ::2, :, 0].tolist():
         say("".join(_SHADES[pixel * len(_SHADES) // 256] for pixel in row).rstrip())
     print_results(model, [result], in_detail=True)

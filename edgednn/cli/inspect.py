@@ -54,7 +54,7 @@ def command(model: Path, as_json: bool, **settings: Any) -> None:
 def print_inspection(result: "Inspection") -> None:
     from edgednn.analysis.figures import TARGET_NAMES, count, dimensions
 
-    takes = f"{dimensions(result.input_shape)} {'pictures' if result.input_kind == 'image' else 'features'}"
+    takes = f"{dimensions(result.input_shape)} {'images' if result.input_kind == 'image' else 'features'}"
     size = f", {count(result.weights)} weights, {count(result.macs)} MACs" if result.macs and result.weights else ""
     say(f"{result.name}: {takes}{size}", bold=True)
     for file in result.files:

@@ -93,13 +93,13 @@ native_option = click.option(
     help="Run the float side in Keras, onnxruntime or LiteRT, if installed. edgednn's own starts seconds sooner.",
 )
 camera_option = click.option(
-    "--camera", type=click.Path(exists=True, path_type=Path), help="A picture, a folder or an animated GIF."
+    "--camera", type=click.Path(exists=True, path_type=Path), help="An image, a folder or an animated GIF."
 )
 card_option = click.option(
     "--sd", type=click.Path(exists=True, file_okay=False, path_type=Path), help="The folder that is the SD card."
 )
 scored_data_options = together(
-    click.option("--data", required=True, type=click.Path(path_type=Path), help="Pictures, arrays or a table."),
+    click.option("--data", required=True, type=click.Path(path_type=Path), help="Images, arrays or a table."),
     click.option("--split", type=click.Choice(["train", "val", "test"]), help="Use this part of divided data."),
 )
 preprocessing_options = together(
@@ -115,7 +115,7 @@ preprocessing_options = together(
     click.option("--std", metavar="S", callback=parsed_by(numbers, "0.229,0.224,0.225"), help="Divided by after that."),
     click.option("--bgr", is_flag=True, help="The model takes blue first."),
     click.option(
-        "--fit", type=click.Choice(["stretch", "crop"]), help="How pictures get their size.  [default: stretch]"
+        "--fit", type=click.Choice(["stretch", "crop"]), help="How images get their size.  [default: stretch]"
     ),
     click.option("--force", is_flag=True, help="Keep this preprocessing even against the evidence."),
 )

@@ -34,7 +34,7 @@ _BAR_WIDTH = 20
 @labels_option
 @anchors_option
 @click.option("--threshold", type=click.FloatRange(0, 1), help="The score that an object needs.  [default: 0.5]")
-@click.option("--save", type=click.Path(path_type=Path), help="Draw the answers, into this picture file or folder.")
+@click.option("--save", type=click.Path(path_type=Path), help="Draw the answers, into this image file or folder.")
 @json_option
 def command(
     inputs: tuple[Path, ...],
@@ -48,10 +48,10 @@ def command(
 ) -> None:
     """Run a compiled model in the simulator.
 
-    INPUT is a picture, a folder of pictures, a .npy or .npz file, or a CSV table.
+    INPUT is an image, a folder of images, a .npy or .npz file, or a CSV table.
     """
     from edgednn.data import read_labels
-    from edgednn.data.dataset import UnreadablePictures
+    from edgednn.data.dataset import UnreadableImages
     from edgednn.inference import load
     from edgednn.inference.answers import DETECTION_THRESHOLD
     from edgednn.inference.results import open_inputs, results
@@ -64,9 +64,9 @@ def command(
         warn(warning)
     found = results(model, datasets, DETECTION_THRESHOLD if threshold is None else threshold)
     if save:
-        from edgednn.inference.drawing import Album
+        from edgednn.inference.drawing import ImageWriter
 
-        found = Album(save, datasets, model.input).saving(found)
+        found = ImageWriter(save, datasets, model.input).saving(found)
     if not as_json:
         print_results(model, found, in_detail=sum(map(len, datasets)) == 1)
         if save:
@@ -77,7 +77,7 @@ def command(
     try:
         for result in found:
             entries.append(_entry(result))
-    except UnreadablePictures as error:
+    except UnreadableImages as error:
         print_json(document | {"unreadable": error.problems})
         raise
     print_json(document)

@@ -49,7 +49,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
     help="Put a model in flash. A .kfpkg needs no address.",
 )
 @card_option
-@click.option("--frames", type=click.IntRange(min=1), help="Stop after this many frames. Default: each picture once.")
+@click.option("--frames", type=click.IntRange(min=1), help="Stop after this many frames. Default: each image once.")
 @click.option(
     "--screen", type=click.Path(path_type=Path), help="Save the screen as PNGs in this folder, or as FILE.gif."
 )
@@ -60,7 +60,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
     callback=parsed_by(byte_count, "256k"),
     help="The Python heap that the board has stored with Maix.utils.gc_heap_size(). Default: the firmware's.",
 )
-@click.option("--apply-flips", is_flag=True, help="Let the script's set_vflip and set_hmirror flip the pictures.")
+@click.option("--apply-flips", is_flag=True, help="Let the script's set_vflip and set_hmirror flip the images.")
 @json_option
 def command(
     script: Path,
@@ -87,11 +87,11 @@ def command(
     from firmware_sim.maixpy.hardware import Hardware
 
     if camera and screen and camera.resolve() == screen.resolve():
-        raise EdgeDNNError(f"The screen would overwrite the camera's pictures in {camera}. Give --screen another path.")
+        raise EdgeDNNError(f"The screen would overwrite the camera's images in {camera}. Give --screen another path.")
     source, profile = script.read_bytes(), BOARDS[board] if board else DEFAULT_BOARD
     chosen = FIRMWARES[firmware] if firmware else firmware_for(source, profile)
-    pictures = read_frames(camera) if camera else ()
-    hardware = Hardware(profile, chosen, card=sd, pictures=pictures, apply_flips=apply_flips)
+    images = read_frames(camera) if camera else ()
+    hardware = Hardware(profile, chosen, card=sd, pictures=images, apply_flips=apply_flips)
     hardware.python_heap_bytes = python_heap
     for address, path in flash:
         hardware.flash.install(path, address)
@@ -99,7 +99,7 @@ def command(
         hardware.console = lambda text: click.echo(printable(text.replace("\r\n", "\n")), nl=False)
     recorder = ScreenRecorder(screen) if screen else None
     hardware.screen = recorder.add if recorder else None
-    with progress.task("Frames", frames or len(pictures) or None) as hardware.on_frame:
+    with progress.task("Frames", frames or len(images) or None) as hardware.on_frame:
         run = run_script(source, hardware, frames, script.name)
     if recorder:
         recorder.finish()

@@ -1,4 +1,4 @@
-"""From the user's pictures, arrays, tables and labels to the samples that a model takes."""
+"""From the user's images, arrays, tables and labels to the samples that a model takes."""
 
 from edgednn.data.boxes import Boxes
 from edgednn.data.dataset import Batch, Dataset

@@ -1,4 +1,4 @@
-"""One picture's objects, from a Pascal VOC or a YOLO file."""
+"""One image's objects, from a Pascal VOC or a YOLO file."""
 
 import math
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from edgednn import limits
+from edgednn.data.images import Region, open_image
 from edgednn.data.numbers import parse_number
-from edgednn.data.pictures import Region, open_picture
 from edgednn.data.text import read_text
 from edgednn.errors import EdgeDNNError
 
@@ -21,7 +21,7 @@ class Marked:
     difficult: bool = False
 
 
-def read_voc(path: Path, picture: Path) -> list[Marked]:
+def read_voc(path: Path, image: Path) -> list[Marked]:
     try:
         if path.stat().st_size > limits.ANNOTATION_BYTES:
             raise ValueError(f"it is larger than {limits.ANNOTATION_BYTES >> 20} MiB")
@@ -36,7 +36,7 @@ def read_voc(path: Path, picture: Path) -> list[Marked]:
         raise EdgeDNNError(f"{path} is no VOC annotation.")
     width, height = (_number(root.findtext(f"{{*}}size/{{*}}{side}", "")) for side in ("width", "height"))
     if not (width > 0 and height > 0):
-        width, height = open_picture(picture, (0, 0, 0)).size
+        width, height = open_image(image, (0, 0, 0)).size
     marked: list[Marked] = []
     for item in root.iterfind("{*}object"):
         name = " ".join(item.findtext("{*}name", "").split())
@@ -62,7 +62,7 @@ def read_yolo(path: Path) -> list[Marked]:
         if not (is_class and all(map(math.isfinite, values)) and (is_outline or len(values) in (5, 6))):
             raise EdgeDNNError(f"{path}, line {line_number}: {line.strip()!r:.60} is not 'class x y width height'.")
         if min(values[1:5]) > 1:
-            raise EdgeDNNError(f"{path}, line {line_number}: the box is in pixels, not in fractions of the picture.")
+            raise EdgeDNNError(f"{path}, line {line_number}: the box is in pixels, not in fractions of the image.")
         if is_outline:
             corners = (min(values[1::2]), min(values[2::2]), max(values[1::2]), max(values[2::2]))
         else:

@@ -1,16 +1,16 @@
-"""The objects in one picture."""
+"""The objects in one image."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from edgednn.data.pictures import Region
+from edgednn.data.images import Region
 from firmware_sim.kernels import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    # [objects, 4]: left, top, right and bottom, as fractions of the picture.
+    # [objects, 4]: left, top, right and bottom, as fractions of the image.
     corners: Array
     labels: Array
     # VOC marks objects that a detector is neither asked to find nor blamed for finding.

@@ -8,8 +8,8 @@ import numpy as np
 
 from edgednn import progress
 from edgednn.data.boxes import Boxes
-from edgednn.data.pictures import Region
-from edgednn.data.stores import ArrayRows, PictureFiles
+from edgednn.data.images import Region
+from edgednn.data.stores import ArrayRows, ImageFiles
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputKind, InputSpec
@@ -19,7 +19,7 @@ _BATCH_VALUES = 2**21
 _BATCH_SAMPLES = 512
 
 
-class UnreadablePictures(EdgeDNNError):
+class UnreadableImages(EdgeDNNError):
     def __init__(self, problems: Sequence[str]) -> None:
         self.problems = tuple(problems)
         listing = some_of(problems, 20, "\n")
@@ -30,9 +30,9 @@ class UnreadablePictures(EdgeDNNError):
 class Batch:
     # Places in the dataset.
     indices: Array
-    # uint8 [N, *spec.picture] RGB or grey pixels for an image model; float32 [N, *spec.shape] for features.
+    # uint8 [N, *spec.image_shape] RGB or grey pixels for an image model; float32 [N, *spec.shape] for features.
     x: Array
-    # The part of its picture that each sample shows; see `Boxes.within`.
+    # The part of its image that each sample shows; see `Boxes.within`.
     regions: Sequence[Region]
 
 
@@ -41,7 +41,7 @@ class Dataset:
     """Only names and labels are in memory. The samples are read when asked for, fitted to a model's input."""
 
     origin: str
-    store: PictureFiles | ArrayRows
+    store: ImageFiles | ArrayRows
     # The store's rows that belong to this dataset. Everything below is in this order.
     rows: Array
     # Empty where the data does not name its classes.
@@ -65,7 +65,7 @@ class Dataset:
 
     @property
     def sample_shape(self) -> tuple[int, ...] | None:
-        """As the data holds a sample. None for picture files, which are fitted to any size."""
+        """As the data holds a sample. None for image files, which are fitted to any size."""
         return self.store.sample_shape
 
     def name(self, index: int) -> str:
@@ -103,7 +103,7 @@ class Dataset:
         return self.subset(np.sort(shuffled[:count]))
 
     def batches(self, spec: InputSpec, size: int | None = None, doing: str = "Reading") -> Iterator[Batch]:
-        """Every sample in order. Unreadable pictures are passed over, and raised together after the last batch."""
+        """Every sample in order. Unreadable images are passed over, and raised together after the last batch."""
         size = size or min(_BATCH_SAMPLES, max(1, _BATCH_VALUES // math.prod(spec.shape)))
         requests = [self.rows[start : start + size] for start in range(0, len(self), size)]
         problems: list[str] = []
@@ -115,11 +115,13 @@ class Dataset:
                     yield Batch(number * size + np.delete(np.arange(asked), [*chunk.failures]), chunk.x, chunk.regions)
                 advance(asked)
         if problems:
-            raise UnreadablePictures(problems)
+            raise UnreadableImages(problems)
 
     def load(self, spec: InputSpec) -> Array:
         """All the samples as one array, like `Batch.x`."""
-        shape, dtype = (spec.picture, np.uint8) if spec.kind == "image" and spec.picture else (spec.shape, np.float32)
+        shape, dtype = (
+            (spec.image_shape, np.uint8) if spec.kind == "image" and spec.image_shape else (spec.shape, np.float32)
+        )
         samples = np.empty((len(self), *shape), dtype)
         # A compressed archive is quick to read only from front to back.
         order = np.argsort(self.rows, kind="stable")

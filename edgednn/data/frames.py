@@ -1,4 +1,4 @@
-"""Pictures in sequence: what the simulated camera sees."""
+"""Images in sequence: what the simulated camera sees."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from edgednn import limits
+from edgednn.data.images import UnreadableImage, open_image
 from edgednn.data.listing import list_folder
-from edgednn.data.pictures import UnreadablePicture, open_picture
 from firmware_sim.kernels import Array
 
 BLACK = (0, 0, 0)
@@ -22,7 +22,7 @@ class _Folder(Sequence[Array]):
     """Read as the camera gets to them, with frame2 before frame10."""
 
     def __init__(self, folder: Path) -> None:
-        names = list_folder(folder).pictures
+        names = list_folder(folder).images
         names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
         self._paths = [folder / name for name in names]
 
@@ -34,21 +34,21 @@ class _Folder(Sequence[Array]):
 
 
 def read_frames(path: Path) -> Sequence[Array]:
-    """A picture, a folder of pictures or an animation, as uint8 [height, width, 3]."""
+    """An image, a folder of images or an animation, as uint8 [height, width, 3]."""
     if path.is_dir():
         return _Folder(path)
     frames = [_still(path)]
     try:
-        with Image.open(path) as picture:
-            if picture.format in ("GIF", "PNG", "WEBP") and (count := getattr(picture, "n_frames", 1)) > 1:
-                if count * picture.width * picture.height > limits.PICTURE_PIXELS:
-                    raise ValueError(f"its frames have over {limits.PICTURE_PIXELS:,} pixels; save them in a folder")
-                frames = [np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(picture)]
+        with Image.open(path) as image:
+            if image.format in ("GIF", "PNG", "WEBP") and (count := getattr(image, "n_frames", 1)) > 1:
+                if count * image.width * image.height > limits.IMAGE_PIXELS:
+                    raise ValueError(f"its frames have over {limits.IMAGE_PIXELS:,} pixels; save them in a folder")
+                frames = [np.asarray(frame.convert("RGB")) for frame in ImageSequence.Iterator(image)]
     # Pillow's decoders meet damage with many types of exception.
     except Exception as error:
-        raise UnreadablePicture(path, str(error) or "it is damaged") from error
+        raise UnreadableImage(path, str(error) or "it is damaged") from error
     return frames
 
 
 def _still(path: Path) -> Array:
-    return np.asarray(open_picture(path, BLACK, SHORTEST_SIDE).convert("RGB"))
+    return np.asarray(open_image(path, BLACK, SHORTEST_SIDE).convert("RGB"))

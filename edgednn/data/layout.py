@@ -15,29 +15,29 @@ _FAR_BEYOND = 8
 
 
 def model_samples(values: Array, spec: InputSpec, whole_numbers: bool, origin: str) -> Array:
-    """uint8 pixels of the spec's picture for an image model, float32 of its shape for a model of features.
+    """uint8 pixels of the spec's image for an image model, float32 of its shape for a model of features.
 
     To an image model, whole numbers are raw pixels, and other values are already preprocessed.
     """
-    if spec.picture is None or spec.kind == "features":
+    if spec.image_shape is None or spec.kind == "features":
         if values.dtype == np.uint8 and values.max() > _FAR_BEYOND * (spec.largest_feature or math.inf):
             raise EdgeDNNError(
                 f"{origin} holds bytes up to {values.max()}, but this model takes features, which reached only "
                 f"{spec.largest_feature:.4g} in calibration. Preprocess them as in training. "
-                "For a model that takes raw pixels, convert it again with pictures or uint8 arrays as --data."
+                "For a model that takes raw pixels, convert it again with images or uint8 arrays as --data."
             )
         return _channels_last(values, spec, origin).astype(np.float32, copy=False)
     if not whole_numbers:
-        preprocessed = _channels_last(values, spec, origin).reshape(-1, *spec.picture)
+        preprocessed = _channels_last(values, spec, origin).reshape(-1, *spec.image_shape)
         return _pixels_behind(preprocessed, spec.preprocessing or Preprocessing(), origin)
     if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
         raise EdgeDNNError(
             f"{origin} holds whole numbers from {values.min():g} to {values.max():g}, but pixels go from 0 to 255. "
             "Give uint8 pixels, or preprocessed values as float32."
         )
-    if not _same_layout(values.shape[1:], spec.picture):
-        values = _channels_last(values, spec, origin, wanted=spec.picture)
-    return values.reshape(-1, *spec.picture).astype(np.uint8, copy=False)
+    if not _same_layout(values.shape[1:], spec.image_shape):
+        values = _channels_last(values, spec, origin, wanted=spec.image_shape)
+    return values.reshape(-1, *spec.image_shape).astype(np.uint8, copy=False)
 
 
 def source_input(spec: InputSpec, samples: Array) -> Array:
@@ -73,7 +73,7 @@ def _pixels_behind(values: Array, preprocessing: Preprocessing, origin: str) -> 
     pixels = preprocessing.undo(values)
     rounded = np.rint(pixels)
     too_wide = not -_OVERSHOOT <= pixels.min() <= pixels.max() <= 255 + _OVERSHOOT
-    # Such as 0 to 1 for a model of 0 to 255: every picture would round to black.
+    # Such as 0 to 1 for a model of 0 to 255: every image would round to black.
     too_narrow = pixels.min() < pixels.max() < 1.01 and np.abs(pixels - rounded).max() > 0.01
     if too_wide or too_narrow:
         ends = preprocessing.apply(np.array([[0], [255]], np.uint8).repeat(values.shape[-1], axis=1))

@@ -10,7 +10,7 @@ from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
 # Pillow claims more, such as .h5 and .pdf. HEIC is here to be reported, not passed over in silence.
-_PICTURE_SUFFIXES = frozenset((
+_IMAGE_SUFFIXES = frozenset((
     "apng", "avif", "bmp", "dds", "dib", "gif", "heic", "heif", "ico", "j2k", "jfif", "jp2", "jpe", "jpeg", "jpg",
     "jxl", "mpo", "pbm", "pcx", "pfm", "pgm", "png", "pnm", "ppm", "psd", "qoi", "sgi", "tga", "tif", "tiff", "webp",
 ))  # fmt: skip
@@ -30,7 +30,7 @@ class Listing:
     """Paths relative to the root with forward slashes, sorted. Plain strings: a folder may hold a million."""
 
     root: Path
-    pictures: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
 
@@ -58,16 +58,16 @@ def list_folder(root: Path) -> Listing:
                     # A pipe or a device would never end. A broken link stays, to be reported.
                     elif not entry.is_file() and Path(entry.path).exists():
                         continue
-                    elif suffix in _PICTURE_SUFFIXES:
-                        listing.pictures.append(prefix + entry.name)
+                    elif suffix in _IMAGE_SUFFIXES:
+                        listing.images.append(prefix + entry.name)
                     elif suffix in _TEXT_SUFFIXES:
                         listing.texts.append(prefix + entry.name)
         except OSError as error:
             raise EdgeDNNError(f"Cannot read the folder {root / prefix}: {error.strerror}.") from error
-    for paths in (listing.pictures, listing.texts, listing.folders):
+    for paths in (listing.images, listing.texts, listing.folders):
         paths.sort()
-    if not listing.pictures:
-        raise EdgeDNNError(f"There are no pictures in {root}. Give a folder of pictures, or a .npy, .npz or CSV file.")
+    if not listing.images:
+        raise EdgeDNNError(f"There are no images in {root}. Give a folder of images, or a .npy, .npz or CSV file.")
     return listing
 
 

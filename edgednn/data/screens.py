@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from edgednn.data.pictures import save_picture
+from edgednn.data.images import save_image
 from firmware_sim.kernels import Array
 
 GIF_MILLISECONDS = 100
@@ -20,11 +20,11 @@ class ScreenRecorder:
         self.files: list[Path] = []
 
     def add(self, screen: Array) -> None:
-        picture = Image.fromarray(screen)
+        image = Image.fromarray(screen)
         if self._path.suffix.lower() == ".gif":
-            self._animation.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
+            self._animation.append(image.quantize(method=Image.Quantize.FASTOCTREE))
         else:
-            self._save(self._numbered(len(self.files) + 1), picture, "PNG", compress_level=1)
+            self._save(self._numbered(len(self.files) + 1), image, "PNG", compress_level=1)
 
     def finish(self) -> None:
         if self._animation:
@@ -40,6 +40,6 @@ class ScreenRecorder:
     def _numbered(self, number: int) -> Path:
         return self._path / f"screen-{number:04}.png"
 
-    def _save(self, path: Path, picture: Image.Image, format: str, **options: Any) -> None:
-        save_picture(picture, path, format, **options)
+    def _save(self, path: Path, image: Image.Image, format: str, **options: Any) -> None:
+        save_image(image, path, format, **options)
         self.files.append(path)

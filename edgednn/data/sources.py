@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from edgednn.data.dataset import Dataset
-from edgednn.data.stores import PictureFiles
+from edgednn.data.stores import ImageFiles
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
@@ -20,7 +20,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 def open_dataset(
     data: Data, labels: Sequence[str] = (), input_size: int | None = None, target: str | int | None = None
 ) -> Dataset:
-    """Open a folder, a picture, a .npy, .npz or CSV file, an array, or arrays (x, y).
+    """Open a folder, an image, a .npy, .npz or CSV file, an array, or arrays (x, y).
 
     `labels` sets the order of the classes. `input_size`, the number of values that the model takes, tells a table's
     answers from its features, and a lone sample from a batch. `target` names a table's column of answers outright.
@@ -51,24 +51,24 @@ def open_dataset(
 
         return from_table(path, labels, input_size, target)
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".json", ".parquet"):
-        way_out = "Unpack it" if suffix == ".zip" else "Save it as CSV, .npy or .npz"
-        raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {way_out} first.")
-    return picture_files([str(path)])
+        hint = "Unpack it" if suffix == ".zip" else "Save it as CSV, .npy or .npz"
+        raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {hint} first.")
+    return image_files([str(path)])
 
 
 def open_samples(data: Data, input_size: int) -> Dataset:
-    """Like `open_dataset`, for running a model: a folder gives all its pictures, labelled or not."""
+    """Like `open_dataset`, for running a model: a folder gives all its images, labelled or not."""
     if isinstance(data, str | os.PathLike) and Path(data).is_dir():
         from edgednn.data.folders import unlabelled
         from edgednn.data.listing import list_folder
 
         listing = list_folder(Path(data))
-        return unlabelled(listing, listing.pictures)
+        return unlabelled(listing, listing.images)
     return open_dataset(data, input_size=input_size)
 
 
-def picture_files(paths: Sequence[str]) -> Dataset:
-    return Dataset(paths[0], PictureFiles(paths), np.arange(len(paths)))
+def image_files(paths: Sequence[str]) -> Dataset:
+    return Dataset(paths[0], ImageFiles(paths), np.arange(len(paths)))
 
 
 def _open_folder(path: Path, labels: Sequence[str]) -> Dataset:

@@ -1,4 +1,4 @@
-"""The two kinds of store that a dataset reads from: picture files, and the rows of an array."""
+"""The two kinds of store that a dataset reads from: image files, and the rows of an array."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,29 +10,29 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from edgednn.data.images import WHOLE, Region, UnreadableImage, fit_image
 from edgednn.data.layout import model_samples, wrong_shape
-from edgednn.data.pictures import WHOLE, Region, UnreadablePicture, fit_picture
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputKind, InputSpec, Preprocessing
 from firmware_sim.batching import cores
 from firmware_sim.kernels import Array
 
-# Below this file size a picture's time goes to Python, which threads do not share out.
+# Below this file size an image's time goes to Python, which threads do not share out.
 _THREADED_BYTES = 16 * 2**10
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """The samples read for some rows, with the region of its picture that each shows."""
+    """The samples read for some rows, with the region of its image that each shows."""
 
     x: Array
     regions: Sequence[Region]
     # By position among the rows asked for. These have no sample in `x`.
-    failures: dict[int, UnreadablePicture]
+    failures: dict[int, UnreadableImage]
 
 
 @dataclass(frozen=True, eq=False)
-class PictureFiles:
+class ImageFiles:
     paths: Sequence[str]
 
     @property
@@ -50,19 +50,19 @@ class PictureFiles:
         return self.paths[row]
 
     def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
-        if spec.picture is None or spec.kind == "features":
+        if spec.image_shape is None or spec.kind == "features":
             raise EdgeDNNError(
-                f"{self.paths[0]} is a picture, but the model takes features of shape {spec.source_shape}. "
+                f"{self.paths[0]} is an image, but the model takes features of shape {spec.source_shape}. "
                 "Give a .npy, .npz or CSV file, or convert the model with --input-kind image."
             )
-        fit = partial(_fit_or_fail, shape=spec.picture, preprocessing=spec.preprocessing or Preprocessing())
+        fit = partial(_fit_or_fail, shape=spec.image_shape, preprocessing=spec.preprocessing or Preprocessing())
         with ExitStack() as stack:
             each = self._mapper(stack)
             for rows in requests:
                 results = list(each(fit, (self.paths[row] for row in rows)))
                 fitted = [result for result in results if isinstance(result, tuple)]
                 yield Chunk(
-                    np.array([pixels for pixels, _ in fitted], np.uint8).reshape(-1, *spec.picture),
+                    np.array([pixels for pixels, _ in fitted], np.uint8).reshape(-1, *spec.image_shape),
                     [region for _, region in fitted],
                     {place: result for place, result in enumerate(results) if not isinstance(result, tuple)},
                 )
@@ -78,11 +78,11 @@ class PictureFiles:
 
 def _fit_or_fail(
     path: str, shape: tuple[int, int, int], preprocessing: Preprocessing
-) -> tuple[Array, Region] | UnreadablePicture:
+) -> tuple[Array, Region] | UnreadableImage:
     try:
-        return fit_picture(Path(path), shape, preprocessing)
-    except UnreadablePicture as error:
-        # Its traceback and cause would keep the half-read picture in memory.
+        return fit_image(Path(path), shape, preprocessing)
+    except UnreadableImage as error:
+        # Its traceback and cause would keep the half-read image in memory.
         error.__cause__ = error.__context__ = None
         return error.with_traceback(None)
 
@@ -108,7 +108,7 @@ class ArrayRows:
 
     @property
     def kind(self) -> InputKind:
-        """uint8 samples are pictures if they have rows and columns, or are a square of 8 x 8 or more laid flat."""
+        """uint8 samples are images if they have rows and columns, or are a square of 8 x 8 or more laid flat."""
         size = math.prod(self.sample_shape)
         square = any(size >= 64 and channels * math.isqrt(size // channels) ** 2 == size for channels in (1, 3))
         return "image" if self.dtype == np.uint8 and (len(self.sample_shape) > 1 or square) else "features"
@@ -126,7 +126,7 @@ class ArrayRows:
     def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
         # The requests are sized for the model's samples, and these may be vastly larger.
         if math.prod(self.sample_shape) != math.prod(spec.shape):
-            wanted = spec.picture if self.whole_numbers and spec.picture else spec.source_shape
+            wanted = spec.image_shape if self.whole_numbers and spec.image_shape else spec.source_shape
             raise wrong_shape(self.origin, self.sample_shape, wanted)
         with self.open() as array:
             for rows in requests:

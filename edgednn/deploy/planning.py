@@ -76,9 +76,9 @@ def _check_outputs(script: Script) -> None:
     if any(port.dtype != kmodel.maixpy_type for port in kmodel.outputs):
         raise EdgeDNNError(f"The firmware reads every output as {kmodel.maixpy_type}, and this model has others.")
     if script.firmware.family == "CanMV" and not (
-        script.model.input.picture and [port.dtype.kind for port in kmodel.outputs] == ["f"]
+        script.model.input.image_shape and [port.dtype.kind for port in kmodel.outputs] == ["f"]
     ):
-        raise EdgeDNNError("CanMV runs only models from a picture to one float output. Use a MaixPy firmware.")
+        raise EdgeDNNError("CanMV runs only models from an image to one float output. Use a MaixPy firmware.")
 
 
 def _heap_setting(script: Script, tightest: Budget) -> HeapSetting:
@@ -116,7 +116,7 @@ def plan(script: Script, board: Board, payload: Payload, address: int | None) ->
             _check_address(address, len(payload.data))
             hardware.flash.write(address, payload.data)
         run = run_script(text, hardware, _REHEARSED_FRAMES, board.startup_script)
-    problems = [finding.message for finding in run.findings if finding.kind != "no-pictures"]
+    problems = [finding.message for finding in run.findings if finding.kind != "no-images"]
     passed = VERDICT + VERDICTS[0] in run.console if script.self_test else run.ending is Ending.OUT_OF_FRAMES
     if problems or not passed:
         details = problems or run.console.splitlines()[-5:]

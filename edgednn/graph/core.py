@@ -11,8 +11,8 @@ import numpy as np
 
 from edgednn import limits
 from edgednn.errors import Refusal
-from edgednn.graph.grid import Grid
 from edgednn.graph.ops import Input, Op, Shape
+from edgednn.graph.qparams import QuantParams
 from firmware_sim.kernels import Array
 
 SomeOp = TypeVar("SomeOp", bound=Op)
@@ -32,7 +32,7 @@ class Node:
     name: str
     merged: tuple[str, ...] = ()
     # Set where the grid is already decided: on raw pixels, and throughout a source that came quantized.
-    grid: Grid | None = None
+    qparams: QuantParams | None = None
     shape: Shape = field(init=False)
 
     def __post_init__(self) -> None:

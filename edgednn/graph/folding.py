@@ -89,7 +89,7 @@ def fold_affine_into_consumer(node: Node) -> Node | None:
     folded = absorb_affine(node)
     origin = folded and folded.inputs[0].behind(Reshape)
     # Raw features may differ in size by orders of magnitude, so they are normalised before they are rounded.
-    return None if origin and isinstance(origin.op, Input) and origin.grid is None else folded
+    return None if origin and isinstance(origin.op, Input) and origin.qparams is None else folded
 
 
 def absorb_affine(node: Node) -> Node | None:
@@ -107,7 +107,7 @@ def absorb_affine(node: Node) -> Node | None:
     layer = node.op_as(Weighted)
     if isinstance(layer, Conv) and layer.window.padded:
         # Padding is itself a code, so on a grid that is already fixed half a step is as near as it can get.
-        half_step = 0.501 * origin.grid.scale.min() if origin.grid and isinstance(origin.op, Input) else 0
+        half_step = 0.501 * origin.qparams.scale.min() if origin.qparams and isinstance(origin.op, Input) else 0
         if (np.abs(shift) > half_step * np.abs(gain)).any():
             return None
     outputs = len(layer.bias)
@@ -193,7 +193,7 @@ def hoist_above_move(node: Node) -> Node | None:
     if hoisted is None:
         return None
     sources = (
-        replace(towards(node, op, source), grid=node.grid and node.grid.widest(source.shape[-1]))
+        replace(towards(node, op, source), qparams=node.qparams and node.qparams.widest(source.shape[-1]))
         for op, source in zip(hoisted, move.inputs, strict=True)
     )
     return instead(node, move.op, *sources, absorbing=move)

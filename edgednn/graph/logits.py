@@ -30,6 +30,6 @@ def _without_log_softmax(output: Node) -> tuple[Node, int | None]:
     # Sending row numbers through the moves shows along which axis each row ends up.
     rows = (np.arange(last.size) // classes).reshape(1, *last.shape)
     for move in reversed(moves):
-        logits, rows = replace(move, inputs=(logits,), grid=None), move.op.evaluate(rows)
+        logits, rows = replace(move, inputs=(logits,), qparams=None), move.op.evaluate(rows)
     axes = (axis for axis, size in enumerate(output.shape) if size == classes and not np.ptp(rows[0], axis).any())
     return next(((logits, axis) for axis in axes), (output, None))

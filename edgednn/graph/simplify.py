@@ -31,7 +31,7 @@ def drop_no_op(node: Node) -> Node | None:
     if not idle:
         return None
     (source,) = node.inputs
-    return replace(source, grid=node.grid) if node.grid and source.inputs and not source.grid else source
+    return replace(source, qparams=node.qparams) if node.qparams and source.inputs and not source.qparams else source
 
 
 @rewrite(Reshape)

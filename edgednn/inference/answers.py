@@ -31,7 +31,7 @@ class Ranked:
 
 @dataclass(frozen=True)
 class Found(Ranked):
-    # Left, top, right and bottom, as fractions of the whole picture.
+    # Left, top, right and bottom, as fractions of the whole image.
     box: tuple[float, float, float, float]
 
 
@@ -119,7 +119,7 @@ def corners(detections: Sequence["Detection"]) -> Array:
 def answers(
     model: CompiledModel, output: OutputSpec, values: Array, regions: Sequence[Sequence[float]], threshold: float
 ) -> list[Answer]:
-    """An answer for each sample of a batch. `regions` are the parts of their pictures that the model saw."""
+    """An answer for each sample of a batch. `regions` are the parts of their images that the model saw."""
     if output.log_softmax_axis is not None:
         output, values = replace(output, kind="probabilities"), np.exp(values)
     names = class_names(model, output)

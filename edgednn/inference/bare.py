@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def describe(firmware: Model, data: bytes) -> CompiledModel:
-    """Arrays go in and come out in the file's own layout. Pictures go only where the input has 8 bits."""
+    """Arrays go in and come out in the file's own layout. Images go only where the input has 8 bits."""
     if not firmware.outputs or any(0 in port.shape for port in firmware.outputs):
         raise FirmwareError("it is damaged: it has no output, or an empty one")
     if not all(0 <= (port.scale or 0) < math.inf for port in (firmware.input, *firmware.outputs)):

@@ -1,4 +1,4 @@
-"""Saving pictures with the model's answer drawn on them."""
+"""Saving images with the model's answer drawn on them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from edgednn.data import Dataset
-from edgednn.data.pictures import open_picture, save_picture
+from edgednn.data.images import open_image, save_image
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.answers import Found
 from edgednn.inference.results import Result
@@ -20,12 +20,12 @@ _COLOURS = ("#0072b2", "#d55e00", "#00825f", "#a2457c", "#8a6100", "#5b4bc4", "#
 _SMALLEST_SIDE = 256
 
 
-class Album:
-    """Where drawings go: one picture file, or a folder with a PNG for each sample. No input is ever replaced."""
+class ImageWriter:
+    """Where drawings go: one image file, or a folder with a PNG for each sample. No input is ever replaced."""
 
     def __init__(self, place: Path, datasets: Sequence[Dataset], spec: InputSpec) -> None:
-        if spec.preprocessing is None or spec.picture is None or spec.picture[-1] not in (1, 3):
-            raise EdgeDNNError("This model does not take pictures, so there is nothing to draw on.")
+        if spec.preprocessing is None or spec.image_shape is None or spec.image_shape[-1] not in (1, 3):
+            raise EdgeDNNError("This model does not take images, so there is nothing to draw on.")
         self._background = spec.preprocessing.background
         names = list(dict.fromkeys(dataset.name(index) for dataset in datasets for index in range(len(dataset))))
         if place.suffix.lower() in _FORMATS and not place.is_dir():
@@ -36,11 +36,11 @@ class Album:
             self._paths = dict(zip(names, (place / name for name in _distinct_file_names(names)), strict=True))
         inputs = {_identity(Path(name)) for name in names} - {None}
         input_folders = {_identity(folder) for folder in {Path(name).parent for name in names}}
-        # Where the inputs lie, any picture that is there already is the user's own.
+        # Where the inputs lie, any image that is there already is the user's own.
         among_inputs = place.is_dir() and _identity(place) in input_folders
         for path in self._paths.values():
             if _identity(path) in inputs or (among_inputs and path.exists()):
-                raise EdgeDNNError(f"Saving to {place} would replace the picture {path}. Choose another place.")
+                raise EdgeDNNError(f"Saving to {place} would replace the image {path}. Choose another place.")
 
     def saving(self, results: Iterable[Result]) -> Iterator[Result]:
         """The same results, each saved as it passes."""
@@ -49,12 +49,12 @@ class Album:
             yield result
 
     def _save(self, result: Result) -> None:
-        if result.from_picture:
-            picture = open_picture(Path(result.input), self._background)
+        if result.from_image:
+            image = open_image(Path(result.input), self._background)
         else:
-            picture = Image.fromarray(result.sample[..., 0] if result.sample.shape[-1] == 1 else result.sample)
+            image = Image.fromarray(result.sample[..., 0] if result.sample.shape[-1] == 1 else result.sample)
         path = self._paths[result.input]
-        save_picture(draw_result(picture, result), path, _FORMATS[path.suffix.lower()])
+        save_image(draw_result(image, result), path, _FORMATS[path.suffix.lower()])
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -72,10 +72,10 @@ def _distinct_file_names(names: Sequence[str]) -> list[str]:
     return list(taken.values())
 
 
-def draw_result(picture: Image.Image, result: Result) -> Image.Image:
+def draw_result(image: Image.Image, result: Result) -> Image.Image:
     """A copy, enlarged if it is too small for text, with boxes on the objects or the best class in its corner."""
-    zoom = -(-_SMALLEST_SIDE // max(picture.size))
-    canvas = picture.convert("RGB").resize((picture.width * zoom, picture.height * zoom), Image.Resampling.NEAREST)
+    zoom = -(-_SMALLEST_SIDE // max(image.size))
+    canvas = image.convert("RGB").resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
     pen = ImageDraw.Draw(canvas)
     size = max(12, max(canvas.size) // 40)
     font, line = ImageFont.load_default(size), max(2, size // 7)

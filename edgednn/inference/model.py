@@ -33,8 +33,8 @@ class CompiledModel:
     def predict(self, x: Data) -> list[Array]:
         """Float outputs in the order and shapes of the source model's, batch axis first.
 
-        `x` holds uint8 pictures [N, height, width, channels], or floats just as the source model takes them. It may
-        also be the path of a picture, a folder, an array or a table.
+        `x` holds uint8 images [N, height, width, channels], or floats just as the source model takes them. It may
+        also be the path of an image, a folder, an array or a table.
         """
         dataset = open_samples(x, math.prod(self.input.shape))
         results = [np.empty((len(dataset), *output.shape), np.float32) for output in self.outputs]

@@ -1,4 +1,4 @@
-"""From a picture's pixels to the values that a model was trained on, and back."""
+"""From an image's pixels to the values that a model was trained on, and back."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Fit = Literal["stretch", "crop"]
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """From a picture to the source model's input. The compiled files have all but the fitting folded in.
+    """From an image to the source model's input. The compiled files have all but the fitting folded in.
 
     Pixels 0 to 255 map onto `input_range`; channels are reversed if `bgr`; then (x - mean) / std, with one value or
     one per channel in the model's order.
@@ -39,7 +39,7 @@ class Preprocessing:
         for option, values in (("mean", self.mean), ("std", self.std)):
             if len(values) not in (1, channels):
                 raise EdgeDNNError(
-                    f"The {option} has {len(values)} values, but the model's pictures have {channels} channel(s). "
+                    f"The {option} has {len(values)} values, but the model's images have {channels} channel(s). "
                     "Give one value, or one per channel."
                 )
         low, high = self.input_range

@@ -14,7 +14,7 @@ from edgednn.records import from_plain
 
 def read(path: Path) -> Manifest:
     """Parse a manifest and check that it makes sense. The files that it names are not looked at."""
-    way_out = "Run edgednn convert again to write a new one."
+    hint = "Run edgednn convert again to write a new one."
     try:
         if path.stat().st_size > limits.TEXT_BYTES or not path.is_file():
             raise ValueError(f"it is not a file of at most {limits.TEXT_BYTES >> 20} MiB")
@@ -29,7 +29,7 @@ def read(path: Path) -> Manifest:
     except OSError as error:
         raise EdgeDNNError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError, OverflowError, EdgeDNNError) as error:
-        raise EdgeDNNError(f"{path} is damaged, or no edgednn manifest: {str(error).rstrip('.')}. {way_out}") from error
+        raise EdgeDNNError(f"{path} is damaged, or no edgednn manifest: {str(error).rstrip('.')}. {hint}") from error
     raise EdgeDNNError(
         f"{path} has format version {version}, and this edgednn reads up to {FORMAT_VERSION}. "
         "Upgrade edgednn, or convert the model again with this version."
@@ -42,15 +42,15 @@ def _check(manifest: Manifest) -> None:
     _require(bool(manifest.outputs and manifest.compiled), "it lists no output or no compiled file")
     _require("\0" not in manifest.source.path, "the source's path is not a path")
     _require(_is_file_name(manifest.name), f"the name {manifest.name!r} is not a plain file name")
-    for shape in (spec.shape, spec.picture or (1,), *(output.shape for output in manifest.outputs)):
+    for shape in (spec.shape, spec.image_shape or (1,), *(output.shape for output in manifest.outputs)):
         _check_shape(shape)
     for output in manifest.outputs:
         _require(output.log_softmax_axis in (None, *range(len(output.shape))), f"{output.name!r} has no such axis")
     if spec.kind == "image":
-        if spec.picture is None or spec.preprocessing is None:
-            raise ValueError("an image input needs a picture size and preprocessing")
-        _require(math.prod(spec.picture) == math.prod(spec.shape), "the picture size does not match the input shape")
-        spec.preprocessing.scale_and_shift(spec.picture[-1])
+        if spec.image_shape is None or spec.preprocessing is None:
+            raise ValueError("an image input needs an image size and preprocessing")
+        _require(math.prod(spec.image_shape) == math.prod(spec.shape), "the image size does not match the input shape")
+        spec.preprocessing.scale_and_shift(spec.image_shape[-1])
     _require(all(side > 0 for anchor in manifest.anchors for side in anchor), "anchors have to be positive")
     for compiled in manifest.compiled:
         layout = compiled.layout

@@ -31,6 +31,10 @@ class InputSpec:
     largest_feature: float | None = None
 
     @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        return self.picture
+
+    @property
     def source_shape(self) -> tuple[int, ...]:
         """One sample as the source model takes it."""
         return (self.shape[-1], *self.shape[:-1]) if self.channels_first else self.shape

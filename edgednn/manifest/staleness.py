@@ -7,13 +7,13 @@ from edgednn.errors import EdgeDNNError
 from edgednn.manifest.fingerprints import could_be_model, fingerprint
 from edgednn.manifest.schema import CompiledFile, Manifest
 
-_WAY_OUT = "Run edgednn convert again to write a matching set."
+_HINT = "Run edgednn convert again to write a matching set."
 
 
 def read_compiled(path: Path, compiled: CompiledFile, manifest_path: Path) -> bytes:
     """The bytes of a compiled file, unless they are not those that the manifest was written for."""
     if not path.is_file():
-        raise EdgeDNNError(f"{path}, which {manifest_path.name} lists, is missing. {_WAY_OUT}")
+        raise EdgeDNNError(f"{path}, which {manifest_path.name} lists, is missing. {_HINT}")
     data = path.read_bytes() if could_be_model(path) else b""
     check_compiled(data, path, compiled, manifest_path)
     return data
@@ -22,7 +22,7 @@ def read_compiled(path: Path, compiled: CompiledFile, manifest_path: Path) -> by
 def check_compiled(data: bytes, path: Path, compiled: CompiledFile, manifest_path: Path) -> None:
     """Refuse what was read from `path`, unless the manifest was written for it."""
     if fingerprint(data) != compiled.file.sha256:
-        raise EdgeDNNError(f"{path} has changed since {manifest_path.name} was written: the set is stale. {_WAY_OUT}")
+        raise EdgeDNNError(f"{path} has changed since {manifest_path.name} was written: the set is stale. {_HINT}")
 
 
 def check_source(manifest: Manifest, source: Path) -> None:

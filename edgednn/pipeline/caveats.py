@@ -30,11 +30,11 @@ def caveats(prepared: Prepared, results: Sequence[Checked], options: Options) ->
 
 
 def maixpy_caveats(prepared: Prepared) -> Iterator[str]:
-    if prepared.input.picture:
-        (height, width, _), (frame_width, frame_height) = prepared.input.picture, QVGA
+    if prepared.input.image_shape:
+        (height, width, _), (frame_width, frame_height) = prepared.input.image_shape, QVGA
         if height > frame_height or width > frame_width:
             yield (
-                f"A K210 board's camera gives pictures {frame_height} high and {frame_width} wide. The script of "
+                f"A K210 board's camera gives images {frame_height} high and {frame_width} wide. The script of "
                 "edgednn deploy enlarges them for this model, which costs memory and adds no detail."
             )
     if len(prepared.anchors) not in (0, FIRMWARE_ANCHORS):

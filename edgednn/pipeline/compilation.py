@@ -50,7 +50,7 @@ def _compile_kmodel(prepared: Prepared, options: Options) -> Compiled:
     from edgednn.targets import k210
     from firmware_sim.k210 import check
 
-    graph = k210.lower(prepared.graph, picture=prepared.input.kind == "image")
+    graph = k210.lower(prepared.graph, image=prepared.input.kind == "image")
     if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
         k210.rehearse(graph, options.kmodel_version)
     compiled = k210.encode(quantize(graph, k210.rules(graph), prepared.calibration), options.kmodel_version)
@@ -70,9 +70,9 @@ def _compile_tflite(prepared: Prepared, options: Options) -> Compiled:
 
 def _pixel_map(spec: InputSpec) -> tuple[float, float] | None:
     """The scale and shift from a pixel to the source's input, or none at all where no single pair says it."""
-    if spec.picture is None or spec.preprocessing is None:
+    if spec.image_shape is None or spec.preprocessing is None:
         return None
-    pairs = set(zip(*(x.tolist() for x in spec.preprocessing.scale_and_shift(spec.picture[-1])), strict=True))
+    pairs = set(zip(*(x.tolist() for x in spec.preprocessing.scale_and_shift(spec.image_shape[-1])), strict=True))
     return pairs.pop() if len(pairs) == 1 and not spec.preprocessing.bgr else (1.0, 0.0)
 
 
@@ -105,8 +105,8 @@ def _drowns_variation(output: Fidelity, exact: Array, prepared: Prepared) -> boo
     if prepared.calibration.generated or len(exact) < _FEWEST_FOR_VARIATION:
         return False
     values = exact.astype(np.float64)
-    # Pictures can be so alike that no answer varies, and then the pattern across the output is what there is to keep.
-    variation = np.square(values - values.mean(axis=None if prepared.input.picture else 0)).sum()
+    # Images can be so alike that no answer varies, and then the pattern across the output is what there is to keep.
+    variation = np.square(values - values.mean(axis=None if prepared.input.image_shape else 0)).sum()
     power = np.square(values).sum()
     noise = power * 10 ** (-output.sqnr_db / 10)
     # Less variation than this is float32's own rounding of a constant.

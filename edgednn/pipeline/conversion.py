@@ -36,9 +36,9 @@ class Build:
     manifest_path: Path
     manifest: Manifest
     files: tuple[BuiltFile, ...]
-    # Where the preprocessing of pictures comes from.
+    # Where the preprocessing of images comes from.
     evidence: str
-    # Such as "100 samples", or "32 generated pictures".
+    # Such as "100 samples", or "32 generated images".
     calibrated_on: str
     checked_on: str
     notes: tuple[str, ...]
@@ -70,7 +70,7 @@ def convert(
         return BuiltFile(result.target, path, compiled.layout.format, len(compiled.data), compiled.ram, result.fidelity)
 
     calibrated_on = f"{len(prepared.calibration.samples)} {prepared.origin}"
-    if all(node.grid for node in prepared.source.graph.outputs):
+    if all(node.qparams for node in prepared.source.graph.outputs):
         calibrated_on = f"the source's own scales, and {calibrated_on} where the target needs others"
     checked_on = f"{len(prepared.check_samples)} of those"
     files = tuple(map(built, results))

@@ -84,7 +84,7 @@ class Verdict:
 
 def judge_fit(target: Target, compiled: Compiled, spec: InputSpec, options: Options, decoder: int = 0) -> list[str]:
     """Raise if the model cannot fit a device that the user named. Return what they should know otherwise."""
-    verdict = verdict_for(target, compiled.data, spec.picture is not None, options, decoder)
+    verdict = verdict_for(target, compiled.data, spec.image_shape is not None, options, decoder)
     if verdict.fits is False:
         if target == "tflite" or options.board or options.firmware:
             raise EdgeDNNError(f"{verdict}\n  Nothing was written. To see every layer: edgednn inspect MODEL")
@@ -94,11 +94,11 @@ def judge_fit(target: Target, compiled: Compiled, spec: InputSpec, options: Opti
     return []
 
 
-def verdict_for(target: Target, data: bytes, takes_pictures: bool, options: Options, decoder: int = 0) -> Verdict:
+def verdict_for(target: Target, data: bytes, takes_images: bool, options: Options, decoder: int = 0) -> Verdict:
     """On a file's bytes, against the board and firmware, or the RAM and flash, that the options name."""
     if target == "tflite":
         return tflite_verdict(data, options.ram, options.flash)
-    return kmodel_verdict(data, options.board, options.firmware, QVGA if takes_pictures else None, decoder)
+    return kmodel_verdict(data, options.board, options.firmware, QVGA if takes_images else None, decoder)
 
 
 def decoder_room(outputs: Sequence[OutputSpec], anchors: Sequence[tuple[float, float]], channels_first: bool) -> int:

@@ -1,4 +1,4 @@
-"""What a model's input and outputs mean: pictures or features, classes or values."""
+"""What a model's input and outputs mean: images or features, classes or values."""
 
 import math
 import os
@@ -13,28 +13,28 @@ from edgednn.graph.ops import Reshape, Shape, Softmax, Transpose
 from edgednn.manifest import InputKind, OutputKind, OutputSpec
 from edgednn.readers.source import Source
 
-Picture = tuple[int, int, int]
+Image = tuple[int, int, int]
 Anchors = tuple[tuple[float, float], ...]
 
 
-def picture_shape(shape: Shape, kind: InputKind | None, dataset: Dataset | None) -> Picture | None:
-    """The picture that the model takes; None for features. A stated kind decides, else the data, else the shape."""
-    picture = _as_picture(shape, dataset.sample_shape if dataset else None)
-    must_be_picture = kind == "image" or (kind is None and dataset and dataset.sample_shape is None)
-    if must_be_picture and picture is None:
+def image_shape(shape: Shape, kind: InputKind | None, dataset: Dataset | None) -> Image | None:
+    """The image that the model takes; None for features. A stated kind decides, else the data, else the shape."""
+    image = _as_image(shape, dataset.sample_shape if dataset else None)
+    must_be_image = kind == "image" or (kind is None and dataset and dataset.sample_shape is None)
+    if must_be_image and image is None:
         raise EdgeDNNError(
-            f"The model's input {shape} is no grey or RGB picture. Give --data as an array or table of its features."
+            f"The model's input {shape} is no grey or RGB image. Give --data as an array or table of its features."
         )
     if known := kind or (dataset.kind if dataset else None):
-        return picture if known == "image" else None
-    if picture is None or len(shape) == 1:
+        return image if known == "image" else None
+    if image is None or len(shape) == 1:
         return None
     # Spectrograms and sensor windows are grey too, but long and thin.
-    shorter, longer = sorted(picture[:2])
-    return picture if longer <= (4 if picture[2] == 3 else 2) * shorter and shorter >= 4 else None
+    shorter, longer = sorted(image[:2])
+    return image if longer <= (4 if image[2] == 3 else 2) * shorter and shorter >= 4 else None
 
 
-def _as_picture(shape: Shape, sample_shape: Shape | None) -> Picture | None:
+def _as_image(shape: Shape, sample_shape: Shape | None) -> Image | None:
     if len(shape) == 1 and sample_shape and len(sample_shape) > 1 and math.prod(sample_shape) == shape[0]:
         shape = sample_shape
     match shape:

@@ -16,7 +16,7 @@ class Options:
     target: Target | None = None
 
     input_kind: InputKind | None = None
-    # (height, width), for a model that leaves its picture size open.
+    # (height, width), for a model that leaves its image size open.
     input_size: tuple[int, int] | None = None
     input_range: tuple[float, float] | None = None
     mean: float | Sequence[float] | None = None

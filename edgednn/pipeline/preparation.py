@@ -23,13 +23,13 @@ from firmware_sim.kernels import Array
 @dataclass(frozen=True, eq=False)
 class Prepared:
     source: Source
-    # Simplified, and taking raw pixels if it takes pictures.
+    # Simplified, and taking raw pixels if it takes images.
     graph: Graph
     input: InputSpec
     outputs: tuple[OutputSpec, ...]
     labels: tuple[str, ...]
     anchors: interface.Anchors
-    # Where the preprocessing of pictures comes from.
+    # Where the preprocessing of images comes from.
     evidence: str
     calibration: Calibration
     # To compare the compiled files with the source on, as a dataset gives them.
@@ -63,14 +63,14 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
 
     kind = options.input_kind or (recorded.input_kind if recorded else None)
     describes_pixels = options.input_range or options.mean is not None or options.std is not None or options.bgr
-    # Floats are features, unless both the options and the model's shape say that they were made from pictures.
-    if describes_pixels and len(graph.input.shape) == 3 and interface.picture_shape(graph.input.shape, None, None):
+    # Floats are features, unless both the options and the model's shape say that they were made from images.
+    if describes_pixels and len(graph.input.shape) == 3 and interface.image_shape(graph.input.shape, None, None):
         kind = kind or "image"
-    picture = interface.picture_shape(graph.input.shape, kind, dataset)
-    spec = InputSpec("image" if picture else "features", graph.input.shape, source.channels_first, picture)
+    image = interface.image_shape(graph.input.shape, kind, dataset)
+    spec = InputSpec("image" if image else "features", graph.input.shape, source.channels_first, image)
     chosen = dataset.sample(samples.DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None
     evidence = ""
-    if picture:
+    if image:
         try:
             decision = _decide(source, spec, options, recorded, chosen, labels)
         except EdgeDNNError:
@@ -84,24 +84,24 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
                 "wrong. List the class names in the order of training with --labels."
             )
         spec = replace(spec, preprocessing=preprocessing)
-        graph = feed_pixels(graph, picture, *preprocessing.scale_and_shift(picture[-1]), preprocessing.bgr)
+        graph = feed_pixels(graph, image, *preprocessing.scale_and_shift(image[-1]), preprocessing.bgr)
     elif describes_pixels:
         raise EdgeDNNError(
-            "--input-range, --mean, --std and --bgr describe pictures, but this input is taken as features, "
-            "which go to the model as they are. If they are pictures, add --input-kind image."
+            "--input-range, --mean, --std and --bgr describe images, but this input is taken as features, "
+            "which go to the model as they are. If they are images, add --input-kind image."
         )
 
     if chosen:
         calibration, mended = samples.from_data(graph, spec, chosen, draft, from_training=data is recorded_samples)
         warnings += mended
-        if not picture:
+        if not image:
             spec = replace(spec, largest_feature=float(np.abs(calibration.samples).max()))
     else:
         calibration = samples.made_up(graph, spec, draft)
     if not draft:
         samples.check_magnitudes(graph, calibration.samples)
     checks = samples.for_checking(graph, spec, calibration)
-    origin = "samples" if dataset else "generated pictures" if picture else "random samples"
+    origin = "samples" if dataset else "generated images" if image else "random samples"
     return Prepared(
         source, graph, spec, outputs, labels, anchors, evidence, calibration, checks, origin, tuple(warnings)
     )
@@ -115,7 +115,7 @@ def _decide(
     chosen: Dataset | None,
     labels: tuple[str, ...],
 ) -> input_range.Decision:
-    assert spec.picture
+    assert spec.image_shape
     mean, std = (None if x is None else tuple(np.ravel(x).astype(float).tolist()) for x in (options.mean, options.std))
     request = input_range.Request(options.input_range, mean, std, options.bgr, options.force)
     trained = recorded.preprocessing if recorded else None
@@ -123,8 +123,8 @@ def _decide(
     # Float arrays become pixels only once the preprocessing is known, so they are no evidence for it.
     usable = chosen if chosen and chosen.kind == "image" else None
     fitting = replace(spec, preprocessing=replace(trained or Preprocessing(), fit=fit))
-    pictures, answers = (usable.load(fitting), usable.labels) if usable else (None, None)
+    images, answers = (usable.load(fitting), usable.labels) if usable else (None, None)
     # Folders only number the model's classes when there is one for each.
     numbered = bool(labels) or not (usable and usable.classes)
-    decision = input_range.decide(source, spec.picture, request, trained, pictures, answers, numbered)
+    decision = input_range.decide(source, spec.image_shape, request, trained, images, answers, numbered)
     return replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))

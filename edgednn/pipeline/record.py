@@ -25,7 +25,7 @@ class TrainingRecord:
 
 
 def to_attachments(record: TrainingRecord, samples: Array) -> dict[str, bytes]:
-    """The samples are for calibration: uint8 pictures, or float features."""
+    """The samples are for calibration: uint8 images, or float features."""
     stored = io.BytesIO()
     np.save(stored, samples, allow_pickle=False)
     facts = json.dumps({"format_version": FORMAT_VERSION, **asdict(record)})

@@ -14,7 +14,7 @@ from edgednn.inference.fidelity import evaluate
 from edgednn.manifest import InputSpec
 from edgednn.quantize import Calibration, generated_calibration
 from edgednn.quantize.generated import all_alike, duller_than_training
-from edgednn.quantize.pictures import photographs
+from edgednn.quantize.images import photographs
 from firmware_sim.kernels import Array
 
 DRAFT_SAMPLES = 4
@@ -32,7 +32,7 @@ def from_data(
 ) -> tuple[Calibration, list[str]]:
     """The user's samples, mended where they would give useless ranges, and warnings that say so."""
     loaded = chosen.load(spec)
-    if spec.picture is None:
+    if spec.image_shape is None:
         wild = _outliers(graph, loaded)
         names = [chosen.name(index) for index in np.flatnonzero(wild).tolist()]
         warning = (
@@ -40,29 +40,29 @@ def from_data(
             "The compiled model clips such values. If they are real, add more samples like that."
         )
         return Calibration(loaded[~wild], draft), [warning] if names else []
-    assert graph.input.grid
-    calibration = Calibration(loaded.astype(np.float32) - graph.input.grid.zero_point, draft)
+    assert graph.input.qparams
+    calibration = Calibration(loaded.astype(np.float32) - graph.input.qparams.zero_point, draft)
     return (calibration, []) if draft or from_training else _with_enough_variety(graph, calibration, loaded)
 
 
-def _with_enough_variety(graph: Graph, calibration: Calibration, pictures: Array) -> tuple[Calibration, list[str]]:
-    """Ranges that hold only dull pictures, or one scene, would clip whatever else the camera sees."""
-    darkest, brightest = pictures.min(), pictures.max()
+def _with_enough_variety(graph: Graph, calibration: Calibration, images: Array) -> tuple[Calibration, list[str]]:
+    """Ranges that hold only dull images, or one scene, would clip whatever else the camera sees."""
+    darkest, brightest = images.min(), images.max()
     if darkest == brightest:
-        return generated_calibration(graph), ["The pictures are blank, so generated ones were used instead."]
-    if alike := all_alike(pictures):
+        return generated_calibration(graph), ["The images are blank, so generated ones were used instead."]
+    if alike := all_alike(images):
         flaw = "are nearly all the same"
-    elif duller_than_training(graph, pictures):
+    elif duller_than_training(graph, images):
         flaw = "have far less contrast than those of training"
     else:
         narrow = (
-            f"The pictures' pixels only run from {darkest} to {brightest}. "
-            "If the model will see more contrast than that, calibrate on such pictures too."
+            f"The images' pixels only run from {darkest} to {brightest}. "
+            "If the model will see more contrast than that, calibrate on such images too."
         )
         return calibration, [narrow] if brightest - darkest < 128 else []
     generated = generated_calibration(graph).samples
     mixed = Calibration(np.concatenate([_spread(calibration.samples, len(generated) // 2), generated]), alike)
-    return mixed, [f"The pictures {flaw}, so generated ones were added. Varied, typical pictures are more accurate."]
+    return mixed, [f"The images {flaw}, so generated ones were added. Varied, typical images are more accurate."]
 
 
 def _outliers(graph: Graph, samples: Array) -> Array:
@@ -81,21 +81,21 @@ def _outliers(graph: Graph, samples: Array) -> Array:
 
 
 def made_up(graph: Graph, spec: InputSpec, draft: bool) -> Calibration:
-    grid, random = graph.input.grid, np.random.default_rng(0)
-    zero_point = grid.zero_point if grid and spec.picture else 0
-    if spec.picture and not draft:
+    qparams, random = graph.input.qparams, np.random.default_rng(0)
+    zero_point = qparams.zero_point if qparams and spec.image_shape else 0
+    if spec.image_shape and not draft:
         return generated_calibration(graph)
-    if spec.picture:
+    if spec.image_shape:
         samples = np.rint(photographs(graph.input.shape, DRAFT_SAMPLES, random).clip(0, 1) * 255) - zero_point
-    elif grid:
+    elif qparams:
         codes = random.normal(0, _NOISE_CODES, (_CHECK_SAMPLES, *spec.shape)).round()
-        samples = codes.clip(-grid.zero_point, 255 - grid.zero_point) * grid.scale
+        samples = codes.clip(-qparams.zero_point, 255 - qparams.zero_point) * qparams.scale
     elif draft:
         samples = random.normal(size=(DRAFT_SAMPLES, *spec.shape))
     else:
         raise EdgeDNNError(
             f"The model takes features of shape {spec.source_shape}, whose range only real samples can tell. "
-            "Give a hundred or so with --data FILE (.npy, .npz or .csv). If it takes pictures, add --input-kind image."
+            "Give a hundred or so with --data FILE (.npy, .npz or .csv). If it takes images, add --input-kind image."
         )
     return Calibration(samples.astype(np.float32), generated=True)
 
@@ -116,8 +116,8 @@ def for_checking(graph: Graph, spec: InputSpec, calibration: Calibration) -> Arr
     """A spread of the calibration samples, as a dataset would give them."""
     count = max(min(_CHECK_VALUES // math.prod(spec.shape), _CHECK_SAMPLES), _CHECK_SAMPLES // 4)
     samples = _spread(calibration.samples, count)
-    if graph.input.grid and spec.picture:
-        samples = np.rint(samples + graph.input.grid.zero_point).clip(0, 255).astype(np.uint8)
+    if graph.input.qparams and spec.image_shape:
+        samples = np.rint(samples + graph.input.qparams.zero_point).clip(0, 255).astype(np.uint8)
     return samples
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from edgednn.graph import Graph, Grid, Node
+from edgednn.graph import Graph, Node, QuantParams
 from firmware_sim.kernels import Array
 
 
@@ -32,8 +32,8 @@ class Rule:
     # Each operand has one scale. With INHERITED it is the same for all of them.
     uniform_inputs: bool = False
     # Binding, as `Node.grid` is on the input. On other nodes `Node.grid` is kept where the rules allow.
-    fixed: Grid | None = None
-    # All output channels share one multiplier: IntegerWeights.scale / Grid.scale is the same for each.
+    fixed: QuantParams | None = None
+    # All output channels share one multiplier: IntegerWeights.scale / QuantParams.scale is the same for each.
     single_multiplier: bool = False
 
 
@@ -62,7 +62,7 @@ class IntegerWeights:
 class Quantized:
     graph: Graph
     # Every node but the FLOAT ones.
-    grids: Mapping[Node, Grid]
+    qparams_of: Mapping[Node, QuantParams]
     # Every `Weighted` node but the FLOAT ones.
     weights: Mapping[Node, IntegerWeights]
     # The FLOAT `Weighted` nodes: float weights and bias to use in place of the op's, fitted to the rounded inputs.

@@ -1,4 +1,4 @@
-"""What the first batch normalisation remembers of the training pictures: their brightness and contrast."""
+"""What the first batch normalisation remembers of the training images: their brightness and contrast."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,24 +7,24 @@ import numpy as np
 
 from edgednn.graph import Graph, Node
 from edgednn.graph.ops import Affine, Moments, Shape, Weighted
-from edgednn.quantize.pictures import Style
+from edgednn.quantize.images import Style
 from firmware_sim.kernels import Array
 
 _ELEMENTS = 2**17
-# Statistics that no kind of picture reproduces better than this say nothing.
+# Statistics that no kind of image reproduces better than this say nothing.
 _WORST_MISMATCH = 0.6
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """The mean and standard deviation, in the units of the graph's input, at which pictures of a style fit best."""
+    """The mean and standard deviation, in the units of the graph's input, at which images of a style fit best."""
 
     style: Style
     mean: float
     # Large when the first filters are blind to brightness.
     mean_error: float
     std: float
-    # What is still unexplained, in standard deviations of the normalised channels. Near 0 for the training pictures.
+    # What is still unexplained, in standard deviations of the normalised channels. Near 0 for the training images.
     mismatch: float
 
     def between(self, black: float, white: float) -> tuple[float, float, float]:
@@ -58,19 +58,19 @@ class StoredStatistics:
                 return cls(node, moments) if usable else None
         return None
 
-    def exposures(self, picture: Shape, styles: Iterable[Style], extents: list[tuple[float, float]]) -> list[Exposure]:
+    def exposures(self, image: Shape, styles: Iterable[Style], extents: list[tuple[float, float]]) -> list[Exposure]:
         """A fit for each style that can explain the statistics. `extents` are guesses at (black, white)."""
         count = int(np.clip(_ELEMENTS // max(node.size for node in (*self.prefix.nodes, self.node)), 6, 32))
         random = np.random.default_rng(0)
         with np.errstate(all="ignore"):
-            fits = [fit for style in styles if (fit := self._fit(style, style.draw(picture, count, random), extents))]
+            fits = [fit for style in styles if (fit := self._fit(style, style.draw(image, count, random), extents))]
         tolerated = min(2 * min((fit.mismatch for fit in fits), default=0) + 0.05, _WORST_MISMATCH)
         return [fit for fit in fits if fit.mismatch <= tolerated]
 
-    def _fit(self, style: Style, pictures: Array, extents: list[tuple[float, float]]) -> Exposure | None:
+    def _fit(self, style: Style, images: Array, extents: list[tuple[float, float]]) -> Exposure | None:
         """Gauss-Newton steps from the best guess."""
-        pictures = pictures.reshape(-1, *self.prefix.input.shape).astype(np.float32)
-        unit = (pictures - pictures.mean()) / (pictures.std() + 1e-6)
+        images = images.reshape(-1, *self.prefix.input.shape).astype(np.float32)
+        unit = (images - images.mean()) / (images.std() + 1e-6)
         guesses = [(low + (high - low) * style.brightness, (high - low) * style.contrast) for low, high in extents]
 
         def residuals(mean: float, std: float) -> Array:
@@ -91,7 +91,7 @@ class StoredStatistics:
         return exposure if self._explains_variances(spreads) else None
 
     def _explains_variances(self, spreads: Array) -> bool:
-        """Whether the pictures account for the moving variances better than one constant does.
+        """Whether the images account for the moving variances better than one constant does.
 
         They do not when training stopped before the variances had left their common starting value of 1.
         """

@@ -1,4 +1,4 @@
-"""Calibration for a picture model that comes with little or no data."""
+"""Calibration for an image model that comes with little or no data."""
 
 from dataclasses import replace
 
@@ -7,20 +7,20 @@ import numpy as np
 from edgednn.graph import Graph
 from edgednn.quantize.contract import Calibration
 from edgednn.quantize.exposure import StoredStatistics
-from edgednn.quantize.pictures import STYLES, drawings, photographs, style_of, variations
+from edgednn.quantize.images import STYLES, drawings, photographs, style_of, variations
 from firmware_sim.kernels import Array
 
 _GENERATED = 48
-# Fewer real pictures than this are supplemented.
+# Fewer real images than this are supplemented.
 _FEW = 32
-# Pictures with less than this share of the training pictures' contrast would leave the ranges too narrow.
+# Images with less than this share of the training images' contrast would leave the ranges too narrow.
 _DULL = 0.4
-# The share of the pixels' variance that lies between pictures. It is about 0.7 for digits and 1 for photographs.
+# The share of the pixels' variance that lies between images. It is about 0.7 for digits and 1 for photographs.
 _ALIKE = 0.05
 
 
 def generated_calibration(graph: Graph) -> Calibration:
-    """For a graph whose input is a picture on a grid of pixels."""
+    """For a graph whose input is an image on a grid of pixels."""
     shape, random = graph.input.shape, np.random.default_rng(0)
     black, white = _extent(graph)
     stored = StoredStatistics.of(graph)
@@ -28,44 +28,44 @@ def generated_calibration(graph: Graph) -> Calibration:
     if possible := [exposure for exposure in exposures if exposure.is_possible(black, white)]:
         exposure = min(possible, key=lambda exposure: exposure.surprise(black, white))
         brightness, error, contrast = exposure.between(black, white)
-        pictures = exposure.style.draw(shape, _GENERATED, random)
+        images = exposure.style.draw(shape, _GENERATED, random)
         # Strokes keep their pure background.
         if exposure.style.draw is photographs:
-            drawn = float(pictures.mean())
-            pictures = (pictures - drawn) * (contrast / pictures.std()) + (brightness if error < 0.1 else drawn)
+            drawn = float(images.mean())
+            images = (images - drawn) * (contrast / images.std()) + (brightness if error < 0.1 else drawn)
     else:
         # Grey models are as likely to read digits as to look at scenes.
         strokes = _GENERATED // (2 if shape[-1] == 1 else 8)
-        pictures = np.concatenate([photographs(shape, _GENERATED - strokes, random), drawings(shape, strokes, random)])
-    return Calibration(_as_input(graph, pictures), generated=True)
+        images = np.concatenate([photographs(shape, _GENERATED - strokes, random), drawings(shape, strokes, random)])
+    return Calibration(_as_input(graph, images), generated=True)
 
 
 def supplemented(graph: Graph, samples: Array) -> Array:
-    """A few pictures with variations of them and generated ones of their style added. Anything else as it is."""
-    shape, grid, random = graph.input.shape, graph.input.grid, np.random.default_rng(0)
-    if len(samples) >= _FEW or len(shape) != 3 or grid is None or (grid.scale != 1).any():
+    """A few images with variations of them and generated ones of their style added. Anything else as it is."""
+    shape, qparams, random = graph.input.shape, graph.input.qparams, np.random.default_rng(0)
+    if len(samples) >= _FEW or len(shape) != 3 or qparams is None or (qparams.scale != 1).any():
         return samples
-    real = (samples + grid.zero_point) / 255
+    real = (samples + qparams.zero_point) / 255
     style = min(STYLES, key=lambda style: style.surprise(float(real.mean()), 0, float(real.std()) + 0.01))
     made_up = style.draw(shape, (_FEW - len(real) + 1) // 2, random)
     return _as_input(graph, np.concatenate([real, variations(real, _FEW * 3 // 4, random), made_up]))
 
 
-def duller_than_training(graph: Graph, pictures: Array) -> bool:
-    """Whether pictures, from 0 to 255, are far darker or paler than batch normalisation remembers."""
-    style, stored, extent = style_of(pictures), StoredStatistics.of(graph), _extent(graph)
+def duller_than_training(graph: Graph, images: Array) -> bool:
+    """Whether images, from 0 to 255, are far darker or paler than batch normalisation remembers."""
+    style, stored, extent = style_of(images), StoredStatistics.of(graph), _extent(graph)
     if style.contrast > _DULL * max(usual.contrast for usual in STYLES):
         return False
-    # The fit may not find its way from the pictures' own exposure to a usual one.
+    # The fit may not find its way from the images' own exposure to a usual one.
     starts = [style, replace(STYLES[0], draw=style.draw)]
     exposures = stored.exposures(graph.input.shape, starts, [extent]) if stored else []
     return any(style.contrast < _DULL * exposure.between(*extent)[2] for exposure in exposures)
 
 
-def all_alike(pictures: Array) -> bool:
-    """Whether pictures that are too many to be supplemented differ as little as a burst of camera frames does."""
-    levels = pictures[:, ::3, ::3].astype(np.float32)
-    return len(pictures) >= _FEW and bool(levels.var(axis=0).mean() < _ALIKE * levels.var())
+def all_alike(images: Array) -> bool:
+    """Whether images that are too many to be supplemented differ as little as a burst of camera frames does."""
+    levels = images[:, ::3, ::3].astype(np.float32)
+    return len(images) >= _FEW and bool(levels.var(axis=0).mean() < _ALIKE * levels.var())
 
 
 def _extent(graph: Graph) -> tuple[float, float]:
@@ -73,8 +73,8 @@ def _extent(graph: Graph) -> tuple[float, float]:
     return black, white
 
 
-def _as_input(graph: Graph, pictures: Array) -> Array:
-    grid = graph.input.grid
-    assert grid is not None
-    samples: Array = (np.rint(np.clip(pictures, 0, 1) * 255) - grid.zero_point) * grid.scale.astype(np.float32)
+def _as_input(graph: Graph, images: Array) -> Array:
+    qparams = graph.input.qparams
+    assert qparams is not None
+    samples: Array = (np.rint(np.clip(images, 0, 1) * 255) - qparams.zero_point) * qparams.scale.astype(np.float32)
     return samples.astype(np.float32, copy=False)

@@ -9,7 +9,7 @@ from edgednn.graph import Graph, Node
 from edgednn.graph.ops import Conv, Weighted
 from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule
 from edgednn.quantize.generated import supplemented
-from edgednn.quantize.grids import choose_grids
+from edgednn.quantize.qparams import choose_qparams
 from edgednn.quantize.ranges import estimate_ranges
 from edgednn.quantize.regression import Regression
 from edgednn.quantize.rounding import integer_weights, source_weights
@@ -22,20 +22,20 @@ from firmware_sim.kernels.windows import patches
 def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration) -> Quantized:
     real_samples = 0 if calibration.generated else len(calibration.samples)
     seen = survey(graph, supplemented(graph, calibration.samples) if real_samples else calibration.samples)
-    grids = choose_grids(graph, rules, estimate_ranges(graph, seen, real_samples))
+    qparams_of = choose_qparams(graph, rules, estimate_ranges(graph, seen, real_samples))
     weights: dict[Node, IntegerWeights] = {}
     float_weights: dict[Node, tuple[Array, Array]] = {}
-    quantized = Quantized(graph, grids, weights, float_weights)
+    quantized = Quantized(graph, qparams_of, weights, float_weights)
 
     def fit(node: Node, op: Weighted, chunks: list[Array]) -> None:
         def regression() -> Regression:
             probe = seen.probes[node]
             return Regression(op, _inputs_at(op, chunks, probe.pixels), probe.results.reshape(-1, node.shape[-1]))
 
-        if node in grids:
-            constraints = grids[node.inputs[0]], grids[node], rules[node].single_multiplier
+        if node in qparams_of:
+            constraints = qparams_of[node.inputs[0]], qparams_of[node], rules[node].single_multiplier
             weights[node] = source_weights(op, *constraints) or integer_weights(regression(), *constraints)
-        elif node.grid:
+        elif node.qparams:
             float_weights[node] = op.weights, op.bias
         else:
             problem = regression()

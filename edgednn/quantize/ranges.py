@@ -30,7 +30,7 @@ from edgednn.graph.ops import (
 from edgednn.quantize.survey import Survey, activation_of
 from firmware_sim.kernels import Array
 
-# Any number of made-up pictures tell about as much as this many real ones.
+# Any number of made-up images tell about as much as this many real ones.
 _MADE_UP_WORTH = 4
 # Scales, and their products with weights' scales, are stored as float32.
 _SMALLEST = 1e-25
@@ -56,8 +56,8 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
         if (extremes := seen.extremes.get(node)) is None:
             widest[node] = operands
             continue
-        if node.grid:
-            reach = np.outer([node.grid.zero_point, 255 - node.grid.zero_point], node.grid.scale)
+        if node.qparams:
+            reach = np.outer([node.qparams.zero_point, 255 - node.qparams.zero_point], node.qparams.scale)
         elif not (np.isfinite(extremes).all() and np.isfinite(_activated(activation_of(node), extremes.max(1))).all()):
             raise _overflow(node)
         elif isinstance(node.op, Softmax):
@@ -68,7 +68,9 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
             reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
             if node is graph.input or (isinstance(node.op, Requantize) and node.inputs == (graph.input,)):
                 reach = _on_lattice(reach, extremes.max(axis=(1, 2)), seen.chunks[0])
-        if not node.grid and reach.max() < (least := _least_reach(node, bool(reach.any()), node in logits, operands)):
+        if not node.qparams and reach.max() < (
+            least := _least_reach(node, bool(reach.any()), node in logits, operands)
+        ):
             reach = reach / reach.max() * least if reach.any() else np.outer([0, least], np.ones(node.shape[-1]))
         ranges[node], widest[node] = Range(-reach[0], reach[1]), reach.max()
     return ranges

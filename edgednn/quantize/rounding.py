@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgednn.graph import Grid
+from edgednn.graph import QuantParams
 from edgednn.graph.activations import Clip
 from edgednn.graph.ops import Weighted
 from edgednn.quantize.contract import IntegerWeights
@@ -15,7 +15,9 @@ _STRETCHES = np.linspace(1, 1.1, 24)
 _FEW_WEIGHTS = 80
 
 
-def integer_weights(fit: Regression, source: Grid, result: Grid, single_multiplier: bool) -> IntegerWeights:
+def integer_weights(
+    fit: Regression, source: QuantParams, result: QuantParams, single_multiplier: bool
+) -> IntegerWeights:
     units = input_scales(fit.op, source)
     magnitudes = np.abs(fit.weights * units).reshape(-1, len(result.scale))
 
@@ -36,7 +38,9 @@ def integer_weights(fit: Regression, source: Grid, result: Grid, single_multipli
     return IntegerWeights(codes, scale, np.rint(bias_for(codes * (scale / units)) / scale) * scale)
 
 
-def source_weights(op: Weighted, source: Grid, result: Grid, single_multiplier: bool) -> IntegerWeights | None:
+def source_weights(
+    op: Weighted, source: QuantParams, result: QuantParams, single_multiplier: bool
+) -> IntegerWeights | None:
     """The codes of a source that came quantized, if they serve as they are."""
     if op.weight_scale is None or not source.is_uniform or not (op.weight_scale > 0).all():
         return None

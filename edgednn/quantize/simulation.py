@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.graph import Grid, Node
+from edgednn.graph import Node, QuantParams
 from edgednn.graph.ops import Conv, Move, Op, Weighted
 from edgednn.quantize.contract import Quantized
 from firmware_sim.kernels import Array
@@ -19,29 +19,29 @@ def simulate(quantized: Quantized, batch: Array) -> Iterator[tuple[Node, Array]]
 def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:
     """From the real values of a node's operands to its own."""
     evaluate = _effective_op(quantized, node).evaluate
-    grid = quantized.grids.get(node)
-    if grid is None:
+    qparams = quantized.qparams_of.get(node)
+    if qparams is None:
         return evaluate
-    if isinstance(node.op, Move) and all(source in quantized.grids for source in node.inputs):
+    if isinstance(node.op, Move) and all(source in quantized.qparams_of for source in node.inputs):
         return evaluate
     # Whole rows at a time: NumPy is slow to broadcast over a few channels.
-    scale = np.ascontiguousarray(np.broadcast_to(grid.scale, node.shape[-2:]), np.float32)
+    scale = np.ascontiguousarray(np.broadcast_to(qparams.scale, node.shape[-2:]), np.float32)
 
     def rounded(*operands: Array) -> Array:
         steps: Array = evaluate(*operands) / scale
         np.rint(steps, out=steps)
-        np.clip(steps, -grid.zero_point, 255 - grid.zero_point, out=steps)
+        np.clip(steps, -qparams.zero_point, 255 - qparams.zero_point, out=steps)
         steps *= scale
         return steps
 
     return rounded
 
 
-def input_scales(op: Weighted, grid: Grid) -> Array:
+def input_scales(op: Weighted, qparams: QuantParams) -> Array:
     """The scale of the input channel that each weight multiplies, in a shape that broadcasts to the weights."""
     if isinstance(op, Conv) and op.groups > 1:
-        return np.repeat(grid.scale.reshape(op.groups, -1).T, len(op.bias) // op.groups, axis=1)
-    return grid.scale[:, None]
+        return np.repeat(qparams.scale.reshape(op.groups, -1).T, len(op.bias) // op.groups, axis=1)
+    return qparams.scale[:, None]
 
 
 def _effective_op(quantized: Quantized, node: Node) -> Op:
@@ -53,7 +53,7 @@ def _effective_op(quantized: Quantized, node: Node) -> Op:
     else:
         integer = quantized.weights[node]
         weights, bias = (
-            integer.codes * (integer.scale / input_scales(op, quantized.grids[node.inputs[0]])),
+            integer.codes * (integer.scale / input_scales(op, quantized.qparams_of[node.inputs[0]])),
             integer.bias,
         )
     return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32))

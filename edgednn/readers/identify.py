@@ -77,8 +77,8 @@ def _identify_folder(folder: Path) -> Format:
     if (folder / "saved_model.pb").is_file():
         return "saved_model"
     models = sorted(str(path) for path in folder.iterdir() if path.suffix.lower() in _MODEL_SUFFIXES)
-    way_out = f"Give one of the files in it: {', '.join(models[:5])}" if models else _ACCEPTED
-    raise EdgeDNNError(f"{folder} is a folder with no saved_model.pb. {way_out}")
+    hint = f"Give one of the files in it: {', '.join(models[:5])}" if models else _ACCEPTED
+    raise EdgeDNNError(f"{folder} is a folder with no saved_model.pb. {hint}")
 
 
 def _identify_archive(path: Path) -> Format:

@@ -1,4 +1,4 @@
-"""From a folder of pictures, or a table, to a board-ready model. The only place that needs Keras to run."""
+"""From a folder of images, or a table, to a board-ready model. The only place that needs Keras to run."""
 
 from edgednn.training.session import Trained, train
 

@@ -1,24 +1,24 @@
-"""Random changes to training samples. One warp does all the geometry, so a picture is resampled once."""
+"""Random changes to training samples. One warp does all the geometry, so an image is resampled once."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from edgednn.data import Boxes
-from edgednn.data.pictures import WHOLE
+from edgednn.data.images import WHOLE
 from edgednn.training.backend import keras
 from edgednn.training.recipe import AugmentSettings
 from firmware_sim.kernels import Array
 
 
-def augment_pictures(
-    pictures: Array, boxes: Sequence[Boxes], settings: AugmentSettings, generator: np.random.Generator
+def augment_images(
+    images: Array, boxes: Sequence[Boxes], settings: AugmentSettings, generator: np.random.Generator
 ) -> tuple[Array, Sequence[Boxes]]:
     """float32 pixels from 0 to 255, and the boxes where their objects now are."""
-    pixels = pictures.astype(np.float32)
+    pixels = images.astype(np.float32)
     if settings.scale or settings.crop or settings.rotation or settings.flip != "none":
-        size = np.array(pictures.shape[2:0:-1])
-        linear, shift = _draw_warps(len(pictures), size, settings, generator)
+        size = np.array(images.shape[2:0:-1])
+        linear, shift = _draw_warps(len(images), size, settings, generator)
         pixels = _warp(pixels, linear, shift, size)
         boxes = [_follow(*each, size) for each in zip(boxes, linear, shift, strict=False)]
     if settings.colour:
@@ -36,7 +36,7 @@ def add_noise(samples: Array, deviation: float | Array, generator: np.random.Gen
 def _draw_warps(
     count: int, size: Array, settings: AugmentSettings, generator: np.random.Generator
 ) -> tuple[Array, Array]:
-    """A point (x, y), in pixels from the picture's centre, goes to linear @ point + shift."""
+    """A point (x, y), in pixels from the image's centre, goes to linear @ point + shift."""
     zoom, turn, *moves = generator.uniform(-1, 1, (4, count))
     angle = np.radians(settings.rotation * turn)
     rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]).transpose(2, 0, 1)
@@ -63,7 +63,7 @@ def _follow(boxes: Boxes, linear: Array, shift: Array, size: Array) -> Boxes:
 
 
 def _recolour(pixels: Array, strength: float, generator: np.random.Generator) -> Array:
-    """Saturation, contrast, brightness and a slight tint, as one colour matrix for each picture."""
+    """Saturation, contrast, brightness and a slight tint, as one colour matrix for each image."""
     count, channels = len(pixels), pixels.shape[-1]
     saturation, contrast, brightness = 1 + strength * generator.uniform(-1, 1, (3, count, 1, 1))
     gain = brightness * (1 + strength / 4 * generator.uniform(-1, 1, (count, 1, channels)))

@@ -11,7 +11,7 @@ from edgednn.pipeline.options import Options
 from edgednn.pipeline.preparation import prepare
 from edgednn.training.recipe import IMAGENET, BaseSettings, InputSettings
 
-_IMAGENET_PICTURE = (128, 128, 3)
+_IMAGENET_IMAGE = (128, 128, 3)
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,19 @@ class Base:
 
 def open_base(settings: BaseSettings, folder: Path, given: InputSettings, dataset: Dataset) -> Base:
     if settings.model == IMAGENET:
-        return Base(
-            settings, None, InputSpec("image", _IMAGENET_PICTURE, False, _IMAGENET_PICTURE, Preprocessing((-1, 1)))
-        )
+        return Base(settings, None, InputSpec("image", _IMAGENET_IMAGE, False, _IMAGENET_IMAGE, Preprocessing((-1, 1))))
     path = folder / settings.model
     # Our reader runs nothing, and refuses what would not compile. Only what it accepts is shown to Keras.
     try:
         source = readers.read(path)
     except EdgeDNNError:
         # The base may leave its size open.
-        source = readers.read(path, given.size or _IMAGENET_PICTURE[:2])
+        source = readers.read(path, given.size or _IMAGENET_IMAGE[:2])
     if source.format != "keras":
         raise EdgeDNNError(f"{path} is no Keras file. base.model is an .h5 or .keras file, or {IMAGENET!r}.")
     if dataset.kind == "features":
         return Base(settings, path, InputSpec("features", source.graph.input.shape))
-    # The new pictures are not like the base's own, so they are no evidence for its input range.
+    # The new images are not like the base's own, so they are no evidence for its input range.
     prepared = prepare(source, None, Options(input_kind="image", input_range=given.range, force=bool(given.range)))
     assert prepared.input.preprocessing
     low, high = prepared.input.preprocessing.input_range

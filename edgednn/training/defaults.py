@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from edgednn.data import Dataset
-from edgednn.data.pictures import UnreadablePicture, open_picture
+from edgednn.data.images import UnreadableImage, open_image
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, Preprocessing
-from edgednn.pipeline.interface import picture_shape
+from edgednn.pipeline.interface import image_shape
 from edgednn.training.recipe import IMAGENET, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
 from firmware_sim.board.profiles import QVGA
 
-# Pictures up to this size are used as they are, and the first convolution does not halve them.
-SMALL_PICTURE = 64
+# Images up to this size are used as they are, and the first convolution does not halve them.
+SMALL_IMAGE = 64
 _PHOTO_SIZE = (96, 96)
-_PICTURES_LOOKED_AT = 16
+_IMAGES_LOOKED_AT = 16
 _SAMPLES_PER_CLASS = 5
 # Enough updates for these small networks to settle.
 _UPDATES = 2500
@@ -34,9 +34,9 @@ def complete(stated: Document, dataset: Dataset, base: InputSpec | None) -> Reci
     given, network, training, augment = (
         document.setdefault(key, {}) for key in ("input", "network", "training", "augment")
     )
-    pictures = dataset.kind == "image"
-    if pictures:
-        *size, channels = _picture(dataset, task, base)
+    images = dataset.kind == "image"
+    if images:
+        *size, channels = _image(dataset, task, base)
         shape = (*given.setdefault("size", size), given.setdefault("channels", channels))
         if task != "regress":
             _fill(augment, colour=0.2, scale=0.15, crop=0.1, rotation=0 if task == "detect" else 10)
@@ -59,8 +59,8 @@ def complete(stated: Document, dataset: Dataset, base: InputSpec | None) -> Reci
     batch = training.setdefault("batch", 8 if task == "detect" else 16 if len(dataset) < 500 else 32)
     steps = math.ceil(0.7 * len(dataset) / batch)
     updates = _UPDATES_FROM_A_BASE if base else _UPDATES
-    epochs = training.setdefault("epochs", min(max(updates // steps, 10), 150 if pictures else 300))
-    rate = 0.01 if training.get("optimizer") == "sgd" or not (pictures or convolves) else 0.003
+    epochs = training.setdefault("epochs", min(max(updates // steps, 10), 150 if images else 300))
+    rate = 0.01 if training.get("optimizer") == "sgd" or not (images or convolves) else 0.003
     _fill(
         training,
         loss="mse" if task == "regress" else "cross_entropy",
@@ -80,7 +80,7 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
     in_steps = recipe.training.decay in ("step", "exponential"), 'training.decay = "step" or "exponential"'
     needs = {
         "data.column": (is_table(Path(dataset.origin)), "a table as data"),
-        "input.fit": (dataset.sample_shape is None, "picture files as data"),
+        "input.fit": (dataset.sample_shape is None, "image files as data"),
         "network.head": (recipe.task != "detect", "a task other than detection"),
         "network.activation": (bool(network.widths), "hidden layers; the last layer's is network.output"),
         "network.batch_norm": (bool(network.widths or base), "hidden layers"),
@@ -108,7 +108,7 @@ def guess_task(dataset: Dataset) -> Task:
         return "detect"
     if dataset.labels is None and dataset.targets is None:
         raise EdgeDNNError(
-            f"{dataset.origin} holds no answers to learn. Put pictures in one folder for each class, or give VOC or "
+            f"{dataset.origin} holds no answers to learn. Put images in one folder for each class, or give VOC or "
             "YOLO labels, a table with a column of answers, or an .npz with x and y."
         )
     if dataset.targets is None or (dataset.labels is not None and dataset.targets[0].size > 1):
@@ -124,18 +124,18 @@ def _fill(table: Document, **defaults: object) -> None:
     table.update(defaults | table)
 
 
-def _picture(dataset: Dataset, task: Task, base: InputSpec | None) -> tuple[int, int, int]:
-    if dataset.sample_shape and (stored := picture_shape(dataset.sample_shape, "image", dataset)):
+def _image(dataset: Dataset, task: Task, base: InputSpec | None) -> tuple[int, int, int]:
+    if dataset.sample_shape and (stored := image_shape(dataset.sample_shape, "image", dataset)):
         return stored
-    if base and base.picture:
-        return base.picture
+    if base and base.image_shape:
+        return base.image_shape
     sizes, grey = [], True
-    looked_at = dataset.sample(_PICTURES_LOOKED_AT)
+    looked_at = dataset.sample(_IMAGES_LOOKED_AT)
     for index in range(len(looked_at)):
         # Loading the data reports those.
-        with suppress(UnreadablePicture):
-            picture = open_picture(Path(looked_at.name(index)), Preprocessing().background, max(QVGA))
-            pixels = np.atleast_3d(np.asarray(picture))
+        with suppress(UnreadableImage):
+            image = open_image(Path(looked_at.name(index)), Preprocessing().background, max(QVGA))
+            pixels = np.atleast_3d(np.asarray(image))
             sizes.append(pixels.shape[:2])
             grey = grey and bool((pixels == pixels[..., :1]).all())
     # The KPU wants even sides.
@@ -144,8 +144,8 @@ def _picture(dataset: Dataset, task: Task, base: InputSpec | None) -> tuple[int,
         height, width = (
             min(math.ceil(side / 16) * 16, most) for side, most in zip((height, width), QVGA[::-1], strict=True)
         )
-        height, width = max(height, SMALL_PICTURE), max(width, SMALL_PICTURE)
-    elif max(height, width) > SMALL_PICTURE:
+        height, width = max(height, SMALL_IMAGE), max(width, SMALL_IMAGE)
+    elif max(height, width) > SMALL_IMAGE:
         height, width = _PHOTO_SIZE
     return height, width, 1 if grey else 3
 
@@ -155,7 +155,7 @@ def _widths(kind: str, task: Task, shape: tuple[int, ...]) -> list[int]:
         return []
     if kind == "mlp":
         return [128, 64] if math.prod(shape) > 64 else [32, 32]
-    if max(shape[:2]) <= SMALL_PICTURE:
+    if max(shape[:2]) <= SMALL_IMAGE:
         return [16, 32, 32, 64, 64]
     if task == "detect":
         return [12, 24, 48, 48, 64, 64, 64, 64]
@@ -189,8 +189,8 @@ def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) ->
     if dataset.kind == "features":
         if given.size or given.channels or given.range or recipe.augment != AugmentSettings(noise=recipe.augment.noise):
             yield (
-                "input.size, channels and range, and all augmentation but noise, are for pictures, and this data holds "
-                "features. Save pictures in arrays as uint8."
+                "input.size, channels and range, and all augmentation but noise, are for images, and this data holds "
+                "features. Save images in arrays as uint8."
             )
     elif dataset.sample_shape and math.prod(shape) != math.prod(dataset.sample_shape):
-        yield f"Pictures in an array keep their shape, {dataset.sample_shape}. Leave input.size and channels out."
+        yield f"Images in an array keep their shape, {dataset.sample_shape}. Leave input.size and channels out."

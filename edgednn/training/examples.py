@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from edgednn.data import Boxes, Dataset, open_dataset
-from edgednn.data.dataset import UnreadablePictures
+from edgednn.data.dataset import UnreadableImages
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec
@@ -25,9 +25,9 @@ _MEMORY_BYTES = 8 * 2**30
 @dataclass(frozen=True, eq=False)
 class Examples:
     dataset: Dataset
-    # uint8 pictures or float32 features, in the dataset's order.
+    # uint8 images or float32 features, in the dataset's order.
     samples: Array
-    # As fractions of the fitted pictures.
+    # As fractions of the fitted images.
     boxes: Sequence[Boxes] = ()
 
     def __len__(self) -> int:
@@ -87,8 +87,8 @@ def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
     elif recipe.task == "regress":
         everything = replace(everything, dataset=replace(everything.dataset, labels=None, classes=()))
 
-    # Equal rows of features are separate observations, but equal pictures are one picture.
-    originals = _originals(everything.samples, parts) if spec.picture else np.arange(len(parts))
+    # Equal rows of features are separate observations, but equal images are one image.
+    originals = _originals(everything.samples, parts) if spec.image_shape else np.arange(len(parts))
     is_copy = originals != np.arange(len(parts))
     shares = {"val": recipe.data.validation, "test": recipe.data.test}
     shares = {name: share for name, share in shares.items() if name not in parts and share}
@@ -101,7 +101,7 @@ def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
     if leaking := np.flatnonzero((parts != parts[originals]) & (parts != "")).tolist():
         parts[leaking] = ""
         copies = some_of(map(everything.dataset.name, leaking))
-        warnings.append(f"Left out, because they are copies of pictures that are held out for scoring: {copies}.")
+        warnings.append(f"Left out, because they are copies of images that are held out for scoring: {copies}.")
     if empty := [name for name in ("train", *shares) if name not in parts]:
         raise EdgeDNNError(
             f"{dataset.origin} has too few usable samples to leave any for the {empty[0]!r} split. Add more."
@@ -115,7 +115,7 @@ def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
 
 def _load(dataset: Dataset, spec: InputSpec) -> tuple[Examples, Array, list[str]]:
     """The readable samples, their places in the dataset, and what was wrong with the others."""
-    dtype = np.dtype(np.uint8 if spec.picture else np.float32)
+    dtype = np.dtype(np.uint8 if spec.image_shape else np.float32)
     if len(dataset) * math.prod(spec.shape) * dtype.itemsize > _MEMORY_BYTES:
         raise EdgeDNNError(
             f"{len(dataset):,} samples of shape {spec.shape} take more than {_MEMORY_BYTES >> 30} GiB of memory. "
@@ -132,7 +132,7 @@ def _load(dataset: Dataset, spec: InputSpec) -> tuple[Examples, Array, list[str]
                 boxes += (
                     dataset.boxes[i].within(region) for i, region in zip(batch.indices, batch.regions, strict=True)
                 )
-    except UnreadablePictures as error:
+    except UnreadableImages as error:
         if not places:
             raise
         warnings = [f"{problem} It is left out." for problem in error.problems]
@@ -156,8 +156,8 @@ def _without_small_classes(
         for small in np.flatnonzero(~enough)
     ]
     if enough.sum() < 2:
-        way_out = "Add samples, or set data.validation and data.test to 0." if reports else "Add another class."
-        headline = f"{dataset.origin} needs two classes with {needed} or more samples. {way_out}"
+        hint = "Add samples, or set data.validation and data.test to 0." if reports else "Add another class."
+        headline = f"{dataset.origin} needs two classes with {needed} or more samples. {hint}"
         raise EdgeDNNError(some_of((headline, *reports), separator="\n  "))
     warnings += (f"{report} It is left out." for report in reports)
     parts[~enough[labels]] = ""
@@ -167,9 +167,9 @@ def _without_small_classes(
     return replace(examples, dataset=replace(dataset, labels=labels, classes=names)), names
 
 
-def _originals(pictures: Array, parts: Array) -> Array:
-    """For each picture, the one that stands for all its exact copies. Those that the data holds out come first."""
-    digests = [hashlib.sha256(picture.data).digest() for picture in pictures]
+def _originals(images: Array, parts: Array) -> Array:
+    """For each image, the one that stands for all its exact copies. Those that the data holds out come first."""
+    digests = [hashlib.sha256(image.data).digest() for image in images]
     first: dict[bytes, int] = {}
     for name in ("test", "val", "train", ""):
         for index in np.flatnonzero(parts == name).tolist():
@@ -178,7 +178,7 @@ def _originals(pictures: Array, parts: Array) -> Array:
 
 
 def _strata(examples: Examples) -> Array:
-    """Groups that are each divided in the same proportions: classes, or each picture's rarest class."""
+    """Groups that are each divided in the same proportions: classes, or each image's rarest class."""
     if not examples.boxes:
         return np.zeros(len(examples), int) if examples.dataset.labels is None else examples.dataset.labels
     counts = np.bincount(np.concatenate([boxes.labels for boxes in examples.boxes]).astype(int))
@@ -187,12 +187,12 @@ def _strata(examples: Examples) -> Array:
 
 def _scarce_objects(train: Examples, classes: Sequence[str]) -> list[str]:
     if not any(map(len, train.boxes)):
-        raise EdgeDNNError(f"The training pictures of {train.dataset.origin} have no usable boxes.")
+        raise EdgeDNNError(f"The training images of {train.dataset.origin} have no usable boxes.")
     warnings = []
     for label, name in enumerate(classes):
-        pictures = [train.dataset.name(index) for index, boxes in enumerate(train.boxes) if label in boxes.labels]
-        if len(pictures) < SMALLEST_CLASS:
+        images = [train.dataset.name(index) for index, boxes in enumerate(train.boxes) if label in boxes.labels]
+        if len(images) < SMALLEST_CLASS:
             warnings.append(
-                f"The class {name!r} is in too few training pictures to be learnt: {some_of(pictures) or 'none'}."
+                f"The class {name!r} is in too few training images to be learnt: {some_of(images) or 'none'}."
             )
     return warnings

@@ -15,7 +15,7 @@ from edgednn import progress
 from edgednn.data import Boxes, source_input
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec
-from edgednn.training.augmentation import add_noise, augment_pictures
+from edgednn.training.augmentation import add_noise, augment_images
 from edgednn.training.backend import keras, tf
 from edgednn.training.checkpoint import Checkpoint
 from edgednn.training.examples import Examples, Split
@@ -127,15 +127,15 @@ class Run:
     def _batches(self, first_epoch: int) -> Iterator[tuple[Array, Array]]:
         """Without end. Each epoch has its own seed, so a resumed run sees what an unbroken one would."""
         train, settings = self._split.train, self._recipe.augment
-        deviation = 0.0 if self._spec.picture else settings.noise * self._measured.samples.std(axis=0)
+        deviation = 0.0 if self._spec.image_shape else settings.noise * self._measured.samples.std(axis=0)
         for epoch in count(first_epoch):
             generator = np.random.default_rng((self._recipe.seed, epoch))
             # The last batch is filled up from the first: a few stragglers would upset batch normalisation.
             for indices in np.resize(generator.permutation(len(train)), (self._steps, self._batch)):
                 samples = train.samples[indices]
                 boxes: Sequence[Boxes] = [train.boxes[index] for index in indices] if train.boxes else ()
-                if self._spec.picture:
-                    samples, boxes = augment_pictures(samples, boxes, settings, generator)
+                if self._spec.image_shape:
+                    samples, boxes = augment_images(samples, boxes, settings, generator)
                 else:
                     samples = add_noise(samples, deviation, generator)
                 yield source_input(self._spec, samples), self._objective.targets(train, indices, boxes)

@@ -56,10 +56,10 @@ def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     recipe = complete(document, dataset, base.input if base else None)
     given = recipe.input
     if given.size and given.channels:
-        picture = (*given.size, given.channels)
+        image = (*given.size, given.channels)
         preprocessing = (base and base.input.preprocessing) or Preprocessing()
         preprocessing = replace(preprocessing, input_range=given.range or preprocessing.input_range, fit=given.fit)
-        spec = InputSpec("image", picture, False, picture, preprocessing)
+        spec = InputSpec("image", image, False, image, preprocessing)
     else:
         spec = InputSpec("features", dataset.sample_shape or ())
     split = divide(dataset, spec, recipe)
@@ -69,9 +69,9 @@ def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     return Job(recipe, data, spec, split, base, warnings)
 
 
-def _standardized(preprocessing: Preprocessing, pictures: Array) -> Preprocessing:
+def _standardized(preprocessing: Preprocessing, images: Array) -> Preprocessing:
     """The mean is one whole grey level for all channels: only then does it fold into a padded convolution for free."""
     low, high = preprocessing.input_range
     step = (high - low) / 255
-    deviations = np.maximum(pictures.std(axis=(0, 1, 2)), 1) * abs(step)
-    return replace(preprocessing, mean=(low + round(pictures.mean()) * step,), std=tuple(deviations.tolist()))
+    deviations = np.maximum(images.std(axis=(0, 1, 2)), 1) * abs(step)
+    return replace(preprocessing, mean=(low + round(images.mean()) * step,), std=tuple(deviations.tolist()))

@@ -11,7 +11,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec
 from edgednn.training.backend import keras
 from edgednn.training.base import Base
-from edgednn.training.defaults import SMALL_PICTURE
+from edgednn.training.defaults import SMALL_IMAGE
 from edgednn.training.examples import Split
 from edgednn.training.finetuning import reuse
 from edgednn.training.initializers import initial_kernel
@@ -39,13 +39,13 @@ class Network:
 def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> Network:
     keras.utils.set_random_seed(recipe.seed)
     network = recipe.network
-    x = start = keras.Input(spec.shape, name="picture" if spec.picture else "features")
+    x = start = keras.Input(spec.shape, name="image" if spec.image_shape else "features")
     x, reused = reuse(base, x, network.batch_norm) if base else (x, [])
     stack = _Stack(recipe, taken={layer.name for layer in reused})
     convolves = network.kind in ("cnn", "mobilenet") and len(x.shape) > 2
     samples = source_input(spec, split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples)
-    # Pictures are standardised by their preprocessing.
-    if recipe.input.normalize != "none" and not spec.picture:
+    # Images are standardised by their preprocessing.
+    if recipe.input.normalize != "none" and not spec.image_shape:
         x, samples = standardize(x, samples)
     if convolves and len(x.shape) == 3:
         x = layers.Reshape((*x.shape[1:], 1), name=stack.name("as_map"))(x)
@@ -58,7 +58,7 @@ def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> N
         if not convolves:
             x = stack.dropout(stack.hidden(x, layers.Dense, "dense", units=width))
             continue
-        grows = width > network.widths[number - 1] if number else max(x.shape[1:3]) > SMALL_PICTURE
+        grows = width > network.widths[number - 1] if number else max(x.shape[1:3]) > SMALL_IMAGE
         halve = grows and min(x.shape[1:3]) >= _SMALLEST_HALVED
         if network.kind == "mobilenet" and (number or base):
             x = stack.window(x, layers.DepthwiseConv2D, "depthwise", halve)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgednn.analysis.precision import LOWEST_SCORE, AveragePrecision
+from edgednn.analysis.mean_ap import LOWEST_SCORE, AveragePrecision
 from edgednn.data import Boxes
 from edgednn.inference.answers import DETECTION_OVERLAP, best_classes, yolo_head
 from edgednn.manifest import OutputSpec

@@ -1,4 +1,4 @@
-"""One picture of a run: its curves and, where the input has one or two values, what the compiled model does."""
+"""One image of a run: its curves and, where the input has one or two values, what the compiled model does."""
 
 import io
 import warnings
@@ -34,9 +34,9 @@ def plot(history: History, examples: Examples, model: CompiledModel | None) -> b
         loss.legend(frameon=False)
         if model and drawable:
             (_boundary if classifies else _line)(extra[0], examples, model)
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png", dpi=100)
-    return picture.getvalue()
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=100)
+    return image.getvalue()
 
 
 def _curves(axes: Any, history: History, measure: str, title: str) -> None:

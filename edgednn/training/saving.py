@@ -23,10 +23,10 @@ from edgednn.training.recipe import Recipe
 from firmware_sim.kernels import Array
 
 _CALIBRATION_BYTES = 2**22
-_CALIBRATION_PICTURES = 128
+_CALIBRATION_IMAGES = 128
 _CALIBRATION_ROWS = 512
 _FEWEST_CALIBRATION_SAMPLES = 16
-_WAY_OUT = "In the recipe, lower input.size or network.widths, or choose another firmware or target."
+_HINT = "In the recipe, lower input.size or network.widths, or choose another firmware or target."
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Proof:
 
 
 def calibration_samples(train: Examples, spec: InputSpec) -> Array:
-    most = _CALIBRATION_PICTURES if spec.picture else _CALIBRATION_ROWS
+    most = _CALIBRATION_IMAGES if spec.image_shape else _CALIBRATION_ROWS
     count = min(max(_CALIBRATION_BYTES // train.samples[0].nbytes, _FEWEST_CALIBRATION_SAMPLES), most)
     return train.sample(count, balanced=True).samples
 
@@ -62,11 +62,9 @@ def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) ->
             prepared = prepare(readers.read(path), None, options)
             compiled = compile_for(target, prepared, options)
     except EdgeDNNError as error:
-        raise EdgeDNNError(
-            f"Nothing was trained, because this network does not compile. {error}\n{_WAY_OUT}"
-        ) from error
+        raise EdgeDNNError(f"Nothing was trained, because this network does not compile. {error}\n{_HINT}") from error
     decoder = decoder_room(prepared.outputs, prepared.anchors, channels_first=False)
     verdict = verdict_for(target, compiled.data, record.input_kind == "image", options, decoder)
     if verdict.fits is False:
-        raise EdgeDNNError(f"Nothing was trained. {verdict}\n{_WAY_OUT}")
+        raise EdgeDNNError(f"Nothing was trained. {verdict}\n{_HINT}")
     return Proof(target, len(compiled.data), compiled.ram, tuple(maixpy_caveats(prepared)) if target == "k210" else ())

@@ -137,7 +137,7 @@ def train(
         raise EdgeDNNError(
             f'Interrupted, but the model is trained and saved. To finish: edgednn convert "{model_path}" -o "{output}"'
         ) from interrupt
-    if not job.input.picture:
+    if not job.input.image_shape:
         write_together({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
     parts = {"test": split.test, "validation": split.validation, "training": split.train}
     scored_on = next(name for name, examples in parts.items() if len(examples))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgednn.analysis.precision import overlaps
+from edgednn.analysis.mean_ap import overlaps
 from edgednn.data import Boxes
 from edgednn.training.backend import keras
 from firmware_sim.kernels import Array

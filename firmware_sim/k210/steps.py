@@ -146,7 +146,7 @@ def _to_map(shape: Map, mask: Array) -> Kernel:
         view = x.reshape(-1, *shape).transpose(0, 2, 3, 1)[place]
         if shape.channels > 4:
             return np.ascontiguousarray(view)
-        # NumPy copies along the last axis, which is slow when that has only a picture's three colours.
+        # NumPy copies along the last axis, which is slow when that has only an image's three colours.
         return np.stack([view[..., channel] for channel in range(shape.channels)], axis=-1)
 
     return Kernel(compute, writes=pixels)

@@ -48,18 +48,18 @@ class RegionLayer:
     threshold: float
     overlap: float
     shape: tuple[int, ...]
-    picture: Size
+    image: Size
     input: Size
 
     def boxes(self, output: Array) -> list[list[float]]:
-        # The picture is taken to lie centred in the model's input, as large as fits.
-        whole, picture = np.array(self.input), np.array(self.picture)
-        tight = (whole / picture).argmin()
-        share = picture * whole[tight] // picture[tight] / whole
+        # The image is taken to lie centred in the model's input, as large as fits.
+        whole, image = np.array(self.input), np.array(self.image)
+        tight = (whole / image).argmin()
+        share = image * whole[tight] // image[tight] / whole
         rows: list[list[float]] = []
         for found in yolo.decode(np.resize(output, self.shape), self.anchors, self.threshold, self.overlap):
             box = (*(found.box[:2] - (1 - share) / 2) / share, *found.box[2:] / share)
-            rows.append([*replace(found, box=box).rect(*self.picture), found.label, Single(found.score)])
+            rows.append([*replace(found, box=box).rect(*self.image), found.label, Single(found.score)])
         return rows
 
 

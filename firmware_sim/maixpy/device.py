@@ -10,7 +10,7 @@ from firmware_sim.maixpy.interpreter import Interpreter
 from firmware_sim.maixpy.session import Ending, Event, Finding, Record, Session
 
 MAX_RESETS = 5
-FRAMES_WITHOUT_PICTURES = 10
+FRAMES_WITHOUT_IMAGES = 10
 
 
 class Device:
@@ -65,14 +65,14 @@ def firmware_for(source: bytes, board: Board) -> Firmware:
 
 
 def run_script(source: str | bytes, hardware: Hardware, frames: int | None = None, name: str = "main.py") -> Run:
-    """Run a script as the start-up script, so again after each reset, by default once through the pictures."""
+    """Run a script as the start-up script, so again after each reset, by default once through the images."""
     printed: list[str] = []
 
     def console(text: str) -> None:
         printed.append(text)
         hardware.console(text)
 
-    device = Device(replace(hardware, console=console), frames or len(hardware.pictures) or FRAMES_WITHOUT_PICTURES)
+    device = Device(replace(hardware, console=console), frames or len(hardware.pictures) or FRAMES_WITHOUT_IMAGES)
     ending, traceback = device.execute(source, name)
     for _ in range(MAX_RESETS):
         if ending is Ending.RESET:

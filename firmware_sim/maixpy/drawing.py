@@ -1,4 +1,4 @@
-"""Shapes and text on a picture. Rectangles are placed to the pixel; curves and the font only resemble the board's."""
+"""Shapes and text on an image. Rectangles are placed to the pixel; curves and the font only resemble the board's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,15 +46,15 @@ def pen(canvas: Array, colour: Any) -> Iterator[ImageDraw.ImageDraw]:
 
 
 def blend(
-    canvas: Array, picture: Array, corner: tuple[int, int], scale: tuple[float, float], alpha: int, mask: Array | None
+    canvas: Array, image: Array, corner: tuple[int, int], scale: tuple[float, float], alpha: int, mask: Array | None
 ) -> None:
-    """Draw one picture on another. Alpha runs to 256, and only what is bright in the mask is drawn."""
-    picture = pixels.to_grey(picture) if pixels.is_grey(canvas) else pixels.to_rgb565(picture)
+    """Draw one image on another. Alpha runs to 256, and only what is bright in the mask is drawn."""
+    image = pixels.to_grey(image) if pixels.is_grey(canvas) else pixels.to_rgb565(image)
     rows, columns = (
         (np.arange(min(int(extent * factor), room - start)) / factor).astype(np.intp)
-        for extent, factor, room, start in zip(picture.shape, scale[::-1], canvas.shape, corner[::-1], strict=True)
+        for extent, factor, room, start in zip(image.shape, scale[::-1], canvas.shape, corner[::-1], strict=True)
     )
-    target, source = pixels.overlap(canvas, picture[rows][:, columns], *corner)
+    target, source = pixels.overlap(canvas, image[rows][:, columns], *corner)
     if alpha < 256:
         mixed = (pixels.to_rgb(source).astype(np.int32) * alpha + pixels.to_rgb(target) * np.int32(256 - alpha)) // 256
         source = mixed[..., 0] if pixels.is_grey(canvas) else pixels.from_rgb(mixed)

@@ -20,7 +20,7 @@ class Hardware:
     card: Path | None = None
     # What the camera sees, in turn and then over again: uint8 [height, width, 3] of any size.
     pictures: Sequence[Array] = ()
-    # Scripts mostly flip to undo how the camera is mounted, so pictures normally count as flipped already.
+    # Scripts mostly flip to undo how the camera is mounted, so images normally count as flipped already.
     apply_flips: bool = False
     # Stored settings, which act at the next reset.
     python_heap_bytes: int | None = None

@@ -64,13 +64,13 @@ class Image:
             return
         content = self.files.read(path)
         try:
-            with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "BMP", "PPM"]) as picture:
-                grey = picture.mode == "L"
-                self._allocate("Image()", *picture.size, np.uint8 if grey else np.uint16, copy_to_fb)
-                self.pixels[:] = picture if grey else pixels.from_rgb(np.asarray(picture.convert("RGB")))
+            with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "BMP", "PPM"]) as decoded:
+                grey = decoded.mode == "L"
+                self._allocate("Image()", *decoded.size, np.uint8 if grey else np.uint16, copy_to_fb)
+                self.pixels[:] = decoded if grey else pixels.from_rgb(np.asarray(decoded.convert("RGB")))
         except (OSError, ValueError, PIL.Image.DecompressionBombError):
             cause = f"{path} is not a whole JPEG, BMP, PGM or PPM file, and the firmware reads no other kind."
-            raise self.session.fail(OSError("Unsupported format!"), "picture-file", cause) from None
+            raise self.session.fail(OSError("Unsupported format!"), "image-file", cause) from None
 
     @classmethod
     def over(cls, origin: str, values: Array, ai: Array | None = None) -> Self:
@@ -95,7 +95,7 @@ class Image:
 
     def _changed(self, by: str) -> Self:
         if self.ai is not None and not self.staleness and not np.may_share_memory(self.ai, self.pixels):
-            self.staleness = f"the picture from before {_called(by)}"
+            self.staleness = f"the image from before {_called(by)}"
         return self
 
     def _rewrite(self, by: str, values: Array) -> Self:
@@ -141,8 +141,8 @@ class Image:
         values = (self.cut(*roi) if roi else self).pixels
         kind = {".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(path[-4:].lower(), "JPEG")
         content = io.BytesIO()
-        picture = PIL.Image.fromarray(values if pixels.is_grey(values) else pixels.to_rgb(values))
-        picture.save(content, kind, quality=quality)
+        encoded = PIL.Image.fromarray(values if pixels.is_grey(values) else pixels.to_rgb(values))
+        encoded.save(content, kind, quality=quality)
         with self.files.open(path, "wb") as file:
             file.write(content.getvalue())
         return self
@@ -270,7 +270,7 @@ class Image:
         if not (firmware := self.session.hardware.firmware).full_image_library:
             missing("Image", "rotation_corr", f"The {firmware.name} firmware has a reduced image library, without it.")
         if x_rotation % 180 or y_rotation % 180:
-            raise NotImplementedError("the simulator tilts pictures by half turns only")
+            raise NotImplementedError("the simulator tilts images by half turns only")
         cosine, sine = math.cos(math.radians(z_rotation)), math.sin(math.radians(z_rotation))
         mirror = [-1 if y_rotation % 360 else 1, -1 if x_rotation % 360 else 1]
         turn = np.array([[cosine, -sine], [sine, cosine]]) * mirror / zoom

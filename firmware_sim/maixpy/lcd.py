@@ -89,7 +89,7 @@ class Lcd:
         if not isinstance(image, Image):
             raise TypeError("Can't convert to Image")
         if not self._session.record.frames:
-            self._show()  # no frames mark the time, so every picture counts
+            self._show()  # no frames mark the time, so every image counts
         values = image.pixels
         if roi:
             x, y, width, height = map(integer, roi)

@@ -1,4 +1,4 @@
-"""The firmware's pixel arithmetic. A picture is [height, width]: uint16 for RGB565, uint8 for grey."""
+"""The firmware's pixel arithmetic. An image is [height, width]: uint16 for RGB565, uint8 for grey."""
 
 import numpy as np
 
@@ -93,7 +93,7 @@ def _average(pixels: Array, width: int, height: int) -> Array:
 
 
 def mean_pool(pixels: Array, across: int, down: int) -> Array:
-    """Means of whole blocks, taken from the middle of the picture."""
+    """Means of whole blocks, taken from the middle of the image."""
     (height, spare_rows), (width, spare_columns) = divmod(pixels.shape[0], down), divmod(pixels.shape[1], across)
     middle = pixels[spare_rows // 2 :, spare_columns // 2 :][: height * down, : width * across]
     values = middle if is_grey(pixels) else _fields(middle)

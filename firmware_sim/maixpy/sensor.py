@@ -1,4 +1,4 @@
-"""The `sensor` module: a camera that sees the given pictures and knows nothing of any model."""
+"""The `sensor` module: a camera that sees the given images and knows nothing of any model."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ FRAME_SIZES = {
     "B240X240": (240, 240),
 }
 CAMERA_IDS = {"OV2640": 0x2642, "OV7740": 0x7742, "GC0328": 0x9D}
-# They tune the exposure and colour, which the given pictures have already.
+# They tune the exposure and colour, which the given images have already.
 ADJUSTMENTS = "auto_gain auto_exposure auto_whitebal brightness contrast saturation gainceiling colorbar quality"
 COLOUR_BARS = (np.array([[7, 6, 3, 2, 5, 4, 1, 0]]).repeat(40, axis=1)[..., None] >> [2, 1, 0] & 1).astype(
     np.uint8
@@ -130,7 +130,7 @@ class Sensor:
         if enable and self._mounting is None and not self._session.hardware.apply_flips:
             self._session.note(
                 "flip",
-                f"{call}() is taken to undo how the camera is mounted, so the script gets the pictures as they are. "
+                f"{call}() is taken to undo how the camera is mounted, so the script gets the images as they are. "
                 "With --apply-flips it flips them.",
             )
 
@@ -144,7 +144,7 @@ class Sensor:
     sleep = shutdown
 
     def skip_frames(self, n: int | None = None, time: int = 300) -> None:
-        """Takes time, and none of the pictures."""
+        """Takes time, and none of the images."""
         self._session.pulse(time / 1000 if n is None else n * FRAME_TIME)
 
     def snapshot(self) -> image.Image:
@@ -175,7 +175,7 @@ class Sensor:
             with self._session.on_the_pc():
                 scene = hardware.pictures[(self._session.record.frames - 1) % len(hardware.pictures)]
         else:
-            self._session.note("no-pictures", "The camera shows colour bars. Give it pictures with --camera.")
+            self._session.note("no-images", "The camera shows colour bars. Give it images with --camera.")
             scene = COLOUR_BARS
         if scene.shape[1::-1] != self._frame:
             scene = np.asarray(PIL.Image.fromarray(scene).resize(self._frame, PIL.Image.Resampling.BILINEAR))

@@ -113,7 +113,7 @@ class Session:
 
     @contextmanager
     def on_the_pc(self) -> Iterator[None]:
-        """A full disk or a damaged picture is no business of the script's, which would catch the error."""
+        """A full disk or a damaged image is no business of the script's, which would catch the error."""
         try:
             yield
         except Exception as error:

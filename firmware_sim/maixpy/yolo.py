@@ -22,7 +22,7 @@ class Detection:
     box: tuple[float, float, float, float]
 
     def rect(self, width: int, height: int) -> tuple[int, int, int, int]:
-        """Left, top, width and height in a picture of this size. Like the firmware, clips only left and top."""
+        """Left, top, width and height in an image of this size. Like the firmware, clips only left and top."""
         centre, extent = np.array(self.box, np.float32).reshape(2, 2) * np.array((width, height), np.float32)
         corners = np.nan_to_num(np.concatenate([centre - extent / 2, centre + extent / 2]).astype(np.float64))
         left, top, right, bottom = (int(edge) for edge in corners.clip(0, 2**31 - 1))

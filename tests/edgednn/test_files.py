@@ -11,7 +11,7 @@ import pytest
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
 from tests.support.converted import cli, colour_classifier, tinted
-from tests.support.datasets import plain_picture, write
+from tests.support.datasets import plain_image, write
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
 
@@ -63,7 +63,7 @@ def test_the_longest_name_can_be_written_and_a_folder_is_never_replaced(tmp_path
 def colours(tmp_path_factory):
     folder = colour_classifier(tmp_path_factory.mktemp("colours")).parent
     np.save(folder / "data.npy", tinted(6)[0])
-    plain_picture(folder / "picture.png")
+    plain_image(folder / "image.png")
     return folder
 
 
@@ -75,7 +75,7 @@ def colours(tmp_path_factory):
         "deploy --sd out",
         "deploy --kfpkg out/model.kfpkg",
         "report model.edgednn.json --data data.npy -o out/page.html",
-        "run picture.png --save out/drawn.png",
+        "run image.png --save out/drawn.png",
     ],
 )
 def test_a_command_that_fails_to_write_changes_nothing(colours, tmp_path, monkeypatch, command):

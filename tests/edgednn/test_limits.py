@@ -17,13 +17,13 @@ import firmware_sim
 from edgednn import EdgeDNNError, limits, manifest
 from edgednn.data import open_dataset
 from edgednn.data.annotations import read_voc
-from edgednn.data.pictures import open_picture
+from edgednn.data.images import open_image
 from edgednn.readers import read
 from firmware_sim import FirmwareError
 from firmware_sim.formats.tflite import Quantization
 from tests.support import onnx_models, tflite_models
 from tests.support.converted import line
-from tests.support.datasets import feature_spec, picture_spec, plain_picture, voc, write
+from tests.support.datasets import feature_spec, image_spec, plain_image, voc, write
 
 SMALL, LARGE = [1, 3, 8, 8], [1, 3, 1000, 1000]
 
@@ -78,10 +78,12 @@ def test_shared_weights_count_at_every_use(tmp_path, monkeypatch, limit, words):
 
 @pytest.mark.parametrize("kind", ["CONV_2D", "AVERAGE_POOL_2D"])
 def test_a_compiled_tflite_cannot_ask_for_huge_work(kind):
-    grid, shape = Quantization.of(0.1), (1, 1000, 1000, 1)
-    model = tflite_models.Builder(shape, type="int8", grid=grid)
-    weights = [model.constant(np.ones((1, 200, 200, 1), np.int8), grid)] * (kind == "CONV_2D")
-    y = getattr(model, kind)(model.x, *weights, type="int8", grid=grid, padding="SAME", filter_h=200, filter_w=200)
+    qparams, shape = Quantization.of(0.1), (1, 1000, 1000, 1)
+    model = tflite_models.Builder(shape, type="int8", qparams=qparams)
+    weights = [model.constant(np.ones((1, 200, 200, 1), np.int8), qparams)] * (kind == "CONV_2D")
+    y = getattr(model, kind)(
+        model.x, *weights, type="int8", qparams=qparams, padding="SAME", filter_h=200, filter_w=200
+    )
     model.tensors[-1] = replace(model.tensors[-1], shape=shape)
     with refused("operations"):
         firmware_sim.load(model.dumps(y))
@@ -152,20 +154,20 @@ def test_xml_entities(tmp_path, encoding):
         read_voc(write(tmp_path / "a.xml", text.encode(encoding)), tmp_path / "a.png")
 
 
-def test_annotations_cannot_name_pictures_outside_their_folder(tmp_path):
-    outside = plain_picture(tmp_path / "outside.png")
+def test_annotations_cannot_name_images_outside_their_folder(tmp_path):
+    outside = plain_image(tmp_path / "outside.png")
     named = f"<annotation><filename>../../outside.png</filename><path>{outside}</path>"
     write(tmp_path / "voc/Annotations/a.xml", voc(("cat", 1, 1, 9, 9)).replace("<annotation>", named))
     write(tmp_path / "yolo/labels/a.txt", "0 0.5 0.5 0.2 0.2")
     write(tmp_path / "yolo/data.yaml", "path: ..\ntrain: ..\nnames: [cat]\ndownload: !!python/name:os.getcwd ''")
     write(tmp_path / "yolo/train.txt", f"{outside}\n../outside.png")
     for folder in ("voc", "yolo"):
-        inside = plain_picture(tmp_path / folder / "images" / "a.png")
+        inside = plain_image(tmp_path / folder / "images" / "a.png")
         dataset = open_dataset(tmp_path / folder)
         assert ([dataset.name(n) for n in range(len(dataset))], dataset.classes) == ([str(inside)], ("cat",))
 
 
-def test_long_texts_and_thin_pictures(tmp_path, monkeypatch):
+def test_long_texts_and_thin_images(tmp_path, monkeypatch):
     with refused("larger than 1 MiB"):
         read_voc(write(tmp_path / "a.xml", voc() + " " * 2**20), tmp_path / "a.png")
     monkeypatch.setattr(limits, "TABLE_LINE_BYTES", 2**20)
@@ -174,7 +176,7 @@ def test_long_texts_and_thin_pictures(tmp_path, monkeypatch):
     content = io.BytesIO()
     Image.new("1", (10**5, 1)).save(content, "PNG")
     with refused("a side of"):
-        open_picture(write(tmp_path / "thin.png", content.getvalue()), (0, 0, 0))
+        open_image(write(tmp_path / "thin.png", content.getvalue()), (0, 0, 0))
 
 
 def test_what_a_manifest_can_have_us_read(tmp_path, monkeypatch):
@@ -193,4 +195,4 @@ def test_samples_at_the_end_of_float32_saturate_or_are_refused(tmp_path):
     model = edgednn.load(line(tmp_path), "tflite")
     np.testing.assert_array_equal(*model.predict(np.array([[3e38], [1e6]], np.float32))[0])
     with pytest.raises(EdgeDNNError, match="holds floats"):
-        open_dataset(np.full((1, 2, 2, 1), 3e38, np.float32)).load(picture_spec(2, 2, 1))
+        open_dataset(np.full((1, 2, 2, 1), 3e38, np.float32)).load(image_spec(2, 2, 1))

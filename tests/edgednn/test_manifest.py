@@ -9,7 +9,7 @@ from edgednn import manifest
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import CompiledFile, Encoding, FileRef, LayerPlace, Layout, Manifest, OutputSpec, Preprocessing
 from tests.support.damage import survivors
-from tests.support.datasets import picture_spec, write
+from tests.support.datasets import image_spec, write
 
 
 def write_set(folder, name="net"):
@@ -18,7 +18,7 @@ def write_set(folder, name="net"):
     layout = Layout("kmodel v3", Encoding(planar=True), (Encoding(),), (place,), (("conv", "KPU"),))
     files = (CompiledFile("k210", FileRef.of(compiled, folder), layout),)
     outputs = (OutputSpec("out", (2,), "probabilities"),)
-    described = Manifest(name, FileRef.of(source, folder), picture_spec(4, 4, 3), outputs, files, ('a"\n', "猫"))
+    described = Manifest(name, FileRef.of(source, folder), image_spec(4, 4, 3), outputs, files, ('a"\n', "猫"))
     return write(folder / f"{name}{manifest.SUFFIX}", described.to_bytes()), described
 
 

@@ -7,12 +7,12 @@ from edgednn.records import from_plain
 
 
 @dataclass
-class Picture:
+class Image:
     channels: Literal[1, 3]
 
 
 @pytest.mark.parametrize("lookalike", [True, 3.0, "3"])
 def test_a_choice_among_whole_numbers_takes_nothing_else(lookalike):
-    assert from_plain(Picture, {"channels": 3}) == Picture(3)
+    assert from_plain(Image, {"channels": 3}) == Image(3)
     with pytest.raises(ValueError, match="channels should be one of 1, 3"):
-        from_plain(Picture, {"channels": lookalike})
+        from_plain(Image, {"channels": lookalike})

@@ -30,7 +30,7 @@ def printed(script, model=None, **settings):
 
 
 def kinds(result):
-    return [(finding.kind, finding.line) for finding in result.findings if finding.kind != "no-pictures"]
+    return [(finding.kind, finding.line) for finding in result.findings if finding.kind != "no-images"]
 
 
 def _pointwise(source, matrix, bias, pool=kpu.Pool.NONE):
@@ -53,7 +53,7 @@ def echo_model(channels=3, spare_memory=0):
 
 
 def detector_model(anchors=5):
-    """On a 32x32 picture, the first anchor finds one object in each 4x4 cell that has a bright red pixel."""
+    """On a 32x32 image, the first anchor finds one object in each 4x4 cell that has a bright red pixel."""
     matrix, bias = np.zeros((6 * anchors, 3)), np.full(6 * anchors, 128)
     matrix[4, 0], bias[4::6] = 1, 0
     return _v3(_pointwise(kpu.Map(3, 32, 32), matrix, bias, kpu.Pool.MAX_4), 0.125, -16.0)

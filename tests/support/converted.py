@@ -18,7 +18,7 @@ def cli(*arguments):
 
 
 def tinted(count, seed=0):
-    """Noisy 8 x 8 pictures, and which of their channels is the brightest."""
+    """Noisy 8 x 8 images, and which of their channels is the brightest."""
     y = np.arange(count) % 3
     noise = np.random.default_rng(seed).integers(0, 128, (count, 8, 8, 3))
     return (noise + 127 * np.eye(3)[y][:, None, None]).astype(np.uint8), y
@@ -57,8 +57,8 @@ def cell_detector(folder):
         cells = model.MaxPool(cells, kernel_shape=[2, 2], strides=[2, 2])
     objectness = np.eye(6)[4]
     head = model.Conv(cells, 10 * objectness[:, None, None, None], -5 * objectness, name="head")
-    pictures = np.array([lit_cell(row, row) for row in range(4)])[..., None]
-    return _convert(model.save(folder, head), pictures, input_range=(0, 1), anchors=(1, 1), labels=["lamp"])
+    images = np.array([lit_cell(row, row) for row in range(4)])[..., None]
+    return _convert(model.save(folder, head), images, input_range=(0, 1), anchors=(1, 1), labels=["lamp"])
 
 
 def _convert(source, data, **options):

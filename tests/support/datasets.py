@@ -5,7 +5,7 @@ from PIL import Image
 from edgednn.manifest import InputSpec, Preprocessing
 
 
-def picture_spec(height, width, channels, channels_first=False, **preprocessing):
+def image_spec(height, width, channels, channels_first=False, **preprocessing):
     shape = (height, width, channels)
     return InputSpec("image", shape, channels_first, shape, Preprocessing(**preprocessing))
 
@@ -20,7 +20,7 @@ def write(path, text):
     return path
 
 
-def plain_picture(path, colour=(10, 20, 30), size=(8, 8)):
+def plain_image(path, colour=(10, 20, 30), size=(8, 8)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, colour).save(path)
     return path

@@ -20,7 +20,7 @@ def plain_frame(colour):
 
 def answers(run):
     assert not run.failed, run.console
-    assert [finding for finding in run.findings if finding.kind != "no-pictures"] == []
+    assert [finding for finding in run.findings if finding.kind != "no-images"] == []
     return run.console.partition(f"{READY}\n")[2].splitlines()
 
 

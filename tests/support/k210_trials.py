@@ -28,17 +28,17 @@ class Trial:
     actual: list
 
 
-def try_on_k210(graph, picture=True, version=None, count=12, preprocessing=PREPROCESSING, transform=np.asarray):
+def try_on_k210(graph, image=True, version=None, count=12, preprocessing=PREPROCESSING, transform=np.asarray):
     rng, shape = np.random.default_rng(0), graph.input.shape
-    if picture:
+    if image:
         samples = rng.integers(0, 256, (count, *shape), np.uint8)
         fed = feed_pixels(graph, shape, *preprocessing.scale_and_shift(shape[-1]), preprocessing.bgr)
         spec, x = InputSpec("image", shape, picture=shape, preprocessing=preprocessing), preprocessing.apply(samples)
-        real = samples.astype(np.float32) - fed.input.grid.zero_point
+        real = samples.astype(np.float32) - fed.input.qparams.zero_point
     else:
         samples = x = real = transform(rng.normal(size=(count, *shape)).astype(np.float32))
         fed, spec = simplify(graph), InputSpec("features", shape)
-    lowered = k210.lower(fed, picture)
+    lowered = k210.lower(fed, image)
     quantized = quantize(lowered, k210.rules(lowered), Calibration(real))
     compiled = k210.encode(quantized, version)
     assert not (findings := check(compiled.data, strict=True)), findings

@@ -34,7 +34,7 @@ class Case:
     input_range: tuple[float, float] | None
 
     def raw_samples(self, count, seed=0):
-        """What a user would hold: uint8 pictures, or float32 features."""
+        """What a user would hold: uint8 images, or float32 features."""
         make = features if self.input_range is None else photos
         return make(np.random.default_rng(seed), count, tuple(self.model.input_shape[1:]))
 
@@ -65,7 +65,7 @@ def save(model, path):
 
 
 def photos(rng, count, shape):
-    """uint8 pictures with a photo's statistics: detail at every scale, edges, and colours that go together."""
+    """uint8 images with a photo's statistics: detail at every scale, edges, and colours that go together."""
     height, width, channels = shape
 
     def clouds():
@@ -124,7 +124,7 @@ def _draw(rng, kind, role, shape):
 
 
 def generate(keras, seed):
-    """Seven in ten take pictures; the others take sequences or flat features."""
+    """Seven in ten take images; the others take sequences or flat features."""
     rng = np.random.default_rng(seed)
     return with_sane_weights(_Generator(keras, rng).case(), rng)
 

@@ -29,30 +29,30 @@ def _darknet(layers, x, filters, size=3):
 def _yolo_trunk(keras):
     """The input, and the maps at strides 16 and 32."""
     layers = keras.layers
-    x = picture = keras.Input((224, 224, 3))
+    x = image = keras.Input((224, 224, 3))
     for filters in (16, 32, 64, 64):
         x = layers.MaxPooling2D()(_darknet(layers, x, filters))
     fine = _darknet(layers, x, 128)
     x = _darknet(layers, layers.MaxPooling2D()(fine), 128)
-    return picture, fine, _darknet(layers, layers.MaxPooling2D(strides=1, padding="same")(x), 192)
+    return image, fine, _darknet(layers, layers.MaxPooling2D(strides=1, padding="same")(x), 192)
 
 
 def tiny_yolo_v2(keras):
     """Five anchors and twenty classes."""
-    picture, _, x = _yolo_trunk(keras)
+    image, _, x = _yolo_trunk(keras)
     boxes = keras.layers.Conv2D(5 * 25, 1, name="boxes")(_darknet(keras.layers, x, 192))
-    return Case(keras.Model(picture, boxes), UNIT_RANGE)
+    return Case(keras.Model(image, boxes), UNIT_RANGE)
 
 
 def two_head_yolo(keras):
     """Three anchors a head and three classes."""
     layers = keras.layers
-    picture, fine, x = _yolo_trunk(keras)
+    image, fine, x = _yolo_trunk(keras)
     neck = _darknet(layers, x, 96, 1)
     large = layers.Conv2D(3 * 8, 1, name="large")(_darknet(layers, neck, 128))
     joined = layers.Concatenate()([layers.UpSampling2D()(_darknet(layers, neck, 48, 1)), fine])
     small = layers.Conv2D(3 * 8, 1, name="small")(_darknet(layers, joined, 96))
-    return Case(keras.Model(picture, [large, small]), UNIT_RANGE)
+    return Case(keras.Model(image, [large, small]), UNIT_RANGE)
 
 
 def lenet5(keras):
@@ -79,7 +79,7 @@ def unet(keras):
             x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(filters, 3, padding="same")(x)))
         return x
 
-    x = picture = keras.Input((96, 96, 3))
+    x = image = keras.Input((96, 96, 3))
     skips = []
     for filters in (8, 16, 32):
         skips.append(stage(x, filters))
@@ -88,7 +88,7 @@ def unet(keras):
     for skip, size in zip(reversed(skips), (2, 3, 4), strict=True):
         x = layers.Conv2DTranspose(skip.shape[-1], size, strides=2, padding="same")(x)
         x = stage(layers.Concatenate()([x, skip]), skip.shape[-1])
-    return Case(keras.Model(picture, layers.Conv2D(1, 1, activation="sigmoid", name="mask")(x)), UNIT_RANGE)
+    return Case(keras.Model(image, layers.Conv2D(1, 1, activation="sigmoid", name="mask")(x)), UNIT_RANGE)
 
 
 def conv1d_sensor(keras):

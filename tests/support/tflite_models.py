@@ -12,23 +12,23 @@ from firmware_sim.formats import tflite
 class Builder:
     """`model.ADD(x, y, activation=...)` adds an operator and gives its tensor. Arrays and lists become constants."""
 
-    def __init__(self, shape, seed=0, type="float32", grid=None):
+    def __init__(self, shape, seed=0, type="float32", qparams=None):
         self.random = np.random.default_rng(seed)
         self.tensors, self.operators = [], []
-        self.x = self._add(tflite.Tensor("x", tuple(shape), type, grid))
+        self.x = self._add(tflite.Tensor("x", tuple(shape), type, qparams))
 
     def weights(self, *shape):
         return (self.random.normal(size=shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
 
-    def constant(self, values, grid=None):
+    def constant(self, values, qparams=None):
         data = np.asarray(values)
         data = data.astype({"float64": np.float32, "int64": np.int32}.get(data.dtype.name, data.dtype))
-        return self._add(tflite.Tensor("", data.shape, data.dtype.name, grid, data))
+        return self._add(tflite.Tensor("", data.shape, data.dtype.name, qparams, data))
 
     def __getattr__(self, kind):
-        def add(*inputs, outputs=1, type="float32", grid=None, name="", **options):
+        def add(*inputs, outputs=1, type="float32", qparams=None, name="", **options):
             numbers = [int((x if isinstance(x, str) else self.constant(x))[1:]) for x in inputs]
-            results = [self._add(tflite.Tensor(name, (), type, grid)) for _ in range(outputs)]
+            results = [self._add(tflite.Tensor(name, (), type, qparams)) for _ in range(outputs)]
             produced = tuple(int(result[1:]) for result in results)
             self.operators.append(tflite.Operator(kind, tuple(numbers), produced, tflite.Options(**options)))
             return results if outputs > 1 else results[0]

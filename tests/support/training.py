@@ -25,7 +25,7 @@ def rings(folder, count=300):
 
 
 def stripes(folder, counts=(("across", 20), ("down", 20)), size=16):
-    """One folder of pictures for each class, with stripes that lie or stand."""
+    """One folder of images for each class, with stripes that lie or stand."""
     rng = np.random.default_rng(0)
     for number, (name, count) in enumerate(counts):
         (folder / name).mkdir(parents=True)
@@ -37,17 +37,17 @@ def stripes(folder, counts=(("across", 20), ("down", 20)), size=16):
 
 
 def shapes(folder, count=40):
-    """A VOC folder of 64 x 96 pictures, each with a red block on the left and a green one on the right."""
+    """A VOC folder of 64 x 96 images, each with a red block on the left and a green one on the right."""
     rng = np.random.default_rng(0)
     (folder / "JPEGImages").mkdir(parents=True)
     for index in range(count):
-        picture, objects = Image.new("RGB", (96, 64), (40, 40, 40)), []
+        image, objects = Image.new("RGB", (96, 64), (40, 40, 40)), []
         for name, start in (("red", 0), ("green", 48)):
             left, top, width, height = start + rng.integers(22), rng.integers(36), *rng.integers(14, 26, 2)
-            ImageDraw.Draw(picture).rectangle((left, top, left + width - 1, top + height - 1), name)
+            ImageDraw.Draw(image).rectangle((left, top, left + width - 1, top + height - 1), name)
             objects.append((name, left, top, left + width, top + height))
-        picture.save(folder / "JPEGImages" / f"{index}.png")
-        write(folder / "Annotations" / f"{index}.xml", voc(*objects, size=picture.size))
+        image.save(folder / "JPEGImages" / f"{index}.png")
+        write(folder / "Annotations" / f"{index}.xml", voc(*objects, size=image.size))
     return folder
 
 

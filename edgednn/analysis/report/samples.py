@@ -10,11 +10,11 @@ from pathlib import PurePath
 import numpy as np
 from PIL import Image
 
-from edgednn.analysis.precision import overlaps
+from edgednn.analysis.mean_ap import overlaps
 from edgednn.analysis.scoring import is_classifier, scored_output
 from edgednn.analysis.verification import Change, FileResult
 from edgednn.data import Batch, Dataset, source_input
-from edgednn.data.dataset import UnreadablePictures
+from edgednn.data.dataset import UnreadableImages
 from edgednn.graph import Graph
 from edgednn.inference import CompiledModel
 from edgednn.inference.answers import DETECTION_THRESHOLD, class_names, corners, detect
@@ -44,7 +44,7 @@ class Box:
 class Thumbnail:
     name: str
     # A data: address, or for a vector of features its values from 0 to 1.
-    picture: str | tuple[float, ...]
+    image: str | tuple[float, ...]
     change: Change | None = None
     float_boxes: tuple[Box, ...] = ()
     boxes: tuple[Box, ...] = ()
@@ -82,7 +82,7 @@ class Samples:
         spread = dataset.sample(max(min(_COMPARED_SAMPLES, _COMPARED_VALUES // source.input.size), _MOST_SCENES))
         batches: list[Batch] = []
         # Verification has warned of those already.
-        with suppress(UnreadablePictures):
+        with suppress(UnreadableImages):
             batches += spread.batches(model.input)
         if not batches:
             return cls(dataset, scored)
@@ -97,7 +97,7 @@ class Samples:
         if output.kind == "yolo2":
             scenes = [self._scene(model, *parts) for parts in zip(self.names, self.exact, values, strict=True)]
             order = sorted(range(len(scenes)), key=lambda at: (not scenes[at].differs, not scenes[at].boxes))
-            shown = (replace(scenes[at], picture=_picture(self.x[at])) for at in order[:_MOST_SCENES])
+            shown = (replace(scenes[at], image=_drawn(self.x[at])) for at in order[:_MOST_SCENES])
             return Exhibit((), tuple(shown), len(scenes), sum(scene.differs for scene in scenes))
         chosen = np.random.default_rng(0).choice(values.size, min(values.size, _MOST_POINTS), replace=False)
         points = np.column_stack([self.exact.ravel()[chosen], values.ravel()[chosen]])
@@ -108,7 +108,7 @@ class Samples:
         shown = sorted(changes, key=lambda change: change.truth != change.float_answer)[:_MOST_THUMBNAILS]
         x = self.dataset.subset([change.index for change in shown]).load(spec) if shown else ()
         return tuple(
-            Thumbnail(PurePath(change.sample).name, _picture(sample), change)
+            Thumbnail(PurePath(change.sample).name, _drawn(sample), change)
             for change, sample in zip(shown, x, strict=True)
         )
 
@@ -125,7 +125,7 @@ class Samples:
         return Thumbnail(PurePath(name).name, "", None, float_boxes, boxes, not same)
 
 
-def _picture(sample: Array) -> str | tuple[float, ...]:
+def _drawn(sample: Array) -> str | tuple[float, ...]:
     """Pixels as they are, a table of features in shades of grey, and a vector as a line."""
     if sample.dtype != np.uint8:
         levels = np.squeeze((sample - sample.min()) / (np.ptp(sample) or 1))

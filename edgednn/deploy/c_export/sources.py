@@ -89,9 +89,9 @@ def _arena_bytes(model: tflite.Model, activations: int) -> int:
 
 def _context(result: Export, model: CompiledModel) -> dict[str, object]:
     firmware, encoding = model.firmware, model.layout.input
-    # Only a manifest knows a picture from a spectrogram.
-    picture = model.input.picture if model.manifest_path else None
-    per_feature = model.manifest_path and not picture and not _declares(firmware, encoding.scale, encoding.zero_point)
+    # Only a manifest knows an image from a spectrogram.
+    image = model.input.image_shape if model.manifest_path else None
+    per_feature = model.manifest_path and not image and not _declares(firmware, encoding.scale, encoding.zero_point)
     test_input, test_outputs = _test_vector(firmware)
     suffixes = [f"_{index}" for index in range(len(model.outputs))] if len(model.outputs) > 1 else [""]
     return {
@@ -100,7 +100,7 @@ def _context(result: Export, model: CompiledModel) -> dict[str, object]:
         "NAME": result.prefix.upper(),
         "methods": [resolver_method(kind) for kind in result.operators],
         "input": firmware.input,
-        "picture": picture,
+        "image": image,
         "preprocessing": model.input.preprocessing,
         "channels_first": model.manifest_path and model.input.channels_first,
         "features": np.array([encoding.scale, encoding.zero_point]) if per_feature else None,

@@ -1,4 +1,4 @@
-"""From the camera's frame to the model's picture, as training fitted it, in calls that every firmware build has.
+"""From the camera's frame to the model's image, as training fitted it, in calls that every firmware build has.
 
 The camera can only crop, and most cameras only at the top left. resize() picks single pixels of a colour image, and
 ignores a change of shape in a grey one. So the frame is resized in colour to a whole multiple of the model's size, and
@@ -8,7 +8,7 @@ whole blocks of that are averaged.
 import math
 from dataclasses import dataclass
 
-from edgednn.data.pictures import visible_region
+from edgednn.data.images import visible_region
 from edgednn.manifest import Fit
 from firmware_sim.board.profiles import QVGA
 
@@ -28,10 +28,10 @@ class Fitting:
     heap_bytes: int
 
 
-def fitting(picture: tuple[int, int, int], fit: Fit) -> Fitting:
-    height, width, channels = picture
+def fitting(image: tuple[int, int, int], fit: Fit) -> Fitting:
+    height, width, channels = image
     left, top, right, bottom = (
-        round(edge * side) for edge, side in zip(visible_region(QVGA, picture, fit), QVGA * 2, strict=True)
+        round(edge * side) for edge, side in zip(visible_region(QVGA, image, fit), QVGA * 2, strict=True)
     )
     seen = max(right - left, 1), max(bottom - top, 1)
     window = (left, top, *seen)
@@ -44,11 +44,11 @@ def fitting(picture: tuple[int, int, int], fit: Fit) -> Fitting:
     # Even where the size is right, changes need a copy: the frame is still to be shown.
     if multiple != seen or (changes and not copies):
         copies[f"resize{multiple}"] = multiple
-    heap_bytes = sum(2 * math.prod(size) for size in copies.values()) + (ai_buffer_bytes(picture) if copies else 0)
+    heap_bytes = sum(2 * math.prod(size) for size in copies.values()) + (ai_buffer_bytes(image) if copies else 0)
     return Fitting(window, tuple(copies), tuple(changes), heap_bytes)
 
 
-def ai_buffer_bytes(picture: tuple[int, int, int]) -> int:
+def ai_buffer_bytes(image: tuple[int, int, int]) -> int:
     """At most: pix_to_ai() pads the rows of a colour image to 64 pixels."""
-    height, width, channels = picture
+    height, width, channels = image
     return -(-width // 64) * 64 * height * channels

@@ -65,9 +65,9 @@ class Script:
     @cached_property
     def fitting(self) -> Fitting | None:
         spec = self.model.input
-        if self.self_test or not (spec.picture and spec.preprocessing):
+        if self.self_test or not (spec.image_shape and spec.preprocessing):
             return None
-        return fitting(spec.picture, spec.preprocessing.fit)
+        return fitting(spec.image_shape, spec.preprocessing.fit)
 
     @property
     def camera(self) -> Size | None:
@@ -89,8 +89,8 @@ class Script:
         needed += sum(_BOX_BYTES * min(output.head.boxes, _BOXES_AT_ONCE) for output in self.outputs if output.head)
         if self.fitting:
             needed += self.fitting.heap_bytes
-        elif spec.picture:
-            needed += 2 * math.prod(spec.picture[:2]) + ai_buffer_bytes(spec.picture)
+        elif spec.image_shape:
+            needed += 2 * math.prod(spec.image_shape[:2]) + ai_buffer_bytes(spec.image_shape)
         else:
             needed += _LISTED_FLOAT_BYTES * math.prod(spec.shape)
         if self.firmware.family == "CanMV":

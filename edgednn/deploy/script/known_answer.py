@@ -34,11 +34,11 @@ class Expected:
 def known_input(model: CompiledModel) -> Array:
     """As the firmware holds it: ramps with some texture, or sixteenths. The template has the same formulas."""
     port = model.firmware.input
-    if model.input.picture is None:
+    if model.input.image_shape is None:
         i = np.arange(math.prod(port.shape))
         values = (((i * i + 7 * i + 5) % 33 - 16) / 16).astype(np.float32)
     else:
-        height, width, channels = model.input.picture
+        height, width, channels = model.input.image_shape
         channel, y, x = np.ogrid[:channels, :height, :width]
         values = np.array(LEVELS, np.uint8)[channel, (x + 2 * y + (x ^ y) % 5 + 9 * channel) % 32]
     shaped: Array = values.reshape(port.shape)

@@ -1,4 +1,4 @@
-"""Working out how a picture model wants its pixels, from the evidence at hand."""
+"""Working out how an image model wants its pixels, from the evidence at hand."""
 
 from edgednn.pipeline.input_range.conventions import describe
 from edgednn.pipeline.input_range.decision import Decision, Request, decide

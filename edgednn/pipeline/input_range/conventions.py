@@ -1,4 +1,4 @@
-"""The ways in which pictures are usually fed to a network."""
+"""The ways in which images are usually fed to a network."""
 
 import numpy as np
 

@@ -7,14 +7,15 @@ from edgednn import progress
 from edgednn.errors import EdgeDNNError
 from edgednn.graph.ops import Shape
 from edgednn.manifest import Preprocessing
-from edgednn.pipeline.input_range import clues, conventions
-from edgednn.pipeline.input_range.clues import Clue
+from edgednn.pipeline.input_range import conventions
+from edgednn.pipeline.input_range import evidence as sources
 from edgednn.pipeline.input_range.conventions import as_options, describe
+from edgednn.pipeline.input_range.evidence import Clue
 from edgednn.pipeline.input_range.trial import Trial
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
-# The standard errors by which labelled pictures must favour another range to overrule...
+# The standard errors by which labelled images must favour another range to overrule...
 _NOTHING = 0.0
 _A_GUESS = 1.0
 _A_CLUE = 2.0
@@ -37,24 +38,24 @@ class Decision:
     preprocessing: Preprocessing
     # Completes "It comes from ...".
     evidence: str
-    # The model tells the pictures' classes apart, but numbers them in another order than their labels do.
+    # The model tells the images' classes apart, but numbers them in another order than their labels do.
     misnumbered: bool = False
 
 
 def decide(
     source: Source,
-    picture: Shape,
+    image: Shape,
     request: Request,
     recorded: Preprocessing | None = None,
-    pictures: Array | None = None,
+    images: Array | None = None,
     labels: Array | None = None,
     numbered: bool = True,
 ) -> Decision:
-    """How pixels become the source's input. `pictures` are uint8 [N, *picture] in RGB, `labels` their classes.
+    """How pixels become the source's input. `images` are uint8 [N, *image] in RGB, `labels` their classes.
 
-    Unless `numbered`, the labels only tell which pictures belong together.
+    Unless `numbered`, the labels only tell which images belong together.
     """
-    channels = picture[-1]
+    channels = image[-1]
     stated = _stated(request, channels)
     if recorded:
         return _against_record(stated, request, recorded, channels)
@@ -63,10 +64,10 @@ def decide(
 
     with progress.task("Finding the input range"):
         graph = source.graph
-        built_in = clues.own_scaling(graph, channels) or clues.input_grid(graph, channels)
-        clue = built_in or clues.batch_statistics(graph, picture, pictures)
+        built_in = sources.own_scaling(graph, channels) or sources.input_qparams(graph, channels)
+        clue = built_in or sources.batch_statistics(graph, image, images)
         expected = stated or (clue.suggestion if clue else None)
-        given = Trial.of(graph, pictures, labels) if numbered or not expected else None
+        given = Trial.of(graph, images, labels) if numbered or not expected else None
         trial = given and _in_model_order(given, numbered, expected, _guess(source, None, channels), channels)
         if stated:
             decision = _checked(Decision(stated, "your options"), clue, trial, channels)
@@ -154,11 +155,11 @@ def _inferred(source: Source, request: Request, clue: Clue | None, trial: Trial 
         if decision != guess:
             return decision
         if trial.works(guess.preprocessing):
-            tried = f"your labelled pictures ({trial.tally(guess.preprocessing)})"
+            tried = f"your labelled images ({trial.tally(guess.preprocessing)})"
             return Decision(guess.preprocessing, f"{tried} and {clue.origin}" if clue else tried)
     if presumable:
         return guess
-    hint = "The labelled pictures did not settle it. Give" if trial else "Give --data with a folder per class, or"
+    hint = "The labelled images did not settle it. Give" if trial else "Give --data with a folder per class, or"
     raise EdgeDNNError(
         "Nothing in the model tells which input range it was trained on, and a wrong one gives wrong answers.\n"
         f"{hint} the options that match its training. The usual ones:\n{conventions.usual_options(channels)}"
@@ -175,13 +176,13 @@ def _by_trial(guess: Decision, trial: Trial, rivals: list[Preprocessing], doubt:
     if best == guess.preprocessing:
         return guess
     beaten = f"{describe(guess.preprocessing)} gets {trial.tally(guess.preprocessing)}"
-    return Decision(best, f"your labelled pictures ({trial.tally(best)}; {beaten})")
+    return Decision(best, f"your labelled images ({trial.tally(best)}; {beaten})")
 
 
 def _checked(decision: Decision, clue: Clue | None, trial: Trial | None, channels: int) -> Decision:
     used = decision.preprocessing
     if clue and clue.rules_out(used):
-        # Frozen layers keep the statistics of an earlier training, so labelled pictures have the last word.
+        # Frozen layers keep the statistics of an earlier training, so labelled images have the last word.
         vindicated = trial and trial.works(used) and not trial.beats(clue.suggestion, used, _A_GUESS)
         if not vindicated:
             raise _contradiction(decision, clue.suggestion, clue.origin)

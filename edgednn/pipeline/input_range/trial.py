@@ -1,4 +1,4 @@
-"""Trying ways of feeding a classifier on labelled pictures."""
+"""Trying ways of feeding a classifier on labelled images."""
 
 import math
 from collections import Counter
@@ -20,24 +20,24 @@ _CHUNK = 2**21
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Each preprocessing is run on only as many pictures as a verdict takes."""
+    """Each preprocessing is run on only as many images as a verdict takes."""
 
     graph: Graph
-    pictures: Array
+    images: Array
     labels: Array
-    # Per picture so far: whether the answer was right, the log of the true class's probability over chance, the answer.
+    # Per image so far: whether the answer was right, the log of the true class's probability over chance, the answer.
     _marks: dict[Preprocessing, Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, graph: Graph, pictures: Array | None, labels: Array | None) -> "Trial | None":
+    def of(cls, graph: Graph, images: Array | None, labels: Array | None) -> "Trial | None":
         """None unless the first output can be scores for these labels."""
         output = graph.outputs[0]
-        if pictures is None or labels is None or output.size != output.shape[-1]:
+        if images is None or labels is None or output.size != output.shape[-1]:
             return None
         if labels.min() < 0 or labels.max() >= max(output.size, 2) or labels.min() == labels.max():
             return None
         order = np.random.default_rng(0).permutation(len(labels))[:256]
-        return cls(simplify(Graph((output,))), pictures[order], labels[order])
+        return cls(simplify(Graph((output,))), images[order], labels[order])
 
     def winner(self, incumbent: Preprocessing, challengers: Iterable[Preprocessing], doubt: float) -> Preprocessing:
         for challenger in challengers:
@@ -73,14 +73,14 @@ class Trial:
     def renumbered(self, suspects: Sequence[Preprocessing]) -> "Trial | None":
         """With each label replaced by the model's class for it, if some preprocessing then works.
 
-        Classes are paired on half of the pictures, and the new trial has only the others, so that luck cannot pass.
+        Classes are paired on half of the images, and the new trial has only the others, so that luck cannot pass.
         """
         half = len(self.labels) // 2
         pairings = {suspect: _paired(self.labels[:half], self._marked(suspect, half)[:, 2]) for suspect in suspects}
         best = max(pairings, key=lambda suspect: pairings[suspect].total())
         classes = dict(pairings[best].keys())
         others = [index for index in range(half, len(self.labels)) if self.labels[index] in classes]
-        trial = Trial(self.graph, self.pictures[others], np.array([classes[label] for label in self.labels[others]]))
+        trial = Trial(self.graph, self.images[others], np.array([classes[label] for label in self.labels[others]]))
         return trial if others and trial.works(best) else None
 
     def tally(self, preprocessing: Preprocessing) -> str:
@@ -95,14 +95,14 @@ class Trial:
         marks = self._marks.get(preprocessing, np.empty((0, 3)))
         while len(marks) < min(count, len(self.labels)):
             chosen = slice(len(marks), min(len(marks) + max(_CHUNK // self._elements, 1), count))
-            marks = np.concatenate([marks, self._mark(preprocessing.apply(self.pictures[chosen]), self.labels[chosen])])
+            marks = np.concatenate([marks, self._mark(preprocessing.apply(self.images[chosen]), self.labels[chosen])])
         self._marks[preprocessing] = marks
         return marks[:count]
 
     def _mark(self, batch: Array, labels: Array) -> Array:
-        if grid := self.graph.input.grid:
-            step = float(grid.scale[0])
-            batch = np.clip(batch, step * -grid.zero_point, step * (255 - grid.zero_point))
+        if qparams := self.graph.input.qparams:
+            step = float(qparams.scale[0])
+            batch = np.clip(batch, step * -qparams.zero_point, step * (255 - qparams.zero_point))
         with np.errstate(all="ignore"):
             (scores,) = self.graph.evaluate(batch.reshape(-1, *self.graph.input.shape))
         probabilities = _probabilities(np.nan_to_num(scores.reshape(len(batch), -1)).astype(np.float64))

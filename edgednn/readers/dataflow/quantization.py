@@ -8,7 +8,7 @@ import numpy as np
 
 from edgednn import limits
 from edgednn.errors import Refusal
-from edgednn.graph import Graph, Grid, Node, ops
+from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.graph.activations import LINEAR, SIGMOID, Clip
 from edgednn.graph.layout import View
 from edgednn.graph.rewrite import rebuild
@@ -23,11 +23,11 @@ class Quantization:
     # Of tensors that were integers, by the file's key for the tensor.
     scales: dict[Hashable, Array] = field(default_factory=dict)
     # Scale and zero point, for codes 0 to 255.
-    grids: dict[Node, tuple[float, int]] = field(default_factory=dict)
+    qparams_of: dict[Node, tuple[float, int]] = field(default_factory=dict)
     # A tensor may be quantized once for each of its readers.
     _clipped: dict[tuple[Node, Clip], Node] = field(default_factory=dict)
 
-    def put_on_grid(self, x: View, scale: Array, zero_point: Array, dtype: np.dtype[np.generic]) -> View:
+    def assign_qparams(self, x: View, scale: Array, zero_point: Array, dtype: np.dtype[np.generic]) -> View:
         """Note that x is stored as `dtype`, and spell out any activation that only its range stood for."""
         if dtype not in (np.int8, np.uint8):
             raise Refusal(f"its result has the type {dtype}", "Use the float model, or one quantized to 8 bits.")
@@ -40,7 +40,7 @@ class Quantization:
         low, high = self._range(node)
         if node.inputs and (low < implied.low - step or high > implied.high + step):
             node = self._clipped.setdefault((node, implied), Node(ops.Activate(implied), (node,), node.name))
-        self.grids.setdefault(node, (step, zero))
+        self.qparams_of.setdefault(node, (step, zero))
         return replace(x, node=node)
 
     def _range(self, node: Node, depth: int = 8) -> tuple[float, float]:
@@ -55,29 +55,33 @@ class Quantization:
                 scale, shift = np.broadcast_arrays(node.op.scale, node.op.shift)
                 ends = np.multiply.outer(np.nan_to_num(ends), scale) + shift
             low, high = ends.min(), ends.max()
-        if node in self.grids:
-            step, zero = self.grids[node]
+        if node in self.qparams_of:
+            step, zero = self.qparams_of[node]
             low, high = max(low, -zero * step), min(high, (255 - zero) * step)
         return low, high
 
     def annotate(self, graph: Graph) -> Graph:
         """The graph with its grids set, also on the nodes that only move values to or from one."""
-        if not self.grids:
+        if not self.qparams_of:
             return graph
-        grids = dict(self.grids)
+        qparams_of = dict(self.qparams_of)
         for node in reversed(graph.nodes):
-            if node in grids and isinstance(node.op, ops.Move):
+            if node in qparams_of and isinstance(node.op, ops.Move):
                 for source in node.inputs:
                     if graph.uses(source) == 1:
-                        grids.setdefault(source, grids[node])
+                        qparams_of.setdefault(source, qparams_of[node])
 
-        def with_grid(original: Node, node: Node) -> Node:
-            sources = {grids.get(source) for source in original.inputs}
+        def with_qparams(original: Node, node: Node) -> Node:
+            sources = {qparams_of.get(source) for source in original.inputs}
             if isinstance(node.op, ops.Move | ops.Resize) and len(sources) == 1 and (shared := sources.pop()):
-                grids.setdefault(original, shared)
-            return replace(node, grid=Grid.uniform(*grids[original], node.shape[-1])) if original in grids else node
+                qparams_of.setdefault(original, shared)
+            return (
+                replace(node, qparams=QuantParams.uniform(*qparams_of[original], node.shape[-1]))
+                if original in qparams_of
+                else node
+            )
 
-        return rebuild(graph, with_grid)
+        return rebuild(graph, with_qparams)
 
 
 def _implied_clip(scale: float, zero_point: int) -> Clip:

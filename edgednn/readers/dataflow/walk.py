@@ -13,8 +13,8 @@ from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
 from edgednn.readers.dataflow.call import Call, Key, Step, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
+from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER
 from edgednn.readers.source import Source
-from edgednn.readers.ways_out import WITHOUT_UNKNOWN_LAYER
 from firmware_sim.kernels import Array
 
 # What NumPy and Python raise when a damaged file's operands and options do not go together.
@@ -39,7 +39,7 @@ class Program:
     steps: Sequence[Step]
     operators: Mapping[str, Translation]
     # For operators that users often meet and that have no translation.
-    ways_out: Mapping[str, str]
+    hints: Mapping[str, str]
     # A tensor that is stored in the file, and its scale if it was stored as integers.
     load: Callable[[Key], tuple[Array, Array | None]]
     # Applies whatever the file says about a computed tensor, apart from the operator that computes it.
@@ -129,8 +129,8 @@ class _Walk:
 
     def _run(self, step: Step) -> None:
         if step.operator not in self.program.operators:
-            way_out = self.program.ways_out.get(step.operator, WITHOUT_UNKNOWN_LAYER)
-            raise Refusal(f"the operator {step.operator} is not supported", way_out)
+            hint = self.program.hints.get(step.operator, WITHOUT_UNKNOWN_LAYER)
+            raise Refusal(f"the operator {step.operator} is not supported", hint)
         if self.lost.intersection(step.inputs):
             return
         inputs = [None if key is None else self._value(key) for key in step.inputs]

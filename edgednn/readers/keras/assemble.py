@@ -128,7 +128,7 @@ def _without_call_options(layer: Layer, call: Call) -> Call:
     """A layer's call, reduced to its inputs."""
     options = dict(call.kwargs)
     inputs, *positional = call.args or [options.pop("inputs")]
-    # Some releases of Keras 3 record training=True for every picture-preprocessing layer, and override it in predict().
+    # Some releases of Keras 3 record training=True for every image-preprocessing layer, and override it in predict().
     heeds_flag = layer.keras_major == 2 or re.search("Dropout|Noise|BatchNorm|Functional|Sequential", layer.kind)
     if options.pop("training", None) and heeds_flag:
         raise Refusal("it is called with training=True, so it never behaves as in inference", "Remove that argument.")

@@ -65,7 +65,7 @@ def up_sampling_2d(layer: Layer) -> Apply:
 
 
 def resizing(layer: Layer) -> Apply:
-    size, method = _picture_size(layer), layer.choice("interpolation", _INTERPOLATIONS[::-1])
+    size, method = _image_size(layer), layer.choice("interpolation", _INTERPOLATIONS[::-1])
     for key in ("antialias", "pad_to_aspect_ratio"):
         layer.choice(key, [False])
     # They only concern that padding.
@@ -75,7 +75,7 @@ def resizing(layer: Layer) -> Apply:
 
 
 def center_crop(layer: Layer) -> Apply:
-    size = _picture_size(layer)
+    size = _image_size(layer)
 
     def apply(x: Node) -> Node:
         if x.shape[0] >= size[0] and x.shape[1] >= size[1]:
@@ -86,7 +86,7 @@ def center_crop(layer: Layer) -> Apply:
 
 
 def random_crop(layer: Layer) -> Apply:
-    size = _picture_size(layer)
+    size = _image_size(layer)
     layer.ignore("seed", "rng_type")
 
     def apply(x: Node) -> Node:
@@ -100,7 +100,7 @@ def random_crop(layer: Layer) -> Apply:
     return apply
 
 
-def _picture_size(layer: Layer) -> Pair:
+def _image_size(layer: Layer) -> Pair:
     layer.channels_last()
     layer.ignore("bounding_box_format")
     return layer.integer("height"), layer.integer("width")

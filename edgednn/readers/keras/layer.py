@@ -63,11 +63,11 @@ class Layer:
             settings = ", ".join(f"{key}={self.config[key]!r:.40}" for key in unknown)
             raise Refusal(f"{self.kind} has settings whose effect is unknown ({settings})", "Build it without them.")
 
-    def choice(self, key: str, supported: Collection[Any], way_out: str = "") -> Any:
+    def choice(self, key: str, supported: Collection[Any], hint: str = "") -> Any:
         """The first of the supported values is Keras's default."""
         value = self.get(key, next(iter(supported)))
         if value not in list(supported):
-            raise self._unsupported(key, way_out or f"Use {' or '.join(map(repr, supported))}.")
+            raise self._unsupported(key, hint or f"Use {' or '.join(map(repr, supported))}.")
         return value
 
     def flag(self, key: str, default: bool = False) -> bool:
@@ -91,11 +91,11 @@ class Layer:
         return self.integers(key, 1, default)[0]
 
     def channels_last(self) -> None:
-        way_out = "Build the model with data_format='channels_last' and copy the weights over."
-        self.choice("data_format", ["channels_last"], way_out)
+        hint = "Build the model with data_format='channels_last' and copy the weights over."
+        self.choice("data_format", ["channels_last"], hint)
 
-    def _unsupported(self, key: str, way_out: str) -> Refusal:
-        return Refusal(f"{self.kind} with {key}={self.config.get(key)!r:.80} is not supported", way_out)
+    def _unsupported(self, key: str, hint: str) -> Refusal:
+        return Refusal(f"{self.kind} with {key}={self.config.get(key)!r:.80} is not supported", hint)
 
     def _precision(self) -> str | None:
         """The name of the dtype policy, which Keras stores as a string or as an object."""

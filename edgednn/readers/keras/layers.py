@@ -9,15 +9,15 @@ from typing import Any
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
-from edgednn.readers.keras import activations, geometry, scaling, weighted
-from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
-from edgednn.readers.keras.network import flatten
-from edgednn.readers.ways_out import (
+from edgednn.readers.hints import (
     WITHOUT_ARG_MAX,
     WITHOUT_RECURRENCE,
     WITHOUT_SAMPLE_STATISTICS,
     WITHOUT_UNKNOWN_LAYER,
 )
+from edgednn.readers.keras import activations, geometry, scaling, weighted
+from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
+from edgednn.readers.keras.network import flatten
 
 Function = Callable[..., Node | list[Node]]
 
@@ -115,7 +115,7 @@ LAYERS: dict[str, dict[str, Callable[[Layer], Function]]] = {
 
 _PREPARERS = {kind: prepare for rows in LAYERS.values() for kind, prepare in rows.items()}
 
-_WAYS_OUT = {
+_HINTS = {
     ("Lambda",): "It holds Python code, which is never run. Write it with Rescaling, another layer or plain arithmetic "
     "on the tensor (x / 255), and copy the weights over with set_weights().",
     ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"): WITHOUT_RECURRENCE,
@@ -128,8 +128,8 @@ _WAYS_OUT = {
 
 
 def unsupported(what: str) -> Refusal:
-    way_out = next((way for kinds, way in _WAYS_OUT.items() if what in kinds), WITHOUT_UNKNOWN_LAYER)
-    return Refusal(f"{what} is not supported", way_out)
+    hint = next((way for kinds, way in _HINTS.items() if what in kinds), WITHOUT_UNKNOWN_LAYER)
+    return Refusal(f"{what} is not supported", hint)
 
 
 def prepare(layer: Layer) -> Function:

@@ -9,7 +9,7 @@ from edgednn.readers.dataflow.call import Key, Step
 from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.walk import Port, Program, translate
 from edgednn.readers.onnx import protobuf
-from edgednn.readers.onnx.operators import OLDEST_OPSET, OPERATORS, WAYS_OUT
+from edgednn.readers.onnx.operators import HINTS, OLDEST_OPSET, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
@@ -53,7 +53,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     ports = [_input(value, name, path) for value, name in zip(inputs, names, strict=False)]
     outputs = [Port(value.name, protobuf.text(value.name)) for value in graph.output]
     return translate(
-        Program(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, WAYS_OUT, load), input_size
+        Program(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, HINTS, load), input_size
     )
 
 

@@ -11,13 +11,13 @@ from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of
 from edgednn.readers.dataflow.quantization import along, dequantize
-from edgednn.readers.onnx import protobuf, spatial
-from edgednn.readers.ways_out import (
+from edgednn.readers.hints import (
     WITHOUT_ARG_MAX,
     WITHOUT_BOX_DECODING,
     WITHOUT_RECURRENCE,
     WITHOUT_SAMPLE_STATISTICS,
 )
+from edgednn.readers.onnx import protobuf, spatial
 from firmware_sim.kernels import Array
 
 OLDEST_OPSET = 11
@@ -165,7 +165,7 @@ def _cast_like(call: Call) -> Value:
     return layers.cast(call.value(), np.dtype(np.float32) if isinstance(like, View) else like.dtype)
 
 
-def _grid(call: Call) -> tuple[Array, Array]:
+def _qparams(call: Call) -> tuple[Array, Array]:
     if call.options.get("block_size"):
         raise Refusal("quantization in blocks is not supported", "Quantize per tensor or per channel.")
     if call.has(2):
@@ -175,10 +175,10 @@ def _grid(call: Call) -> tuple[Array, Array]:
 
 
 def _quantize(call: Call) -> Value:
-    x, (scale, zero_point), axis = call.value(), _grid(call), call.options.get("axis", 1)
+    x, (scale, zero_point), axis = call.value(), _qparams(call), call.options.get("axis", 1)
     if isinstance(x, View):
         call.quantization.scales[call.step.outputs[0]] = scale
-        return call.quantization.put_on_grid(x, scale, zero_point, zero_point.dtype)
+        return call.quantization.assign_qparams(x, scale, zero_point, zero_point.dtype)
     if np.isnan(x).any():
         raise Refusal("its weights are NaN")
     bounds = np.iinfo(zero_point.dtype)
@@ -188,12 +188,12 @@ def _quantize(call: Call) -> Value:
 
 def _dequantize(call: Call) -> Value:
     """A view holds real values all along. Only an integer input learns here what its codes stand for."""
-    x, (scale, zero_point) = call.value(), _grid(call)
+    x, (scale, zero_point) = call.value(), _qparams(call)
     if isinstance(x, View):
         if not np.allclose(call.quantization.scales.get(call.step.inputs[0], scale), scale, atol=0):
             raise Refusal("it dequantizes with another scale than the tensor was quantized with")
         is_new = isinstance(x.node.op, ops.Input) and call.has(2)
-        return call.quantization.put_on_grid(x, scale, zero_point, zero_point.dtype) if is_new else x
+        return call.quantization.assign_qparams(x, scale, zero_point, zero_point.dtype) if is_new else x
     call.quantization.scales[call.step.outputs[0]] = scale
     return dequantize(x, scale, zero_point, call.options.get("axis", 1))
 
@@ -289,7 +289,7 @@ OPERATORS: dict[str, Translation] = {
 
 _USE_QDQ = "Use the float model, or quantize in the QDQ format."
 
-WAYS_OUT = {
+HINTS = {
     "ArgMax": WITHOUT_ARG_MAX,
     "NonMaxSuppression": WITHOUT_BOX_DECODING,
     **dict.fromkeys(

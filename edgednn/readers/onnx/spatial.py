@@ -122,8 +122,8 @@ def pool(call: Call, x: View) -> View:
 def depth_to_space(call: Call, x: View) -> View:
     result = moves.depth_to_space(x, int(call.options["blocksize"]), call.name, call.options.get("mode") == "CRD")
     # The convolution that had the grid may just have been replaced.
-    if grid := call.quantization.grids.get(x.node):
-        call.quantization.grids.setdefault(result.node, grid)
+    if qparams := call.quantization.qparams_of.get(x.node):
+        call.quantization.qparams_of.setdefault(result.node, qparams)
     return result
 
 

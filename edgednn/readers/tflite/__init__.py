@@ -11,7 +11,7 @@ from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.quantization import Quantization, dequantize
 from edgednn.readers.dataflow.walk import Port, Program, translate
 from edgednn.readers.source import Source
-from edgednn.readers.tflite.operators import OPERATORS, WAYS_OUT
+from edgednn.readers.tflite.operators import HINTS, OPERATORS
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
@@ -61,7 +61,7 @@ def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None
         [Port(key, paths[key]) for key in model.outputs],
         steps,
         OPERATORS,
-        WAYS_OUT,
+        HINTS,
         load=lambda key: _constant(tensors[key]),
         finish=lambda key, view, quantization: _stored_as(tensors[key], view, quantization),
     )
@@ -85,16 +85,16 @@ def _constant(tensor: tflite.Tensor) -> tuple[Array, Array | None]:
         if tensor.size:
             raise Refusal(f"it reads the tensor {tensor.name!r}, which nothing before it computes")
         return np.zeros(tensor.shape, tensor.type), None
-    if (grid := tensor.quantization) is None or tensor.type in _FLOATS:
+    if (qparams := tensor.quantization) is None or tensor.type in _FLOATS:
         return tensor.data, None
-    return dequantize(tensor.data, grid.scales, grid.zero_points, grid.axis), grid.scales
+    return dequantize(tensor.data, qparams.scales, qparams.zero_points, qparams.axis), qparams.scales
 
 
 def _stored_as(tensor: tflite.Tensor, view: View, quantization: Quantization) -> View:
     """A uint8 tensor without a scale is raw pixels on their way to a CAST."""
-    grid = tensor.quantization
-    if tensor.type in _FLOATS or (grid is None and tensor.type == "uint8"):
+    qparams = tensor.quantization
+    if tensor.type in _FLOATS or (qparams is None and tensor.type == "uint8"):
         return view
-    if grid is None or tensor.type not in ("int8", "uint8"):
-        raise Refusal(f"its result has the type {tensor.type}{'' if grid else ' without a scale'}", _OTHER_TYPES)
-    return quantization.put_on_grid(view, grid.scales, grid.zero_points, np.dtype(tensor.type))
+    if qparams is None or tensor.type not in ("int8", "uint8"):
+        raise Refusal(f"its result has the type {tensor.type}{'' if qparams else ' without a scale'}", _OTHER_TYPES)
+    return quantization.assign_qparams(view, qparams.scales, qparams.zero_points, np.dtype(tensor.type))

@@ -10,7 +10,7 @@ from edgednn.graph.activations import HARD_SWISH, LINEAR, RELU, RELU6, SIGMOID, 
 from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.call import Call, Translation, Value
-from edgednn.readers.ways_out import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
@@ -296,7 +296,7 @@ OPERATORS: dict[str, Translation] = {
     "SQRT": layers.folded(np.sqrt),
 }
 
-WAYS_OUT = {
+HINTS = {
     "ARG_MAX": WITHOUT_ARG_MAX,
     "CUSTOM:TFLite_Detection_PostProcess": WITHOUT_BOX_DECODING,
     "DENSIFY": "Convert the model without EXPERIMENTAL_SPARSITY.",

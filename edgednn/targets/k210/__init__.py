@@ -6,7 +6,7 @@ layers and CPU steps by exact copies only, so the quantizer never sees the KPU's
 
 import numpy as np
 
-from edgednn.graph import Graph, Grid
+from edgednn.graph import Graph, QuantParams
 from edgednn.graph.ops import Weighted
 from edgednn.graph.rewrite import apply_rewrites
 from edgednn.quantize.contract import IntegerWeights, Quantized, Scales
@@ -17,8 +17,8 @@ from edgednn.targets.k210.precision import rules
 __all__ = ["encode", "lower", "rehearse", "rules"]
 
 
-def lower(graph: Graph, picture: bool) -> Graph:
-    if not picture:
+def lower(graph: Graph, image: bool) -> Graph:
+    if not image:
         graph = precision.quantize_features_on_entry(graph)
     return precision.mark_quantization(apply_rewrites(precision.free_the_tail(graph), lowering.REWRITES))
 
@@ -27,11 +27,11 @@ def rehearse(graph: Graph, version: int | None = None) -> None:
     """Raise what `encode` would, without the wait for calibration: placement depends on shapes alone."""
     floats = {node for node, rule in rules(graph).items() if rule.scales is Scales.FLOAT}
     layers = {node: node.op for node in graph.nodes if isinstance(node.op, Weighted)}
-    grids = {node: Grid.uniform(1.0, 0, node.shape[-1]) for node in graph.nodes if node not in floats}
+    qparams_of = {node: QuantParams.uniform(1.0, 0, node.shape[-1]) for node in graph.nodes if node not in floats}
     weights = {
         node: IntegerWeights(np.ones(op.weights.shape, np.int8), np.ones(len(op.bias)), np.zeros(len(op.bias)))
         for node, op in layers.items()
         if node not in floats
     }
     float_weights = {node: (op.weights, op.bias) for node, op in layers.items() if node in floats}
-    encode(Quantized(graph, grids, weights, float_weights), version)
+    encode(Quantized(graph, qparams_of, weights, float_weights), version)

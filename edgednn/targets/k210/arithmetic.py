@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from edgednn.graph import Grid
+from edgednn.graph import QuantParams
 from edgednn.graph.activations import LINEAR, Activation, Clip, Curve, Leaky
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -34,15 +34,15 @@ class Rescale:
     zero_point: int
 
     @classmethod
-    def onto(cls, grid: Grid, scale: Array, bias: Array, activation: Activation) -> "Rescale":
+    def onto(cls, qparams: QuantParams, scale: Array, bias: Array, activation: Activation) -> "Rescale":
         """For the real result activation(scale * accumulator + bias)."""
-        table = _table(activation, float(grid.scale.max()), int(grid.zero_point))
-        return cls(scale / grid.scale, bias / grid.scale, table, grid.zero_point)
+        table = _table(activation, float(qparams.scale.max()), int(qparams.zero_point))
+        return cls(scale / qparams.scale, bias / qparams.scale, table, qparams.zero_point)
 
     @classmethod
     def copying(cls, channels: int, zero_point: int) -> "Rescale":
-        grid = Grid.uniform(1.0, zero_point, channels)
-        return cls.onto(grid, grid.scale / COPY_WEIGHT, np.zeros(channels), LINEAR)
+        qparams = QuantParams.uniform(1.0, zero_point, channels)
+        return cls.onto(qparams, qparams.scale / COPY_WEIGHT, np.zeros(channels), LINEAR)
 
     def __getitem__(self, channels: slice | Array) -> "Rescale":
         return replace(self, gain=self.gain[channels], offset=self.offset[channels])

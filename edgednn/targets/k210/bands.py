@@ -56,7 +56,7 @@ class Banded:
         pairs = [(node, self.origins[node]) for node in graph.nodes]
         self.quantized = Quantized(
             graph,
-            {node: whole.grids[origin] for node, origin in pairs if origin in whole.grids},
+            {node: whole.qparams_of[origin] for node, origin in pairs if origin in whole.qparams_of},
             {node: whole.weights[origin] for node, origin in pairs if origin in whole.weights},
             {node: whole.float_weights[origin] for node, origin in pairs if origin in whole.float_weights},
         )

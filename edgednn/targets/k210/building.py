@@ -32,7 +32,7 @@ def mapped(node: Node, x: Node) -> Node:
 
 def finished(node: Node, result: Node) -> Node:
     """The result in the shape of the node that it replaces, with that node's grid."""
-    return reshaped(node, replace(result, grid=node.grid and node.grid.widest(result.shape[-1])), node.shape)
+    return reshaped(node, replace(result, qparams=node.qparams and node.qparams.widest(result.shape[-1])), node.shape)
 
 
 def scaled(node: Node, x: Node, gain: Array | float, shift: Array | float, activation: Activation) -> Node:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgednn.errors import Refusal
-from edgednn.graph import Grid
+from edgednn.graph import QuantParams
 from edgednn.graph.ops import Conv, Resize, Shape
 from edgednn.quantize.contract import IntegerWeights
 from edgednn.targets.k210.program import MapBlock, Program, Span
@@ -22,7 +22,7 @@ FLOAT_CHUNK = 4096
 # Listing a piece takes up to 20 bytes of the file.
 _SHORTEST_PIECE = 96
 # On this grid, the real value of a byte is the byte itself.
-CODES = Grid.uniform(1.0, 0, 1)
+CODES = QuantParams.uniform(1.0, 0, 1)
 
 
 class Cpu(ABC):
@@ -96,11 +96,11 @@ class Cpu(ABC):
         return self.quantize(source, np.ones(source.count), np.full(source.count, zero_point))
 
     @abstractmethod
-    def dequantize(self, source: Span, grid: Grid) -> Span:
+    def dequantize(self, source: Span, qparams: QuantParams) -> Span:
         """The source holds one plane for each of the grid's scales."""
 
     @abstractmethod
-    def average(self, source: Span, shape: kpu.Map, window: Window, grid: Grid) -> Span:
+    def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
         """From bytes to floats."""
 
     @abstractmethod
@@ -116,12 +116,12 @@ class Cpu(ABC):
     @abstractmethod
     def l2_normalize(self, source: Span, target: Span, row: int) -> Span: ...
 
-    def multiply(self, a: Span, b: Span, grids: Sequence[Grid]) -> Span:
+    def multiply(self, a: Span, b: Span, qparams_of: Sequence[QuantParams]) -> Span:
         """The grids are those of both operands and of the result."""
         raise Refusal(f"kmodel v{self.version} cannot multiply two tensors")
 
     def convolve(
-        self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, grids: Sequence[Grid]
+        self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, qparams_of: Sequence[QuantParams]
     ) -> Span:
         """The grids are those of the operand and of the result. The activation is left out."""
         raise Refusal(f"this convolution does not suit the KPU, and kmodel v{self.version} has none on the CPU")

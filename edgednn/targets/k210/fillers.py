@@ -27,7 +27,7 @@ def add_v3_fillers(placement: Placement) -> None:
     first = steps[0].geometry
     if isinstance(entry, MapBlock) and not (first and first.input == entry.map and steps[0].blocks[0] is entry):
         program.node = placement.graph.input
-        placement.kpu.idle(entry, "receive the picture")
+        placement.kpu.idle(entry, "receive the image")
 
     last_on_kpu = next((step for step in reversed(steps) if step.geometry), None)
     run = 0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from edgednn.errors import Refusal
-from edgednn.graph import Grid, Node, ops
+from edgednn.graph import Node, QuantParams, ops
 from edgednn.targets.k210 import packed
 from edgednn.targets.k210.cpu import FLOAT_CHUNK
 from edgednn.targets.k210.maps import as_map
@@ -48,34 +48,34 @@ def compute(tensors: Tensors, node: Node) -> Packed:
 
 def _overwritable(tensors: Tensors, node: Node, operand: Packed) -> Span:
     """Floats that were dequantized for this node alone can take its result."""
-    return operand.span if node.inputs[0] in tensors.grids else Span.new(node.size, floats=True)
+    return operand.span if node.inputs[0] in tensors.qparams_of else Span.new(node.size, floats=True)
 
 
 def _floor(tensors: Tensors, node: Node, row: int) -> float:
     """A bound that the largest value of each row is sure to reach."""
-    if grid := tensors.grids.get(node):
-        return -grid.zero_point * float(grid.scale.max())
+    if qparams := tensors.qparams_of.get(node):
+        return -qparams.zero_point * float(qparams.scale.max())
     if isinstance(node.op, ops.Move | ops.AveragePool):
         return min(_floor(tensors, source, row if isinstance(node.op, ops.Reshape) else 0) for source in node.inputs)
     if not isinstance(node.op, ops.Conv) or node.size != row:
         return -math.inf
     source = node.inputs[0]
-    while source not in tensors.grids and isinstance(source.op, ops.Reshape | ops.AveragePool):
+    while source not in tensors.qparams_of and isinstance(source.op, ops.Reshape | ops.AveragePool):
         (source,) = source.inputs
-    grid = tensors.grids.get(source)
-    if grid is None or len(grid.scale) != node.inputs[0].shape[-1]:
+    qparams = tensors.qparams_of.get(source)
+    if qparams is None or len(qparams.scale) != node.inputs[0].shape[-1]:
         return -math.inf
     # The largest logit is at least the mean one, whose weights nearly cancel.
     weights, bias = (values.mean(axis=-1) for values in tensors.quantized.float_weights[node])
-    extremes = [weights * grid.scale * (code - grid.zero_point) for code in (0, 255)]
+    extremes = [weights * qparams.scale * (code - qparams.zero_point) for code in (0, 255)]
     return float(np.minimum(*extremes).sum() + bias)
 
 
 def quantize(tensors: Tensors, node: Node) -> Packed:
-    (x,), grid = node.inputs, tensors.grids[node]
+    (x,), qparams = node.inputs, tensors.qparams_of[node]
     scale, shift = (x.op.scale, x.op.shift) if isinstance(x.op, ops.Affine) else (np.ones(()), np.zeros(()))
     planes = packed.in_layout(tensors.cpu, tensors.floats(x), planar=True)
-    gain, offset = planes.stored(scale / grid.scale), planes.stored(shift / grid.scale + grid.zero_point)
+    gain, offset = planes.stored(scale / qparams.scale), planes.stored(shift / qparams.scale + qparams.zero_point)
     return Packed(tensors.cpu.quantize(planes.span, gain, offset), node.shape)
 
 
@@ -87,7 +87,7 @@ def resize(tensors: Tensors, node: Node, planes: Span) -> Packed:
         if not (op.alignment != "half_pixel" if op.method == "bilinear" else same):
             raise Refusal(
                 f"the firmware would sample other pixels when resizing {old} to {new}",
-                "Enlarge by a whole factor, or resize the pictures before the model.",
+                "Enlarge by a whole factor, or resize the images before the model.",
             )
     return Packed(tensors.cpu.resize(planes, as_map(x.shape), op), node.shape)
 
@@ -95,13 +95,13 @@ def resize(tensors: Tensors, node: Node, planes: Span) -> Packed:
 def average(tensors: Tensors, node: Node, unit: Array) -> Span:
     """The averages as floats, in the given unit for each channel."""
     (x,), window = node.inputs, node.op_as(ops.AveragePool).window
-    shape, planes, grid = as_map(x.shape), tensors.planes(x), tensors.grids[x]
+    shape, planes, qparams = as_map(x.shape), tensors.planes(x), tensors.qparams_of[x]
     pixels = shape.height * shape.width
     # An even number of channels keeps each chunk's floats aligned, so that they can lie side by side.
     chunk = max(FLOAT_CHUNK // pixels // 2, 1) * 2
     results = []
     for first in range(0, shape.channels, chunk):
-        part = Grid((grid.scale / unit)[first : first + chunk], grid.zero_point)
+        part = QuantParams((qparams.scale / unit)[first : first + chunk], qparams.zero_point)
         source = planes.part(first * pixels, len(part.scale) * pixels)
         results.append(tensors.cpu.average(source, shape._replace(channels=len(part.scale)), window, part))
     return tensors.cpu.concatenate(results)

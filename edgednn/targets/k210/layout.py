@@ -16,7 +16,7 @@ def describe(placement: Placement) -> Layout:
     places = (_place(placement, node, numbers) for node in last_of_name.values() if node.inputs)
     return Layout(
         format=f"kmodel v{placement.cpu.version}",
-        input=Encoding(planar=placement.graph.input.grid is not None),
+        input=Encoding(planar=placement.graph.input.qparams is not None),
         outputs=tuple(Encoding(planar=output.planar and len(output.shape) > 1) for output in placement.outputs),
         layers=tuple(sorted(filter(None, places), key=lambda place: place.steps)),
         steps=tuple((step.node.layers[0], step.purpose) for step in steps),
@@ -25,10 +25,10 @@ def describe(placement: Placement) -> Layout:
 
 def _place(placement: Placement, node: Node, numbers: dict[Step, int]) -> LayerPlace | None:
     """None where the value is not simply the result of some steps: fused away, or scattered."""
-    value, grid = placement.values[node], placement.grids.get(node)
+    value, qparams = placement.values[node], placement.qparams_of.get(node)
     scale, zero_point = (1.0,), 0.0
-    if grid:
-        scale, zero_point = tuple(grid.scale[: 1 if grid.is_uniform else None].tolist()), grid.zero_point
+    if qparams:
+        scale, zero_point = tuple(qparams.scale[: 1 if qparams.is_uniform else None].tolist()), qparams.zero_point
     if not isinstance(value, View):
         makers = [number for step, number in numbers.items() if step.result == value.span]
         # A later step may have worked in place.

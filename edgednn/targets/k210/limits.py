@@ -21,18 +21,18 @@ def is_too_wide(geometry: kpu.Geometry) -> bool:
 def oversized_layers(steps: list[Step], model_input: Node) -> list[Problem]:
     """One problem for each layer of these steps, all with the one size that solves them together."""
     geometries = [(step.node.layers[0], step.geometry) for step in steps if step.geometry]
-    way_out = _smaller_input(model_input, min((_shrinkage(geometry) for _, geometry in geometries), default=1))
+    hint = _smaller_input(model_input, min((_shrinkage(geometry) for _, geometry in geometries), default=1))
     problems: dict[str, Problem] = {}
     for layer, geometry in geometries:
         # The input's sides come first, and the other broken rules follow from them.
-        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems()[:2])}. {way_out}"))
+        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems()[:2])}. {hint}"))
     return list(problems.values())
 
 
 def out_of_memory(step: Step, memory: str, needed: int, available: int, model_input: Node) -> Problem:
-    way_out = _smaller_input(model_input, math.sqrt(min(available, _USUAL_ROOM) / needed))
+    hint = _smaller_input(model_input, math.sqrt(min(available, _USUAL_ROOM) / needed))
     rule = f"its maps need {needed:,} bytes of {memory} at once, and there are {available:,}"
-    return Problem(step.node.layers[0], f"{rule}. {way_out} Fewer channels help too.")
+    return Problem(step.node.layers[0], f"{rule}. {hint} Fewer channels help too.")
 
 
 def _shrinkage(geometry: kpu.Geometry) -> float:

@@ -56,7 +56,7 @@ def dense_to_conv(node: Node) -> Node:
 def normalises_features(node: Node) -> bool:
     """Such an affine is applied in float, while the input is quantized."""
     source = node.inputs[0].behind(Reshape, Transpose)
-    return isinstance(source.op, Input) and source.grid is None
+    return isinstance(source.op, Input) and source.qparams is None
 
 
 def _by_channel(node: Node, *constants: Array) -> tuple[Node, list[Array]]:

@@ -45,12 +45,12 @@ class Placement(Tensors):
         self.cpu.program.node = node
         try:
             if node not in self.values:
-                self.values[node] = self._compute(node) if node in self.grids else floats.compute(self, node)
+                self.values[node] = self._compute(node) if node in self.qparams_of else floats.compute(self, node)
             if node in self.spilled:
                 self.packed(node)
         except Refusal as refusal:
             self.problems.append(Problem(node.layers[0], str(refusal)))
-            self.values[node] = Packed(Span.new(node.size, node not in self.grids), node.shape)
+            self.values[node] = Packed(Span.new(node.size, node not in self.qparams_of), node.shape)
 
     def _output(self, node: Node) -> Packed:
         """Maps stay in planes, as MaixPy's decoders expect them."""
@@ -62,18 +62,20 @@ class Placement(Tensors):
         """A node whose result is bytes."""
         match node.op:
             case ops.Input():
-                return self._picture(node)
+                return self._image(node)
             case ops.Conv():
                 return self._convolve_on_cpu(node) if runs_on_cpu(node) else self._convolve(node)
             case WeightedSum():
                 return self._sum(node)
             case ops.Multiply():
                 a, b = node.inputs
-                grids = [self.grids[each] for each in (a, b, node)]
-                return Packed(self.cpu.multiply(self.planes(a), self.planes(b), grids), node.shape)
+                qparams_of = [self.qparams_of[each] for each in (a, b, node)]
+                return Packed(self.cpu.multiply(self.planes(a), self.planes(b), qparams_of), node.shape)
             case ops.AveragePool():
-                grid = self.grids[node]
-                return Packed(self.cpu.to_codes(floats.average(self, node, grid.scale), grid.zero_point), node.shape)
+                qparams = self.qparams_of[node]
+                return Packed(
+                    self.cpu.to_codes(floats.average(self, node, qparams.scale), qparams.zero_point), node.shape
+                )
             case ops.Requantize():
                 return floats.quantize(self, node)
             case ops.Resize():
@@ -107,47 +109,47 @@ class Placement(Tensors):
                 return Packed(self.cpu.max_pool(self.planes(x), as_map(x.shape), window), node.shape)
             case ops.Pad(amounts) if len(amounts) <= 3:
                 *_, rows, columns, _ = ((0, 0), (0, 0), *amounts)
-                fill = self.grids[node].zero_point
+                fill = self.qparams_of[node].zero_point
                 return Packed(self.cpu.pad(self.planes(x), as_map(x.shape), (rows, columns), fill), node.shape)
             case ops.DepthToSpace(block):
                 return packed.depth_to_space(self.cpu, self.planes(x), block, node.shape)
         return packed.move(self.cpu, node, [self.packed(source) for source in node.inputs])
 
-    def _picture(self, node: Node) -> View | Packed:
+    def _image(self, node: Node) -> View | Packed:
         shape = as_map(node.shape)
         fits = min(shape.height, shape.width) >= kpu.MIN_SIDE and not exceeds_kpu(shape)
         convolved = any(isinstance(r.op, ops.Conv) and not is_dense(r) for r in self.graph.readers[node])
         if fits and (convolved or self.cpu.version == 3):
-            return View.whole(MapBlock.of(shape), self.grids[node].zero_point)
+            return View.whole(MapBlock.of(shape), self.qparams_of[node].zero_point)
         if self.cpu.version == 3:
-            raise Refusal(f"kmodel v3 takes a picture only straight into the KPU, which {node.shape} does not fit")
+            raise Refusal(f"kmodel v3 takes an image only straight into the KPU, which {node.shape} does not fit")
         return Packed(Span.new(node.size), node.shape)
 
     def _sum(self, node: Node) -> View:
-        op, operands = node.op_as(WeightedSum), [self.grids[source] for source in node.inputs]
+        op, operands = node.op_as(WeightedSum), [self.qparams_of[source] for source in node.inputs]
         weights, scale = whole_ratios(op.gains * [operand.scale for operand in operands])
         bias = -scale * (np.array([operand.zero_point for operand in operands]) @ weights)
-        rescale = Rescale.onto(self.grids[node], scale, bias, op.activation)
+        rescale = Rescale.onto(self.qparams_of[node], scale, bias, op.activation)
         return layers.weighted_sum(self.kpu, [self.view(source) for source in node.inputs], weights, rescale)
 
     def _convolve_on_cpu(self, node: Node) -> Packed:
-        conv, (x,), grid = node.op_as(ops.Conv), node.inputs, self.grids[node]
+        conv, (x,), qparams = node.op_as(ops.Conv), node.inputs, self.qparams_of[node]
         weights = self.quantized.weights[node]
-        result = self.cpu.convolve(self.planes(x), as_map(x.shape), conv, weights, (self.grids[x], grid))
-        codes, step = np.arange(256), grid.scale.max()
-        table = np.rint(conv.activation((codes - grid.zero_point) * step) / step) + grid.zero_point
+        result = self.cpu.convolve(self.planes(x), as_map(x.shape), conv, weights, (self.qparams_of[x], qparams))
+        codes, step = np.arange(256), qparams.scale.max()
+        table = np.rint(conv.activation((codes - qparams.zero_point) * step) / step) + qparams.zero_point
         if (table != codes).any():
             result = self.cpu.lookup(result, table.clip(0, 255).astype(np.uint8))
         return Packed(result, node.shape)
 
     def _convolve(self, node: Node) -> View:
         conv, (x,), weights = node.op_as(ops.Conv), node.inputs, self.quantized.weights[node]
-        rescale = Rescale.onto(self.grids[node], weights.scale, weights.bias, conv.activation)
+        rescale = Rescale.onto(self.qparams_of[node], weights.scale, weights.bias, conv.activation)
         in_reach = max(conv.window.size) <= 3 and x.shape[-1] <= kpu.MAX_CHANNELS and self.on_kpu(x)
         if is_dense(node) and not in_reach:
             tensor = self.packed(x)
             matrix = weights.codes.reshape(x.size, -1)[tensor.stored(np.arange(x.size).reshape(x.shape))]
-            return layers.fully_connected(self.kpu, tensor.span, self.grids[x].zero_point, matrix, rescale)
+            return layers.fully_connected(self.kpu, tensor.span, self.qparams_of[x].zero_point, matrix, rescale)
 
         pool = pool_after(self.graph, node)
         taps = Taps.of(conv.window, 0, node.shape[0]), Taps.of(conv.window, 1, node.shape[1])

@@ -64,7 +64,7 @@ def free_the_tail(graph: Graph) -> Graph:
             return node
         if op.activation == SIGMOID:
             logits = replace(
-                node, op=replace(op, activation=LINEAR), name=f"{node.name} (logits)", merged=node.layers, grid=None
+                node, op=replace(op, activation=LINEAR), name=f"{node.name} (logits)", merged=node.layers, qparams=None
             )
             return Node(Logistic(), (remake(original, logits),), node.name)
         small = isinstance(op, Dense) and len(node.shape) == 1 and _is_small(op)
@@ -87,7 +87,7 @@ def float_nodes(graph: Graph) -> set[Node]:
     for node in graph.nodes:
         match node.op:
             case Input():
-                in_float = node.grid is None
+                in_float = node.qparams is None
             case Softmax() | L2Normalize() | Logistic() | Affine() | Resize(method="bilinear"):
                 in_float = True
             case AveragePool():
@@ -126,9 +126,9 @@ def quantize_features_on_entry(graph: Graph) -> Graph:
     """A kmodel takes features as floats, even where the source took them as integers."""
 
     def remake(original: Node, node: Node) -> Node:
-        if node.inputs or node.grid is None:
+        if node.inputs or node.qparams is None:
             return node
-        return replace(towards(node, Requantize(), replace(node, grid=None)), grid=node.grid)
+        return replace(towards(node, Requantize(), replace(node, qparams=None)), qparams=node.qparams)
 
     return rebuild(graph, remake)
 
@@ -141,7 +141,7 @@ def rules(graph: Graph) -> dict[Node, Rule]:
 def _byte_rule(node: Node) -> Rule:
     match node.op:
         case Input():
-            return Rule(Scales.UNIFORM, fixed=node.grid)
+            return Rule(Scales.UNIFORM, fixed=node.qparams)
         case Requantize():
             few = node.shape[-1] <= _MOST_INPUT_SCALES or isinstance(node.inputs[0].op, Affine)
             return Rule(Scales.FREE if few else Scales.UNIFORM)

@@ -37,7 +37,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support(f"1-D, up to {kpu.MAX_WIDTH} long", "KPU"),
         Support("1-D and longer", "both", "folded into overlapping rows"),
         Support(f"depthwise beyond 3x3, over {MOST_WIDE_DEPTHWISE_CHANNELS} channels", "CPU", "if its map is small", 4),
-        Support(f"input picture over {kpu.MAX_HEIGHT} high", "KPU", "in bands of rows", 4),
+        Support(f"input image over {kpu.MAX_HEIGHT} high", "KPU", "in bands of rows", 4),
         Support(f"map over {kpu.MAX_WIDTH} wide", "refused", "use a smaller input"),
     ),
     ops.Dense: (

@@ -16,7 +16,7 @@ class Tensors:
     """A value lies in KPU RAM as a `View`, in main memory as `Packed`, or in both."""
 
     def __init__(self, quantized: Quantized, cpu: Cpu, spilled: Set[Node]) -> None:
-        self.quantized, self.grids = quantized, quantized.grids
+        self.quantized, self.qparams_of = quantized, quantized.qparams_of
         self.cpu, self.kpu = cpu, Convolver(cpu)
         # These wait in main memory, to leave room in KPU RAM.
         self.spilled = spilled
@@ -33,7 +33,7 @@ class Tensors:
     def view(self, node: Node) -> View:
         value = self._moved.get(node) if isinstance(self.values[node], Packed) else self.values[node]
         if not isinstance(value, View) or node in self.spilled:
-            value = self.kpu.upload_planes(self.planes(node), as_map(node.shape), self.grids[node].zero_point)
+            value = self.kpu.upload_planes(self.planes(node), as_map(node.shape), self.qparams_of[node].zero_point)
             if node not in self.spilled:
                 self._moved[node] = value
         return value
@@ -51,8 +51,8 @@ class Tensors:
         return packed.in_layout(self.cpu, self.packed(node), planar=True).span
 
     def floats(self, node: Node) -> Packed:
-        if node not in self.grids:
+        if node not in self.qparams_of:
             return self.packed(node)
-        grid = self.grids[node]
-        tensor = self.packed(node) if grid.is_uniform else Packed(self.planes(node), node.shape)
-        return Packed(self.cpu.dequantize(tensor.span, grid), node.shape, tensor.planar)
+        qparams = self.qparams_of[node]
+        tensor = self.packed(node) if qparams.is_uniform else Packed(self.planes(node), node.shape)
+        return Packed(self.cpu.dequantize(tensor.span, qparams), node.shape, tensor.planar)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgednn.errors import Refusal
-from edgednn.graph import Grid
+from edgednn.graph import QuantParams
 from edgednn.graph.ops import Resize, Shape
 from edgednn.targets.k210.cpu import CODES, FLOAT_CHUNK, Cpu, constant_runs, pooled
 from edgednn.targets.k210.program import MAIN_ALIGNMENT, MapBlock, Span
@@ -130,17 +130,17 @@ class CpuV3(Cpu):
             self._layer("quantize", v3.Quantize, *parts, len(run), 1 / gain[run.start], -(offset / gain)[run.start])
         return target
 
-    def dequantize(self, source: Span, grid: Grid) -> Span:
+    def dequantize(self, source: Span, qparams: QuantParams) -> Span:
         target = Span.new(source.count, floats=True)
-        constants = np.stack([grid.scale, -grid.zero_point * grid.scale], axis=1).astype(np.float32)
-        if grid.is_uniform:
+        constants = np.stack([qparams.scale, -qparams.zero_point * qparams.scale], axis=1).astype(np.float32)
+        if qparams.is_uniform:
             return self._layer("dequantize", v3.Dequantize, source, target, source.count, *constants[0].tolist())
         planes = len(constants), source.count // len(constants)
         return self._layer("dequantize", v3.ChannelwiseDequantize, source, target, *planes, constants)
 
-    def average(self, source: Span, shape: kpu.Map, window: Window, grid: Grid) -> Span:
+    def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
         result = pooled(shape, window)
-        spans = self.dequantize(source, grid), Span.new(result.size, floats=True)
+        spans = self.dequantize(source, qparams), Span.new(result.size, floats=True)
         if window.size == shape[1:] and not window.padded:
             return self._layer("average", v3.GlobalAveragePool, *spans, shape.size // shape.channels, shape.channels)
         return self._layer("average", v3.AveragePool, *spans, shape, result, *_undilated(window))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgednn.errors import Refusal
-from edgednn.graph import Grid
+from edgednn.graph import QuantParams
 from edgednn.graph.ops import Conv, Resize, Shape
 from edgednn.quantize.contract import IntegerWeights
 from edgednn.targets.k210.cpu import CODES, Cpu, constant_runs, pooled
@@ -158,23 +158,25 @@ class CpuV4(Cpu):
             gain, offset = np.ones(1), np.zeros(1)
         return self._node("quantize", v4.Quantize, (source, Span.new(source.count)), int(offset[0]), float(gain[0]))
 
-    def dequantize(self, source: Span, grid: Grid) -> Span:
-        plane = source.count // len(grid.scale)
-        if plane == 1 and not grid.is_uniform:
-            steps = self.dequantize(source, Grid.uniform(1.0, grid.zero_point, 1))
-            return self._with_constants("scale", v4.BinaryOp.MUL, steps, grid.scale)
+    def dequantize(self, source: Span, qparams: QuantParams) -> Span:
+        plane = source.count // len(qparams.scale)
+        if plane == 1 and not qparams.is_uniform:
+            steps = self.dequantize(source, QuantParams.uniform(1.0, qparams.zero_point, 1))
+            return self._with_constants("scale", v4.BinaryOp.MUL, steps, qparams.scale)
         target = Span.new(source.count, floats=True)
-        for run in constant_runs(grid.scale):
+        for run in constant_runs(qparams.scale):
             places = [span.part(run.start * plane, len(run) * plane) for span in (source, target)]
-            self._node("dequantize", v4.Dequantize, places, int(grid.zero_point), 1 / float(grid.scale[run.start]))
+            self._node(
+                "dequantize", v4.Dequantize, places, int(qparams.zero_point), 1 / float(qparams.scale[run.start])
+            )
         return target
 
-    def average(self, source: Span, shape: kpu.Map, window: Window, grid: Grid) -> Span:
+    def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
         if pooled(shape, window).size > shape.channels:
-            return self._reduce("average", v4.ReduceOp.MEAN, self.dequantize(source, grid), shape, window)
-        steps = self.dequantize(source, Grid.uniform(1.0, grid.zero_point, 1))
+            return self._reduce("average", v4.ReduceOp.MEAN, self.dequantize(source, qparams), shape, window)
+        steps = self.dequantize(source, QuantParams.uniform(1.0, qparams.zero_point, 1))
         means = self._reduce("average", v4.ReduceOp.MEAN, steps, shape, window)
-        return self._with_constants("scale", v4.BinaryOp.MUL, means, grid.scale)
+        return self._with_constants("scale", v4.BinaryOp.MUL, means, qparams.scale)
 
     def dense(self, source: Span, weights: Array, bias: Array) -> Span:
         places = source, self._constant(weights), Span.new(len(bias), floats=True)
@@ -198,18 +200,18 @@ class CpuV4(Cpu):
         places = source, sums, Span.new(source.count, floats=True)
         return self._node(purpose, v4.Binary, places, v4.BinaryOp.MUL, whole, column, whole)
 
-    def multiply(self, a: Span, b: Span, grids: Sequence[Grid]) -> Span:
-        *operands, result = grids
+    def multiply(self, a: Span, b: Span, qparams_of: Sequence[QuantParams]) -> Span:
+        *operands, result = qparams_of
         multiplier = float(operands[0].scale[0] * operands[1].scale[0] / result.scale[0])
-        rescales = [v4.Rescale(-int(grid.zero_point), 1, 0) for grid in operands]
+        rescales = [v4.Rescale(-int(qparams.zero_point), 1, 0) for qparams in operands]
         rescales.append(v4.Rescale(int(result.zero_point), *_fixed_point(multiplier)))
         fields = v4.BinaryOp.MUL, *[_four_axes(a.count)] * 3, *rescales
         return self._node("product, which the KPU lacks", v4.QuantizedBinary, (a, b, Span.new(a.count)), *fields)
 
     def convolve(
-        self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, grids: Sequence[Grid]
+        self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, qparams_of: Sequence[QuantParams]
     ) -> Span:
-        operand, result = grids
+        operand, result = qparams_of
         multiplier = _fixed_point(float(weights.scale[0] / result.scale[0]))
         requantization = v4.Requantization(-int(operand.zero_point), -128, *multiplier, int(result.zero_point))
         bias = np.rint(weights.bias / weights.scale).astype(np.int32)

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.graph import Graph, Grid, Node, ops
+from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.manifest import Encoding, LayerPlace, Layout
 from edgednn.quantize.contract import Quantized
 from edgednn.targets import Compiled
-from edgednn.targets.micro import features, pictures
+from edgednn.targets.micro import features, images
 from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.operators import LOWEST, NodeWriter
 from edgednn.targets.micro.planning import with_offline_plan
@@ -43,13 +43,13 @@ def encode(
     entry = input_tensor(graph)
     notes = [_OVERLAP_NOTE] if overlap else []
     if pixels:
-        declared = pictures.declaration(*pixels, padding=quantized.grids[entry].zero_point)
+        declared = images.declaration(*pixels, padding=quantized.qparams_of[entry].zero_point)
         notes += [] if declared else [_RAW_PIXELS_NOTE]
-        first, start = _enter_picture(builder, graph, tensors, declared or tflite.Quantization.of(1.0, LOWEST))
+        first, start = _enter_image(builder, graph, tensors, declared or tflite.Quantization.of(1.0, LOWEST))
         input_encoding = _PIXELS
     else:
         first = start = builder.tensor(replace(tensors[entry], name=graph.input.name))
-        input_encoding = _encoding(quantized.grids[entry])
+        input_encoding = _encoding(quantized.qparams_of[entry])
         if isinstance(entry.op, ops.Affine):
             input_encoding = features.raw_encoding(entry.op, tensors[entry].scale, tensors[entry].zero_point)
             notes.append(_NORMALISED_NOTE)
@@ -85,23 +85,23 @@ def _declare(quantized: Quantized) -> dict[Node, tflite.Tensor]:
     scales = declared_scales(quantized)
     tensors = {}
     for node in filter(scales.__contains__, quantized.graph.nodes):
-        quantization = tflite.Quantization.of(scales[node], quantized.grids[node].zero_point + LOWEST)
+        quantization = tflite.Quantization.of(scales[node], quantized.qparams_of[node].zero_point + LOWEST)
         tensors[node] = tflite.Tensor(node.name, (1, *node.shape), "int8", quantization)
     return tensors
 
 
-def _enter_picture(
+def _enter_image(
     builder: Builder, graph: Graph, tensors: dict[Node, tflite.Tensor], declared: tflite.Quantization
 ) -> tuple[int, int]:
     """The numbers of the file's input and of the tensor that the first layers read. Redeclares `tensors` to suit."""
     inner = tensors[graph.input]
     outer = replace(inner, name="image", quantization=declared)
     first = builder.tensor(outer)
-    nodes = pictures.redeclarable(graph, moves_zero_point=outer.zero_point != inner.zero_point)
+    nodes = images.redeclarable(graph, moves_zero_point=outer.zero_point != inner.zero_point)
     tensors.update({node: replace(tensors[node], quantization=declared) for node in nodes})
     if nodes or (outer.scale, outer.zero_point) == (inner.scale, inner.zero_point):
         return first, first
-    return first, pictures.relabel(builder, first, replace(inner, name="image"), graph.input)
+    return first, images.relabel(builder, first, replace(inner, name="image"), graph.input)
 
 
 def _only_flattens(graph: Graph, node: Node) -> bool:
@@ -117,13 +117,14 @@ def _distinct(names: Iterable[str]) -> Iterator[str]:
         seen[name] += 1
 
 
-def _encoding(grid: Grid) -> Encoding:
-    scales = grid.scale[:1] if grid.is_uniform else grid.scale
-    return Encoding(tuple(scales.astype(np.float32).tolist()), (float(grid.zero_point + LOWEST),))
+def _encoding(qparams: QuantParams) -> Encoding:
+    scales = qparams.scale[:1] if qparams.is_uniform else qparams.scale
+    return Encoding(tuple(scales.astype(np.float32).tolist()), (float(qparams.zero_point + LOWEST),))
 
 
 def _places(quantized: Quantized, numbers: Mapping[Node, int]) -> tuple[LayerPlace, ...]:
     last = {node.name: node for node in numbers if node.inputs}
     return tuple(
-        LayerPlace(name, (numbers[node],), node.shape, _encoding(quantized.grids[node])) for name, node in last.items()
+        LayerPlace(name, (numbers[node],), node.shape, _encoding(quantized.qparams_of[node]))
+        for name, node in last.items()
     )

@@ -22,7 +22,7 @@ _TOLERATED_COARSENING = 4
 
 def settle_normalisation(graph: Graph) -> tuple[Graph, Node | None]:
     """The graph, and the `Affine` on its input that is left to the caller, if there is one."""
-    if graph.input.grid:
+    if graph.input.qparams:
         return graph, None
     node = graph.input
     while graph.uses(node) == len(graph.readers[node]) == 1:

@@ -11,7 +11,7 @@ from edgednn.graph.rewrite import apply_rewrites, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes, merge_transposes
 from edgednn.targets.micro.features import settle_normalisation
 from edgednn.targets.micro.padding import padding_mode
-from edgednn.targets.micro.scales import JOINS, fixed_grid, keeps_codes
+from edgednn.targets.micro.scales import JOINS, fixed_qparams, keeps_codes
 from edgednn.targets.micro.support import CONCATENATION_INPUTS, check_support
 from firmware_sim.kernels.pooling import taps_inside
 from firmware_sim.kernels.windows import Window
@@ -137,8 +137,8 @@ def _bond(node: Node) -> object:
     """What decides a node's grid before any range is known: the model's input, a fixed grid, or nothing."""
     while keeps_codes(node):
         node = node.inputs[0]
-    if grid := fixed_grid(node):
-        return grid.scale[0], grid.zero_point
+    if qparams := fixed_qparams(node):
+        return qparams.scale[0], qparams.zero_point
     return None if node.inputs else node
 
 

@@ -92,8 +92,8 @@ class NodeWriter:
         return self.builder.tensors[self.operands[0]]
 
     def _code_of_zero(self) -> int:
-        """In the first operand. Only a picture may declare another zero point than this."""
-        return self.quantized.grids[self.node.inputs[0]].zero_point + LOWEST
+        """In the first operand. Only an image may declare another zero point than this."""
+        return self.quantized.qparams_of[self.node.inputs[0]].zero_point + LOWEST
 
     def _convolution(self, op: ops.Conv) -> int:
         window = written_window(op, self.node.inputs[0].shape)
@@ -116,7 +116,7 @@ class NodeWriter:
     def _weights(self, codes: Array, axis: int = 0, merge_scales: bool = False) -> tuple[int, int]:
         """Weight scales that give each channel its true multiplier, whatever scales the tensors around declare."""
         weights, source = self.quantized.weights[self.node], self._source
-        multipliers = weights.scale / self.quantized.grids[self.node].scale
+        multipliers = weights.scale / self.quantized.qparams_of[self.node].scale
         if merge_scales and np.allclose(multipliers, multipliers[0], rtol=1e-6, atol=0):
             multipliers = multipliers[:1]
         scales = (multipliers * self.output.scale / source.scale).astype(np.float32)
@@ -198,7 +198,7 @@ class NodeWriter:
 
     def _true_bounds(self, clip: Clip) -> tuple[Array, Array]:
         """Per channel. A bound within a step of where int8 saturates is not worth an operator."""
-        low, high = _bounds(clip, self.quantized.grids[self.node].scale, self.output.zero_point)
+        low, high = _bounds(clip, self.quantized.qparams_of[self.node].scale, self.output.zero_point)
         if clip.low:
             low = np.where(low <= LOWEST + 1, LOWEST, low)
         return low, np.where(high >= HIGHEST - 1, HIGHEST, high)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from edgednn.graph import Graph, Grid, Node, ops
+from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.graph.activations import SIGMOID, TANH, Curve
 from edgednn.quantize.contract import Quantized, Rule, Scales
 
@@ -18,13 +18,13 @@ from edgednn.quantize.contract import Quantized, Rule, Scales
 JOINS = (ops.Concat, ops.Maximum, ops.Minimum)
 
 
-def fixed_grid(node: Node) -> Grid | None:
+def fixed_qparams(node: Node) -> QuantParams | None:
     """The grid that the operator's specification prescribes for its result."""
     curve = node.op.activation if isinstance(node.op, ops.Activate) else None
     if isinstance(node.op, ops.Softmax) or curve == SIGMOID:
-        return Grid.uniform(1 / 256, 0, node.shape[-1])
+        return QuantParams.uniform(1 / 256, 0, node.shape[-1])
     if isinstance(node.op, ops.L2Normalize) or curve == TANH:
-        return Grid.uniform(1 / 128, 128, node.shape[-1])
+        return QuantParams.uniform(1 / 128, 128, node.shape[-1])
     return None
 
 
@@ -49,7 +49,7 @@ def _own_rule(node: Node, per_tensor_dense: bool) -> Rule:
             return Rule(Scales.PROPORTIONAL)
         case ops.AveragePool() | ops.PRelu():
             return Rule(Scales.PROPORTIONAL)
-    return Rule(Scales.UNIFORM, uniform_inputs=True, fixed=fixed_grid(node))
+    return Rule(Scales.UNIFORM, uniform_inputs=True, fixed=fixed_qparams(node))
 
 
 def _regions(rules: Mapping[Node, Rule]) -> Iterator[dict[Node, tuple[Node, Node] | None]]:
@@ -99,14 +99,14 @@ def input_tensor(graph: Graph) -> Node:
 
 def declared_scales(quantized: Quantized) -> dict[Node, float]:
     """A region's first tensor declares its largest scale, and the links between tensors decide the rest."""
-    grids = quantized.grids
+    qparams_of = quantized.qparams_of
     scales: dict[Node, float] = {}
-    for region in _regions({node: _own_rule(node, False) for node in quantized.graph.nodes if node in grids}):
+    for region in _regions({node: _own_rule(node, False) for node in quantized.graph.nodes if node in qparams_of}):
         for node, link in region.items():
             if link is None:
-                scales[node] = float(grids[node].scale.max())
+                scales[node] = float(qparams_of[node].scale.max())
                 continue
             result, operand = link
-            ratio = 1.0 if keeps_codes(result) else float(grids[result].scale[0] / grids[operand].scale[0])
+            ratio = 1.0 if keeps_codes(result) else float(qparams_of[result].scale[0] / qparams_of[operand].scale[0])
             scales[node] = scales[operand] * ratio if node is result else scales[result] / ratio
     return scales

@@ -20,7 +20,7 @@ def program(model: v4.KModel) -> Program:
     target: Region
     if source.memory is v4.Memory.KPU:
         if shape[0] != 1:
-            raise FirmwareError(f"an input in KPU RAM has to be one picture, not {shape[0]}")
+            raise FirmwareError(f"an input in KPU RAM has to be one image, not {shape[0]}")
         target = mapped(source, Map(*shape[1:]))
     else:
         target = whole(source)

@@ -51,16 +51,16 @@ def near_ties(folder, shape, classes):
     return model.save(folder, model.Gemm(model.Flatten("x"), weights, name=MARKUP))
 
 
-def test_changed_pictures_are_shown_and_names_stay_text(tmp_path):
+def test_changed_images_are_shown_and_names_stay_text(tmp_path):
     x, y = tinted(40)
     labels = [MARKUP, '"><img src=x>', "猫 & {{ 1 }}"]
     build = edgednn.convert(near_ties(tmp_path, (3, 8, 8), 3), x, tmp_path, input_range=(0, 1), labels=labels)
     result, page = page_of(build.manifest_path, (x, y), tmp_path, target="tflite")
     assert all(label in page.text for label in labels)
     changed = {x[change.index].tobytes() for change in result.verification.files[0].changed}
-    pictures = [Image.open(io.BytesIO(base64.b64decode(tag["src"].partition(",")[2]))) for tag in page.all("img")]
-    assert len(pictures) == min(len(changed), 24) > 0
-    assert {picture.tobytes() for picture in pictures} <= changed
+    images = [Image.open(io.BytesIO(base64.b64decode(tag["src"].partition(",")[2]))) for tag in page.all("img")]
+    assert len(images) == min(len(changed), 24) > 0
+    assert {image.tobytes() for image in images} <= changed
     cells = page.all("td", "right") + page.all("td", "wrong")
     assert len(cells) == len(result.verification.files[0].scores.confusion)
 

@@ -13,9 +13,9 @@ from edgednn.analysis.float_runtimes import best_runtime
 from edgednn.analysis.verification import verify
 from edgednn.errors import EdgeDNNError
 from tests.support.converted import COLOURS, cell_detector, cli, colour_classifier, line, lit_cell, tinted
-from tests.support.datasets import plain_picture, voc, write
+from tests.support.datasets import plain_image, voc, write
 
-PICTURES, TINTS = tinted(12, seed=1)
+IMAGES, TINTS = tinted(12, seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +23,8 @@ def colours(tmp_path_factory):
     return colour_classifier(tmp_path_factory.mktemp("colours"))
 
 
-def test_a_classifier_on_a_folder_with_a_misfiled_and_a_broken_picture(colours, tmp_path):
-    for number, (pixels, tint) in enumerate(zip(PICTURES, [2, *TINTS[1:]], strict=True)):
+def test_a_classifier_on_a_folder_with_a_misfiled_and_a_broken_image(colours, tmp_path):
+    for number, (pixels, tint) in enumerate(zip(IMAGES, [2, *TINTS[1:]], strict=True)):
         (tmp_path / COLOURS[tint]).mkdir(exist_ok=True)
         Image.fromarray(pixels).save(tmp_path / COLOURS[tint] / f"{number}.png")
     write(tmp_path / "red/broken.png", "")
@@ -49,7 +49,7 @@ def test_a_wrong_layer_is_pointed_at_and_fails_the_thresholds(colours, tmp_path)
     described = manifest.read(colours)
     described = replace(described, source=replace(described.source, sha256=hashlib.sha256(source).hexdigest()))
     path = write(folder / colours.name, described.to_bytes())
-    np.savez(data := tmp_path / "data.npz", x=PICTURES, y=TINTS)
+    np.savez(data := tmp_path / "data.npz", x=IMAGES, y=TINTS)
 
     for file in verify(path, data).files:
         assert (file.agreement, len(file.changed), file.steepest_drop.name) == (0, 12, "logits")
@@ -63,26 +63,26 @@ def test_a_wrong_layer_is_pointed_at_and_fails_the_thresholds(colours, tmp_path)
 
 
 def test_a_compiled_file_is_checked_alone_and_a_source_finds_its_manifest(colours, tmp_path, monkeypatch):
-    assert [file.target for file in verify(colours.parent / "model.tflite", PICTURES).files] == ["tflite"]
+    assert [file.target for file in verify(colours.parent / "model.tflite", IMAGES).files] == ["tflite"]
     monkeypatch.chdir(shutil.copytree(colours.parent, tmp_path / "set"))
     moved = shutil.move("model.onnx", tmp_path / "renamed.onnx")
     with pytest.raises(EdgeDNNError, match=r"model\.onnx, from which model was converted, is missing"):
-        verify(colours.name, PICTURES)
-    result = verify(moved, PICTURES, native=False)
+        verify(colours.name, IMAGES)
+    result = verify(moved, IMAGES, native=False)
     assert (len(result.files), result.float_scores.top1, result.float_runtime[:7]) == (2, None, "edgednn")
 
 
 @pytest.mark.parametrize(("y", "message"), [(TINTS + 1, "has the label 3"), (TINTS - 1, "not class numbers")])
 def test_labels_that_the_model_does_not_have_are_refused(colours, y, message):
     with pytest.raises(EdgeDNNError, match=message):
-        verify(colours, (PICTURES, y))
+        verify(colours, (IMAGES, y))
 
 
 def test_numbered_folders_need_no_labels(colours, tmp_path):
     path = shutil.copytree(colours.parent, tmp_path / "set") / colours.name
     write(path, replace(manifest.read(path), labels=()).to_bytes())
-    plain_picture(tmp_path / "data/1/a.png", (0, 200, 0))
-    plain_picture(tmp_path / "data/2/a.png", (0, 0, 200))
+    plain_image(tmp_path / "data/1/a.png", (0, 200, 0))
+    plain_image(tmp_path / "data/2/a.png", (0, 0, 200))
     assert verify(path, tmp_path / "data").float_scores.top1 == 100
     (tmp_path / "data/2").rename(tmp_path / "data/blue")
     with pytest.raises(EdgeDNNError, match=r"has 2 classes .* but the model has 3"):
@@ -123,5 +123,5 @@ def test_keras_runs_its_own_files(tmp_path, library, name):
 def test_litert_runs_a_tflite_source(colours, tmp_path):
     source = shutil.copy(colours.parent / "model.tflite", tmp_path / "source.tflite")
     edgednn.convert(source, data=tinted(30), output_dir=tmp_path / "out", target="k210")
-    result = verify(tmp_path / "out", (PICTURES, TINTS))
+    result = verify(tmp_path / "out", (IMAGES, TINTS))
     assert (result.float_runtime[:6], result.float_scores.top1, result.files[0].agreement) == ("LiteRT", 100, 100)

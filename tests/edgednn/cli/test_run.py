@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests.support.converted import cell_detector, cli, colour_classifier, line, lit_cell, tinted
-from tests.support.datasets import plain_picture, write
+from tests.support.datasets import plain_image, write
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def colours(tmp_path_factory):
 
 @pytest.fixture
 def green(tmp_path):
-    return plain_picture(tmp_path / "in" / "a.JPG", (0, 200, 0), (300, 200))
+    return plain_image(tmp_path / "in" / "a.JPG", (0, 200, 0), (300, 200))
 
 
 def test_the_model_in_the_current_folder_runs_and_is_named(colours, green, monkeypatch):
@@ -59,8 +59,8 @@ def test_a_wrong_label_count_is_refused(colours, green, tmp_path):
 
 @pytest.mark.parametrize("target", ["k210", "tflite"])
 def test_a_detectors_boxes_are_decoded_and_drawn(tmp_path, target):
-    lit_cell(2, 1).resize((480, 320), Image.Resampling.NEAREST).save(picture := tmp_path / "a.png")
-    arguments = ("run", picture, "-m", cell_detector(tmp_path), "--target", target, "--threshold", 0.9)
+    lit_cell(2, 1).resize((480, 320), Image.Resampling.NEAREST).save(image := tmp_path / "a.png")
+    arguments = ("run", image, "-m", cell_detector(tmp_path), "--target", target, "--threshold", 0.9)
     (entry,) = json.loads(cli(*arguments, "--json", "--save", tmp_path / "b.png").stdout)["results"]
     (found,) = entry["outputs"][0]["objects"]
     assert (found["label"], found["box"]) == ("lamp", pytest.approx([1 / 6, 2 / 4, 2 / 6, 3 / 4], abs=0.01))
@@ -71,7 +71,7 @@ def test_a_detectors_boxes_are_decoded_and_drawn(tmp_path, target):
 
 
 def test_saving_never_replaces_an_input(colours, green, tmp_path):
-    twin = plain_picture(green.with_suffix(".png"))
+    twin = plain_image(green.with_suffix(".png"))
     before = green.read_bytes(), twin.read_bytes()
     for place in (green, green.parent):
         assert "would replace" in cli("run", green, "-m", colours, "--save", place).stderr
@@ -80,7 +80,7 @@ def test_saving_never_replaces_an_input(colours, green, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a-1.png", "a.png"]
 
 
-def test_running_a_picture_imports_nothing_heavy(colours, green):
+def test_running_an_image_imports_nothing_heavy(colours, green):
     command = [sys.executable, "-X", "importtime", "-m", "edgednn", "run", green, "-m", colours]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {text.rpartition("|")[2].strip() for text in lines}

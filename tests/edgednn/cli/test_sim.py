@@ -25,9 +25,9 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "main.py").write_text(SCRIPT)
     (tmp_path / "m.kmodel").write_bytes(echo_model())
-    (tmp_path / "pictures").mkdir()
+    (tmp_path / "images").mkdir()
     for name, level in LEVELS.items():
-        Image.new("L", (50, 40), level).save(tmp_path / "pictures" / name)
+        Image.new("L", (50, 40), level).save(tmp_path / "images" / name)
     return tmp_path
 
 
@@ -36,8 +36,8 @@ def sim(*arguments, flash="0x300000:m.kmodel"):
 
 
 def test_a_folder_in_and_pngs_out(folder):
-    assert sim("--camera", "pictures", "--screen", "out", "--frames", "5").stdout.startswith("10.0\n20.0\n30.0\n10.0\n")
-    result = sim("--camera", "pictures", "--screen", "out")
+    assert sim("--camera", "images", "--screen", "out", "--frames", "5").stdout.startswith("10.0\n20.0\n30.0\n10.0\n")
+    result = sim("--camera", "images", "--screen", "out")
     assert result.exit_code == 0
     assert "after 3 frames" in result.stdout
     assert "camera 375.0" in result.stdout
@@ -45,7 +45,7 @@ def test_a_folder_in_and_pngs_out(folder):
 
 
 def test_a_gif_and_a_package_in_and_a_gif_and_json_out(folder):
-    first, *rest = (Image.open(folder / "pictures" / name) for name in LEVELS)
+    first, *rest = (Image.open(folder / "images" / name) for name in LEVELS)
     first.save("in.gif", save_all=True, append_images=rest)
     (folder / "m.kfpkg").write_bytes(kfpkg.dumps([kfpkg.Entry(0x300000, "m.kmodel", echo_model())]))
     document = json.loads(sim("--camera", "in.gif", "--screen", "out.gif", "--json", flash="m.kfpkg").stdout)
@@ -62,16 +62,16 @@ def test_a_failure_shows_the_boards_text_and_then_the_cause():
     )
 
 
-def test_a_damaged_picture_is_not_the_scripts_to_catch(folder):
-    (folder / "pictures" / "f2.png").write_bytes(b"")
-    result = sim("--camera", "pictures")
+def test_a_damaged_image_is_not_the_scripts_to_catch(folder):
+    (folder / "images" / "f2.png").write_bytes(b"")
+    result = sim("--camera", "images")
     assert result.exit_code == 1
-    assert "Cannot read the picture" in result.stderr
+    assert "Cannot read the image" in result.stderr
 
 
 def test_bad_options():
     assert sim(flash="m.kmodel").exit_code == sim(flash="0x300000:absent.kmodel").exit_code == 2
-    assert "overwrite" in sim("--camera", "pictures", "--screen", "pictures").stderr
+    assert "overwrite" in sim("--camera", "images", "--screen", "images").stderr
 
 
 def test_a_script_saved_on_windows(folder):

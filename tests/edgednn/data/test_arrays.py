@@ -6,10 +6,10 @@ import pytest
 from edgednn.data import open_dataset, source_input
 from edgednn.errors import EdgeDNNError
 from tests.support.damage import survivors
-from tests.support.datasets import feature_spec, picture_spec
+from tests.support.datasets import feature_spec, image_spec
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 4, 5, 3), np.uint8)
-SPEC = picture_spec(4, 5, 3)
+SPEC = image_spec(4, 5, 3)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -25,7 +25,7 @@ def test_rows_of_an_archive_come_in_any_order(tmp_path, save, order):
 def test_a_long_file_is_streamed(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", x=np.zeros((20_000, 32, 32, 3), np.uint8))
     tracemalloc.start()
-    count = sum(len(batch.x) for batch in open_dataset(tmp_path / "a.npz").batches(picture_spec(32, 32, 3)))
+    count = sum(len(batch.x) for batch in open_dataset(tmp_path / "a.npz").batches(image_spec(32, 32, 3)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 20_000
@@ -35,12 +35,12 @@ def test_a_long_file_is_streamed(tmp_path):
 @pytest.mark.parametrize(
     "given", [PIXELS[0], PIXELS[:1], PIXELS[0].ravel(), PIXELS[:1].astype(int), PIXELS[0].tolist()]
 )
-def test_one_picture_in_any_form(given):
+def test_one_image_in_any_form(given):
     np.testing.assert_array_equal(open_dataset(given, input_size=60).load(SPEC), PIXELS[:1], strict=True)
 
 
 def test_preprocessed_floats_in_the_sources_layout_map_back_to_their_pixels():
-    spec = picture_spec(4, 5, 3, channels_first=True, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4), bgr=True)
+    spec = image_spec(4, 5, 3, channels_first=True, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4), bgr=True)
     floats = ((PIXELS[..., ::-1] / 255 - (0.4, 0.5, 0.6)) / (0.2, 0.3, 0.4)).transpose(0, 3, 1, 2)
     np.testing.assert_array_equal(open_dataset(floats).load(spec), PIXELS)
     np.testing.assert_allclose(source_input(spec, PIXELS), floats.transpose(0, 2, 3, 1), atol=1e-5)
@@ -55,9 +55,9 @@ def test_channels_first_features_become_channels_last():
     ("x", "spec", "message"),
     [
         (PIXELS.astype(np.float32), SPEC, "floats from 0 to 255, but this model's preprocessed input goes from 0 to 1"),
-        (PIXELS / 255, picture_spec(4, 5, 3, input_range=(0, 255)), "goes from 0 to 255"),
+        (PIXELS / 255, image_spec(4, 5, 3, input_range=(0, 255)), "goes from 0 to 255"),
         (PIXELS.astype(np.int8), SPEC, "pixels go from 0 to 255"),
-        (PIXELS, picture_spec(5, 4, 3), r"shape \(4, 5, 3\), but the model takes \(5, 4, 3\)"),
+        (PIXELS, image_spec(5, 4, 3), r"shape \(4, 5, 3\), but the model takes \(5, 4, 3\)"),
         (np.array([[1, 2], [3, np.nan]]), feature_spec(2), r"\[1\] holds NaN"),
         (np.zeros((0, 2)), feature_spec(2), "no samples"),
         (np.array([["a", "b"]]), feature_spec(2), "not numbers"),

@@ -4,21 +4,21 @@ import pytest
 from edgednn.data import open_dataset
 from edgednn.errors import EdgeDNNError
 from tests.support.damage import survivors
-from tests.support.datasets import feature_spec, picture_spec, plain_picture, voc, write
+from tests.support.datasets import feature_spec, image_spec, plain_image, voc, write
 
-SPEC = picture_spec(4, 4, 3)
+SPEC = image_spec(4, 4, 3)
 
 
 def folder(root, *names):
     for name in names:
-        plain_picture(root / name)
+        plain_image(root / name)
     return root
 
 
 def test_classes_are_sorted_folder_names_and_stray_files_do_not_count(tmp_path):
     folder(tmp_path, "dog/a.JPG", "dog/more/b.png", "Zebra/c.bmp", "猫/é.webp", "__MACOSX/dog/a.png", ".git/a.png")
     for stray in (".DS_Store", "dog/Thumbs.db", "dog/._a.JPG", "dog/a.txt", "README.txt", "dog/model.h5"):
-        write(tmp_path / stray, "no picture")
+        write(tmp_path / stray, "no image")
     dataset = open_dataset(tmp_path)
     assert (dataset.classes, dataset.labels.tolist(), dataset.warnings) == (("Zebra", "dog", "猫"), [0, 1, 1, 2], ())
     assert dataset.load(SPEC).shape == (4, 4, 4, 3)
@@ -42,11 +42,11 @@ def test_an_empty_class_keeps_its_number_as_in_keras(tmp_path):
     (folder(tmp_path, "a/1.png", "c/1.png") / "b").mkdir()
     dataset = open_dataset(tmp_path)
     assert dataset.labels.tolist() == [0, 2]
-    assert "hold no pictures: b" in dataset.warnings[0]
+    assert "hold no images: b" in dataset.warnings[0]
 
 
 @pytest.mark.parametrize("names", [("a.png", "b.png"), ("all/a.png", "all/b.png"), ("a.png", "b.png", "out/c.png")])
-def test_pictures_without_classes(tmp_path, names):
+def test_images_without_classes(tmp_path, names):
     dataset = open_dataset(folder(tmp_path, *names))
     assert (len(dataset), dataset.labels, dataset.classes) == (len(names), None, ())
 
@@ -63,7 +63,7 @@ def test_a_link_back_up_is_not_followed(tmp_path):
     assert len(open_dataset(tmp_path)) == 2
 
 
-def test_unreadable_pictures_are_all_named_after_the_rest_are_read(tmp_path):
+def test_unreadable_images_are_all_named_after_the_rest_are_read(tmp_path):
     write(folder(tmp_path, "a.png", "c.png") / "b.png", "")
     write(tmp_path / "d.jpg", "text")
     batches = open_dataset(tmp_path).batches(SPEC)
@@ -72,8 +72,8 @@ def test_unreadable_pictures_are_all_named_after_the_rest_are_read(tmp_path):
         next(batches)
 
 
-def test_an_empty_folder_and_pictures_for_features_are_refused(tmp_path):
-    with pytest.raises(EdgeDNNError, match="no pictures"):
+def test_an_empty_folder_and_images_for_features_are_refused(tmp_path):
+    with pytest.raises(EdgeDNNError, match="no images"):
         open_dataset(tmp_path)
     with pytest.raises(EdgeDNNError, match="takes features"):
         open_dataset(folder(tmp_path, "a.png")).load(feature_spec(4))
@@ -103,15 +103,15 @@ def test_voc_boxes_splits_and_faults(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("picture", "label", "names", "text"),
+    ("image", "label", "names", "text"),
     [
         ("images/val/a.jpg", "labels/val/a.txt", "data.yaml", "names:\n  0: yes\n  1: no\n"),
         ("valid/images/a.jpg", "valid/labels/a.txt", "data.yaml", "nc: 2\nnames: ['yes', 'no']\n"),
         ("val/a.jpg", "val/a.txt", "val/classes.txt", "yes\r\nno\r\n"),
     ],
 )
-def test_yolo_layouts(tmp_path, picture, label, names, text):
-    write(folder(tmp_path, picture) / label, "1 0.5 0.5 0.2 0.4\n\n0 0.1 0.1 0.3 0.1 0.2 0.4\n")
+def test_yolo_layouts(tmp_path, image, label, names, text):
+    write(folder(tmp_path, image) / label, "1 0.5 0.5 0.2 0.4\n\n0 0.1 0.1 0.3 0.1 0.2 0.4\n")
     write(tmp_path / names, text)
     dataset = open_dataset(tmp_path).split("val")
     assert (dataset.classes, dataset.boxes[0].labels.tolist(), dataset.warnings) == (("yes", "no"), [1, 0], ())
@@ -126,10 +126,10 @@ def test_yolo_boxes_in_pixels_are_refused(tmp_path):
 
 
 def test_boxes_follow_a_crop(tmp_path):
-    plain_picture(tmp_path / "a.png", size=(100, 50))
+    plain_image(tmp_path / "a.png", size=(100, 50))
     write(tmp_path / "a.xml", voc(("in", 50, 0, 100, 25), ("out", 0, 0, 26, 50)))
     dataset = open_dataset(tmp_path)
-    (batch,) = dataset.batches(picture_spec(8, 8, 3, fit="crop"))
+    (batch,) = dataset.batches(image_spec(8, 8, 3, fit="crop"))
     np.testing.assert_allclose(dataset.boxes[0].within(batch.regions[0]).corners, [[0.5, 0, 1, 0.5]])
 
 

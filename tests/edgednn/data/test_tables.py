@@ -4,7 +4,7 @@ import pytest
 from edgednn.data import open_dataset, read_labels
 from edgednn.errors import EdgeDNNError
 from tests.support.damage import survivors
-from tests.support.datasets import feature_spec, picture_spec, write
+from tests.support.datasets import feature_spec, image_spec, write
 
 CLEAN = "width,height,kind\n1.5,-2,pear\n1234.25,4,café\n"
 
@@ -76,7 +76,7 @@ def test_numbers_that_the_labels_spell_are_names(tmp_path):
 
 def test_whole_numbers_are_pixels_to_an_image_model(tmp_path):
     dataset = open_dataset(write(tmp_path / "a.csv", "label,a,b,c,d\n1,0,255,7,9\n"), input_size=4)
-    np.testing.assert_array_equal(dataset.load(picture_spec(2, 2, 1))[0, ..., 0], [[0, 255], [7, 9]])
+    np.testing.assert_array_equal(dataset.load(image_spec(2, 2, 1))[0, ..., 0], [[0, 255], [7, 9]])
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def write_set(folder, name, graph, compiled, spec, labels=(), anchors=()):
     return folder / f"{name}.edgednn.json"
 
 
-def picture_set(folder, name="pets", overlap=False):
+def image_set(folder, name="pets", overlap=False):
     n = Layers()
     source = Graph((n.dense(n.flatten(n.conv(n(ops.Input((6, 8, 3))))), len(LABELS)),))
     graph = feed_pixels(source, (6, 8, 3), np.array(1 / 255), np.array(0))
@@ -68,13 +68,13 @@ def program_output(result, body, compiler=("gcc", "-std=c99"), preamble=""):
 
 @pytest.mark.parametrize("compiler", [("gcc", "-std=c99"), ("g++", "-std=c++11")])
 def test_the_array_is_the_file_and_is_aligned(tmp_path, compiler):
-    result = export(picture_set(tmp_path), tmp_path / "c")
+    result = export(image_set(tmp_path), tmp_path / "c")
     printed = program_output(result, "if ((uintptr_t)pets_tflite % 16) return 1; put(pets_tflite);", compiler)
     assert printed == (tmp_path / "pets.tflite").read_bytes()
 
 
 def test_labels_stay_text(tmp_path):
-    result = export(picture_set(tmp_path), tmp_path / "c")
+    result = export(image_set(tmp_path), tmp_path / "c")
     body = "for (int i = 0; i < PETS_LABEL_COUNT; i++) fwrite(pets_labels[i], strlen(pets_labels[i]) + 1, 1, stdout);"
     printed = program_output(result, body + "fputs(PETS_OUTPUT_NAME, stdout);")
     assert printed.decode().split("\0") == [*LABELS, "*/ out dense_3"]
@@ -82,7 +82,7 @@ def test_labels_stay_text(tmp_path):
 
 
 def test_pixels_and_outputs_convert_as_in_python(tmp_path):
-    manifest = picture_set(tmp_path)
+    manifest = image_set(tmp_path)
     result = export(manifest, tmp_path / "c")
     body = """
         for (int i = 0; i < PETS_INPUT_SIZE; i++)
@@ -129,13 +129,13 @@ def test_the_test_vector_is_what_tflite_micro_gives_for_every_output(tmp_path):
 def test_each_operator_is_registered_once(tmp_path):
     resolver = 'struct Resolver { void AddConv2D() { puts("conv"); } void AddFullyConnected() { puts("dense"); } };'
     body = 'Resolver resolver; PETS_REGISTER_OPERATORS(resolver); printf("%d", PETS_OPERATOR_COUNT);'
-    printed = program_output(export(picture_set(tmp_path), tmp_path), body, ("g++", "-std=c++11"), resolver)
+    printed = program_output(export(image_set(tmp_path), tmp_path), body, ("g++", "-std=c++11"), resolver)
     assert printed.split() == [b"conv", b"dense", b"2"]
 
 
 def test_the_manual_s_example_compiles_against_the_header(tmp_path):
     """Stand-ins declare what the example uses of TFLite Micro, with the signatures of the real headers."""
-    result = export(picture_set(tmp_path), tmp_path)
+    result = export(image_set(tmp_path), tmp_path)
     (example,) = re.findall("```cpp(.*?)```", (Path(__file__).parents[3] / "docs/tflite.md").read_text(), re.DOTALL)
     stand_ins = """
         enum TfLiteStatus { kTfLiteOk };
@@ -204,13 +204,13 @@ def test_published_models_export_with_an_arena_that_is_enough_and_not_lavish(cor
     ],
 )
 def test_any_name_gives_valid_c(tmp_path, name, prefix):
-    result = export(picture_set(tmp_path, name), tmp_path / "c")
+    result = export(image_set(tmp_path, name), tmp_path / "c")
     assert result.prefix == prefix
     assert program_output(result, f"put({prefix}_tflite[4]);", ("gcc", "-std=c11", "-I.")) == b"T"
 
 
 def test_the_command_finds_the_manifest_and_warns_of_overlap(tmp_path, monkeypatch):
-    picture_set(tmp_path, overlap=True)
+    image_set(tmp_path, overlap=True)
     monkeypatch.chdir(tmp_path)
     result = CliRunner().invoke(main, ["export", "-o", "c", "--name", "cam", "--json"])
     assert json.loads(result.stdout)["operators"] == ["CONV_2D", "FULLY_CONNECTED"]

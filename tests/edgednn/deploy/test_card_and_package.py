@@ -35,7 +35,7 @@ def card_with(folder, files):
 
 
 def deep_model(layers, channels=192):
-    """Copies a 4x4 colour picture through that many layers of 36 KiB."""
+    """Copies a 4x4 colour image through that many layers of 36 KiB."""
     ones = np.ones(channels, np.int64)
     made = []
     for number in range(layers):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import edgednn
 from edgednn import manifest
-from edgednn.data.pictures import fit_picture
+from edgednn.data.images import fit_image
 from edgednn.deploy.deployment import deploy
 from edgednn.deploy.script.fitting import fitting
 from edgednn.inference.answers import DETECTION_THRESHOLD, corners, detect
@@ -84,12 +84,12 @@ def test_several_outputs_come_in_the_sources_order(tmp_path, version):
     assert ("set_outputs" in (tmp_path / "sd/main.py").read_text()) == (version == 4)
 
 
-def test_a_flat_model_takes_its_picture(tmp_path):
+def test_a_flat_model_takes_its_image(tmp_path):
     model = Builder([1, 64])
     halves = np.kron(np.ones((8, 1)), np.repeat(np.eye(2), 4, axis=0)) / 4
-    pictures = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 1), np.uint8)
-    pictures[:5, :, :4] = pictures[5:10, :, 4:] = 0
-    path = convert(tmp_path, model, [model.Softmax(model.Gemm("x", halves))], pictures, input_range=(0, 1))
+    images = np.random.default_rng(0).integers(0, 256, (20, 8, 8, 1), np.uint8)
+    images[:5, :, :4] = images[5:10, :, 4:] = 0
+    path = convert(tmp_path, model, [model.Softmax(model.Gemm("x", halves))], images, input_range=(0, 1))
     left = plain_frame(0)
     left[:, :160, 1] = 255
     lines = answers_from_card(path, tmp_path / "sd", [left, left[:, ::-1]])
@@ -114,7 +114,7 @@ def test_the_model_sees_the_frame_as_training_would_fit_it(tmp_path, size, chann
     calls += ["p.pix_to_ai()"] * bool(plan.copies) + ["print(p.planes().tobytes().hex())"]
     assert device.execute("\n".join(calls))[1] == ""
     planes = np.frombuffer(bytes.fromhex("".join(seen)), np.uint8).reshape(channels, *size)
-    trained, _ = fit_picture(tmp_path / "frame.png", shape, manifest.Preprocessing(fit=fit))
+    trained, _ = fit_image(tmp_path / "frame.png", shape, manifest.Preprocessing(fit=fit))
     assert np.abs(planes.transpose(1, 2, 0) - trained.astype(int)).mean() < 5
     assert device.session.python_heap.peak.used <= plan.heap_bytes
 
@@ -137,9 +137,9 @@ def test_the_script_finds_the_boxes_that_verify_finds(tmp_path, anchors, classes
     random = np.random.default_rng(1)
     # Whole cells of levels that RGB565 holds, so that the model's input is known exactly.
     colours = np.rint(random.integers(0, [32, 64, 32], (6, 6, 8, 3)) * 255 / [31, 63, 31]).astype(np.uint8)
-    pictures = colours.repeat(4, 1).repeat(4, 2)
+    images = colours.repeat(4, 1).repeat(4, 2)
     sizes = random.uniform(0.7, 2.5, 2 * anchors)
-    path = convert(tmp_path, model, [head], pictures, input_range=(0, 1), anchors=sizes)
+    path = convert(tmp_path, model, [head], images, input_range=(0, 1), anchors=sizes)
     if layout:
         # The same bytes, as a channels-last source would describe them.
         described = manifest.read(path)
@@ -156,7 +156,7 @@ def test_the_script_finds_the_boxes_that_verify_finds(tmp_path, anchors, classes
     loaded = edgednn.load(path)
     lines = answers_from_card(path, tmp_path / "sd", list(colours.repeat(40, 1).repeat(40, 2)))
     counts = []
-    for line, values in zip(lines, loaded.predict(pictures)[0], strict=True):
+    for line, values in zip(lines, loaded.predict(images)[0], strict=True):
         wanted = detect(values, loaded, DETECTION_THRESHOLD)
         found = np.array(OBJECT.findall(line), float).reshape(-1, 6)
         found[:, 4:] += found[:, 2:4]
@@ -239,7 +239,7 @@ def test_the_python_heap_is_changed_only_where_it_has_to_be(tmp_path):
         assert run.python_heap.capacity == pytest.approx(expected, abs=16 * 1024)
 
 
-def test_a_large_picture_gets_a_larger_python_heap(tmp_path):
+def test_a_large_image_gets_a_larger_python_heap(tmp_path):
     path = tint_model(tmp_path, logits, shape=(1, 3, 250, 260), labels=list("rgb"), fit="crop")
     assert [line[0] for line in answers_from_card(path, tmp_path / "sd", PRIMARIES)] == list("rgb")
     assert run_card(tmp_path / "sd").python_heap.capacity > 512 * 1024
@@ -274,7 +274,7 @@ def test_full_frames_score_within_three_points_of_verify(corpus, tmp_path, name,
     build = edgednn.convert(corpus / f"keras/{name}.h5", calibration, tmp_path, target="k210", input_range=(0, 1))
     x, y = np.load(test)["x"][:216], np.load(test)["y"][:216]
     enlarged = (Image.fromarray(sample.squeeze()).resize((320, 240), Image.Resampling.BICUBIC) for sample in x)
-    frames = [np.asarray(picture.convert("RGB")) for picture in enlarged]
+    frames = [np.asarray(image.convert("RGB")) for image in enlarged]
     lines = answers_from_card(build.manifest_path, tmp_path / "sd", frames, screen=False)
     top1 = 100 * np.mean([int(line.split()[1]) for line in lines] == y)
     assert top1 >= edgednn.verify(build.manifest_path, (x, y), native=False).files[0].scores.top1 - 3

@@ -120,7 +120,7 @@ def test_folded_preprocessing_is_right_at_the_border(preprocessing, expected, to
     source = simplified(conv(padding=1))
     fed = feed_pixels(source, (6, 6, 3), *preprocessing.scale_and_shift(3), preprocessing.bgr)
     pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 6, 3), np.uint8)
-    actual = fed.evaluate(pixels.astype(np.float32) - fed.input.grid.zero_point)
+    actual = fed.evaluate(pixels.astype(np.float32) - fed.input.qparams.zero_point)
     np.testing.assert_allclose(actual, source.evaluate(preprocessing.apply(pixels)), atol=tolerance)
     assert kinds(fed) == expected
 

@@ -14,8 +14,8 @@ from tests.support.kmodels import floats_in, v3_of
 from tests.support.onnx_models import run_onnx
 from tests.support.tflite_models import Builder
 
-PICTURES, TINTS = tinted(6, seed=1)
-FLOATS = (PICTURES / 255).astype(np.float32).transpose(0, 3, 1, 2)
+IMAGES, TINTS = tinted(6, seed=1)
+FLOATS = (IMAGES / 255).astype(np.float32).transpose(0, 3, 1, 2)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def copy(folder, tmp_path):
 def test_outputs_have_the_order_shapes_and_values_of_the_sources(folder, name):
     model = edgednn.load(folder / name)
     expected = zip(*(run_onnx(folder / "model.onnx", x[None]) for x in FLOATS), strict=True)
-    for from_pixels, from_floats, exact in zip(model.predict(PICTURES), model.predict(FLOATS), expected, strict=True):
+    for from_pixels, from_floats, exact in zip(model.predict(IMAGES), model.predict(FLOATS), expected, strict=True):
         np.testing.assert_allclose(from_pixels, np.concatenate(exact), atol=0.05, strict=True)
         np.testing.assert_array_equal(from_pixels, from_floats)
 
@@ -46,13 +46,13 @@ def test_features(tmp_path, target):
 def test_a_package_finds_the_manifest_of_the_model_in_it(copy):
     package = kfpkg.dumps([kfpkg.Entry(0x300000, "m.kmodel", (copy / "model.kmodel").read_bytes())])
     model = edgednn.load(write(copy / "flash.kfpkg", package))
-    assert (model.labels, model.predict(PICTURES)[0].argmax(1).tolist()) == (COLOURS, TINTS.tolist())
+    assert (model.labels, model.predict(IMAGES)[0].argmax(1).tolist()) == (COLOURS, TINTS.tolist())
 
 
 @pytest.mark.parametrize("name", ["model.kmodel", "model.tflite"])
-def test_a_file_without_its_manifest_still_takes_pictures(folder, tmp_path, name):
+def test_a_file_without_its_manifest_still_takes_images(folder, tmp_path, name):
     model = edgednn.load(shutil.copy(folder / name, tmp_path))
-    assert (model.manifest_path, model.predict(PICTURES)[0].argmax(1).tolist()) == (None, TINTS.tolist())
+    assert (model.manifest_path, model.predict(IMAGES)[0].argmax(1).tolist()) == (None, TINTS.tolist())
 
 
 @pytest.mark.parametrize("changed", ["model.kmodel", "model.onnx"])
@@ -72,15 +72,15 @@ def test_a_file_listed_for_the_wrong_target_is_refused(copy):
 
 def test_a_set_runs_without_its_source(copy):
     (copy / "model.onnx").unlink()
-    assert edgednn.load(copy).predict(PICTURES[0])[0].shape == (1, 3)
+    assert edgednn.load(copy).predict(IMAGES[0])[0].shape == (1, 3)
 
 
 def test_a_damaged_manifest_never_ends_in_a_traceback(copy):
     def use():
         for target in ("k210", "tflite"):
             model = edgednn.load(copy, target)
-            model.predict(PICTURES[0])
-            model.layer_outputs(PICTURES[:1])
+            model.predict(IMAGES[0])
+            model.layer_outputs(IMAGES[:1])
 
     assert 0 < survivors(copy / "model.edgednn.json", use) < 300
 
@@ -106,6 +106,6 @@ def test_a_file_that_returns_nothing_is_refused(tmp_path, outputs):
 
 
 def test_a_file_whose_input_has_no_usable_scale_is_refused(tmp_path):
-    model = Builder([1, 3], type="int8", grid=Quantization.of(np.nan))
+    model = Builder([1, 3], type="int8", qparams=Quantization.of(np.nan))
     with pytest.raises(EdgeDNNError, match="not a positive number"):
         edgednn.load(write(tmp_path / "m.tflite", model.dumps(model.x)))

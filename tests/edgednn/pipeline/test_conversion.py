@@ -107,7 +107,7 @@ def test_a_wild_sample_is_named_and_spoils_no_range(tmp_path):
     assert all(file.sqnr_db > 25 for file in edgednn.verify(build.manifest_path, x[8:], native=False).files)
 
 
-def test_floats_are_pictures_when_an_input_range_is_given(tmp_path):
+def test_floats_are_images_when_an_input_range_is_given(tmp_path):
     floats = tinted(30)[0].transpose(0, 3, 1, 2) / np.float32(255)
     assert edgednn.convert(classifier(tmp_path), floats, tmp_path).manifest.input.kind == "features"
     assert edgednn.convert(classifier(tmp_path), floats, tmp_path, **UNIT).manifest.input.kind == "image"
@@ -130,7 +130,7 @@ def test_a_collapsed_model_is_refused_at_its_first_bad_layer(tmp_path):
     [
         ({}, "--data"),
         ({"data": np.zeros((4, 5), np.float32), **UNIT}, "--input-kind image"),
-        ({"data": np.zeros((4, 5), np.float32), "input_kind": "image"}, "no grey or RGB picture"),
+        ({"data": np.zeros((4, 5), np.float32), "input_kind": "image"}, "no grey or RGB image"),
         ({"data": np.zeros((4, 5), np.float32), "labels": ["a", "b"]}, "2 labels, but the model has 3"),
         ({"data": np.zeros((4, 5), np.float32), "target": "esp32"}, "no target"),
     ],
@@ -145,15 +145,15 @@ def test_options_that_do_not_suit_the_model_are_explained(tmp_path, options, mes
     ("shape", "expected"),
     [((28, 28, 1), (28, 28, 1)), ((28, 28), (28, 28, 1)), ((49, 10, 1), None), ((784,), None), ((32, 32, 5), None)],
 )
-def test_without_data_the_shape_tells_pictures_from_features(shape, expected):
-    assert interface.picture_shape(shape, None, None) == expected
+def test_without_data_the_shape_tells_images_from_features(shape, expected):
+    assert interface.image_shape(shape, None, None) == expected
 
 
-def test_a_flat_model_takes_pictures_when_its_data_are_pictures(tmp_path):
+def test_a_flat_model_takes_images_when_its_data_are_images(tmp_path):
     model = Builder([1, 192])
     source = model.save(tmp_path, model.Gemm("x", np.tile(np.eye(3), (64, 1)) / 64))
     build = edgednn.convert(source, tinted(30), tmp_path, **UNIT)
-    assert build.manifest.input.picture == (8, 8, 3)
+    assert build.manifest.input.image_shape == (8, 8, 3)
     x, y = tinted(9, seed=1)
     np.testing.assert_array_equal(edgednn.load(build.manifest_path).predict(x)[0].argmax(axis=1), y)
 
@@ -173,8 +173,8 @@ def test_the_summary_ends_with_the_next_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = cli("convert", classifier(tmp_path), "--input-range", "-1:1").stdout.splitlines()
     assert "-1:1" in lines[1]
-    assert "generated pictures" in lines[2]
-    assert lines[-1] == "Next: edgednn run PICTURE"
+    assert "generated images" in lines[2]
+    assert lines[-1] == "Next: edgednn run IMAGE"
 
 
 def test_json_is_one_document(tmp_path):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from edgednn.errors import EdgeDNNError
-from edgednn.graph import Grid, compose
+from edgednn.graph import QuantParams, compose
 from edgednn.manifest import Preprocessing
 from edgednn.pipeline.input_range import Request, decide, describe
 from edgednn.pipeline.input_range.conventions import BYTES, CAFFE, IMAGENET, MNIST, SIGNED, UNIT
 from edgednn.readers import read
 from edgednn.readers.source import Source
-from tests.support.picture_models import COLOUR, GREY, classifier, digits, scenes
+from tests.support.image_models import COLOUR, GREY, classifier, digits, scenes
 
 SCENES, DIGITS = scenes(COLOUR), digits(GREY)
 CASES = [
@@ -18,12 +18,12 @@ CASES = [
     *((DIGITS, convention) for convention in (UNIT, BYTES, SIGNED, MNIST)),
 ]
 every_convention = pytest.mark.parametrize(
-    ("pictures", "truth"), CASES, ids=[f"{x.shape[3]} channels, {describe(truth)}" for x, truth in CASES]
+    ("images", "truth"), CASES, ids=[f"{x.shape[3]} channels, {describe(truth)}" for x, truth in CASES]
 )
 
 
-def trained(pictures, preprocessing, format="keras", **options):
-    graph, labels = classifier(preprocessing.apply(pictures), **options)
+def trained(images, preprocessing, format="keras", **options):
+    graph, labels = classifier(preprocessing.apply(images), **options)
     return Source(graph, ("scores",), format=format), labels
 
 
@@ -32,28 +32,28 @@ def asking_for(preprocessing, force=False):
 
 
 @every_convention
-@pytest.mark.parametrize("with_pictures", [False, True])
-def test_batch_statistics_give_the_range_and_accept_it(pictures, truth, with_pictures):
-    source, _ = trained(pictures, truth)
-    shape, given = pictures.shape[1:], pictures[:20] if with_pictures else None
+@pytest.mark.parametrize("with_images", [False, True])
+def test_batch_statistics_give_the_range_and_accept_it(images, truth, with_images):
+    source, _ = trained(images, truth)
+    shape, given = images.shape[1:], images[:20] if with_images else None
 
-    decision = decide(source, shape, Request(), pictures=given)
+    decision = decide(source, shape, Request(), images=given)
 
     assert decision.preprocessing == truth and "'norm'" in decision.evidence
-    assert decide(source, shape, asking_for(truth), pictures=given).preprocessing == truth
+    assert decide(source, shape, asking_for(truth), images=given).preprocessing == truth
 
 
 @every_convention
-def test_labelled_pictures_give_the_range_and_accept_it(pictures, truth):
-    source, labels = trained(pictures, truth, "onnx", statistics=False)
+def test_labelled_images_give_the_range_and_accept_it(images, truth):
+    source, labels = trained(images, truth, "onnx", statistics=False)
 
-    decision = decide(source, pictures.shape[1:], Request(), None, pictures, labels)
+    decision = decide(source, images.shape[1:], Request(), None, images, labels)
 
-    assert decision.preprocessing == truth and "labelled pictures" in decision.evidence
-    assert decide(source, pictures.shape[1:], asking_for(truth), None, pictures, labels).preprocessing == truth
+    assert decision.preprocessing == truth and "labelled images" in decision.evidence
+    assert decide(source, images.shape[1:], asking_for(truth), None, images, labels).preprocessing == truth
 
 
-def test_labelled_pictures_reveal_swapped_channels():
+def test_labelled_images_reveal_swapped_channels():
     swapped = replace(UNIT, bgr=True)
     source, labels = trained(SCENES, swapped)
 
@@ -66,11 +66,11 @@ def test_labelled_pictures_reveal_swapped_channels():
 @pytest.mark.parametrize(
     "odd", [SCENES[:1], SCENES // 4, SCENES // 4 + 150, SCENES * 0], ids=["one", "dark", "pale", "black"]
 )
-def test_unusual_pictures_do_not_mislead_the_batch_statistics(truth, odd):
+def test_unusual_images_do_not_mislead_the_batch_statistics(truth, odd):
     source, _ = trained(SCENES, truth)
 
-    assert decide(source, COLOUR, Request(), pictures=odd).preprocessing == truth
-    assert decide(source, COLOUR, asking_for(truth), pictures=odd).preprocessing == truth
+    assert decide(source, COLOUR, Request(), images=odd).preprocessing == truth
+    assert decide(source, COLOUR, asking_for(truth), images=odd).preprocessing == truth
 
 
 def test_an_unlikely_range_stops_without_data():
@@ -124,7 +124,7 @@ def test_a_model_that_was_trained_on_pixels_scaled_twice_is_noticed():
     [(1 / 255, 0, UNIT), (0.9 / 255, 0, UNIT), (1 / 128, 128, SIGNED), (0.01866, 114, IMAGENET), (1.0, 0, BYTES)],
 )
 def test_a_quantized_input_gives_the_range(scale, zero_point, truth):
-    source, _ = trained(SCENES, truth, "tflite", statistics=False, grid=Grid.uniform(scale, zero_point, 3))
+    source, _ = trained(SCENES, truth, "tflite", statistics=False, qparams=QuantParams.uniform(scale, zero_point, 3))
 
     assert decide(source, COLOUR, Request()).preprocessing == truth
     assert decide(source, COLOUR, asking_for(truth)).preprocessing == truth
@@ -139,7 +139,7 @@ def test_a_contradicted_range_stops_unless_forced(truth, wrong):
     assert decide(source, COLOUR, asking_for(wrong, force=True)).preprocessing == wrong
 
 
-def test_labelled_pictures_outrank_the_statistics_of_frozen_layers():
+def test_labelled_images_outrank_the_statistics_of_frozen_layers():
     source, _ = trained(SCENES, SIGNED)
     (scores,) = source.graph.outputs
     logits = replace(source.graph, outputs=scores.inputs).evaluate(UNIT.apply(SCENES))[0]
@@ -160,9 +160,9 @@ def test_statistics_that_never_settled_are_no_evidence(settled):
 
 
 def test_with_no_evidence_only_keras_and_grey_models_get_a_default():
-    for pictures, format in ((SCENES, "keras"), (DIGITS, "onnx")):
-        source, _ = trained(pictures, SIGNED, format, statistics=False)
-        assert decide(source, pictures.shape[1:], Request()).preprocessing == UNIT
+    for images, format in ((SCENES, "keras"), (DIGITS, "onnx")):
+        source, _ = trained(images, SIGNED, format, statistics=False)
+        assert decide(source, images.shape[1:], Request()).preprocessing == UNIT
 
     source, _ = trained(SCENES, SIGNED, "onnx", statistics=False)
     with pytest.raises(EdgeDNNError, match=r"--input-range 0:1 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"):

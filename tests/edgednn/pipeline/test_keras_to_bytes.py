@@ -27,8 +27,8 @@ def test_a_generated_network_is_right_or_refused_by_name(seed, tmp_path):
     options = {"input_range": case.input_range, "force": True}
 
     prepared = prepare(readers.read(path), raw, Options(**options))
-    lowered = k210.lower(prepared.graph, picture=case.input_range is not None)
-    zero_point = lowered.input.grid.zero_point if lowered.input.grid else 0
+    lowered = k210.lower(prepared.graph, image=case.input_range is not None)
+    zero_point = lowered.input.qparams.zero_point if lowered.input.qparams else 0
     for ours, theirs in zip(lowered.evaluate(raw.astype(np.float32) - zero_point), expected, strict=True):
         # Padding can be half a pixel value off where the range puts zero between two.
         assert sqnr(theirs, ours) > (35 if case.input_range == (-1, 1) else 80)

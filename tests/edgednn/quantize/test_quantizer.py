@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from edgednn.errors import EdgeDNNError
-from edgednn.graph import Graph, Grid, Node, ops
+from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
 from edgednn.quantize import Calibration, Rule, Scales, quantize, simulate
 from firmware_sim.kernels.windows import Window
 
 ACTIVATIONS = (LINEAR, RELU, RELU6, Leaky(0.1), Clip(-1.0, 1.0), SWISH, TANH)
-PICTURE = (8, 8, 4)
+IMAGE = (8, 8, 4)
 
 
 def conv(random, x, outputs, activation=RELU, groups=1, size=3):
@@ -58,7 +58,7 @@ def random_graph(random):
         lambda x: apply(ops.Activate(SWISH), x),
         lambda x: apply(ops.Requantize(), x),
     )
-    x = conv(random, Node(ops.Input(PICTURE), (), "input"), 4)
+    x = conv(random, Node(ops.Input(IMAGE), (), "input"), 4)
     for index in random.integers(len(steps), size=4):
         x = steps[index](x)
     logits = dense(random, apply(ops.Reshape((x.size,)), x), 10)
@@ -75,7 +75,7 @@ def rules_for(graph, single_multiplier=False):
             case ops.Add() | ops.Subtract() | ops.AveragePool():
                 return Rule(Scales.PROPORTIONAL)
             case ops.Softmax():
-                return Rule(Scales.UNIFORM, True, Grid.uniform(1 / 256, 0, node.shape[-1]))
+                return Rule(Scales.UNIFORM, True, QuantParams.uniform(1 / 256, 0, node.shape[-1]))
             case ops.Input() | ops.Requantize():
                 return Rule(Scales.FREE)
         return Rule(Scales.UNIFORM, uniform_inputs=True)
@@ -83,7 +83,7 @@ def rules_for(graph, single_multiplier=False):
     return {node: rule(node) for node in graph.nodes}
 
 
-def samples(random, count, shape=PICTURE):
+def samples(random, count, shape=IMAGE):
     return random.normal(size=(count, *shape)).astype(np.float32)
 
 
@@ -95,38 +95,40 @@ def sqnr(quantized, batch):
 
 
 def assert_keeps_contract(quantized, rules, batch):
-    grids = quantized.grids
-    assert set(grids) == {node for node, rule in rules.items() if rule.scales is not Scales.FLOAT}
+    qparams_of = quantized.qparams_of
+    assert set(qparams_of) == {node for node, rule in rules.items() if rule.scales is not Scales.FLOAT}
     codes = {}
     for node, value in simulate(quantized, batch):
-        if node not in grids:
+        if node not in qparams_of:
             continue
-        rule, grid, sources = rules[node], grids[node], [grids.get(source) for source in node.inputs]
-        assert grid.scale.shape == node.shape[-1:] and (grid.scale > 0).all() and 0 <= grid.zero_point <= 255
-        codes[node] = np.rint(value / grid.scale)
-        np.testing.assert_allclose(value / grid.scale, codes[node], atol=1e-3)
-        assert -grid.zero_point <= codes[node].min() and codes[node].max() <= 255 - grid.zero_point
-        assert grid.is_uniform or rule.scales is not Scales.UNIFORM
+        rule, qparams, sources = rules[node], qparams_of[node], [qparams_of.get(source) for source in node.inputs]
+        assert qparams.scale.shape == node.shape[-1:] and (qparams.scale > 0).all() and 0 <= qparams.zero_point <= 255
+        codes[node] = np.rint(value / qparams.scale)
+        np.testing.assert_allclose(value / qparams.scale, codes[node], atol=1e-3)
+        assert -qparams.zero_point <= codes[node].min() and codes[node].max() <= 255 - qparams.zero_point
+        assert qparams.is_uniform or rule.scales is not Scales.UNIFORM
         assert not rule.uniform_inputs or all(source.is_uniform for source in sources)
         if rule.fixed:
-            assert (grid.scale == rule.fixed.scale).all() and grid.zero_point == rule.fixed.zero_point
+            assert (qparams.scale == rule.fixed.scale).all() and qparams.zero_point == rule.fixed.zero_point
         if rule.scales is Scales.INHERITED:
-            assert {source.zero_point for source in sources} == {grid.zero_point}
+            assert {source.zero_point for source in sources} == {qparams.zero_point}
         if rule.scales is Scales.INHERITED and isinstance(node.op, ops.Move):
             np.testing.assert_array_equal(codes[node], node.op.evaluate(*map(codes.get, node.inputs)))
         if rule.scales is Scales.PROPORTIONAL:
-            for ratio in (source.scale / grid.scale for source in sources):
+            for ratio in (source.scale / qparams.scale for source in sources):
                 np.testing.assert_allclose(ratio, ratio[0], rtol=1e-12)
         if isinstance(node.op, ops.Weighted):
             integer = quantized.weights[node]
             assert integer.codes.dtype == np.int8 and integer.codes.shape == node.op.weights.shape
             assert integer.codes.min() >= -127 and np.abs(integer.bias / integer.scale).max() <= 2**30
             if rule.single_multiplier:
-                np.testing.assert_allclose(integer.scale / grid.scale, integer.scale[0] / grid.scale[0], rtol=1e-12)
-            if node.op.activation == RELU6 and not grid.is_uniform:
-                assert grid.scale.max() * (255 - grid.zero_point) <= 6 + 1e-6
+                np.testing.assert_allclose(
+                    integer.scale / qparams.scale, integer.scale[0] / qparams.scale[0], rtol=1e-12
+                )
+            if node.op.activation == RELU6 and not qparams.is_uniform:
+                assert qparams.scale.max() * (255 - qparams.zero_point) <= 6 + 1e-6
             elif node.op.activation not in (LINEAR, RELU, Leaky(0.1)):
-                assert grid.is_uniform
+                assert qparams.is_uniform
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -142,7 +144,7 @@ def test_random_graphs_keep_the_rules_and_their_values(seed):
 
 
 def chain(random, edit=lambda op: op):
-    first = conv(random, Node(ops.Input(PICTURE), (), "input"), 8)
+    first = conv(random, Node(ops.Input(IMAGE), (), "input"), 8)
     first = replace(first, op=edit(first.op))
     x = conv(random, conv(random, first, 8, groups=8), 8, size=1)
     return Graph((dense(random, apply(ops.Reshape((x.size,)), x), 10),))
@@ -175,7 +177,9 @@ def test_degenerate_layers_are_safe(edit):
     quantized = quantize(graph, rules, Calibration(samples(random, 30)))
 
     assert_keeps_contract(quantized, rules, samples(random, 4))
-    assert all((weights.scale / quantized.grids[node].scale).max() < 256 for node, weights in quantized.weights.items())
+    assert all(
+        (weights.scale / quantized.qparams_of[node].scale).max() < 256 for node, weights in quantized.weights.items()
+    )
     assert sqnr(quantized, samples(random, 30)) > 25
 
 
@@ -184,16 +188,16 @@ def test_outputs_are_not_clipped_on_unseen_data(count):
     random = np.random.default_rng(count)
     graph = chain(random)
 
-    grid = quantize(graph, rules_for(graph), Calibration(samples(random, count))).grids[graph.outputs[0]]
+    qparams = quantize(graph, rules_for(graph), Calibration(samples(random, count))).qparams_of[graph.outputs[0]]
 
-    codes = graph.evaluate(samples(random, 500))[0] / grid.scale + grid.zero_point
+    codes = graph.evaluate(samples(random, 500))[0] / qparams.scale + qparams.zero_point
     assert ((codes < -0.5) | (codes > 255.5)).mean() <= {1: 0.005, 5: 0.0005}.get(count, 0)
 
 
 def test_channels_of_unequal_size_gain_from_their_own_scales():
     random = np.random.default_rng(0)
     gains = np.float32([1, 1, 1, 1, 1, 1, 1, 12])
-    first = conv(random, Node(ops.Input(PICTURE), (), "input"), 8)
+    first = conv(random, Node(ops.Input(IMAGE), (), "input"), 8)
     first = replace(first, op=scaled(first.op, gains / first.op.weights.std(axis=(0, 1, 2)), 0))
     second = conv(random, first, 8, groups=8)
     graph = Graph((replace(second, op=scaled(second.op, 1 / gains, 0)),))
@@ -215,7 +219,7 @@ def test_fitted_codes_beat_the_nearest_codes_on_correlated_inputs():
     quantized = quantize(graph, rules_for(graph), Calibration(data[:200]))
 
     integer = quantized.weights[layer]
-    step = integer.scale / quantized.grids[graph.input].scale[:, None]
+    step = integer.scale / quantized.qparams_of[graph.input].scale[:, None]
     exact = data[200:] @ layer.op.weights
     fitted = data[200:] @ (integer.codes * step) + integer.bias - exact
     nearest = data[200:] @ (np.rint(layer.op.weights / step) * step) - exact
@@ -224,9 +228,9 @@ def test_fitted_codes_beat_the_nearest_codes_on_correlated_inputs():
 
 def test_float_nodes_get_no_grid():
     random = np.random.default_rng(0)
-    source = Node(ops.Input(PICTURE), (), "input")
+    source = Node(ops.Input(IMAGE), (), "input")
     centred = apply(ops.Affine(np.float32([1, 2, 3, 4]), np.float32([0.5])), source)
-    pooled = apply(ops.AveragePool(Window(PICTURE[:2])), conv(random, apply(ops.Requantize(), centred), 8))
+    pooled = apply(ops.AveragePool(Window(IMAGE[:2])), conv(random, apply(ops.Requantize(), centred), 8))
     last = dense(random, pooled, 3)
     graph = Graph((apply(ops.L2Normalize(), last),))
     rules = rules_for(graph) | dict.fromkeys((source, centred, pooled, last, *graph.outputs), Rule(Scales.FLOAT))
@@ -244,18 +248,20 @@ def test_a_quantized_source_keeps_its_scales_and_codes_without_data(float_input)
     codes = random.integers(-127, 128, (3, 3, 4, 5))
     weight_scale = random.uniform(0.001, 0.01, 5).astype(np.float32)
     bias = random.integers(-5000, 5000, 5)
-    source = Node(ops.Input(PICTURE), (), "input", grid=Grid.uniform(0.02, 100, 4))
+    source = Node(ops.Input(IMAGE), (), "input", qparams=QuantParams.uniform(0.02, 100, 4))
     if float_input:
-        source = Node(ops.Requantize(), (replace(source, grid=None),), "input", grid=source.grid)
+        source = Node(ops.Requantize(), (replace(source, qparams=None),), "input", qparams=source.qparams)
     weights, offsets = (codes * weight_scale).astype(np.float32), (bias * 0.02 * weight_scale).astype(np.float32)
     op = ops.Conv(weights, offsets, Window((3, 3)), activation=RELU, weight_scale=weight_scale)
-    layer = Node(op, (source,), "conv", grid=Grid.uniform(0.05, 3, 5))
+    layer = Node(op, (source,), "conv", qparams=QuantParams.uniform(0.05, 3, 5))
     graph = Graph((apply(ops.Reshape((layer.size,)), layer),))
     rules = rules_for(graph) | {graph.input: Rule(Scales.FLOAT if float_input else Scales.UNIFORM)}
 
     quantized = quantize(graph, rules, Calibration(samples(random, 4), generated=True))
 
-    assert {(grid.scale.min(), grid.scale.max(), grid.zero_point) for grid in quantized.grids.values()} == {
+    assert {
+        (qparams.scale.min(), qparams.scale.max(), qparams.zero_point) for qparams in quantized.qparams_of.values()
+    } == {
         (0.02, 0.02, 100),
         (0.05, 0.05, 3),
     }
@@ -265,10 +271,10 @@ def test_a_quantized_source_keeps_its_scales_and_codes_without_data(float_input)
 
 def test_a_fixed_grid_binds_what_is_joined_with_it():
     random = np.random.default_rng(0)
-    source = Node(ops.Input(PICTURE), (), "input")
+    source = Node(ops.Input(IMAGE), (), "input")
     gate, plain = conv(random, source, 3, SIGMOID), conv(random, source, 3)
     graph = Graph((apply(ops.Concat(2), gate, plain),))
-    rules = rules_for(graph) | {gate: Rule(Scales.UNIFORM, fixed=Grid.uniform(1 / 256, 0, 3))}
+    rules = rules_for(graph) | {gate: Rule(Scales.UNIFORM, fixed=QuantParams.uniform(1 / 256, 0, 3))}
     calibration = Calibration(samples(random, 30))
 
     quantized = quantize(graph, rules, calibration)
@@ -276,13 +282,13 @@ def test_a_fixed_grid_binds_what_is_joined_with_it():
     assert_keeps_contract(quantized, rules, samples(random, 4))
     assert sqnr(quantized, samples(random, 30)) > 30
     with pytest.raises(EdgeDNNError, match="fixed range"):
-        quantize(graph, rules | {plain: Rule(Scales.UNIFORM, fixed=Grid.uniform(1 / 128, 128, 3))}, calibration)
+        quantize(graph, rules | {plain: Rule(Scales.UNIFORM, fixed=QuantParams.uniform(1 / 128, 128, 3))}, calibration)
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_layer_that_overflows_is_named():
     random = np.random.default_rng(0)
-    layer = conv(random, Node(ops.Input(PICTURE), (), "input"), 8, Curve("exp"))
+    layer = conv(random, Node(ops.Input(IMAGE), (), "input"), 8, Curve("exp"))
     graph = Graph((conv(random, replace(layer, name="explodes"), 2),))
 
     with pytest.raises(EdgeDNNError, match="'explodes': it gives NaN or infinity"):
@@ -292,7 +298,7 @@ def test_a_layer_that_overflows_is_named():
 @pytest.mark.parametrize(("step", "low", "high"), [(1, 0, 1), (1, -3, 40), (1 / 255, 0, 255), (0.5847, -211, 40)])
 def test_features_in_whole_steps_are_not_rounded(step, low, high):
     random = np.random.default_rng(0)
-    data = (random.integers(low, high + 1, (80, *PICTURE)) * step).astype(np.float32)
+    data = (random.integers(low, high + 1, (80, *IMAGE)) * step).astype(np.float32)
     graph = chain(random)
 
     quantized = quantize(graph, rules_for(graph), Calibration(data[:40]))
@@ -313,23 +319,23 @@ def test_features_in_different_units_each_keep_their_precision():
 
 def test_an_average_of_rectified_values_spends_no_codes_below_zero():
     random = np.random.default_rng(0)
-    pooled = apply(ops.AveragePool(Window(PICTURE[:2])), conv(random, Node(ops.Input(PICTURE), (), "input"), 8))
+    pooled = apply(ops.AveragePool(Window(IMAGE[:2])), conv(random, Node(ops.Input(IMAGE), (), "input"), 8))
     graph = Graph((dense(random, pooled, 3),))
 
-    assert quantize(graph, rules_for(graph), Calibration(samples(random, 20))).grids[pooled].zero_point == 0
+    assert quantize(graph, rules_for(graph), Calibration(samples(random, 20))).qparams_of[pooled].zero_point == 0
 
 
 @pytest.mark.parametrize("activation", [*map(Curve, CURVES), *ACTIVATIONS[:5]], ids=str)
 @pytest.mark.parametrize("last", [True, False])
 def test_ranges_hold_what_was_seen_and_not_much_more(activation, last):
     random = np.random.default_rng(0)
-    layer = conv(random, Node(ops.Input(PICTURE), (), "input"), 8, activation)
+    layer = conv(random, Node(ops.Input(IMAGE), (), "input"), 8, activation)
     graph = Graph((layer if last else conv(random, layer, 2),))
     data = samples(random, 50)
 
-    grid = quantize(graph, rules_for(graph), Calibration(data)).grids[layer]
+    qparams = quantize(graph, rules_for(graph), Calibration(data)).qparams_of[layer]
 
-    codes = layer.op.evaluate(data) / grid.scale + grid.zero_point
+    codes = layer.op.evaluate(data) / qparams.scale + qparams.zero_point
     assert codes.min() > -1 and codes.max() < 256
     assert np.ptp(codes) > 100
 
@@ -337,7 +343,7 @@ def test_ranges_hold_what_was_seen_and_not_much_more(activation, last):
 @pytest.mark.parametrize("gain", [0, 1e-10, 1e-20, 1e-38])
 def test_vanishing_values_get_scales_that_runtimes_accept(gain):
     random = np.random.default_rng(0)
-    first = conv(random, Node(ops.Input(PICTURE), (), "input"), 8)
+    first = conv(random, Node(ops.Input(IMAGE), (), "input"), 8)
     faint = replace(first, op=scaled(first.op, gain, 0))
     silent = conv(random, faint, 8)
     silent = replace(silent, op=scaled(silent.op, 1, -1))
@@ -345,11 +351,11 @@ def test_vanishing_values_get_scales_that_runtimes_accept(gain):
     logits = dense(random, apply(ops.Reshape((total.size,)), total), 4)
     graph = Graph((apply(ops.Softmax(), logits),))
 
-    grids = quantize(graph, rules_for(graph), Calibration(samples(random, 10))).grids
+    qparams_of = quantize(graph, rules_for(graph), Calibration(samples(random, 10))).qparams_of
 
-    assert min(grid.scale.min() for grid in grids.values()) > 1e-30
-    assert grids[logits].scale[0] > 2**-26
-    assert all((grids[source].scale / grids[total].scale).max() < 2**19 for source in total.inputs)
+    assert min(qparams.scale.min() for qparams in qparams_of.values()) > 1e-30
+    assert qparams_of[logits].scale[0] > 2**-26
+    assert all((qparams_of[source].scale / qparams_of[total].scale).max() < 2**19 for source in total.inputs)
 
 
 def test_values_with_a_hard_limit_get_little_headroom():
@@ -357,7 +363,7 @@ def test_values_with_a_hard_limit_get_little_headroom():
     graph = Graph((line,))
     data = np.random.default_rng(0).uniform(-10, 30, (200, 1)).astype(np.float32)
 
-    grids = quantize(graph, rules_for(graph), Calibration(data)).grids
+    qparams_of = quantize(graph, rules_for(graph), Calibration(data)).qparams_of
 
-    assert 40 < grids[graph.input].scale[0] * 255 < 1.8 * 40
-    assert 120 < grids[line].scale[0] * 255 < 1.6 * 120
+    assert 40 < qparams_of[graph.input].scale[0] * 255 < 1.8 * 40
+    assert 120 < qparams_of[line].scale[0] * 255 < 1.6 * 120

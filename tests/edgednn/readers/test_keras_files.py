@@ -27,12 +27,12 @@ either_format = pytest.mark.parametrize("suffix", [".h5", ".keras"])
 
 def network(shape=(8, 8, 3)):
     layers = keras.layers
-    picture = keras.Input(shape)
-    x = layers.Conv2D(4, 3, padding="same", activation="relu", name="conv")(picture / 2)
+    image = keras.Input(shape)
+    x = layers.Conv2D(4, 3, padding="same", activation="relu", name="conv")(image / 2)
     y = keras.Sequential([layers.DepthwiseConv2D(3, padding="same"), layers.BatchNormalization()])(x)
     x = layers.Conv2DTranspose(2, 3, strides=2)(layers.MaxPooling2D()(layers.Concatenate()([x, y])))
     x = layers.GlobalAveragePooling2D()(layers.UpSampling2D()(layers.ZeroPadding2D()(x))[:, 1:])
-    return keras.Model(picture, [layers.Dense(3)(x), layers.Softmax()(x)])
+    return keras.Model(image, [layers.Dense(3)(x), layers.Softmax()(x)])
 
 
 @pytest.fixture(scope="module")

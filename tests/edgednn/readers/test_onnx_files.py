@@ -66,11 +66,11 @@ def test_qdq_keeps_its_scales_and_spells_out_activations(scale, zero_point, acti
 
     graph = simplify(m.check(tmp_path, fake_quantize(m, m.MatMul(x, matrix), 0.05, np.int8(0)), tolerance=0.08).graph)
 
-    picture, conv, pool, flat, dense = graph.nodes
+    image, conv, pool, flat, dense = graph.nodes
     code = int(zero_point) + 128 * (zero_point.dtype == np.int8)
-    assert [node.grid.zero_point for node in graph.nodes] == [133, code, code, code, 128]
-    assert [len(node.grid.scale) for node in (picture, pool, flat)] == [3, 4, 36]
-    assert conv.grid.scale == pytest.approx(scale)
+    assert [node.qparams.zero_point for node in graph.nodes] == [133, code, code, code, 128]
+    assert [len(node.qparams.scale) for node in (image, pool, flat)] == [3, 4, 36]
+    assert conv.qparams.scale == pytest.approx(scale)
     assert conv.op.activation == activation
     np.testing.assert_allclose(conv.op.weights / conv.op.weight_scale, codes.transpose(2, 3, 1, 0), atol=1e-4)
     assert dense.op.weight_scale == pytest.approx([0.005] * 5)
@@ -79,8 +79,8 @@ def test_qdq_keeps_its_scales_and_spells_out_activations(scale, zero_point, acti
 @pytest.mark.parametrize(("stored", "zero_point"), [(TensorProto.UINT8, 0), (TensorProto.INT8, 128)])
 def test_an_integer_input_keeps_its_scale_without_a_zero_point(stored, zero_point, tmp_path):
     m = Builder([1, 4], input_type=stored)
-    grid = onnx.read(m.save(tmp_path, m.Relu(m.DequantizeLinear("x", 0.25)))).graph.input.grid
-    assert (grid.scale[0], grid.zero_point) == (0.25, zero_point)
+    qparams = onnx.read(m.save(tmp_path, m.Relu(m.DequantizeLinear("x", 0.25)))).graph.input.qparams
+    assert (qparams.scale[0], qparams.zero_point) == (0.25, zero_point)
 
 
 def test_a_tensor_quantized_for_each_reader_is_activated_once(tmp_path):
@@ -88,7 +88,7 @@ def test_a_tensor_quantized_for_each_reader_is_activated_once(tmp_path):
     y = m.MatMul("x", m.weights(4, 4))
     total = m.Add(*(fake_quantize(m, y, 0.031, np.uint8(0)) for _ in range(2)))
     _, dense, _ = simplify(m.check(tmp_path, total, tolerance=0.04).graph).nodes
-    assert (dense.op.activation, dense.grid.zero_point) == (RELU, 0)
+    assert (dense.op.activation, dense.qparams.zero_point) == (RELU, 0)
 
 
 def test_every_problem_is_listed_at_once(tmp_path):
@@ -132,7 +132,7 @@ def test_huge_tensors_are_refused_before_they_are_made(build, tmp_path):
         onnx.read(model.save(tmp_path, build(model)))
 
 
-def test_an_open_picture_size_has_to_be_given(tmp_path):
+def test_an_open_image_size_has_to_be_given(tmp_path):
     model = Builder(["n", 3, "height", "width"])
     path = model.save(tmp_path, model.Conv("x", model.weights(2, 3, 3, 3)))
     with pytest.raises(EdgeDNNError, match="input size"):

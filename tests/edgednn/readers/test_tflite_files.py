@@ -30,17 +30,17 @@ def test_keyword_spotters_agree_with_litert(name, corpus):
 def test_int8_files_keep_their_scales_and_answers(name, corpus):
     source, recorded = tflite.read(corpus / "tflite" / f"{name}.tflite"), np.load(corpus / "tflite" / f"{name}.npz")
     graph = simplify(source.graph)
-    assert all(node.grid is not None for node in graph.nodes)
+    assert all(node.qparams is not None for node in graph.nodes)
     for node in nodes_of(source, ops.Weighted):
         codes = node.op.weights / node.op.weight_scale
         np.testing.assert_allclose(codes, np.clip(np.rint(codes), -127, 127), atol=1e-3)
 
     # Rounding onto the grids that were read comes within a few roundings of the integer runtime.
-    grid, codes = graph.input.grid, recorded["inputs"].reshape(4, *graph.input.shape)
-    values = {graph.input: (codes + 128.0 - grid.zero_point) * grid.scale}
+    qparams, codes = graph.input.qparams, recorded["inputs"].reshape(4, *graph.input.shape)
+    values = {graph.input: (codes + 128.0 - qparams.zero_point) * qparams.scale}
     for node in graph.nodes[1:]:
-        steps = np.rint(node.op.evaluate(*(values[x].astype(np.float32) for x in node.inputs)) / node.grid.scale)
-        values[node] = np.clip(steps, -node.grid.zero_point, 255 - node.grid.zero_point) * node.grid.scale
+        steps = np.rint(node.op.evaluate(*(values[x].astype(np.float32) for x in node.inputs)) / node.qparams.scale)
+        values[node] = np.clip(steps, -node.qparams.zero_point, 255 - node.qparams.zero_point) * node.qparams.scale
     np.testing.assert_allclose(values[graph.outputs[0]] * 256 - 128, recorded["output_0"].reshape(4, -1), atol=25)
 
 
@@ -50,11 +50,11 @@ def test_what_the_converter_makes_of_keras_3():
     from keras import layers
 
     keras.utils.set_random_seed(0)
-    picture = layers.Input((7, 8, 3))
-    x = layers.Conv2D(4, 3, dilation_rate=2, padding="same", activation="relu")(picture)
+    image = layers.Input((7, 8, 3))
+    x = layers.Conv2D(4, 3, dilation_rate=2, padding="same", activation="relu")(image)
     x = layers.Reshape((-1, 4))(layers.UpSampling2D((2, 3))(x))
     x = layers.MaxPooling1D()(layers.Conv1D(2, 3, dilation_rate=5, padding="causal")(x))
-    model = keras.Model(picture, layers.Dense(3)(layers.Flatten()(x)))
+    model = keras.Model(image, layers.Dense(3)(layers.Flatten()(x)))
     data = tf.lite.TFLiteConverter.from_keras_model(model).convert()
 
     source = tflite.read_bytes(data, "model")

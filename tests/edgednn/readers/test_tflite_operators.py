@@ -139,21 +139,21 @@ def test_a_file_with_its_channels_first():
 
 @pytest.mark.parametrize(("scale", "activation"), [(6 / 255, RELU6), (0.031, RELU)])
 def test_old_uint8_files_imply_their_activations(scale, activation):
-    m = Builder([1, 6, 6, 3], type="uint8", grid=Quantization.of(0.03, 120))
+    m = Builder([1, 6, 6, 3], type="uint8", qparams=Quantization.of(0.03, 120))
     weights = m.constant(m.random.integers(0, 256, (4, 3, 3, 3), np.uint8), Quantization.of(0.003, 131))
     bias = m.constant([100, -2000, 0, 5000], Quantization.of(0.03 * 0.003))
-    y = m.CONV_2D(m.x, weights, bias, type="uint8", grid=Quantization.of(scale, 0))
+    y = m.CONV_2D(m.x, weights, bias, type="uint8", qparams=Quantization.of(scale, 0))
 
-    picture, conv = simplify(m.check(y, tolerance=scale).graph).nodes
+    image, conv = simplify(m.check(y, tolerance=scale).graph).nodes
 
-    assert (picture.grid.zero_point, conv.grid.zero_point, conv.op.activation) == (120, 0, activation)
+    assert (image.qparams.zero_point, conv.qparams.zero_point, conv.op.activation) == (120, 0, activation)
     assert conv.op.weight_scale == pytest.approx([0.003] * 4)
 
 
 def test_a_rescaled_input_gets_no_activation():
-    m = Builder([1, 4], type="int8", grid=Quantization.of(1.0, -128))
+    m = Builder([1, 4], type="int8", qparams=Quantization.of(1.0, -128))
     factor = m.constant(np.array([127], np.int8), Quantization.of(1 / 255 / 255, -128))
-    source = m.check(m.MUL(m.x, factor, type="int8", grid=Quantization.of(1 / 255, -128)), tolerance=0.005)
+    source = m.check(m.MUL(m.x, factor, type="int8", qparams=Quantization.of(1 / 255, -128)), tolerance=0.005)
     assert simplified_kinds(source) == [ops.Affine]
 
 
@@ -161,7 +161,7 @@ def test_every_problem_is_listed_at_once():
     m = Builder([1, 4])
     broken = m.FULLY_CONNECTED(m.x, np.full((2, 4), np.nan), name="net/dense/MatMul")
     best = m.ARG_MAX(m.SIN(broken, name="net/wave/Sin"), 1, type="int32", name="net/best/ArgMax")
-    wide = m.RELU(m.x, type="int16", grid=Quantization.of(0.1), name="net/wide/Relu")
+    wide = m.RELU(m.x, type="int16", qparams=Quantization.of(0.1), name="net/wide/Relu")
 
     with pytest.raises(UnsupportedLayers) as caught:
         tflite.read_bytes(m.dumps(best, wide), "model")
@@ -171,7 +171,7 @@ def test_every_problem_is_listed_at_once():
     assert all(expected[problem.layer] in problem.explanation for problem in caught.value.problems)
 
 
-def test_an_open_picture_size_has_to_be_given():
+def test_an_open_image_size_has_to_be_given():
     m = Builder([1, 1, 1, 3])
     m.tensors[0] = replace(m.tensors[0], shape_signature=(-1, -1, -1, 3))
     data = m.dumps(m.RELU(m.x))
@@ -182,7 +182,7 @@ def test_an_open_picture_size_has_to_be_given():
 
 def test_a_damaged_file_gives_a_result_or_an_explanation(tmp_path):
     m, path = Builder([1, 6, 8, 4]), tmp_path / "model.tflite"
-    x = m.DEQUANTIZE(m.QUANTIZE(m.x, type="int8", grid=Quantization.of(0.1, 3)))
+    x = m.DEQUANTIZE(m.QUANTIZE(m.x, type="int8", qparams=Quantization.of(0.1, 3)))
     names = ("tile", "dilated", "concatenation", "mirror", "ellipsis", "gate", "RESIZE_BILINEAR ()")
     path.write_bytes(m.dumps(*(CASES[name](m, x) for name in names)))
     assert 0 < survivors(path, lambda: tflite.read(path), 1500) < 1500

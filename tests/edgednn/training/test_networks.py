@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from edgednn.analysis.precision import overlaps
+from edgednn.analysis.mean_ap import overlaps
 from edgednn.data import Boxes, source_input
 from edgednn.inference.answers import corners, yolo_head
 from edgednn.training import yolo
-from edgednn.training.augmentation import augment_pictures
+from edgednn.training.augmentation import augment_images
 from edgednn.training.backend import keras
 from edgednn.training.initializers import initial_kernel
 from edgednn.training.optimizers import optimizer_for
@@ -47,11 +47,11 @@ def test_bilinear_kernels_interpolate():
 def test_boxes_follow_their_objects(settings):
     rows, columns = np.mgrid[:60, :100] + 0.5
     ellipse = (((columns - 42) / 12) ** 2 + ((rows - 27) / 6) ** 2 <= 1).astype(np.uint8) * 255
-    pictures, boxes = np.tile(ellipse[None, ..., None], (16, 1, 1, 1)), [boxes_of((0.3, 0.35, 0.54, 0.55))] * 16
-    moved, followed = augment_pictures(pictures, boxes, AugmentSettings(**settings), np.random.default_rng(0))
+    images, boxes = np.tile(ellipse[None, ..., None], (16, 1, 1, 1)), [boxes_of((0.3, 0.35, 0.54, 0.55))] * 16
+    moved, followed = augment_images(images, boxes, AugmentSettings(**settings), np.random.default_rng(0))
     assert len(np.unique(moved, axis=0)) >= 4
-    for picture, found in zip(moved, followed, strict=True):
-        y, x = np.nonzero(picture[..., 0] > 127)
+    for image, found in zip(moved, followed, strict=True):
+        y, x = np.nonzero(image[..., 0] > 127)
         np.testing.assert_allclose(
             found.corners[0] * (100, 60, 100, 60), (x.min(), y.min(), x.max() + 1, y.max() + 1), atol=1
         )
@@ -61,7 +61,7 @@ def test_colour_and_noise_change_pixels_by_about_their_strength():
     grey = np.full((64, 8, 8, 3), 100, np.uint8)
 
     def changed(**settings):
-        return augment_pictures(grey, (), AugmentSettings(**settings), np.random.default_rng(0))[0]
+        return augment_images(grey, (), AugmentSettings(**settings), np.random.default_rng(0))[0]
 
     assert (changed() == 100).all()
     assert changed(noise=0.04).std() == pytest.approx(0.04 * 255, rel=0.05)
@@ -95,7 +95,7 @@ def test_normalization_is_part_of_the_model(tmp_path, method):
     assert np.allclose(covariance.diagonal(), 1, atol=1e-3) == (method != "pca")
 
 
-def test_pictures_are_standardized(tmp_path):
+def test_images_are_standardized(tmp_path):
     job = job_for(stripes(tmp_path), input={"normalize": "standard"})
     values = source_input(job.input, job.split.train.samples)
     assert abs(values.mean()) < 0.02 and values.std() == pytest.approx(1, abs=0.01)

@@ -91,17 +91,17 @@ def test_the_datas_own_test_split_is_kept(tmp_path):
     assert (len(split.train), len(split.validation), len(split.test)) == (34, 6, 5)
 
 
-def test_copies_of_a_picture_never_lie_on_both_sides(tmp_path):
+def test_copies_of_an_image_never_lie_on_both_sides(tmp_path):
     for path in list(stripes(tmp_path).glob("*/*.png")):
         shutil.copy(path, path.with_stem(f"{path.stem} (copy)"))
     split = job_for(tmp_path).split
     parts = split.train, split.validation, split.test
     assert [len(part) for part in parts] == [56, 6, 6]
     assert len(np.unique(np.concatenate([part.samples for part in parts]), axis=0)) == 28 + 6 + 6
-    assert "copies of pictures that are held out" in split.warnings[0]
+    assert "copies of images that are held out" in split.warnings[0]
 
 
-def test_a_test_picture_is_taken_out_of_the_datas_own_training_split(tmp_path):
+def test_a_test_image_is_taken_out_of_the_datas_own_training_split(tmp_path):
     stripes(tmp_path / "train"), stripes(tmp_path / "test", (("across", 1),))
     split = job_for(tmp_path, data={"validation": 0}).split
     assert (len(split.train), len(split.test)) == (39, 1)
@@ -115,9 +115,9 @@ def test_settings_without_effect_are_named(tmp_path):
     assert not job_for(rings(tmp_path), training={"decay": "step", "decay_epochs": 3}).warnings
 
 
-def test_small_classes_and_broken_pictures_are_named_and_left_out(tmp_path):
+def test_small_classes_and_broken_images_are_named_and_left_out(tmp_path):
     stripes(tmp_path, (("a", 8), ("b", 2), ("c", 8)))
-    write(tmp_path / "c" / "broken.png", b"not a picture")
+    write(tmp_path / "c" / "broken.png", b"not an image")
     split = job_for(tmp_path).split
     assert split.classes == ("a", "c")
     assert [split.test.dataset.name(i).split("/")[-2] for i in range(2)] == ["a", "c"]
@@ -141,5 +141,5 @@ def test_bad_boxes_and_lone_labels_are_named(tmp_path):
 
 
 def test_contradictions_are_listed_together(tmp_path):
-    with pytest.raises(EdgeDNNError, match=r"(?s)needs rows and columns.*are for pictures"):
+    with pytest.raises(EdgeDNNError, match=r"(?s)needs rows and columns.*are for images"):
         job_for(rings(tmp_path), network={"kind": "cnn"}, augment={"flip": "both"})

@@ -28,7 +28,7 @@ def points(tmp_path):
     return tmp_path
 
 
-def test_a_folder_of_pictures_needs_nothing_else(tmp_path):
+def test_a_folder_of_images_needs_nothing_else(tmp_path):
     stripes(tmp_path / "my photos")
     command = [sys.executable, "-m", "edgednn", "train", "my photos", "--epochs", "25", "--json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)

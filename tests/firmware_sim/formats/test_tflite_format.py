@@ -83,14 +83,14 @@ def test_any_operator_loads_by_name(kind):
 
 def test_signature_and_metadata_are_kept():
     model = random_model("CONCATENATION", 0)
-    signature = tflite.Signature({"picture": model.inputs[0]}, {"z": model.outputs[0], "a": model.inputs[0]})
+    signature = tflite.Signature({"image": model.inputs[0]}, {"z": model.outputs[0], "a": model.inputs[0]})
     data = tflite.dumps(replace(model, signature=signature, metadata={"größe": b"\0\1\2"}, description="ours"))
 
     loaded = tflite.loads(data)
 
     assert list(loaded.signature.outputs.items()) == list(signature.outputs.items())
     assert (loaded.metadata, loaded.description) == ({"größe": b"\0\1\2"}, "ours")
-    assert Interpreter(model_content=data).get_signature_list()["serving_default"]["inputs"] == ["picture"]
+    assert Interpreter(model_content=data).get_signature_list()["serving_default"]["inputs"] == ["image"]
 
 
 def test_constants_are_aligned_to_16_bytes():

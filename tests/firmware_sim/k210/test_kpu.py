@@ -12,7 +12,7 @@ from tests.support import slow_kpu
 from tests.support.kmodels import copy_layer, random_activation, random_layer, random_v3, v3_of
 
 
-def pictures(rng, model, count):
+def images(rng, model, count):
     return rng.integers(0, 256, (count, *model.input.shape), np.uint8)
 
 
@@ -22,7 +22,7 @@ def test_a_random_program_equals_real_byte_arrays(seed):
     file = random_v3(rng)
     data = v3.dumps(file)
     model = firmware_sim.load(data)
-    batch = pictures(rng, model, 5)
+    batch = images(rng, model, 5)
 
     (output,) = model.run(batch)
 
@@ -38,7 +38,7 @@ def test_trace_gives_the_whole_map_even_if_the_output_needs_one_byte(seed):
     rng = np.random.default_rng(seed)
     layer = random_layer(rng, kpu.Map(3, 9, 18), 0, 500)
     model = firmware_sim.load(v3_of(v3.Conv(layer, 0), outputs=[(0, 1)]))
-    batch = pictures(rng, model, 2)
+    batch = images(rng, model, 2)
 
     np.testing.assert_array_equal(model.trace(batch)[0][1], slow_kpu.run_layer(layer, batch[1]), strict=True)
 

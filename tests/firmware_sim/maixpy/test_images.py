@@ -89,10 +89,10 @@ def test_flips_undo_the_mounting_unless_told_otherwise():
 
 
 def test_snapshots_share_their_memory():
-    pictures = [np.full((5, 7, 3), level, np.uint8) for level in (10, 20)]
+    images = [np.full((5, 7, 3), level, np.uint8) for level in (10, 20)]
     script = GREY_CAMERA + "sensor.skip_frames(); old = sensor.snapshot(); sensor.snapshot(); print(old[0])"
-    assert printed(script, pictures=pictures) == 20
-    assert printed(script.replace("reset()", "reset(dual_buff=True)"), pictures=pictures) == 10
+    assert printed(script, pictures=images) == 20
+    assert printed(script.replace("reset()", "reset(dual_buff=True)"), pictures=images) == 10
 
 
 def test_a_stopped_camera_times_out():
@@ -111,17 +111,17 @@ def test_squeezing_a_grey_image_is_pointed_out():
     assert kinds(run(GREY_CAMERA + "sensor.snapshot().resize(32, 24)")) == []
 
 
-def test_pictures_survive_a_file():
+def test_images_survive_a_file():
     result = run("""
         import image
         image.Image(size=(4, 2)).set_pixel(1, 1, (255, 0, 0)).save("a.bmp")
         img = image.Image("/flash/a.bmp")
         print(img, img.get_pixel(1, 1), img.to_bytes()[10:12])
-        open("b.jpg", "w").write("not a picture")
+        open("b.jpg", "w").write("not an image")
         image.Image("b.jpg")
     """)
     assert result.console.startswith('{"w":4, "h":2, "type"="rgb565", "size":16} (255, 0, 0) b\'\\xf8\\x00\'')
-    assert kinds(result) == [("picture-file", 6)]
+    assert kinds(result) == [("image-file", 6)]
 
 
 def test_warping_moves_the_ai_buffer():

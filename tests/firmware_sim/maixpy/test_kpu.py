@@ -258,7 +258,7 @@ def test_canmv_messages(call, error):
 
 FACE_ANCHORS = (1.889, 2.5245, 2.9465, 3.94056, 3.99987, 5.3658, 5.155437, 6.92275, 6.718375, 9.01025)
 VOC_ANCHORS = (1.08, 1.19, 3.42, 4.41, 6.63, 11.38, 9.42, 5.11, 16.62, 10.52)
-# For each picture: class, score, centre and size.
+# For each image: class, score, centre and size.
 FACES = [[(0, 0.938, 141, 74, 64, 86)], [(0, 0.796, 149, 101, 47, 63)], []]
 OBJECTS = [
     [(1, 0.967, 146, 121, 219, 159), (6, 0.747, 208, 57, 54, 41), (11, 0.595, 85, 154, 92, 155)],
@@ -273,12 +273,12 @@ OBJECTS = [
     [("facedetect-v3", FACE_ANCHORS, 0.3, FACES), ("yolo20-v3", VOC_ANCHORS, 0.2, OBJECTS)],
 )
 def test_the_vendors_detectors(corpus, name, anchors, overlap, expected):
-    pictures = np.load(corpus / "kmodel" / f"{name}.npz")["inputs"].transpose(0, 2, 3, 1)
+    images = np.load(corpus / "kmodel" / f"{name}.npz")["inputs"].transpose(0, 2, 3, 1)
     script = f"{CAMERA}{LOAD}lcd.init(); kpu.init_yolo2(task, 0.5, {overlap}, 5, {anchors})\nwhile True:\n"
     script += (
         " print(sorted((o.classid(), o.value()) + o.rect() for o in kpu.run_yolo2(task, sensor.snapshot()) or []))"
     )
-    result = run(script, (corpus / "kmodel" / f"{name}.kmodel").read_bytes(), pictures=pictures)
+    result = run(script, (corpus / "kmodel" / f"{name}.kmodel").read_bytes(), pictures=images)
     assert result.findings == []
     for line, objects in zip(result.console.splitlines(), expected, strict=True):
         for (label, score, left, top, width, height), (*wanted, x, y, w, h) in zip(eval(line), objects, strict=True):

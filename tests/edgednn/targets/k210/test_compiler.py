@@ -84,7 +84,7 @@ def assert_follows(trial, least=25):
 @pytest.mark.parametrize("first", range(0, 160, 40))
 def test_generated_graphs(first, version):
     for seed in range(first, first + 40):
-        trial = try_on_k210(random_graph(seed), picture=seed % 4 > 0, version=version, preprocessing=EXACT)
+        trial = try_on_k210(random_graph(seed), image=seed % 4 > 0, version=version, preprocessing=EXACT)
         for source, lowered in zip(trial.source, trial.lowered, strict=True):
             assert sqnr(source, lowered) > 45, seed
         assert_follows(trial, least=18)
@@ -122,7 +122,7 @@ def test_common_shapes_never_leave_the_kpu(layers):
 
 
 @pytest.mark.parametrize(
-    ("shape", "layers", "picture"),
+    ("shape", "layers", "image"),
     [
         ((28, 28, 1), (dense(40), ops.Activate(activations.RELU), dense(200)), True),
         ((40, 40, 3), (dense(9),), True),
@@ -141,8 +141,8 @@ def test_common_shapes_never_leave_the_kpu(layers):
         ((1, 100, 6), (conv(8, (1, 9)), ops.MaxPool(Window((1, 2), (1, 2))), conv(8, (1, 5), (1, 2))), False),
     ],
 )
-def test_sizes_beyond_one_kpu_layer_stay_in_v3(shape, layers, picture):
-    trial = try_on_k210(chain(shape, *layers), picture)
+def test_sizes_beyond_one_kpu_layer_stay_in_v3(shape, layers, image):
+    trial = try_on_k210(chain(shape, *layers), image)
     assert trial.compiled.layout.format == "kmodel v3"
     assert_follows(trial, least=22)
 
@@ -155,16 +155,16 @@ def test_sizes_beyond_one_kpu_layer_stay_in_v3(shape, layers, picture):
         ((2, 701, 2), (conv(4, (1, 5)), residual(conv(4, (1, 3)))), "convolution"),
         ((8, 8, 3), (conv(4), ops.Softmax()), "rows"),
         ((8, 8, 3), (conv(4), ops.Resize((13, 11), "bilinear", "corners")), "bilinear"),
-        ((3, 3, 3), (conv(4),), "picture"),
+        ((3, 3, 3), (conv(4),), "image"),
     ],
 )
 def test_v4_is_written_when_needed_and_says_why(shape, layers, reason):
-    trial = try_on_k210(chain(shape, *layers), picture=shape[-1] == 3)
+    trial = try_on_k210(chain(shape, *layers), image=shape[-1] == 3)
     assert trial.compiled.layout.format == "kmodel v4"
     assert reason in trial.compiled.notes[0]
     assert_follows(trial, least=22)
     with pytest.raises(UnsupportedLayers, match=reason):
-        try_on_k210(chain(shape, *layers), picture=shape[-1] == 3, version=3)
+        try_on_k210(chain(shape, *layers), image=shape[-1] == 3, version=3)
 
 
 @pytest.mark.parametrize("name", sorted(activations.CURVES))
@@ -176,10 +176,10 @@ def test_the_table_follows_every_curve(name):
     assert sqnr(trial.source[0], trial.actual[0]) > min(28, sqnr(trial.source[0], trial.intended[0]) - 1)
 
 
-@pytest.mark.parametrize("picture", [True, False])
-def test_logits_far_below_zero_do_not_underflow_the_softmax(picture):
+@pytest.mark.parametrize("image", [True, False])
+def test_logits_far_below_zero_do_not_underflow_the_softmax(image):
     lowered = ops.Affine(np.float32(1), np.float32(-300))
-    trial = try_on_k210(chain((4, 4, 1), dense(3), lowered, ops.Softmax()), picture)
+    trial = try_on_k210(chain((4, 4, 1), dense(3), lowered, ops.Softmax()), image)
     np.testing.assert_allclose(trial.actual[0], trial.source[0], atol=0.02)
 
 
@@ -187,7 +187,7 @@ def test_features_of_very_different_sizes_are_normalised_before_rounding():
     scale = np.geomspace(1e-3, 1e3, 40).astype(np.float32)
     spread, undo = ops.Affine(scale, scale), ops.Affine(1 / scale, np.float32(-1))
     source = chain((40,), undo, dense(16), ops.Activate(activations.RELU), dense(2))
-    trial = try_on_k210(source, picture=False, count=100, transform=spread.evaluate)
+    trial = try_on_k210(source, image=False, count=100, transform=spread.evaluate)
     assert_follows(trial, least=30)
 
 
@@ -207,7 +207,7 @@ def test_a_skip_connection_waits_in_main_memory_when_the_kpu_is_full():
 
 def refusal(graph):
     with pytest.raises(UnsupportedLayers) as caught:
-        k210.rehearse(k210.lower(simplify(graph), picture=False))
+        k210.rehearse(k210.lower(simplify(graph), image=False))
     return caught.value
 
 
@@ -228,11 +228,11 @@ def test_maps_beyond_all_of_main_memory_are_refused():
 
 def assert_suggestion_fits(error, layers):
     ((height, width),) = set(re.findall(r"an input of (\d+)x(\d+)", str(error)))
-    k210.rehearse(k210.lower(simplify(chain((int(height), int(width), 3), *layers)), picture=False))
+    k210.rehearse(k210.lower(simplify(chain((int(height), int(width), 3), *layers)), image=False))
 
 
 def test_the_steps_that_compact_a_map_belong_to_the_strided_layer():
-    trial = try_on_k210(chain((18, 18, 8), conv(8, stride=3, name="strided"), conv(4, name="next")), picture=False)
+    trial = try_on_k210(chain((18, 18, 8), conv(8, stride=3, name="strided"), conv(4, name="next")), image=False)
     assert next(purpose for layer, purpose in trial.compiled.layout.steps if layer == "next") == "convolution"
 
 
@@ -248,10 +248,10 @@ def test_a_camera_frame_passes_layers_of_stride_1(same, version):
 def test_bands_change_no_bit():
     split = 0
     for seed in range(30):
-        graph = k210.lower(simplify(random_graph(seed)), picture=False)
+        graph = k210.lower(simplify(random_graph(seed)), image=False)
         samples = np.random.default_rng(seed).normal(size=(4, *graph.input.shape)).astype(np.float32)
         whole = quantize(graph, k210.rules(graph), Calibration(samples))
-        counts = {node: 2 + seed % 3 for node in graph.nodes if node in whole.grids and can_split(node)}
+        counts = {node: 2 + seed % 3 for node in graph.nodes if node in whole.qparams_of and can_split(node)}
         split += bool(counts)
         files = [k210.encode(each, 4).data for each in (whole, Banded(whole, counts).quantized)]
         assert not check(files[1], strict=True), seed
@@ -286,7 +286,7 @@ def test_valid_convolutions_pool_in_their_own_layer():
     assert "max pooling" not in purposes(trial)
 
 
-def test_an_odd_picture_is_grown_rather_than_its_strided_result_cropped():
+def test_an_odd_image_is_grown_rather_than_its_strided_result_cropped():
     trial = try_on_k210(chain((99, 99, 3), conv(32, stride=2), conv(2, stride=2)), count=2)
     assert_follows(trial)
     assert trial.compiled.ram < 32 * 99 * 99 / 4
@@ -343,5 +343,5 @@ def test_the_board_feeds_raw_planes():
 
 def test_a_reshaped_feature_input_is_not_mistaken_for_a_result():
     graph = chain((8, 3), ops.Reshape((24,)), ops.Affine(np.arange(1, 25, dtype=np.float32), np.float32(0)), dense(200))
-    trial = try_on_k210(graph, picture=False)
+    trial = try_on_k210(graph, image=False)
     assert min(layer.sqnr_db for layer in compare_layers(graph, trial.model, trial.samples)) > 25

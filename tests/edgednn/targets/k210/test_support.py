@@ -143,12 +143,12 @@ def test_every_op_that_reaches_the_compiler_has_a_row():
 @pytest.mark.parametrize(("row", "build"), CASES)
 def test_a_row_is_true(row, build):
     graph = build()
-    picture = graph.input.shape[0] > 1
+    image = graph.input.shape[0] > 1
     if row.runs_on == "refused":
         with pytest.raises(UnsupportedLayers, match="'tested'"):
-            try_on_k210(graph, picture, count=2)
+            try_on_k210(graph, image, count=2)
         return
-    trial = try_on_k210(graph, picture, count=4)
+    trial = try_on_k210(graph, image, count=4)
     served = zip(k210.describe(trial.compiled.data).layers, trial.compiled.layout.steps, strict=True)
     own = [(layer.on_kpu, purpose) for layer, (name, purpose) in served if name == "tested"]
     # A dense layer's inputs are laid out as a map on the way in.

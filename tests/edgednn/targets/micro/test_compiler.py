@@ -243,13 +243,13 @@ FIRST_LAYERS = {
 }
 
 
-def compile_for_pictures(first_layer, outside, inside):
+def compile_for_images(first_layer, outside, inside):
     n = Layers()
     x = n(ops.Affine(*map(np.float32, inside)), n(ops.Input((8, 8, 3))))
     source = Graph((FIRST_LAYERS[first_layer](n, x),))
     fed = feed_pixels(source, (8, 8, 3), *map(np.array, outside))
     pixels = np.random.default_rng(0).integers(0, 256, (32, 8, 8, 3))
-    quantized = quantize_for_micro(fed, (pixels - fed.input.grid.zero_point).astype(np.float32))
+    quantized = quantize_for_micro(fed, (pixels - fed.input.qparams.zero_point).astype(np.float32))
     return source, pixels, micro.encode(quantized, pixels=outside)
 
 
@@ -265,8 +265,8 @@ def compile_for_pictures(first_layer, outside, inside):
         ((1 / 255, 0), (4, -3)),
     ],
 )
-def test_pictures_are_pixel_minus_128_and_the_input_says_so_truthfully(first_layer, outside, inside):
-    source, pixels, compiled = compile_for_pictures(first_layer, outside, inside)
+def test_images_are_pixel_minus_128_and_the_input_says_so_truthfully(first_layer, outside, inside):
+    source, pixels, compiled = compile_for_images(first_layer, outside, inside)
     real = pixels * outside[0] + outside[1]
     assert_runs_everywhere(compiled, (pixels - 128).astype(np.int8), source.evaluate(real), 30)
 
@@ -278,13 +278,13 @@ def test_pictures_are_pixel_minus_128_and_the_input_says_so_truthfully(first_lay
 
 def test_normalising_inside_the_model_costs_no_activation_memory():
     inside, outside = (
-        compile_for_pictures("same", *split)[2] for split in [((1, 0), (1 / 127.5, -1)), ((1 / 127.5, -1), (1, 0))]
+        compile_for_images("same", *split)[2] for split in [((1, 0), (1 / 127.5, -1)), ((1 / 127.5, -1), (1, 0))]
     )
     assert (kinds(inside), kinds(outside)) == (["DEPTHWISE_CONV_2D", "CONV_2D"], ["CONV_2D"])
     assert reported_arena(inside.data)[0] == reported_arena(outside.data)[0]
 
 
 def test_a_range_without_zero_declares_raw_pixels():
-    source, pixels, compiled = compile_for_pictures("same", (1 / 255, 1), (1, 0))
+    source, pixels, compiled = compile_for_images("same", (1 / 255, 1), (1, 0))
     assert_runs_everywhere(compiled, (pixels - 128).astype(np.int8), source.evaluate(pixels / 255 + 1), 30)
     assert "0 to 255" in compiled.notes[0]

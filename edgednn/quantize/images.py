@@ -1,4 +1,4 @@
-"""Made-up pictures with the statistics of real ones."""
+"""Made-up images with the statistics of real ones."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from firmware_sim.kernels import Array
 
 @dataclass(frozen=True)
 class Style:
-    """A kind of picture, on a scale from black 0 to white 1, and how sets of such pictures differ from each other."""
+    """A kind of image, on a scale from black 0 to white 1, and how sets of such images differ from each other."""
 
     draw: Callable[[Shape, int, np.random.Generator], Array]
     brightness: float
@@ -49,37 +49,37 @@ STYLES = (
 )
 
 
-def style_of(pictures: Array) -> Style:
-    """Of a training set that these pictures, from 0 to 255, are a fair sample of."""
+def style_of(images: Array) -> Style:
+    """Of a training set that these images, from 0 to 255, are a fair sample of."""
 
     def draw(shape: Shape, count: int, random: np.random.Generator) -> Array:
-        return pictures[random.permutation(len(pictures))[:count]]
+        return images[random.permutation(len(images))[:count]]
 
-    levels = pictures[:, ::3, ::3] / np.float32(255)
-    doubt = len(pictures) ** -0.5
+    levels = images[:, ::3, ::3] / np.float32(255)
+    doubt = len(images) ** -0.5
     leeway, log_leeway = 0.02 + 0.2 * doubt, 0.08 + 0.5 * doubt
     # A narrower prediction that comes true counts for more than a wide one.
     rarity = 2 * math.log(leeway / STYLES[0].brightness_leeway * log_leeway / STYLES[0].log_contrast_leeway)
     return Style(draw, float(levels.mean()), leeway, max(float(levels.std()), 0.01), log_leeway, rarity)
 
 
-def variations(pictures: Array, count: int, random: np.random.Generator) -> Array:
+def variations(images: Array, count: int, random: np.random.Generator) -> Array:
     """Copies that are shifted, mirrored and exposed a little differently."""
     copies = []
     for index in range(count):
-        picture = pictures[index % len(pictures)]
-        shift = np.rint(random.normal(0, 0.06, 2) * picture.shape[:2]).astype(int)
-        picture = np.roll(picture, tuple(shift), (0, 1))[:: random.choice([1, 1, -1]), :: random.choice([1, -1])]
+        image = images[index % len(images)]
+        shift = np.rint(random.normal(0, 0.06, 2) * image.shape[:2]).astype(int)
+        image = np.roll(image, tuple(shift), (0, 1))[:: random.choice([1, 1, -1]), :: random.choice([1, -1])]
         # Turning about the median leaves a plain background as it is.
-        pivot = np.median(picture)
-        copies.append(pivot + (picture - pivot) * np.float32(random.lognormal(0.1, 0.2)))
+        pivot = np.median(image)
+        copies.append(pivot + (image - pivot) * np.float32(random.lognormal(0.1, 0.2)))
     return np.stack(copies)
 
 
 def _photograph(shape: Shape, random: np.random.Generator) -> Array:
     height, width, channels = shape
     leaves = int(random.integers(4, 60))
-    # Radii follow a power law, so that the picture looks alike at every scale. Small leaves fall last.
+    # Radii follow a power law, so that the image looks alike at every scale. Small leaves fall last.
     radii = np.sort(0.04 / np.sqrt(random.uniform(0.005, 1, leaves)))[::-1, None] * random.lognormal(
         0, 0.5, (leaves, 2)
     )
@@ -95,10 +95,10 @@ def _photograph(shape: Shape, random: np.random.Generator) -> Array:
     saturation = random.uniform(0.1, 0.7)
     colours = _colours((leaves + 1,), channels, saturation, random)
     roughness = random.lognormal(-0.5, 0.6, (leaves + 1, 1)).astype(np.float32)
-    picture = colours[top] + roughness[top] * _texture(shape, saturation / 2, random)
-    picture -= picture.mean()
-    picture *= random.uniform(0.12, 0.32) / (picture.std() + 1e-6)
-    clipped: Array = np.clip(picture + np.float32(random.normal(0.45, 0.11)), 0, 1)
+    image = colours[top] + roughness[top] * _texture(shape, saturation / 2, random)
+    image -= image.mean()
+    image *= random.uniform(0.12, 0.32) / (image.std() + 1e-6)
+    clipped: Array = np.clip(image + np.float32(random.normal(0.45, 0.11)), 0, 1)
     return clipped
 
 

@@ -1,4 +1,4 @@
-"""Small picture sets, and float graphs that are fitted to them without a training framework."""
+"""Small image sets, and float graphs that are fitted to them without a training framework."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -20,21 +20,21 @@ def scenes(shape, count=120, seed=0):
 
 def digits(shape, count=120, seed=0):
     random = np.random.default_rng(seed)
-    pictures = []
+    images = []
     for index in range(count):
         canvas = Image.new("L", shape[1::-1])
         ImageDraw.Draw(canvas).text(random.uniform((3, -3), (8, 0)), str(index % 10), 255, font_size=22, stroke_width=1)
-        pictures.append(np.asarray(canvas))
-    return np.repeat(np.array(pictures)[..., None], shape[2], axis=3)
+        images.append(np.asarray(canvas))
+    return np.repeat(np.array(images)[..., None], shape[2], axis=3)
 
 
-def normalised_network(x, before=lambda node: node, statistics=True, settled=1.0, grid=None):
+def normalised_network(x, before=lambda node: node, statistics=True, settled=1.0, qparams=None):
     """Convolution, batch normalisation with the statistics of x, ReLU, pooling and a dense layer.
 
     `settled` is how far the moving statistics got from their starting values.
     """
     random = np.random.default_rng(0)
-    node = before(Node(ops.Input(x.shape[1:]), (), "input", grid=grid))
+    node = before(Node(ops.Input(x.shape[1:]), (), "input", qparams=qparams))
     weights = random.normal(0, 0.2, (3, 3, x.shape[3], 16)).astype(np.float32)
     node = Node(ops.Conv(weights, np.zeros(16, np.float32), Window((3, 3))), (node,), "conv")
     (response,) = Graph((node,)).evaluate(x)

@@ -9,13 +9,13 @@ from edgednn.graph.ops import Affine, Move, Shape
 from edgednn.manifest import Preprocessing
 from edgednn.pipeline.input_range.conventions import BYTES, SIGNED, UNIT, extent, usual
 from edgednn.quantize.exposure import StoredStatistics
-from edgednn.quantize.pictures import STYLES, style_of
+from edgednn.quantize.images import STYLES, style_of
 from firmware_sim.kernels import Array
 
 # Surprises are twice a negative log likelihood. A range fits below the first, and loses by the second (20 to 1).
 _FITS = 3.0
 _OUTDONE = 6.0
-# Only the user's own pictures can predict the statistics this well.
+# Only the user's own images can predict the statistics this well.
 _SETTLED = -2.0
 
 
@@ -59,19 +59,19 @@ def own_scaling(graph: Graph, channels: int) -> Clue | None:
     return Clue(f"the model's own scaling in layer {names[0]!r}", suggestion, rules_out)
 
 
-def input_grid(graph: Graph, channels: int) -> Clue | None:
-    """A quantized source states the range that its calibration pictures covered."""
-    grid = graph.input.grid
-    if grid is None:
+def input_qparams(graph: Graph, channels: int) -> Clue | None:
+    """A quantized source states the range that its calibration images covered."""
+    qparams = graph.input.qparams
+    if qparams is None:
         return None
-    low, high = (float(grid.scale[0] * (code - grid.zero_point)) for code in (0, 255))
+    low, high = (float(qparams.scale[0] * (code - qparams.zero_point)) for code in (0, 255))
 
     def distance(preprocessing: Preprocessing) -> float:
         black, white = sorted(extent(preprocessing, channels))
         return max(abs(black - low), abs(white - high)) / max(white - black, high - low)
 
     def rules_out(preprocessing: Preprocessing) -> bool:
-        # Dim calibration pictures leave the top of the true range unused, so only a gross excess counts.
+        # Dim calibration images leave the top of the true range unused, so only a gross excess counts.
         black, white = sorted(extent(preprocessing, channels))
         return not 0.6 < (white - black) / (high - low) < 4
 
@@ -80,21 +80,21 @@ def input_grid(graph: Graph, channels: int) -> Clue | None:
     return Clue(f"the model's quantized input, which spans {low:.3g} to {high:.3g}", suggestion, rules_out)
 
 
-def batch_statistics(graph: Graph, picture: Shape, pictures: Array | None) -> Clue | None:
+def batch_statistics(graph: Graph, image: Shape, images: Array | None) -> Clue | None:
     """The first BatchNormalization gives the brightness and contrast of the training input, whatever its units."""
     stored = StoredStatistics.of(graph)
     if stored is None:
         return None
-    channels = picture[-1]
+    channels = image[-1]
     extents = {convention: extent(convention, channels) for convention in usual(channels)}
-    exposures = stored.exposures(picture, [style_of(pictures)], [*extents.values()]) if pictures is not None else []
+    exposures = stored.exposures(image, [style_of(images)], [*extents.values()]) if images is not None else []
 
     def surprise(preprocessing: Preprocessing) -> float:
         return min((exposure.surprise(*extent(preprocessing, channels)) for exposure in exposures), default=math.inf)
 
-    # The user's pictures settle it if they are just like those of training. They may be few, dark or all alike, though.
+    # The user's images settle it if they are just like those of training. They may be few, dark or all alike, though.
     if min(map(surprise, extents)) > _SETTLED:
-        exposures += stored.exposures(picture, STYLES, [*extents.values()])
+        exposures += stored.exposures(image, STYLES, [*extents.values()])
     if not exposures:
         return None
     suggestion = min(extents, key=lambda convention: surprise(convention) + list(extents).index(convention) / 2)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgednn.errors import Problem, UnsupportedLayers
-from edgednn.graph import Graph, Grid, Node
+from edgednn.graph import Graph, Node, QuantParams
 from edgednn.graph.activations import LINEAR, Clip, Leaky
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.quantize.ranges import Range
@@ -16,35 +16,37 @@ from edgednn.quantize.ties import Ties, tie
 from firmware_sim.kernels import Array
 
 
-def choose_grids(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Grid]:
+def choose_qparams(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, QuantParams]:
     uniform = {node for node in graph.nodes if _needs_one_scale(node, rules[node])}
     uniform.update(source for node in graph.nodes if rules[node].uniform_inputs for source in node.inputs)
     while True:
-        grids = _solve(tie(graph, rules, uniform), rules, ranges)
-        overshooting = {node for node, grid in grids.items() if not grid.is_uniform and _overshoots(node, grid)}
+        qparams_of = _solve(tie(graph, rules, uniform), rules, ranges)
+        overshooting = {
+            node for node, qparams in qparams_of.items() if not qparams.is_uniform and _overshoots(node, qparams)
+        }
         if overshooting <= uniform:
-            return grids
+            return qparams_of
         uniform |= overshooting
 
 
-def _binding_grid(node: Node, rule: Rule) -> Grid | None:
-    return rule.fixed or (None if node.inputs else node.grid)
+def _binding_qparams(node: Node, rule: Rule) -> QuantParams | None:
+    return rule.fixed or (None if node.inputs else node.qparams)
 
 
 def _needs_one_scale(node: Node, rule: Rule) -> bool:
     activation = activation_of(node)
     commutes = isinstance(activation, Leaky) or activation == LINEAR
     commutes |= isinstance(activation, Clip) and activation.low == 0
-    given = rule.fixed or node.grid
+    given = rule.fixed or node.qparams
     ruled = rule.scales is Scales.UNIFORM or (rule.scales is Scales.INHERITED and rule.uniform_inputs)
     return ruled or rule.single_multiplier or not commutes or bool(given and given.is_uniform)
 
 
-def _overshoots(node: Node, grid: Grid) -> bool:
+def _overshoots(node: Node, qparams: QuantParams) -> bool:
     """Whether a code lies above the activation's ceiling, so that saturation cannot stand in for it."""
     activation = activation_of(node)
     ceiling = activation.high if isinstance(activation, Clip) else math.inf
-    return bool(grid.scale.max() * (255 - grid.zero_point) > ceiling * (1 + 1e-9))
+    return bool(qparams.scale.max() * (255 - qparams.zero_point) > ceiling * (1 + 1e-9))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,7 @@ class _Family:
         return float((self.scale[self.pinned] if self.pinned.any() else self.scale).max())
 
 
-def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Grid]:
+def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, QuantParams]:
     families = [_family(nodes, ties, rules, ranges) for nodes in ties.families]
     profile = np.zeros(ties.strand_count)
     for family in families:
@@ -72,14 +74,16 @@ def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range])
     for family in families:
         profile[family.strands[family.pinned]] = family.scale[family.pinned] / family.factor
 
-    grids = {}
+    qparams_of = {}
     for family in families:
         shape = profile[family.strands]
         factor = family.factor if family.pinned.any() else (family.scale / shape).max()
         scale = np.where(family.pinned, family.scale, factor * shape)
         for node in family.nodes:
-            grids[node] = Grid(scale[np.searchsorted(family.strands, ties.strands[node])], family.zero_point)
-    return grids
+            qparams_of[node] = QuantParams(
+                scale[np.searchsorted(family.strands, ties.strands[node])], family.zero_point
+            )
+    return qparams_of
 
 
 def _family(nodes: tuple[Node, ...], ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> _Family:
@@ -91,17 +95,17 @@ def _family(nodes: tuple[Node, ...], ties: Ties, rules: Mapping[Node, Rule], ran
             np.maximum.at(below, slots[node], -ranges[node].low)
             np.maximum.at(above, slots[node], ranges[node].high)
 
-    binding = {node: grid for node in nodes if (grid := _binding_grid(node, rules[node]))}
-    wished = {node: node.grid for node in nodes if node.grid} | binding
+    binding = {node: qparams for node in nodes if (qparams := _binding_qparams(node, rules[node]))}
+    wished = {node: node.qparams for node in nodes if node.qparams} | binding
     # A source's grid says nothing of the values that another node adds to the family.
     if any(node in ranges and node not in wished for node in nodes):
         wished = binding
     for given in (wished, binding):
         pins = np.zeros(len(strands))
-        for node, grid in given.items():
-            pins[slots[node]] = grid.scale
-        zero_points = {grid.zero_point for grid in given.values()}
-        if len(zero_points) < 2 and all((pins[slots[node]] == grid.scale).all() for node, grid in given.items()):
+        for node, qparams in given.items():
+            pins[slots[node]] = qparams.scale
+        zero_points = {qparams.zero_point for qparams in given.values()}
+        if len(zero_points) < 2 and all((pins[slots[node]] == qparams.scale).all() for node, qparams in given.items()):
             zero_point = zero_points.pop() if given else _best_zero_point(below, above)
             scale = np.where(pins > 0, pins, _scale_for(below, above, zero_point))
             return _Family(nodes, strands, zero_point, scale, pins > 0)

@@ -3,21 +3,21 @@ import pytest
 from PIL import Image
 
 from edgednn import limits
-from edgednn.data.pictures import fit_picture
+from edgednn.data.images import fit_image
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import Preprocessing
 from tests.support.damage import survivors
-from tests.support.datasets import plain_picture, write
+from tests.support.datasets import plain_image, write
 
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
 
 def fitted(path, shape, **preprocessing):
-    return fit_picture(path, shape, Preprocessing(**preprocessing))[0]
+    return fit_image(path, shape, Preprocessing(**preprocessing))[0]
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tiff", "ppm", "tga"])
-def test_a_picture_of_the_right_size_is_unchanged(tmp_path, suffix):
+def test_an_image_of_the_right_size_is_unchanged(tmp_path, suffix):
     Image.fromarray(NOISE).save(path := tmp_path / f"a.{suffix}")
     np.testing.assert_array_equal(fitted(path, NOISE.shape), NOISE, strict=True)
 
@@ -54,15 +54,15 @@ def test_exif_rotation_is_applied(tmp_path):
 
 def test_crop_keeps_the_centre(tmp_path):
     Image.fromarray(NOISE).save(path := tmp_path / "a.png")
-    pixels, region = fit_picture(path, (6, 6, 3), Preprocessing(fit="crop"))
+    pixels, region = fit_image(path, (6, 6, 3), Preprocessing(fit="crop"))
     np.testing.assert_array_equal(pixels, NOISE[:, 2:8])
     assert region == pytest.approx((0.2, 0, 0.8, 1))
 
 
 def test_a_large_jpeg_comes_out_as_if_fully_decoded(tmp_path):
     Image.fromarray(NOISE).resize((1600, 1200), Image.Resampling.BICUBIC).save(path := tmp_path / "a.jpg")
-    with Image.open(path) as picture:
-        full = np.asarray(picture.resize((48, 48), Image.Resampling.BILINEAR), int)
+    with Image.open(path) as image:
+        full = np.asarray(image.resize((48, 48), Image.Resampling.BILINEAR), int)
     assert np.abs(fitted(path, (48, 48, 3)) - full).max() <= 2
 
 
@@ -73,13 +73,13 @@ def test_postscript_is_refused_without_being_run(tmp_path):
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "PICTURE_PIXELS", 63)
+    monkeypatch.setattr(limits, "IMAGE_PIXELS", 63)
     with pytest.raises(EdgeDNNError, match="more than 63 pixels"):
-        fitted(plain_picture(tmp_path / "a.png"), (4, 4, 3))
+        fitted(plain_image(tmp_path / "a.png"), (4, 4, 3))
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", ["png", "jpg"])
-def test_damaged_pictures_are_explained(tmp_path, suffix):
+def test_damaged_images_are_explained(tmp_path, suffix):
     Image.fromarray(NOISE).save(path := tmp_path / f"a.{suffix}")
     assert survivors(path, lambda: fitted(path, (4, 4, 3)), 100) < 100

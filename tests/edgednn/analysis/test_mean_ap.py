@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgednn.analysis.precision import AveragePrecision
+from edgednn.analysis.mean_ap import AveragePrecision
 from edgednn.data import Boxes
 from firmware_sim.maixpy.yolo import Detection
 
@@ -30,7 +30,7 @@ def test_curves_worked_out_by_hand(boxes, truth, expected):
     assert precision.mean() == pytest.approx(expected)
 
 
-def test_boxes_are_ranked_across_pictures():
+def test_boxes_are_ranked_across_images():
     precision = AveragePrecision(2)
     precision.add([Detection(0, 0.5, LEFT), Detection(0, 0.4, RIGHT)], halves())
     precision.add([Detection(0, 0.9, LEFT)], Boxes(np.empty((0, 4)), np.empty(0, int), np.empty(0, bool)))

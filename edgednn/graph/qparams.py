@@ -8,20 +8,20 @@ from firmware_sim.kernels import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class QuantParams:
     """real = scale[channel] * (code - zero_point), for codes 0 to 255. An int8 target stores code - 128."""
 
     scale: Array
     zero_point: int
 
     @classmethod
-    def uniform(cls, scale: float, zero_point: int, channels: int) -> "Grid":
+    def uniform(cls, scale: float, zero_point: int, channels: int) -> "QuantParams":
         return cls(np.full(channels, scale, np.float64), zero_point)
 
     @property
     def is_uniform(self) -> bool:
         return bool((self.scale == self.scale[0]).all())
 
-    def widest(self, channels: int) -> "Grid":
+    def widest(self, channels: int) -> "QuantParams":
         """One scale that covers every channel, for the same values in another shape."""
-        return Grid.uniform(float(self.scale.max()), self.zero_point, channels)
+        return QuantParams.uniform(float(self.scale.max()), self.zero_point, channels)

@@ -16,11 +16,11 @@ _OVERLAP_NEEDED = 0.5
 
 
 class AveragePrecision:
-    """Fed picture by picture. A box is right if it overlaps an unclaimed object of its class by half their union."""
+    """Fed image by image. A box is right if it overlaps an unclaimed object of its class by half their union."""
 
     def __init__(self, classes: int) -> None:
         self.objects = np.zeros(classes, np.int64)
-        # By class, an array of (score, 1 if right) for each picture.
+        # By class, an array of (score, 1 if right) for each image.
         self._outcomes: dict[int, list[Array]] = defaultdict(list)
 
     def add(self, detections: Sequence[Detection], truth: Boxes) -> None:

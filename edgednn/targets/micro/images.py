@@ -2,7 +2,7 @@
 
 Its bytes are always pixel - 128. Its declared scale and zero point describe the source model's own input, so that
 preprocessing as in training and then quantizing with them gives those same bytes. The first layers absorb the
-difference from the graph's view of the picture, except that "same" padding always fills with the declared zero point.
+difference from the graph's view of the image, except that "same" padding always fills with the declared zero point.
 """
 
 from dataclasses import replace
@@ -50,13 +50,13 @@ def _pads_itself(node: Node) -> bool:
     return isinstance(node.op, ops.Conv) and padding_mode(written_window(node.op, x), x) == "SAME"
 
 
-def relabel(builder: Builder, picture: int, output: Tensor, node: Node) -> int:
+def relabel(builder: Builder, image: int, output: Tensor, node: Node) -> int:
     """An operator whose output has its input's bytes under another scale and zero point, so it can work in place."""
-    source, channels = builder.tensors[picture], output.shape[-1]
+    source, channels = builder.tensors[image], output.shape[-1]
     scales = np.full(channels, output.scale / source.scale / _UNIT_WEIGHT, np.float32)
     weights = builder.constant(np.full((1, 1, 1, channels), _UNIT_WEIGHT), "int8", Quantization.of(scales, axis=3))
     offsets = np.full(channels, (source.zero_point - output.zero_point) * _UNIT_WEIGHT)
     bias = builder.constant(offsets, "int32", Quantization.of(scales * source.scale))
-    reason = "normalises the picture in place, so that the next layer pads with the right value"
+    reason = "normalises the image in place, so that the next layer pads with the right value"
     normalised = replace(output, name=f"{output.name}/normalised")
-    return builder.operator("DEPTHWISE_CONV_2D", (picture, weights, bias), normalised, node, reason)
+    return builder.operator("DEPTHWISE_CONV_2D", (image, weights, bias), normalised, node, reason)

@@ -1,0 +1,98 @@
+"""Opening and saving images, and the one rule that fits them to a model."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from edgednn import limits
+from edgednn.errors import EdgeDNNError
+from edgednn.files import write_together
+from edgednn.manifest import Fit, Preprocessing
+from firmware_sim.kernels import Array
+
+# Left, top, right and bottom, as fractions of the upright image.
+Region = tuple[float, float, float, float]
+WHOLE: Region = (0.0, 0.0, 1.0, 1.0)
+
+MODES = {1: "L", 3: "RGB"}
+
+# Pillow draws EPS by running Ghostscript on it, and an IPTC file can wrap one.
+_PROGRAMS = ("EPS", "IPTC")
+
+
+class UnreadableImage(EdgeDNNError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(f"Cannot read the image {path}: {cause.rstrip('.')}.")
+
+
+def open_image(path: Path, background: tuple[int, int, int], shortest_side: int | None = None) -> Image.Image:
+    """The image upright and opaque, in 8-bit grey or RGB. A large JPEG may come reduced, down to `shortest_side`."""
+    try:
+        with Image.open(path) as image:
+            if image.format in _PROGRAMS:
+                raise ValueError(f"{image.format} files can hold a program; save it as PNG or JPEG")
+            if image.width * image.height > limits.IMAGE_PIXELS:
+                raise ValueError(f"it has more than {limits.IMAGE_PIXELS:,} pixels; scale it down")
+            # Resizing takes far more for each row and column than for each pixel.
+            if max(image.size) > limits.IMAGE_SIDE:
+                raise ValueError(f"it has a side of more than {limits.IMAGE_SIDE:,} pixels; scale it down")
+            if shortest_side:
+                image.draft(None, (shortest_side, shortest_side))
+            ImageOps.exif_transpose(image, in_place=True)
+            return _opaque(_eight_bit(image), background)
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(path, "it is damaged, or in no format that Pillow opens") from error
+    # Pillow's decoders meet damage with many types of exception.
+    except Exception as error:
+        raise UnreadableImage(path, getattr(error, "strerror", None) or str(error) or "it is damaged") from error
+
+
+def save_image(image: Image.Image, path: Path, format: str, **options: Any) -> None:
+    content = io.BytesIO()
+    image.save(content, format, **options)
+    write_together({path: content.getvalue()})
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey at 255 instead of scaling it."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    levels: Array = np.nan_to_num(np.asarray(image, np.float32))
+    if image.mode.startswith("I;16") or levels.max() > 255:
+        levels = levels / 257
+    elif image.mode == "F" and levels.max() <= 1:
+        levels = levels * 255
+    return Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8))
+
+
+def _opaque(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
+    return image if image.mode in MODES.values() else image.convert("RGB")
+
+
+def visible_region(size: tuple[int, int], shape: tuple[int, int, int], fit: Fit) -> Region:
+    """The part of an image of `size` (width, height) that a model of `shape` (height, width, channels) sees."""
+    if fit == "stretch":
+        return WHOLE
+    aspect = (size[0] / size[1]) / (shape[1] / shape[0])
+    side, top = max(0.0, 1 - 1 / aspect) / 2, max(0.0, 1 - aspect) / 2
+    return side, top, 1 - side, 1 - top
+
+
+def fit_image(path: Path, shape: tuple[int, int, int], preprocessing: Preprocessing) -> tuple[Array, Region]:
+    """An image file as uint8 pixels of `shape`, and the region of it that they show."""
+    height, width, channels = shape
+    if channels not in MODES:
+        raise EdgeDNNError(f"The model takes {channels} channels, and images have 1 or 3. Give it a .npy or .npz.")
+    # With three source pixels to each of the model's, JPEG's fast reduction leaves no trace in the result.
+    image = open_image(path, preprocessing.background, shortest_side=3 * max(height, width))
+    left, top, right, bottom = region = visible_region(image.size, shape, preprocessing.fit)
+    box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
+    if image.mode == "RGB" and channels == 1:
+        image = image.convert("L")
+    fitted = image.resize((width, height), Image.Resampling.BILINEAR, box)
+    return np.broadcast_to(np.atleast_3d(np.asarray(fitted)), shape), region
