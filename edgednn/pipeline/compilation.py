@@ -13,7 +13,7 @@ from edgednn.manifest import InputSpec, Target
 from edgednn.pipeline.options import Options
 from edgednn.pipeline.preparation import Prepared
 from edgednn.quantize import quantize
-from edgednn.targets import Compiled
+from edgednn.targets.base import Compiled
 from firmware_sim.kernels import Array
 
 # At this SQNR the error is half as large as the signal.
@@ -47,7 +47,7 @@ def compile_for(target: Target, prepared: Prepared, options: Options) -> Compile
 
 
 def _compile_kmodel(prepared: Prepared, options: Options) -> Compiled:
-    from edgednn.targets import k210
+    from edgednn.targets.k210 import compiler as k210
     from firmware_sim.k210 import check
 
     graph = k210.lower(prepared.graph, image=prepared.input.kind == "image")
@@ -61,7 +61,7 @@ def _compile_kmodel(prepared: Prepared, options: Options) -> Compiled:
 
 
 def _compile_tflite(prepared: Prepared, options: Options) -> Compiled:
-    from edgednn.targets import micro
+    from edgednn.targets.micro import compiler as micro
 
     graph = micro.lower(prepared.graph)
     quantized = quantize(graph, micro.rules(graph, options.per_tensor_dense), prepared.calibration)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest import InputSpec, OutputSpec, Target
 from edgednn.pipeline.options import Options
-from edgednn.targets import Compiled
+from edgednn.targets.base import Compiled
 from firmware_sim.board.budget import MAX_STREAMED_LAYERS, Budget, budget, decoder_bytes, itemise, streamed_model_bytes
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA, QVGA, Board, Firmware, Size
 

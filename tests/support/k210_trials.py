@@ -10,7 +10,7 @@ from edgednn.graph.simplify import simplify
 from edgednn.inference import CompiledModel
 from edgednn.manifest import InputSpec, OutputSpec, Preprocessing
 from edgednn.quantize import Calibration, quantize, simulate
-from edgednn.targets import k210
+from edgednn.targets.k210 import compiler as k210
 from firmware_sim.k210 import check
 
 PREPROCESSING = Preprocessing(input_range=(-2.0, 2.0))

@@ -9,7 +9,7 @@ from edgednn.graph import Graph, Node, compose, ops
 from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, SIGMOID, TANH, Clip, Curve, Leaky
 from edgednn.graph.simplify import simplify
 from edgednn.quantize import Calibration, quantize
-from edgednn.targets import micro
+from edgednn.targets.micro import compiler as micro
 from edgednn.targets.micro.support import ACTIVATIONS
 from firmware_sim.kernels.windows import Window
 

@@ -4,7 +4,7 @@ from edgednn import memory
 from edgednn.errors import Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Node
 from edgednn.quantize.contract import Quantized
-from edgednn.targets import Compiled
+from edgednn.targets.base import Compiled
 from edgednn.targets.k210 import layout, limits
 from edgednn.targets.k210.bands import Banded, can_split, stage_around
 from edgednn.targets.k210.cpu import Cpu

@@ -9,7 +9,7 @@ import numpy as np
 from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.manifest import Encoding, LayerPlace, Layout
 from edgednn.quantize.contract import Quantized
-from edgednn.targets import Compiled
+from edgednn.targets.base import Compiled
 from edgednn.targets.micro import features, images
 from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.operators import LOWEST, NodeWriter

@@ -17,7 +17,7 @@ from edgednn.graph import Graph, ops
 from edgednn.graph.pixels import feed_pixels
 from edgednn.inference import load
 from edgednn.manifest import CompiledFile, FileRef, InputSpec, Manifest, OutputSpec, Preprocessing
-from edgednn.targets import micro
+from edgednn.targets.micro import compiler as micro
 from firmware_sim.formats import tflite
 from tests.support.micro_graphs import Layers, features_for, quantize_for_micro, random_network
 from tests.support.micro_oracle import run_in_tflite_micro

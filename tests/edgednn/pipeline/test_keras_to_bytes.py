@@ -10,7 +10,7 @@ from edgednn.errors import UnsupportedLayers
 from edgednn.inference.fidelity import evaluate
 from edgednn.pipeline.options import Options
 from edgednn.pipeline.preparation import prepare
-from edgednn.targets import k210
+from edgednn.targets.k210 import compiler as k210
 from firmware_sim.k210 import check
 from tests.support import keras_networks
 from tests.support.micro_oracle import run_in_tflite_micro

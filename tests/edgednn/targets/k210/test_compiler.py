@@ -13,7 +13,7 @@ from edgednn.graph.simplify import simplify
 from edgednn.inference.fidelity import compare_layers
 from edgednn.manifest import Preprocessing
 from edgednn.quantize import Calibration, quantize
-from edgednn.targets import k210
+from edgednn.targets.k210 import compiler as k210
 from edgednn.targets.k210.bands import Banded, can_split
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.k210 import check

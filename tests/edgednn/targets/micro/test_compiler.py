@@ -10,7 +10,7 @@ from edgednn.graph import Graph, ops
 from edgednn.graph.activations import LINEAR, RELU, Curve
 from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
-from edgednn.targets import micro
+from edgednn.targets.micro import compiler as micro
 from edgednn.targets.micro.support import OPS
 from firmware_sim.formats import tflite
 from firmware_sim.kernels.windows import Window

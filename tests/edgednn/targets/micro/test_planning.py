@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgednn.graph import Graph, ops
-from edgednn.targets import micro
+from edgednn.targets.micro import compiler as micro
 from edgednn.targets.micro.planning import with_offline_plan
 from firmware_sim.formats import tflite
 from firmware_sim.kernels.windows import Window

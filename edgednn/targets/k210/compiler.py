@@ -1,0 +1,37 @@
+"""The compiler for the K210.
+
+Lowering rewrites the float graph into convolutions, sums and moves. After quantization, placement turns those into KPU
+layers and CPU steps by exact copies only, so the quantizer never sees the KPU's margins and strides.
+"""
+
+import numpy as np
+
+from edgednn.graph import Graph, QuantParams
+from edgednn.graph.ops import Weighted
+from edgednn.graph.rewrite import apply_rewrites
+from edgednn.quantize.contract import IntegerWeights, Quantized, Scales
+from edgednn.targets.k210 import lowering, precision
+from edgednn.targets.k210.encoding import encode
+from edgednn.targets.k210.precision import rules
+
+__all__ = ["encode", "lower", "rehearse", "rules"]
+
+
+def lower(graph: Graph, image: bool) -> Graph:
+    if not image:
+        graph = precision.quantize_features_on_entry(graph)
+    return precision.mark_quantization(apply_rewrites(precision.free_the_tail(graph), lowering.REWRITES))
+
+
+def rehearse(graph: Graph, version: int | None = None) -> None:
+    """Raise what `encode` would, without the wait for calibration: placement depends on shapes alone."""
+    floats = {node for node, rule in rules(graph).items() if rule.scales is Scales.FLOAT}
+    layers = {node: node.op for node in graph.nodes if isinstance(node.op, Weighted)}
+    qparams_of = {node: QuantParams.uniform(1.0, 0, node.shape[-1]) for node in graph.nodes if node not in floats}
+    weights = {
+        node: IntegerWeights(np.ones(op.weights.shape, np.int8), np.ones(len(op.bias)), np.zeros(len(op.bias)))
+        for node, op in layers.items()
+        if node not in floats
+    }
+    float_weights = {node: (op.weights, op.bias) for node, op in layers.items() if node in floats}
+    encode(Quantized(graph, qparams_of, weights, float_weights), version)
