@@ -26,7 +26,7 @@ class AveragePrecision:
     def add(self, detections: Sequence[Detection], truth: Boxes) -> None:
         self.objects += np.bincount(truth.labels[~truth.difficult], minlength=len(self.objects))
         ranked = sorted(detections, key=lambda found: -found.score)
-        labels, scores = np.array([found.label for found in ranked]), np.array([found.score for found in ranked])
+        labels, scores = np.array([found.class_id for found in ranked]), np.array([found.score for found in ranked])
         right, counted = np.zeros(len(ranked), bool), np.ones(len(ranked), bool)
         if ranked and len(truth):
             overlap = overlaps(corners(ranked), truth.corners) * (labels[:, None] == truth.labels)

@@ -31,7 +31,7 @@ class Node:
     inputs: tuple["Node", ...]
     name: str
     merged: tuple[str, ...] = ()
-    # Set where the grid is already decided: on raw pixels, and throughout a source that came quantized.
+    # Set where they are already decided: on raw pixels, and throughout a source that came quantized.
     qparams: QuantParams | None = None
     shape: Shape = field(init=False)
 

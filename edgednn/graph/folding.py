@@ -106,7 +106,7 @@ def absorb_affine(node: Node) -> Node | None:
     gain, shift = constants
     layer = node.op_as(Weighted)
     if isinstance(layer, Conv) and layer.window.padded:
-        # Padding is itself a code, so on a grid that is already fixed half a step is as near as it can get.
+        # Padding is itself a code, so with a scale that is already fixed half a step is as near as it can get.
         half_step = 0.501 * origin.qparams.scale.min() if origin.qparams and isinstance(origin.op, Input) else 0
         if (np.abs(shift) > half_step * np.abs(gain)).any():
             return None

@@ -285,7 +285,7 @@ RowOp = Softmax | LogSoftmax | L2Normalize
 
 @dataclass(frozen=True, eq=False)
 class Requantize(Op):
-    """The identity. A target inserts it where a value has to move onto a grid of its own."""
+    """The identity. A target inserts it where a value needs quantization parameters of its own."""
 
     def evaluate(self, *inputs: Array) -> Array:
         return inputs[0]

@@ -28,7 +28,7 @@ def rewrite(ops: Ops, fed_by: Ops | None = None) -> Callable[[Replacement], Rewr
 
 
 def instead(node: Node, op: Op, *inputs: Node, absorbing: Node | None = None) -> Node:
-    """A node that holds the same value as `node`, and so takes over its name and grid."""
+    """A node that holds the same value as `node`, and so takes over its name and quantization parameters."""
     merged = (*absorbing.layers, *node.merged) if absorbing else node.merged
     return Node(op, inputs, node.name, merged, node.qparams)
 

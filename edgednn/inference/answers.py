@@ -143,6 +143,6 @@ def _objects(detections: Sequence["Detection"], names: Sequence[str], region: Se
     left, top, right, bottom = region
     boxes = corners(detections) * ((right - left, bottom - top) * 2) + (left, top) * 2
     return [
-        Found(found.label, names[found.label], found.score, tuple(box))
+        Found(found.class_id, names[found.class_id], found.score, tuple(box))
         for found, box in zip(detections, boxes.tolist(), strict=True)
     ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 @dataclass(frozen=True)
-class Block:
+class LiveBlock:
     """Bytes that are in use from step `first` to step `last`, both included."""
 
     size: int
@@ -17,7 +17,7 @@ class Block:
 
 
 # Blocks at fixed offsets (never negative) from one base. They may lie over each other.
-Group = Sequence[tuple[int, Block]]
+Group = Sequence[tuple[int, LiveBlock]]
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,13 @@ def covered(intervals: Iterable[tuple[int, int]]) -> int:
     return total
 
 
-def _demands(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overlap]) -> Iterator[Block]:
+def _demands(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overlap]) -> Iterator[LiveBlock]:
     """Sizes whose sum at any step is the least that the step needs. What overlap saves has a negative size."""
     for index, group in enumerate(groups):
         spans = _spans(group, index, alignment)
         for first, stop in pairwise(sorted({step for span in spans for step in (span.first, span.last + 1)})):
             live = ((span.start, span.stop) for span in spans if span.first <= first <= span.last)
-            yield Block(covered(live), first, stop - 1)
+            yield LiveBlock(covered(live), first, stop - 1)
     saved: Counter[int] = Counter()
     for overlap in overlaps:
         written, read = extent(groups[overlap.written], alignment), extent(groups[overlap.read], alignment)
@@ -94,7 +94,7 @@ def _demands(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overlap
         if saving > 0:
             saved[overlap.written] += saving
             step = groups[overlap.written][0][1].first
-            yield Block(-saving, step, step)
+            yield LiveBlock(-saving, step, step)
 
 
 def peak(groups: Sequence[Group], alignment: int = 1, overlaps: Sequence[Overlap] = ()) -> Peak:

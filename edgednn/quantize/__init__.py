@@ -1,10 +1,10 @@
 """Post-training quantization to bytes, for any target that states its rules."""
 
+from edgednn.quantize.calibration import useful_samples
 from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule, Scales
 from edgednn.quantize.generated import generated_calibration
 from edgednn.quantize.quantizer import quantize
 from edgednn.quantize.simulation import simulate
-from edgednn.quantize.survey import useful_samples
 
 __all__ = [
     "Calibration",

@@ -9,9 +9,9 @@ from firmware_sim.kernels import Array
 
 
 class Scales(Enum):
-    """How the grid of a node's result may be chosen."""
+    """How the scales of a node's result may be chosen."""
 
-    # No grid: the result stays float32, and so do the node's weights.
+    # Not quantized: the result stays float32, and so do the node's weights.
     FLOAT = auto()
     # Any scale per channel. The quantizer still keeps to one scale where the node's activation needs that: only
     # linear, ReLU and leaky ReLU commute with scaling, and Clip(0, high) where no code exceeds high.
@@ -31,7 +31,7 @@ class Rule:
     scales: Scales
     # Each operand has one scale. With INHERITED it is the same for all of them.
     uniform_inputs: bool = False
-    # Binding, as `Node.grid` is on the input. On other nodes `Node.grid` is kept where the rules allow.
+    # Binding, as `Node.qparams` is on the input. On other nodes `Node.qparams` is kept where the rules allow.
     fixed: QuantParams | None = None
     # All output channels share one multiplier: IntegerWeights.scale / QuantParams.scale is the same for each.
     single_multiplier: bool = False
@@ -65,5 +65,5 @@ class Quantized:
     qparams_of: Mapping[Node, QuantParams]
     # Every `Weighted` node but the FLOAT ones.
     weights: Mapping[Node, IntegerWeights]
-    # The FLOAT `Weighted` nodes: float weights and bias to use in place of the op's, fitted to the rounded inputs.
+    # The FLOAT `Weighted` nodes: float weights and bias to use in place of the op's, adjusted to the rounded inputs.
     float_weights: Mapping[Node, tuple[Array, Array]]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgednn.graph import Graph
+from edgednn.quantize.batchnorm_stats import BatchNormStats
 from edgednn.quantize.contract import Calibration
-from edgednn.quantize.exposure import StoredStatistics
 from edgednn.quantize.images import STYLES, drawings, photographs, style_of, variations
 from firmware_sim.kernels import Array
 
@@ -20,17 +20,17 @@ _ALIKE = 0.05
 
 
 def generated_calibration(graph: Graph) -> Calibration:
-    """For a graph whose input is an image on a grid of pixels."""
+    """For a graph whose input is an image in pixel values."""
     shape, random = graph.input.shape, np.random.default_rng(0)
     black, white = _extent(graph)
-    stored = StoredStatistics.of(graph)
-    exposures = stored.exposures(shape, STYLES, [(black, white)]) if stored else []
-    if possible := [exposure for exposure in exposures if exposure.is_possible(black, white)]:
-        exposure = min(possible, key=lambda exposure: exposure.surprise(black, white))
-        brightness, error, contrast = exposure.between(black, white)
-        images = exposure.style.draw(shape, _GENERATED, random)
+    stored = BatchNormStats.of(graph)
+    estimates = stored.estimates(shape, STYLES, [(black, white)]) if stored else []
+    if possible := [estimate for estimate in estimates if estimate.is_possible(black, white)]:
+        estimate = min(possible, key=lambda estimate: estimate.surprise(black, white))
+        brightness, error, contrast = estimate.between(black, white)
+        images = estimate.style.draw(shape, _GENERATED, random)
         # Strokes keep their pure background.
-        if exposure.style.draw is photographs:
+        if estimate.style.draw is photographs:
             drawn = float(images.mean())
             images = (images - drawn) * (contrast / images.std()) + (brightness if error < 0.1 else drawn)
     else:
@@ -52,14 +52,14 @@ def supplemented(graph: Graph, samples: Array) -> Array:
 
 
 def duller_than_training(graph: Graph, images: Array) -> bool:
-    """Whether images, from 0 to 255, are far darker or paler than batch normalisation remembers."""
-    style, stored, extent = style_of(images), StoredStatistics.of(graph), _extent(graph)
+    """Whether images, from 0 to 255, are far darker or paler than batch normalisation's statistics imply."""
+    style, stored, extent = style_of(images), BatchNormStats.of(graph), _extent(graph)
     if style.contrast > _DULL * max(usual.contrast for usual in STYLES):
         return False
-    # The fit may not find its way from the images' own exposure to a usual one.
+    # The solver may not get from the images' own brightness and contrast to usual ones.
     starts = [style, replace(STYLES[0], draw=style.draw)]
-    exposures = stored.exposures(graph.input.shape, starts, [extent]) if stored else []
-    return any(style.contrast < _DULL * exposure.between(*extent)[2] for exposure in exposures)
+    estimates = stored.estimates(graph.input.shape, starts, [extent]) if stored else []
+    return any(style.contrast < _DULL * estimate.between(*extent)[2] for estimate in estimates)
 
 
 def all_alike(images: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The finest grids that hold given ranges and keep a target's rules."""
+"""The finest quantization parameters that hold given ranges and keep a target's rules."""
 
 import math
 from collections.abc import Mapping
@@ -9,10 +9,10 @@ import numpy as np
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, QuantParams
 from edgednn.graph.activations import LINEAR, Clip, Leaky
+from edgednn.quantize.calibration import activation_of
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.quantize.ranges import Range
-from edgednn.quantize.survey import activation_of
-from edgednn.quantize.ties import Ties, tie
+from edgednn.quantize.scale_groups import ScaleGroups, group_scales
 from firmware_sim.kernels import Array
 
 
@@ -20,7 +20,7 @@ def choose_qparams(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Nod
     uniform = {node for node in graph.nodes if _needs_one_scale(node, rules[node])}
     uniform.update(source for node in graph.nodes if rules[node].uniform_inputs for source in node.inputs)
     while True:
-        qparams_of = _solve(tie(graph, rules, uniform), rules, ranges)
+        qparams_of = _solve(group_scales(graph, rules, uniform), rules, ranges)
         overshooting = {
             node for node, qparams in qparams_of.items() if not qparams.is_uniform and _overshoots(node, qparams)
         }
@@ -65,9 +65,9 @@ class _Family:
         return float((self.scale[self.pinned] if self.pinned.any() else self.scale).max())
 
 
-def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, QuantParams]:
-    families = [_family(nodes, ties, rules, ranges) for nodes in ties.families]
-    profile = np.zeros(ties.strand_count)
+def _solve(groups: ScaleGroups, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, QuantParams]:
+    families = [_family(nodes, groups, rules, ranges) for nodes in groups.families]
+    profile = np.zeros(groups.strand_count)
     for family in families:
         np.maximum.at(profile, family.strands, family.scale / family.factor)
     profile[profile == 0] = 1
@@ -81,14 +81,16 @@ def _solve(ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range])
         scale = np.where(family.pinned, family.scale, factor * shape)
         for node in family.nodes:
             qparams_of[node] = QuantParams(
-                scale[np.searchsorted(family.strands, ties.strands[node])], family.zero_point
+                scale[np.searchsorted(family.strands, groups.strands[node])], family.zero_point
             )
     return qparams_of
 
 
-def _family(nodes: tuple[Node, ...], ties: Ties, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> _Family:
-    strands = np.unique(np.concatenate([ties.strands[node] for node in nodes]))
-    slots = {node: np.searchsorted(strands, ties.strands[node]) for node in nodes}
+def _family(
+    nodes: tuple[Node, ...], groups: ScaleGroups, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]
+) -> _Family:
+    strands = np.unique(np.concatenate([groups.strands[node] for node in nodes]))
+    slots = {node: np.searchsorted(strands, groups.strands[node]) for node in nodes}
     below, above = np.zeros((2, len(strands)))
     for node in nodes:
         if node in ranges:
@@ -97,7 +99,7 @@ def _family(nodes: tuple[Node, ...], ties: Ties, rules: Mapping[Node, Rule], ran
 
     binding = {node: qparams for node in nodes if (qparams := _binding_qparams(node, rules[node]))}
     wished = {node: node.qparams for node in nodes if node.qparams} | binding
-    # A source's grid says nothing of the values that another node adds to the family.
+    # A source's parameters say nothing of the values that another node adds to the family.
     if any(node in ranges and node not in wished for node in nodes):
         wished = binding
     for given in (wished, binding):

@@ -1,4 +1,4 @@
-"""Chooses every grid from one float pass, then fits the layers in order, each to inputs that are already rounded."""
+"""Chooses all quantization parameters from one float pass, then each layer's weights for its already rounded inputs."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ import numpy as np
 from edgednn import progress
 from edgednn.graph import Graph, Node
 from edgednn.graph.ops import Conv, Weighted
+from edgednn.quantize.calibration import calibrate
 from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule
 from edgednn.quantize.generated import supplemented
 from edgednn.quantize.qparams import choose_qparams
@@ -14,22 +15,21 @@ from edgednn.quantize.ranges import estimate_ranges
 from edgednn.quantize.regression import Regression
 from edgednn.quantize.rounding import integer_weights, source_weights
 from edgednn.quantize.simulation import kernel
-from edgednn.quantize.survey import survey
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import patches
 
 
 def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration) -> Quantized:
     real_samples = 0 if calibration.generated else len(calibration.samples)
-    seen = survey(graph, supplemented(graph, calibration.samples) if real_samples else calibration.samples)
-    qparams_of = choose_qparams(graph, rules, estimate_ranges(graph, seen, real_samples))
+    stats = calibrate(graph, supplemented(graph, calibration.samples) if real_samples else calibration.samples)
+    qparams_of = choose_qparams(graph, rules, estimate_ranges(graph, stats, real_samples))
     weights: dict[Node, IntegerWeights] = {}
     float_weights: dict[Node, tuple[Array, Array]] = {}
     quantized = Quantized(graph, qparams_of, weights, float_weights)
 
-    def fit(node: Node, op: Weighted, chunks: list[Array]) -> None:
+    def choose_weights(node: Node, op: Weighted, chunks: list[Array]) -> None:
         def regression() -> Regression:
-            probe = seen.probes[node]
+            probe = stats.probes[node]
             return Regression(op, _inputs_at(op, chunks, probe.pixels), probe.results.reshape(-1, node.shape[-1]))
 
         if node in qparams_of:
@@ -43,11 +43,11 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
 
     def advance(node: Node, operands: list[list[Array]]) -> list[Array]:
         if isinstance(node.op, Weighted):
-            fit(node, node.op, operands[0])
+            choose_weights(node, node.op, operands[0])
         return list(map(kernel(quantized, node), *operands))
 
     with progress.task("Quantizing", len(graph.nodes)) as done:
-        for _ in graph.walk(seen.chunks, advance):
+        for _ in graph.walk(stats.chunks, advance):
             done(1)
     return quantized
 

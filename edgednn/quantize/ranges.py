@@ -27,7 +27,7 @@ from edgednn.graph.ops import (
     Subtract,
     Weighted,
 )
-from edgednn.quantize.survey import Survey, activation_of
+from edgednn.quantize.calibration import CalibrationStats, activation_of
 from firmware_sim.kernels import Array
 
 # Any number of made-up images tell about as much as this many real ones.
@@ -44,7 +44,7 @@ class Range:
     high: Array
 
 
-def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node, Range]:
+def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) -> dict[Node, Range]:
     """For every node that makes new values. Extremes are held as [2, ...]: how far below zero, and how far above."""
     answers = _behind(graph, graph.outputs, (Move, Requantize, Resize, Softmax, Activate, L2Normalize))
     logits = _behind(graph, (node for node in graph.nodes if _gives_probabilities(node)), (Move, Softmax, Activate))
@@ -53,7 +53,7 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
     widest: dict[Node, float] = {}
     for node in graph.nodes:
         operands = max((widest[source] for source in node.inputs), default=1.0)
-        if (extremes := seen.extremes.get(node)) is None:
+        if (extremes := stats.extremes.get(node)) is None:
             widest[node] = operands
             continue
         if node.qparams:
@@ -67,7 +67,7 @@ def estimate_ranges(graph: Graph, seen: Survey, real_samples: int) -> dict[Node,
         else:
             reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
             if node is graph.input or (isinstance(node.op, Requantize) and node.inputs == (graph.input,)):
-                reach = _on_lattice(reach, extremes.max(axis=(1, 2)), seen.chunks[0])
+                reach = _on_lattice(reach, extremes.max(axis=(1, 2)), stats.chunks[0])
         if not node.qparams and reach.max() < (
             least := _least_reach(node, bool(reach.any()), node in logits, operands)
         ):

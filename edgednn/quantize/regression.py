@@ -1,4 +1,4 @@
-"""Weights for one layer, fitted so that its rounded inputs give the float model's results.
+"""Weights for one layer, chosen so that its rounded inputs give the float model's results.
 
 Each group of a layer is a linear map from inputs X [rows, inputs] to results Y [rows, outputs]. With H the damped
 covariance of X, the weights first take a ridge step towards Y, which undoes what it can of the earlier layers' errors.

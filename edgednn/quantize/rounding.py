@@ -16,25 +16,26 @@ _FEW_WEIGHTS = 80
 
 
 def integer_weights(
-    fit: Regression, source: QuantParams, result: QuantParams, single_multiplier: bool
+    regression: Regression, source: QuantParams, result: QuantParams, single_multiplier: bool
 ) -> IntegerWeights:
-    units = input_scales(fit.op, source)
-    magnitudes = np.abs(fit.weights * units).reshape(-1, len(result.scale))
+    units = input_scales(regression.op, source)
+    magnitudes = np.abs(regression.weights * units).reshape(-1, len(result.scale))
 
     def bias_for(weights: Array) -> Array:
-        bias = fit.bias_for(weights)
-        if not isinstance(fit.op.activation, Clip):
+        bias = regression.bias_for(weights)
+        if not isinstance(regression.op.activation, Clip):
             return bias
         # Beyond this no input can bring the result back between the activation's limits.
         hopeless = 256 * (magnitudes.sum(axis=0) + result.scale) * 2
-        return np.clip(bias, fit.op.activation.low - hopeless, fit.op.activation.high + hopeless)
+        return np.clip(bias, regression.op.activation.low - hopeless, regression.op.activation.high + hopeless)
 
     # A channel with next to no weights still needs a bias that fits, and a multiplier that is not zero.
-    scale = np.max([magnitudes.max(axis=0) / 127, np.abs(bias_for(fit.weights)) / 2**29, result.scale / 2**24], axis=0)
+    for_bias = np.abs(bias_for(regression.weights)) / 2**29
+    scale = np.max([magnitudes.max(axis=0) / 127, for_bias, result.scale / 2**24], axis=0)
     if single_multiplier:
         scale = result.scale * (scale / result.scale).max()
     stretches = _STRETCHES if len(magnitudes) <= _FEW_WEIGHTS and not single_multiplier else _STRETCHES[:1]
-    codes, scale = fit.round(units, np.outer(stretches, scale))
+    codes, scale = regression.round(units, np.outer(stretches, scale))
     return IntegerWeights(codes, scale, np.rint(bias_for(codes * (scale / units)) / scale) * scale)
 
 

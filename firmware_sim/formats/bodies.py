@@ -8,7 +8,7 @@ import numpy as np
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import MAX_LAYERS, Reader, align
 
-Layer = TypeVar("Layer")
+Body = TypeVar("Body")
 
 ALIGNMENT = 8
 
@@ -23,8 +23,8 @@ def read_table(reader: Reader, count: int) -> tuple[list[int], tuple[range, ...]
 
 
 def read_bodies(
-    reader: Reader, types: Iterable[int], bodies: Sequence[range], read: Callable[[int, Reader], Layer]
-) -> tuple[Layer, ...]:
+    reader: Reader, types: Iterable[int], bodies: Sequence[range], read: Callable[[int, Reader], Body]
+) -> tuple[Body, ...]:
     # The vendor's compilers leave out the last body's padding.
     if bodies[-1].stop - reader.end >= ALIGNMENT:
         raise FirmwareError(f"the file is cut short or damaged: it has {reader.end:,} of {bodies[-1].stop:,} bytes")
@@ -38,7 +38,7 @@ def read_bodies(
 
 
 def append_layers(
-    head: bytes, layers: Sequence[Layer], types: Sequence[int], pack: Callable[[Layer, int], bytes]
+    head: bytes, layers: Sequence[Body], types: Sequence[int], pack: Callable[[Body, int], bytes]
 ) -> bytes:
     """The whole file. `pack` is told each body's file offset; every body is padded to end on a multiple of 8."""
     position = len(head) + 8 * len(layers)

@@ -192,9 +192,9 @@ class Conv:
     target: int | None = None
 
 
-Layer = Record | Conv
+AnyLayer = Record | Conv
 
-TYPES: dict[int, type[Layer]] = {
+TYPES: dict[int, type[AnyLayer]] = {
     1: Add,
     2: QuantizedAdd,
     5: GlobalAveragePool,
@@ -224,7 +224,7 @@ TYPE_IDS = {record: number for number, record in TYPES.items()}
 
 @dataclass(frozen=True, eq=False)
 class KModel:
-    layers: tuple[Layer, ...]
+    layers: tuple[AnyLayer, ...]
     outputs: tuple[Span, ...]
     main_memory: int
     bodies: tuple[range, ...] = ()  # where each layer lies in the file; set only by `loads`
@@ -255,7 +255,7 @@ def loads(data: Buffer) -> KModel:
     types, bodies = read_table(reader, header.layers)
     weight_bytes = 1 if header.flags & _EIGHT_BIT_WEIGHTS else 2
 
-    def read(kind: int, body: Reader) -> Layer:
+    def read(kind: int, body: Reader) -> AnyLayer:
         if kind not in TYPES:
             raise FirmwareError(f"no firmware executes layer type {kind}; a board would stop on a failed assertion")
         record = TYPES[kind]
@@ -288,7 +288,7 @@ def _read_conv(body: Reader, flags: int, weight_bytes: int) -> Conv:
     return Conv(layer, target if flags & _MAIN_MEM_OUT else None)
 
 
-def _pack(layer: Layer, position: int) -> bytes:
+def _pack(layer: AnyLayer, position: int) -> bytes:
     if isinstance(layer, Record):
         return _FLAGS.pack(0) + layer.pack()
     start = position + _FLAGS.size + _CONV.size

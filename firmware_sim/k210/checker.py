@@ -6,7 +6,7 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import Buffer
 from firmware_sim.k210.dataflow import Dataflow
 from firmware_sim.k210.memory import describe_region
-from firmware_sim.k210.program import Finding, Program
+from firmware_sim.k210.program import Finding, K210Program
 from firmware_sim.k210.reading import parse
 
 
@@ -27,7 +27,7 @@ def check(data: Buffer, strict: bool = False) -> list[Finding]:
     return findings if faults else [*findings, *_undefined_outputs(rules.on_any_runtime(parsed))]
 
 
-def _undefined_outputs(program: Program) -> Iterator[Finding]:
+def _undefined_outputs(program: K210Program) -> Iterator[Finding]:
     flow = Dataflow.to_outputs(program)
     for number, reads in sorted(flow.reads.items()):
         if flow.steps[number].undefined:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_sim.k210.memory import Flat, Memory, Region
-from firmware_sim.k210.program import Program, Step
+from firmware_sim.k210.program import K210Program, MemoryStep
 from firmware_sim.kernels import Array
 
 _BASES = {memory: number << 40 for number, memory in enumerate(Memory)}
@@ -39,8 +39,8 @@ class Probe(NamedTuple):
 
 
 class Dataflow:
-    def __init__(self, program: Program, probes: Sequence[Probe]) -> None:
-        self.steps: list[Step] = [*program.setup, *(step for layer in program.layers for step in layer.steps)]
+    def __init__(self, program: K210Program, probes: Sequence[Probe]) -> None:
+        self.steps: list[MemoryStep] = [*program.setup, *(step for layer in program.layers for step in layer.steps)]
         self.layer_of = [-1] * len(program.setup) + [n for n, layer in enumerate(program.layers) for _ in layer.steps]
         self.needed: dict[int, Array] = {}  # by step, the mask of what it writes; a step that is absent is idle
         self.reads: dict[int, list[Read]] = {}
@@ -58,7 +58,7 @@ class Dataflow:
                 self.reads[number] = [self._resolve(number, region, mask) for region, mask in masks]
 
     @classmethod
-    def to_outputs(cls, program: Program) -> "Dataflow":
+    def to_outputs(cls, program: K210Program) -> "Dataflow":
         return cls(program, [Probe(len(program.layers), output) for output in program.outputs])
 
     def last_readers(self) -> dict[int, int]:
@@ -109,7 +109,7 @@ class Dataflow:
         return Read(region, pieces[::-1], remaining + spoiled)
 
 
-def _constant(program: Program, region: Region) -> Array | None:
+def _constant(program: K210Program, region: Region) -> Array | None:
     if region.memory is not Memory.CONSTANT:
         return None
     return np.frombuffer(memoryview(program.constants)[region.start : region.stop], region.dtype)

@@ -11,7 +11,7 @@ from firmware_sim.formats.kpu import Pool
 from firmware_sim.k210.activation import OutputStage
 from firmware_sim.k210.lattice import Lattice, progression, reach
 from firmware_sim.k210.memory import Mapped
-from firmware_sim.k210.program import Kernel, Step
+from firmware_sim.k210.program import Kernel, MemoryStep
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.convolution import Convolution, exact_float_type
 from firmware_sim.kernels.pooling import max_pool, sum_pool
@@ -37,14 +37,14 @@ class KpuLayer:
         self._whole, self._fraction = divmod(registers.arg_x, 1 << registers.shr_x)
         self._dead = layer.batch_norm.mul == 0
 
-    def step(self, item: int = 0) -> Step:
+    def step(self, item: int = 0) -> MemoryStep:
         """The layer's run on one of several maps that follow each other."""
         registers, geometry = self.layer.registers, self.geometry
         source, target = (
             Mapped.at_line((line + item * shape.lines) % kpu.RAM_LINES, shape)
             for line, shape in ((registers.image_src_addr, geometry.input), (registers.image_dst_addr, geometry.output))
         )
-        return Step((source,), target, self._prepare, self._needs, fills_gaps=True)
+        return MemoryStep((source,), target, self._prepare, self._needs, fills_gaps=True)
 
     @cached_property
     def sum_range(self) -> tuple[Array, Array]:

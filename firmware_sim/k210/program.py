@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
     pad: int = 0  # stands in for pixels outside the map
 
 
-class Step(NamedTuple):
+class MemoryStep(NamedTuple):
     reads: tuple[Region, ...]
     write: Region
     # Both are given the mask of the written elements that matter.
@@ -56,8 +56,8 @@ class Step(NamedTuple):
     undefined: str = ""  # why the result cannot be relied on
 
 
-class Layer(NamedTuple):
-    steps: Sequence[Step]
+class LoadedLayer(NamedTuple):
+    steps: Sequence[MemoryStep]
     shape: tuple[int, ...]  # of its result
     instructions: int  # an estimate of the CPU's work
     macs: int = 0
@@ -70,10 +70,10 @@ class Layer(NamedTuple):
         return self.result or [step.write for step in self.steps]
 
 
-class Program(NamedTuple):
-    setup: Sequence[Step]  # the first is handed the input
+class K210Program(NamedTuple):
+    setup: Sequence[MemoryStep]  # the first is handed the input
     input_shape: tuple[int, ...]
-    layers: Sequence[Layer]
+    layers: Sequence[LoadedLayer]
     outputs: Sequence[Region]
     maixpy_type: np.dtype[Any]  # MaixPy takes every output for this, whatever it holds
     main_bytes: int
@@ -121,7 +121,7 @@ class Program(NamedTuple):
         if region.start % alignment:
             yield f"uses {describe_region(region)}, but has to start on a multiple of {alignment}"
 
-    def _step_faults(self, step: Step) -> list[str]:
+    def _step_faults(self, step: MemoryStep) -> list[str]:
         return [fault for region in (*step.reads, step.write) for fault in self._misplaced(region)] or [
             f"writes {describe_region(step.write)}, over input that it has yet to read"
             for operand, source in enumerate(step.reads)
@@ -129,7 +129,7 @@ class Program(NamedTuple):
         ]
 
 
-def _reads_before_writing(step: Step, operand: int) -> bool:
+def _reads_before_writing(step: MemoryStep, operand: int) -> bool:
     if step.earliest is None:
         return False
     source = step.reads[operand]
@@ -139,7 +139,7 @@ def _reads_before_writing(step: Step, operand: int) -> bool:
     return bool((written_up_to <= still_to_read).all())
 
 
-def translate(records: Sequence[Record], layer_of: Callable[[Record], Layer]) -> list[Layer]:
+def translate(records: Sequence[Record], layer_of: Callable[[Record], LoadedLayer]) -> list[LoadedLayer]:
     layers, steps = [], 0
     for number, record in enumerate(records):
         try:

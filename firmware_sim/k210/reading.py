@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.files import find_kmodel
 from firmware_sim.formats.records import Buffer
-from firmware_sim.k210.program import Program
+from firmware_sim.k210.program import K210Program
 
 if TYPE_CHECKING:
     from firmware_sim.formats import kmodel_v3, kmodel_v4
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Parsed(NamedTuple):
     version: int
     file: "kmodel_v3.KModel | kmodel_v4.KModel"
-    program: Program
+    program: K210Program
 
     @property
     def file_bytes(self) -> int:

@@ -12,7 +12,7 @@ from firmware_sim.formats.records import align
 from firmware_sim.k210 import steps
 from firmware_sim.k210.kpu import KpuLayer
 from firmware_sim.k210.memory import Flat, Memory
-from firmware_sim.k210.program import Finding, Program
+from firmware_sim.k210.program import Finding, K210Program
 from firmware_sim.k210.reading import Parsed
 from firmware_sim.k210.v3 import loses_last_byte, quantized_sums, result_type
 
@@ -39,7 +39,7 @@ def broken(parsed: Parsed, strict: bool) -> Iterator[Finding]:
     yield from _v3(model, strict) if isinstance(model, v3.KModel) else _v4(model, strict)
 
 
-def on_any_runtime(parsed: Parsed) -> Program:
+def on_any_runtime(parsed: Parsed) -> K210Program:
     """The program, with the bytes undefined on which MaixPy and the SDK disagree."""
     layers = list(parsed.program.layers)
     for number, layer in enumerate(parsed.file.layers):

@@ -10,7 +10,7 @@ from firmware_sim.formats.kpu import Map
 from firmware_sim.k210.arithmetic import scaled_positions
 from firmware_sim.k210.lattice import Lattice
 from firmware_sim.k210.memory import Flat, Mapped, Region
-from firmware_sim.k210.program import Kernel, Step
+from firmware_sim.k210.program import Kernel, MemoryStep
 from firmware_sim.kernels import Array
 
 
@@ -20,7 +20,7 @@ def computed(
     compute: Callable[..., Array],
     needs: Callable[..., Sequence[Array]] | None = None,
     earliest: Callable[[int], Array] | None = None,
-) -> Step:
+) -> MemoryStep:
     """Results and masks may have any shape. By default, every element of the result depends on all that is read."""
 
     def flat_needs(mask: Array, *constants: Array | None) -> list[Array]:
@@ -31,10 +31,10 @@ def computed(
         )
 
     kernel = Kernel(lambda *operands: compute(*operands).reshape(-1, target.elements))
-    return Step(tuple(sources), target, lambda mask: kernel, flat_needs, earliest)
+    return MemoryStep(tuple(sources), target, lambda mask: kernel, flat_needs, earliest)
 
 
-def elementwise(sources: Sequence[Flat], target: Flat, compute: Callable[..., Array]) -> Step:
+def elementwise(sources: Sequence[Flat], target: Flat, compute: Callable[..., Array]) -> MemoryStep:
     return computed(
         sources, target, compute, lambda mask: [mask] * len(sources), lambda operand: np.arange(target.elements)
     )
@@ -46,16 +46,16 @@ def tabulated(table: Callable[[], Array]) -> Callable[[Array, Array], Array]:
     return lambda a, b: lookup().take(a.astype(np.uint16) << 8 | b)
 
 
-def copy(source: Flat, target: Flat) -> Step:
+def copy(source: Flat, target: Flat) -> MemoryStep:
     return elementwise([source], target, lambda x: x)
 
 
-def overlapping_freely(step: Step) -> Step:
+def overlapping_freely(step: MemoryStep) -> MemoryStep:
     """For a step that acts as if it read everything before writing anything."""
     return step._replace(earliest=lambda operand: np.full(step.write.shape, step.write.stop))
 
 
-def rowwise(source: Flat, target: Flat, rows: int, compute: Callable[[Array], Array]) -> Step:
+def rowwise(source: Flat, target: Flat, rows: int, compute: Callable[[Array], Array]) -> MemoryStep:
     """Each row of the result depends on the whole of one row of the source. `compute` takes [batch, rows, length]."""
     length = source.elements // max(rows, 1)
     return computed(
@@ -69,7 +69,7 @@ def rowwise(source: Flat, target: Flat, rows: int, compute: Callable[[Array], Ar
 
 def moved(
     source: Flat, shape: Sequence[int], target: Flat, move: Callable[[Array], Array], fill: bytes | None = None
-) -> Step:
+) -> MemoryStep:
     """Elements change places as `move` rearranges an array of their numbers. Where it puts -1, `fill` goes."""
 
     @cache
@@ -89,7 +89,7 @@ def moved(
     return computed([source], target, compute, needs, lambda operand: index() % (source.elements + 1))
 
 
-def resized(source: Flat, shape: Sequence[int], target: Flat, size: tuple[int, int]) -> Step:
+def resized(source: Flat, shape: Sequence[int], target: Flat, size: tuple[int, int]) -> MemoryStep:
     """Nearest-neighbour, on the last two axes."""
 
     def move(x: Array) -> Array:
@@ -98,26 +98,26 @@ def resized(source: Flat, shape: Sequence[int], target: Flat, size: tuple[int, i
     return moved(source, shape, target, move)
 
 
-def constant(target: Flat, data: bytes) -> Step:
+def constant(target: Flat, data: bytes) -> MemoryStep:
     return computed([], target, lambda: np.frombuffer(data, np.uint8))
 
 
-def undefined(target: Flat, reason: str) -> Step:
+def undefined(target: Flat, reason: str) -> MemoryStep:
     return constant(target, bytes(target.elements))._replace(undefined=reason)
 
 
-def entry(target: Region) -> Step:
+def entry(target: Region) -> MemoryStep:
     """Puts the caller's sample in memory."""
     if isinstance(target, Flat):
-        return Step((), target, lambda mask: Kernel(lambda x: x.reshape(len(x), -1)), lambda mask: [])
-    return Step((), target, lambda mask: _to_map(target.shape, mask), lambda mask: [])
+        return MemoryStep((), target, lambda mask: Kernel(lambda x: x.reshape(len(x), -1)), lambda mask: [])
+    return MemoryStep((), target, lambda mask: _to_map(target.shape, mask), lambda mask: [])
 
 
-def upload(source: Flat, target: Mapped) -> Step:
-    return Step((source,), target, lambda mask: _to_map(target.shape, mask), lambda mask: [mask.ravel()])
+def upload(source: Flat, target: Mapped) -> MemoryStep:
+    return MemoryStep((source,), target, lambda mask: _to_map(target.shape, mask), lambda mask: [mask.ravel()])
 
 
-def download(source: Mapped, target: Flat) -> Step:
+def download(source: Mapped, target: Flat) -> MemoryStep:
     """The target may be shorter than the map."""
     shape = source.shape
 
@@ -135,7 +135,7 @@ def download(source: Mapped, target: Flat) -> Step:
 
         return Kernel(compute, reads=pixels)
 
-    return Step((source,), target, prepare, needs)
+    return MemoryStep((source,), target, prepare, needs)
 
 
 def _to_map(shape: Map, mask: Array) -> Kernel:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from firmware_sim.formats.kpu import Geometry
 from firmware_sim.k210.memory import Mapped
-from firmware_sim.k210.program import Layer, Program
+from firmware_sim.k210.program import K210Program, LoadedLayer
 from firmware_sim.k210.steps import transfer_instructions
 
 CLOCK_HZ = 400e6
@@ -47,16 +47,16 @@ def kpu_cycles(geometry: Geometry) -> float:
     return _CYCLES_PER_LAYER + _CYCLES_PER_WEIGHT_BYTE * weight_bytes + busy
 
 
-def of_layer(layer: Layer) -> Milliseconds:
+def of_layer(layer: LoadedLayer) -> Milliseconds:
     return _estimate(kpu_cycles(layer.geometry) * len(layer.results) if layer.geometry else 0, layer.instructions)
 
 
-def input_instructions(program: Program) -> int:
+def input_instructions(program: K210Program) -> int:
     target = program.setup[0].write
     return transfer_instructions(target.shape) if isinstance(target, Mapped) else 0
 
 
-def total(program: Program) -> Milliseconds:
+def total(program: K210Program) -> Milliseconds:
     return Milliseconds.sum([_estimate(0, input_instructions(program)), *map(of_layer, program.layers)])
 
 

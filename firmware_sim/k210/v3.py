@@ -19,7 +19,7 @@ from firmware_sim.k210.arithmetic import ONE, exp, fma, fused_dot, ordered_sum, 
 from firmware_sim.k210.kpu import KpuLayer
 from firmware_sim.k210.lattice import Lattice
 from firmware_sim.k210.memory import BYTE, FLOAT, Flat, Mapped, Memory, Region, overlap
-from firmware_sim.k210.program import Kernel, Layer, Program, Step, translate
+from firmware_sim.k210.program import K210Program, Kernel, LoadedLayer, MemoryStep, translate
 from firmware_sim.k210.sliding import Axis, Sliding
 from firmware_sim.kernels import Array
 
@@ -29,11 +29,11 @@ _FEW_PARTS = 16
 _FLOAT_TYPES = {1, 5, 9, 12, 14, 15, 16, 18, 20, 22, 24, 25}
 
 
-def result_type(layer: v3.Layer) -> np.dtype[Any]:
+def result_type(layer: v3.AnyLayer) -> np.dtype[Any]:
     return FLOAT if v3.TYPE_IDS[type(layer)] in _FLOAT_TYPES else BYTE
 
 
-def program(model: v3.KModel) -> Program:
+def program(model: v3.KModel) -> K210Program:
     if len(model.outputs) > MAX_OUTPUTS:
         raise FirmwareError(f"the file is damaged: it claims {len(model.outputs):,} outputs")
     layers = translate(model.layers, _layer)
@@ -47,7 +47,7 @@ def program(model: v3.KModel) -> Program:
     ]
     outputs = [_output(_main(output.start, output.size), [*results, source]) for output in model.outputs]
     declared = result_type(model.layers[-1])
-    return Program([steps.entry(source)], tuple(source.shape), layers, outputs, declared, model.main_memory)
+    return K210Program([steps.entry(source)], tuple(source.shape), layers, outputs, declared, model.main_memory)
 
 
 def loses_last_byte(layer: v3.Conv) -> bool:
@@ -65,61 +65,63 @@ def _output(place: Flat, newest_first: list[Region]) -> Flat:
     return place if place.elements % dtype.itemsize else _main(place.start, place.elements // dtype.itemsize, dtype)
 
 
-def _mapping(layer: Any, source_type: np.dtype[Any], compute: Callable[[Array], Array], instructions: int) -> Layer:
+def _mapping(
+    layer: Any, source_type: np.dtype[Any], compute: Callable[[Array], Array], instructions: int
+) -> LoadedLayer:
     source, target = _main(layer.source, layer.count, source_type), _main(layer.target, layer.count, result_type(layer))
-    return Layer([steps.elementwise([source], target, compute)], (layer.count,), instructions * layer.count)
+    return LoadedLayer([steps.elementwise([source], target, compute)], (layer.count,), instructions * layer.count)
 
 
 def _normalization(
     layer: v3.Softmax | v3.L2Normalization, compute: Callable[[Array], Array], instructions: int
-) -> Layer:
+) -> LoadedLayer:
     step = steps.rowwise(_main(layer.source, layer.count, FLOAT), _main(layer.target, layer.count, FLOAT), 1, compute)
-    return Layer([step], (layer.count,), instructions * layer.count)
+    return LoadedLayer([step], (layer.count,), instructions * layer.count)
 
 
 @singledispatch
-def _layer(layer: v3.Layer) -> Layer:
+def _layer(layer: v3.AnyLayer) -> LoadedLayer:
     raise NotImplementedError(type(layer))
 
 
 @_layer.register
-def _conv(layer: v3.Conv) -> Layer:
+def _conv(layer: v3.Conv) -> LoadedLayer:
     unit = KpuLayer(layer.layer)
     run, geometry, shape = [unit.step()], unit.geometry, unit.geometry.output
     result, instructions = Mapped(run[0].write.start, shape), 0
     if layer.target is not None:
         run.append(steps.download(result, _main(layer.target, shape.size - loses_last_byte(layer))))
         instructions = steps.transfer_instructions(shape, per_byte=9)
-    return Layer(run, tuple(shape), instructions, geometry.macs, layer.layer.weights.nbytes, [result], geometry)
+    return LoadedLayer(run, tuple(shape), instructions, geometry.macs, layer.layer.weights.nbytes, [result], geometry)
 
 
 @_layer.register
-def _upload(layer: v3.Upload) -> Layer:
+def _upload(layer: v3.Upload) -> LoadedLayer:
     step = steps.upload(_main(layer.source, layer.input.size), Mapped.at_line(layer.line, _filled(layer.input)))
-    return Layer([step], tuple(layer.input), steps.transfer_instructions(layer.input))
+    return LoadedLayer([step], tuple(layer.input), steps.transfer_instructions(layer.input))
 
 
 @_layer.register
-def _add_padding(layer: v3.AddPadding) -> Layer:
+def _add_padding(layer: v3.AddPadding) -> LoadedLayer:
     source, shape = _main(layer.source, layer.channels), _filled(Map(layer.channels, MIN_SIDE, MIN_SIDE))
     kernel = Kernel(lambda x: x[:, None, None], writes=Lattice(range(1), range(1)))
     corner = np.broadcast_to(np.arange(MIN_SIDE**2).reshape(shape[1:]) == 0, shape)
     target = Mapped.at_line(layer.line, shape)
-    step = Step((source,), target, lambda mask: kernel, lambda mask: [mask[:, 0, 0]], touches=corner)
-    return Layer([step], (layer.channels,), 10 * layer.channels, result=[source])
+    step = MemoryStep((source,), target, lambda mask: kernel, lambda mask: [mask[:, 0, 0]], touches=corner)
+    return LoadedLayer([step], (layer.channels,), 10 * layer.channels, result=[source])
 
 
 @_layer.register
-def _remove_padding(layer: v3.RemovePadding) -> Layer:
+def _remove_padding(layer: v3.RemovePadding) -> LoadedLayer:
     source = _main(layer.source, max(16 * layer.channels - 15, 0))
     step = steps.moved(source, source.shape, _main(layer.target, layer.channels), lambda x: x[::16])
-    return Layer([step], (layer.channels,), 5 * layer.channels)
+    return LoadedLayer([step], (layer.channels,), 5 * layer.channels)
 
 
 @_layer.register
-def _add(layer: v3.Add) -> Layer:
+def _add(layer: v3.Add) -> LoadedLayer:
     a, b, target = (_main(start, layer.count, FLOAT) for start in (layer.a, layer.b, layer.target))
-    return Layer([steps.elementwise([a, b], target, np.add)], (layer.count,), 8 * layer.count)
+    return LoadedLayer([steps.elementwise([a, b], target, np.add)], (layer.count,), 8 * layer.count)
 
 
 def quantized_sums(layer: v3.QuantizedAdd) -> Array:
@@ -131,7 +133,7 @@ def quantized_sums(layer: v3.QuantizedAdd) -> Array:
 
 
 @_layer.register
-def _quantized_add(layer: v3.QuantizedAdd) -> Layer:
+def _quantized_add(layer: v3.QuantizedAdd) -> LoadedLayer:
     if not all(0 <= rescale.shift < 64 for rescale in (layer.a_rescale, layer.b_rescale, layer.output_rescale)):
         raise FirmwareError("a shift lies outside 0 to 63")
 
@@ -143,19 +145,19 @@ def _quantized_add(layer: v3.QuantizedAdd) -> Layer:
 
     a, b, target = (_main(start, align(layer.count, 8)) for start in (layer.a, layer.b, layer.target))
     step = steps.elementwise([a, b], target, steps.tabulated(table))
-    return Layer([step], (layer.count,), 25 * layer.count, result=[_main(layer.target, layer.count)])
+    return LoadedLayer([step], (layer.count,), 25 * layer.count, result=[_main(layer.target, layer.count)])
 
 
 @_layer.register
-def _global_average_pool(layer: v3.GlobalAveragePool) -> Layer:
+def _global_average_pool(layer: v3.GlobalAveragePool) -> LoadedLayer:
     shape = _filled(Map(layer.channels, 1, layer.pixels))
     source, target = _main(layer.source, shape.size, FLOAT), _main(layer.target, layer.channels, FLOAT)
     step = steps.rowwise(source, target, layer.channels, lambda x: ordered_sum(x) * (ONE / np.float32(layer.pixels)))
-    return Layer([step], (layer.channels,), 4 * shape.size)
+    return LoadedLayer([step], (layer.channels,), 4 * shape.size)
 
 
 @_layer.register
-def _pool(layer: v3.Pooling) -> Layer:
+def _pool(layer: v3.Pooling) -> LoadedLayer:
     before, after, dtype = layer.input, _filled(layer.output), result_type(layer)
     window = Sliding(*map(Axis, before[1:], after[1:], layer.kernel, layer.stride, layer.padding))
     if any((axis.outputs - 1) * axis.stride - axis.padding > axis.inputs for axis in (window.rows, window.columns)):
@@ -173,40 +175,40 @@ def _pool(layer: v3.Pooling) -> Layer:
 
     source, target = _main(layer.source, before.size, dtype), _main(layer.target, after.size, dtype)
     step = steps.computed([source], target, compute, lambda mask: [window.needs(mask.reshape(after))], earliest)
-    return Layer([step], tuple(after), (30 + 8 * window.tap_count) * after.size)
+    return LoadedLayer([step], tuple(after), (30 + 8 * window.tap_count) * after.size)
 
 
 @_layer.register
-def _quantize(layer: v3.Quantize) -> Layer:
+def _quantize(layer: v3.Quantize) -> LoadedLayer:
     scale, bias = np.float32(layer.scale), np.float32(layer.bias)
     return _mapping(layer, FLOAT, lambda x: saturate(round_half_up((x - bias) * (ONE / scale))), 20)
 
 
 @_layer.register
-def _dequantize(layer: v3.Dequantize) -> Layer:
+def _dequantize(layer: v3.Dequantize) -> LoadedLayer:
     return _mapping(layer, BYTE, lambda x: fma(np.arange(256), layer.scale, layer.bias).take(x), 6)
 
 
 @_layer.register
-def _channelwise_dequantize(layer: v3.ChannelwiseDequantize) -> Layer:
+def _channelwise_dequantize(layer: v3.ChannelwiseDequantize) -> LoadedLayer:
     count, (scale, bias) = layer.channels * layer.pixels, layer.scale_and_bias.T[..., None]
     source, target = _main(layer.source, count), _main(layer.target, count, FLOAT)
     step = steps.elementwise([source], target, lambda x: fma(x.reshape(len(x), layer.channels, -1), scale, bias))
-    return Layer([step], (count,), 6 * count)
+    return LoadedLayer([step], (count,), 6 * count)
 
 
 @_layer.register
-def _requantize(layer: v3.Requantize) -> Layer:
+def _requantize(layer: v3.Requantize) -> LoadedLayer:
     return _mapping(layer, BYTE, layer.table.take, 6)
 
 
 @_layer.register
-def _logistic(layer: v3.Logistic) -> Layer:
+def _logistic(layer: v3.Logistic) -> LoadedLayer:
     return _mapping(layer, FLOAT, lambda x: ONE / (ONE + exp(-x)), 80)
 
 
 @_layer.register
-def _l2_normalization(layer: v3.L2Normalization) -> Layer:
+def _l2_normalization(layer: v3.L2Normalization) -> LoadedLayer:
     def compute(x: Array) -> Array:
         result: Array = x * (ONE / np.sqrt(np.maximum(fused_dot(x.T, x.T, 0).T, np.float32(1e-10))))[..., None]
         return result
@@ -215,7 +217,7 @@ def _l2_normalization(layer: v3.L2Normalization) -> Layer:
 
 
 @_layer.register
-def _softmax(layer: v3.Softmax) -> Layer:
+def _softmax(layer: v3.Softmax) -> LoadedLayer:
     def compute(x: Array) -> Array:
         # The search for the maximum starts from the smallest positive float, so negative logits are not shifted.
         powers = exp(x - np.fmax.reduce(x, axis=-1, keepdims=True, initial=2.0**-126))
@@ -226,7 +228,7 @@ def _softmax(layer: v3.Softmax) -> Layer:
 
 
 @_layer.register
-def _concat(layer: v3.Concat) -> Layer:
+def _concat(layer: v3.Concat) -> LoadedLayer:
     parts, dtype = [_main(part.start, part.size) for part in layer.parts], result_type(layer)
     *offsets, size = accumulate((part.elements for part in parts), initial=0)
     target = _main(layer.target, size)
@@ -244,11 +246,11 @@ def _concat(layer: v3.Concat) -> Layer:
         copies = [steps.overlapping_freely(gather)]
     result = _main(layer.target, size // dtype.itemsize, dtype)
     instructions = sum(steps.block_copy_instructions(part.elements) for part in parts)
-    return Layer(copies, result.shape, instructions, result=[result])
+    return LoadedLayer(copies, result.shape, instructions, result=[result])
 
 
 @_layer.register
-def _fully_connected(layer: v3.FullyConnected) -> Layer:
+def _fully_connected(layer: v3.FullyConnected) -> LoadedLayer:
     def compute(x: Array) -> Array:
         # MaixPy ignores the layer's activation.
         result: Array = fused_dot(x.T[..., None], layer.weights.T[:, None], 0, layer.in_channels % 8 == 0) + layer.bias
@@ -256,21 +258,21 @@ def _fully_connected(layer: v3.FullyConnected) -> Layer:
 
     source, target = _main(layer.source, layer.in_channels, FLOAT), _main(layer.target, layer.out_channels, FLOAT)
     step = steps.computed([source], target, compute, lambda mask: [(layer.weights[mask] != 0).any(axis=0)])
-    return Layer([step], target.shape, 4 * layer.weights.size, layer.weights.size, layer.weights.nbytes)
+    return LoadedLayer([step], target.shape, 4 * layer.weights.size, layer.weights.size, layer.weights.nbytes)
 
 
 @_layer.register
-def _flatten(layer: v3.Flatten) -> Layer:
+def _flatten(layer: v3.Flatten) -> LoadedLayer:
     source, target = (_main(start, layer.input.size, result_type(layer)) for start in (layer.source, layer.target))
     step = steps.moved(source, layer.input, target, lambda x: x.transpose(1, 2, 0))
-    return Layer([step], target.shape, 10 * target.elements)
+    return LoadedLayer([step], target.shape, 10 * target.elements)
 
 
 @_layer.register
-def _resize(layer: v3.ResizeNearest) -> Layer:
+def _resize(layer: v3.ResizeNearest) -> LoadedLayer:
     before, after, dtype = _filled(layer.input), _filled(Map(layer.input.channels, *layer.size)), result_type(layer)
     source, target = _main(layer.source, before.size, dtype), _main(layer.target, after.size, dtype)
-    return Layer([steps.resized(source, before, target, layer.size)], tuple(after), 22 * after.size)
+    return LoadedLayer([steps.resized(source, before, target, layer.size)], tuple(after), 22 * after.size)
 
 
 def _filled(shape: Map) -> Map:

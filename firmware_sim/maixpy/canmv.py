@@ -59,7 +59,7 @@ class RegionLayer:
         rows: list[list[float]] = []
         for found in yolo.decode(np.resize(output, self.shape), self.anchors, self.threshold, self.overlap):
             box = (*(found.box[:2] - (1 - share) / 2) / share, *found.box[2:] / share)
-            rows.append([*replace(found, box=box).rect(*self.image), found.label, Single(found.score)])
+            rows.append([*replace(found, box=box).rect(*self.image), found.class_id, Single(found.score)])
         return rows
 
 

@@ -18,7 +18,7 @@ class HeapUse:
         return itemise(self.items, self.capacity)
 
 
-class Block:
+class HeapBlock:
     """Held memory. It goes back to its heap when the last reference to it goes."""
 
     def __init__(self, ledger: Counter[str], purpose: str, size: int) -> None:
@@ -47,10 +47,10 @@ class Heap:
     def free(self) -> int:
         return self.capacity - self._ledger.total()
 
-    def take(self, purpose: str, size: int) -> Block | None:
+    def take(self, purpose: str, size: int) -> HeapBlock | None:
         if size > self.free:
             return None
-        block = Block(self._ledger, purpose, size)
+        block = HeapBlock(self._ledger, purpose, size)
         if self._ledger.total() > self.peak.used:
             self.peak = self.use
         return block
@@ -64,7 +64,7 @@ class CollectedHeap(Heap):
         self.finalisers: list[Callable[[], None]] = []
         self._untouched = capacity
 
-    def take(self, purpose: str, size: int) -> Block | None:
+    def take(self, purpose: str, size: int) -> HeapBlock | None:
         if size > self.free:
             gc.collect()  # blocks held only by reference cycles
         if size > self._untouched:

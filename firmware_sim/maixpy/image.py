@@ -15,7 +15,7 @@ from firmware_sim.kernels import Array
 from firmware_sim.maixpy import drawing, pixels
 from firmware_sim.maixpy.drawing import WHITE
 from firmware_sim.maixpy.files import Files
-from firmware_sim.maixpy.heap import Block
+from firmware_sim.maixpy.heap import HeapBlock
 from firmware_sim.maixpy.session import PIXEL_TIME, Session, script_position
 from firmware_sim.maixpy.values import Single, explained, integer, missing, module
 
@@ -54,8 +54,8 @@ class Image:
     # Why the AI buffer does not show what the pixels show.
     staleness: str | None = None
     origin = ""
-    _pixel_block: Block | None = None
-    _ai_block: Block | None = None
+    _pixel_block: HeapBlock | None = None
+    _ai_block: HeapBlock | None = None
 
     def __init__(self, path: str | None = None, *, size: Any = None, copy_to_fb: bool = False, **ignored: Any) -> None:
         if path is None:

@@ -36,7 +36,7 @@ class Found(Fields):
     def __init__(self, detection: Detection, width: int, height: int, index: int, count: int) -> None:
         rect = dict(zip("xywh", detection.rect(width, height), strict=True))
         score = Single(detection.score)
-        super().__init__("kpu_yolo2_find", **rect, value=score, classid=detection.label, index=index, objnum=count)
+        super().__init__("kpu_yolo2_find", **rect, value=score, classid=detection.class_id, index=index, objnum=count)
 
     def rect(self) -> tuple[int, ...]:
         return tuple(self._fields[name] for name in "xywh")

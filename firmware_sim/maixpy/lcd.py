@@ -7,7 +7,7 @@ import numpy as np
 from firmware_sim.board.budget import screen_bytes
 from firmware_sim.board.profiles import QVGA
 from firmware_sim.maixpy import drawing, pixels
-from firmware_sim.maixpy.heap import Block
+from firmware_sim.maixpy.heap import HeapBlock
 from firmware_sim.maixpy.image import Image, check_font
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import integer
@@ -24,7 +24,7 @@ class Lcd:
         self._session = session
         self._size = session.hardware.board.screen or QVGA
         self._canvas = np.zeros(self._size[::-1], np.uint16)
-        self._block: Block | None = None
+        self._block: HeapBlock | None = None
         self._hertz = 15_000_000
         self._rotation = 0
         self._mirrored = False

@@ -9,7 +9,7 @@ from firmware_sim.board.budget import camera_bytes
 from firmware_sim.board.profiles import QVGA, Size
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import image, pixels
-from firmware_sim.maixpy.heap import Block
+from firmware_sim.maixpy.heap import HeapBlock
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import integer
 
@@ -43,7 +43,7 @@ class Sensor:
 
     def __init__(self, session: Session, image_type: type[image.Image]) -> None:
         self._session, self._image_type = session, image_type
-        self._block: Block | None = None
+        self._block: HeapBlock | None = None
         self._frame: Size = (0, 0)
         self._window = (0, 0, 0, 0)
         self._format = self.RGB565

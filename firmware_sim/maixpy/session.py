@@ -11,7 +11,7 @@ from typing import NoReturn
 from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
 from firmware_sim.board.profiles import FIRMWARES, KIB
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.heap import Block, CollectedHeap, Heap
+from firmware_sim.maixpy.heap import CollectedHeap, Heap, HeapBlock
 from firmware_sim.maixpy.values import Error
 
 # The builtin through which scripts call `Session.pulse`. It also tells a script's stack frames from ours.
@@ -188,7 +188,7 @@ class Session:
             self.frame_times.clear()
         self.camera_started = True
 
-    def allocate(self, purpose: str, size: int, *, image: bool = True) -> Block:
+    def allocate(self, purpose: str, size: int, *, image: bool = True) -> HeapBlock:
         """Memory from the Python heap."""
         if block := self.python_heap.take(purpose, size):
             return block
@@ -204,7 +204,7 @@ class Session:
         error = OUT_OF_IMAGE_MEMORY if image else f"memory allocation failed, allocating {size} bytes"
         raise self.fail(MemoryError(error), "python-heap", f"{cause} {cure}")
 
-    def reserve(self, purpose: str, size: int, error: Exception) -> Block:
+    def reserve(self, purpose: str, size: int, error: Exception) -> HeapBlock:
         """Memory from the system heap."""
         if block := self.system_heap.take(purpose, size):
             return block

@@ -16,7 +16,7 @@ BOX_CHANNELS = 5  # tx, ty, tw, th and objectness come before an anchor's class 
 
 @dataclass(frozen=True)
 class Detection:
-    label: int
+    class_id: int
     score: float
     # Centre x, centre y, width and height, as fractions of the model's input. Nothing is clipped.
     box: tuple[float, float, float, float]
@@ -66,8 +66,8 @@ def select(active: Array, anchors: Sequence[float] | Array, threshold: float, ov
     with np.errstate(all="ignore"):
         centres = (np.stack([column, row], axis=1).astype(np.float32) + cells[:, :2]) / grid
         sizes = _exp(cells[:, 2:]) * np.asarray(anchors, np.float32).reshape(-1, 2)[anchor] / grid
-        for label in np.flatnonzero(np.count_nonzero(scores, axis=0) > 1):
-            _suppress(scores[:, label], centres, sizes, overlap)
+        for class_id in np.flatnonzero(np.count_nonzero(scores, axis=0) > 1):
+            _suppress(scores[:, class_id], centres, sizes, overlap)
     return [
         Detection(int(scores[i].argmax()), float(scores[i].max()), (*centres[i].tolist(), *sizes[i].tolist()))
         for i in np.flatnonzero(scores.any(axis=1))

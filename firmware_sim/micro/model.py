@@ -10,8 +10,8 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 from firmware_sim.micro.arena import check_plan
+from firmware_sim.micro.op_context import CODE_RANGES, hold, store
 from firmware_sim.micro.program import prepare
-from firmware_sim.micro.site import CODE_RANGES, hold, store
 from firmware_sim.model import Port
 
 # For each element of the largest tensor: an operand and a result in float32.

@@ -10,14 +10,14 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Tensor
 from firmware_sim.kernels import Array
 from firmware_sim.micro.geometry import MAX_OPERATIONS, operations
+from firmware_sim.micro.op_context import CODE_RANGES, Kernel, OpContext, Refusal, hold, require, store
 from firmware_sim.micro.operators import ANY, DEFINITIONS, Definition, Operand, Use
-from firmware_sim.micro.site import CODE_RANGES, Kernel, Refusal, Site, hold, require, store
 
 MAX_TOUCHED_ELEMENTS = 2**29
 _NAMES_SHOWN = 3
 
 
-class Step(NamedTuple):
+class KernelCall(NamedTuple):
     """`frees` are the values that nothing needs after this step."""
 
     kernel: Kernel
@@ -27,11 +27,11 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class MicroProgram:
     """`constants` are the values that do not depend on the input: those that steps read, and those folded at load."""
 
     constants: Mapping[int, Array]
-    steps: tuple[Step, ...]
+    steps: tuple[KernelCall, ...]
 
     def run(self, given: dict[int, Array], keep_all: bool = False) -> dict[int, Array]:
         values = {**self.constants, **given}
@@ -47,7 +47,7 @@ class Program:
         return values
 
 
-def prepare(model: Model) -> Program:
+def prepare(model: Model) -> MicroProgram:
     _check_dataflow(model)
     known = {number: tensor.data for number, tensor in enumerate(model.tensors) if tensor.data is not None}
     constants: dict[int, Array] = {}
@@ -67,14 +67,14 @@ def prepare(model: Model) -> Program:
             raise FirmwareError(f"The model asks for more than {MAX_OPERATIONS:,} operations, which is the limit.")
         constants |= {n: hold(model.tensors[n], known[n][None]) for n in step.inputs if n in known}
         if all(number in known for number in step.inputs):
-            constants |= Program({}, (step,)).run({number: constants[number] for number in step.inputs})
+            constants |= MicroProgram({}, (step,)).run({number: constants[number] for number in step.inputs})
             known |= {number: store(model.tensors[number], constants[number])[0, ...] for number in step.outputs}
         else:
             steps.append(step)
     if problems := problems or _port_problems(model):
         raise FirmwareError(_listing(problems))
     constants |= {n: hold(model.tensors[n], known[n][None]) for n in model.outputs if n in known}
-    return Program(constants, _with_frees(steps, model.outputs))
+    return MicroProgram(constants, _with_frees(steps, model.outputs))
 
 
 def _check_dataflow(model: Model) -> None:
@@ -112,7 +112,7 @@ def _port_problems(model: Model) -> dict[str, list[str]]:
     return {}
 
 
-def _step(model: Model, operator: Operator, known: Mapping[int, Array]) -> Step:
+def _step(model: Model, operator: Operator, known: Mapping[int, Array]) -> KernelCall:
     require(operator.kind in DEFINITIONS, "is not supported")
     definition = DEFINITIONS[operator.kind]
     operands = _operands(definition, operator)
@@ -128,7 +128,7 @@ def _step(model: Model, operator: Operator, known: Mapping[int, Array]) -> Step:
         available = {Use.CONSTANT: tensor.data is not None, Use.KNOWN: number in known}.get(operand.use, True)
         require(available, "computes an operand that has to be constant")
         require(len(tensor.shape) <= definition.most_axes, f"is not supported on {len(tensor.shape)} axes")
-    return Step(definition.prepare(Site(model, operator, known)), values, operator.outputs)
+    return KernelCall(definition.prepare(OpContext(model, operator, known)), values, operator.outputs)
 
 
 def _operands(definition: Definition, operator: Operator) -> list[tuple[int, Operand]]:
@@ -159,7 +159,7 @@ def _check_tensor(tensor: Tensor, operand: Operand) -> None:
             require(usable, "has a scale that is not a positive number")
 
 
-def _with_frees(steps: list[Step], outputs: tuple[int, ...]) -> tuple[Step, ...]:
+def _with_frees(steps: list[KernelCall], outputs: tuple[int, ...]) -> tuple[KernelCall, ...]:
     needed, result = set(outputs), []
     for step in reversed(steps):
         frees = {*step.inputs, *step.outputs} - needed

@@ -33,7 +33,7 @@ class Case:
         exponent = self.rng.uniform(low, high)
         return float(np.float32(2.0 ** self.pick(exponent, exponent, math.ceil(exponent))))
 
-    def grid(self, scale=None):
+    def qparams(self, scale=None):
         return Quantization.of(scale or self.scale(), self.pick(-128, 127, 0, self.between(-128, 127)))
 
     def shape(self, rank=None, largest=6):
@@ -49,19 +49,19 @@ class Case:
     def activation(self):
         return self.pick("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 
-    def tensor(self, shape, grid=None, type="int8", data=None):
-        self.tensors.append(Tensor(f"t{len(self.tensors)}", tuple(map(int, shape)), type, grid, data))
+    def tensor(self, shape, qparams=None, type="int8", data=None):
+        self.tensors.append(Tensor(f"t{len(self.tensors)}", tuple(map(int, shape)), type, qparams, data))
         return len(self.tensors) - 1
 
     def numbers(self, values):
         data = np.array(values, np.int32)
         return self.tensor(data.shape, type="int32", data=data)
 
-    def constant(self, shape, grid):
-        return self.tensor(shape, grid, data=self.codes(shape))
+    def constant(self, shape, qparams):
+        return self.tensor(shape, qparams, data=self.codes(shape))
 
-    def add(self, kind, inputs, shape, grid=None, type="int8", **options):
-        output = self.tensor(shape, grid, type)
+    def add(self, kind, inputs, shape, qparams=None, type="int8", **options):
+        output = self.tensor(shape, qparams, type)
         self.operators.append(Operator(kind, tuple(inputs), (output,), Options(**options)))
         return output
 
@@ -92,7 +92,7 @@ def _window(case, height, width, dilated):
 
 
 def _weights(case, source, shape, axis):
-    """Weights, bias and an output grid. Some channels are nearly dead, with a huge bias, and some saturate."""
+    """Weights, bias and output qparams. Some channels are nearly dead, with a huge bias, and some saturate."""
     channels, input_scale = shape[axis], case.tensors[source].scale
     base, gain = case.scale(), case.pick(case.scale(-12, -6), case.scale(-12, -6), case.scale(-36, 3))
     scales = [base * case.pick(1, case.scale(-2, 2), case.scale(-20, 0)) for _ in range(case.pick(1, channels))]
@@ -100,7 +100,7 @@ def _weights(case, source, shape, axis):
     multipliers = np.broadcast_to(np.array(scales) / base * gain, channels)
     data = (case.rng.normal(0, 40, channels) / multipliers).clip(-(2**30), 2**30).astype(np.int32)
     bias = case.tensor((channels,), Quantization.of(np.array(scales) * input_scale), "int32", data)
-    return weights, bias, case.grid(max(input_scale * base / gain, SMALLEST_CLIPPED_SCALE))
+    return weights, bias, case.qparams(max(input_scale * base / gain, SMALLEST_CLIPPED_SCALE))
 
 
 def convolution(case, kind):
@@ -113,77 +113,77 @@ def convolution(case, kind):
     else:
         outputs = channels * multiplier
         shape, axis, options = (1, *size, outputs), 3, options | {"depth_multiplier": multiplier}
-    source = case.tensor((batch, height, width, channels), case.grid())
-    weights, bias, grid = _weights(case, source, shape, axis)
+    source = case.tensor((batch, height, width, channels), case.qparams())
+    weights, bias, qparams = _weights(case, source, shape, axis)
     inputs = case.pick([source, weights, bias], [source, weights, bias], [source, weights])
-    case.add(kind, inputs, (batch, *output_size, outputs), grid, activation=case.activation(), **options)
+    case.add(kind, inputs, (batch, *output_size, outputs), qparams, activation=case.activation(), **options)
 
 
 def transposed_convolution(case, kind):
     shape = batch, height, width, outputs = case.map_shape()
     size, input_size, options = _window(case, height, width, dilated=False)
     channels = case.between(1, 6)
-    source = case.tensor((batch, *input_size, channels), case.grid())
-    weights, bias, grid = _weights(case, source, (outputs, *size, channels), 0)
+    source = case.tensor((batch, *input_size, channels), case.qparams())
+    weights, bias, qparams = _weights(case, source, (outputs, *size, channels), 0)
     inputs = [case.numbers(shape), weights, source, bias][: case.pick(3, 4, 4)]
-    case.add(kind, inputs, shape, grid, activation=case.activation(), **options)
+    case.add(kind, inputs, shape, qparams, activation=case.activation(), **options)
 
 
 def fully_connected(case, kind):
     rows, depth, units = case.shape(case.between(1, 3), 3), case.pick(1, 7, 40, 1500), case.between(1, 20)
-    source, keep_dims = case.tensor((*rows, depth), case.grid()), case.pick(True, False)
-    weights, bias, grid = _weights(case, source, (units, depth), 0)
+    source, keep_dims = case.tensor((*rows, depth), case.qparams()), case.pick(True, False)
+    weights, bias, qparams = _weights(case, source, (units, depth), 0)
     shape = (*rows, units) if keep_dims else (math.prod(rows), units)
     inputs = [source, weights, case.pick(bias, bias, ABSENT)]
-    case.add(kind, inputs, shape, grid, activation=case.activation(), keep_dims=keep_dims)
+    case.add(kind, inputs, shape, qparams, activation=case.activation(), keep_dims=keep_dims)
 
 
 def pool(case, kind):
-    shape, grid = case.map_shape(), case.grid()
+    shape, qparams = case.map_shape(), case.qparams()
     size, output_size, options = _window(case, *shape[1:3], dilated=False)
     options |= {"filter_h": size[0], "filter_w": size[1], "activation": case.activation()}
-    case.add(kind, [case.tensor(shape, grid)], (shape[0], *output_size, shape[3]), grid, **options)
+    case.add(kind, [case.tensor(shape, qparams)], (shape[0], *output_size, shape[3]), qparams, **options)
 
 
 def reduction(case, kind):
-    shape, grid = case.shape(largest=9), case.grid()
+    shape, qparams = case.shape(largest=9), case.qparams()
     axes = [case.between(-len(shape), len(shape) - 1) for _ in range(1 if kind == "ARG_MAX" else case.between(1, 3))]
     keep_dims = kind != "ARG_MAX" and case.pick(True, False)
     result = np.zeros(shape).sum(tuple({axis % len(shape) for axis in axes}), keepdims=keep_dims).shape
-    inputs = [case.tensor(shape, grid), case.numbers(axes)]
+    inputs = [case.tensor(shape, qparams), case.numbers(axes)]
     if kind == "ARG_MAX":
         case.add(kind, inputs, result or (1,), type="int32")
     else:
-        rescaled = case.pick(grid, case.grid(grid.scales[0] * case.scale(-4, 2)), case.grid())
-        case.add(kind, inputs, result or (1,), rescaled if kind == "MEAN" else grid, keep_dims=keep_dims)
+        rescaled = case.pick(qparams, case.qparams(qparams.scales[0] * case.scale(-4, 2)), case.qparams())
+        case.add(kind, inputs, result or (1,), rescaled if kind == "MEAN" else qparams, keep_dims=keep_dims)
 
 
 def binary(case, kind):
-    shape, grid = case.shape(), case.grid()
-    source = case.tensor(shape, grid)
-    other_grid = case.pick(grid, case.grid(grid.scales[0] * case.scale(-2, 2)), case.grid())
+    shape, qparams = case.shape(), case.qparams()
+    source = case.tensor(shape, qparams)
+    other_qparams = case.pick(qparams, case.qparams(qparams.scales[0] * case.scale(-2, 2)), case.qparams())
     other_shape = case.pick(shape, tuple(case.pick(1, size) for size in shape)[case.between(0, len(shape) - 1) :])
-    inputs = [source, case.pick(*[case.constant(other_shape, other_grid)] * 3, source)]
+    inputs = [source, case.pick(*[case.constant(other_shape, other_qparams)] * 3, source)]
     scales = [case.tensors[number].scale for number in inputs]
     typical = math.prod(scales) * 64 if kind == "MUL" else max(scales)
-    output = case.grid(max(typical * case.pick(case.scale(-2, 2), case.scale(-17, 12)), SMALLEST_CLIPPED_SCALE))
+    output = case.qparams(max(typical * case.pick(case.scale(-2, 2), case.scale(-17, 12)), SMALLEST_CLIPPED_SCALE))
     options = {"activation": case.activation()} if kind in ("ADD", "SUB", "MUL") else {}
     case.add(kind, inputs[:: 1 if kind == "PRELU" else case.pick(1, -1)], shape, output, **options)
 
 
 def unary(case, kind):
     shape = case.pick((1, 256), (2, 8, 4, 5))
-    grid = case.grid(case.pick(case.scale(), case.scale(-7, -2)))
+    qparams = case.qparams(case.pick(case.scale(), case.scale(-7, -2)))
     lowest = -6 if kind == "HARD_SWISH" else -20
     output = {"LOGISTIC": Quantization.of(1 / 256, -128), "TANH": Quantization.of(1 / 128)}.get(kind)
-    output = output or case.grid(grid.scales[0] * case.pick(case.scale(-2, 2), case.scale(lowest, 14)))
+    output = output or case.qparams(qparams.scales[0] * case.pick(case.scale(-2, 2), case.scale(lowest, 14)))
     options = {"alpha": float(np.float32(case.pick(0, 0.1, 0.3, -0.5, 2.5)))} if kind == "LEAKY_RELU" else {}
-    case.add(kind, [case.tensor(shape, grid)], shape, output, **options)
+    case.add(kind, [case.tensor(shape, qparams)], shape, output, **options)
 
 
 def normalisation(case, kind):
     shape = (*case.shape(case.between(1, 3), 2), case.pick(1, 2, 10, 300))
-    source = case.tensor(shape, case.grid(case.pick(case.scale(-20, 8), case.scale(-6, -1))))
+    source = case.tensor(shape, case.qparams(case.pick(case.scale(-20, 8), case.scale(-6, -1))))
     if kind == "SOFTMAX":
         case.add(kind, [source], shape, Quantization.of(1 / 256, -128), beta=case.pick(1.0, 1.0, 0.375, 7.0))
     else:
@@ -191,8 +191,8 @@ def normalisation(case, kind):
 
 
 def conversion(case, kind):
-    def grid(type, scale=None):
-        signed = case.grid(scale)
+    def qparams(type, scale=None):
+        signed = case.qparams(scale)
         return (
             None if type == "float32" else Quantization.of(signed.scales, signed.zero_points + 128 * (type == "uint8"))
         )
@@ -201,43 +201,43 @@ def conversion(case, kind):
     if kind == "DEQUANTIZE":
         source, target = target, "float32"
     scale = case.scale()
-    output = grid(target, scale * case.pick(1, case.scale(-2, 2), case.scale(-20, 14)))
-    case.add(kind, [case.tensor((1, 256), grid(source, scale), source)], (1, 256), output, target)
+    output = qparams(target, scale * case.pick(1, case.scale(-2, 2), case.scale(-20, 14)))
+    case.add(kind, [case.tensor((1, 256), qparams(source, scale), source)], (1, 256), output, target)
 
 
 def reshape(case, kind):
-    shape, grid = case.shape(case.between(1, 3)), case.grid()
+    shape, qparams = case.shape(case.between(1, 3)), case.qparams()
     if kind == "SQUEEZE":
-        case.add(kind, [case.tensor((1, *shape), grid)], shape, case.grid(), squeeze_dims=(0,))
+        case.add(kind, [case.tensor((1, *shape), qparams)], shape, case.qparams(), squeeze_dims=(0,))
     elif kind == "EXPAND_DIMS":
-        case.add(kind, [case.tensor(shape, grid), case.numbers([-1])], (*shape, 1), grid)
+        case.add(kind, [case.tensor(shape, qparams), case.numbers([-1])], (*shape, 1), qparams)
     else:
-        case.add(kind, [case.tensor(shape, grid), case.numbers(shape[::-1])], shape[::-1], case.grid())
+        case.add(kind, [case.tensor(shape, qparams), case.numbers(shape[::-1])], shape[::-1], case.qparams())
 
 
 def transpose(case, kind):
-    shape, grid = case.shape(case.between(1, 5), 4), case.grid()
+    shape, qparams = case.shape(case.between(1, 5), 4), case.qparams()
     order = case.rng.permutation(len(shape))
-    case.add(kind, [case.tensor(shape, grid), case.numbers(order)], np.take(shape, order), grid)
+    case.add(kind, [case.tensor(shape, qparams), case.numbers(order)], np.take(shape, order), qparams)
 
 
 def depth_to_space(case, kind):
-    (batch, height, width, channels), block, grid = case.map_shape(), case.between(1, 3), case.grid()
-    source = case.tensor((batch, height, width, channels * block**2), grid)
-    case.add(kind, [source], (batch, height * block, width * block, channels), grid, block_size=block)
+    (batch, height, width, channels), block, qparams = case.map_shape(), case.between(1, 3), case.qparams()
+    source = case.tensor((batch, height, width, channels * block**2), qparams)
+    case.add(kind, [source], (batch, height * block, width * block, channels), qparams, block_size=block)
 
 
 def slice_(case, kind):
-    shape, grid = case.shape(), case.grid()
+    shape, qparams = case.shape(), case.qparams()
     begins = [case.between(0, extent - 1) for extent in shape]
     rests = np.subtract(shape, begins)
     sizes = [case.pick(-1, case.between(1, rest)) for rest in rests]
-    inputs = [case.tensor(shape, grid), case.numbers(begins), case.numbers(sizes)]
-    case.add(kind, inputs, np.where(np.less(sizes, 0), rests, sizes), grid)
+    inputs = [case.tensor(shape, qparams), case.numbers(begins), case.numbers(sizes)]
+    case.add(kind, inputs, np.where(np.less(sizes, 0), rests, sizes), qparams)
 
 
 def strided_slice(case, kind):
-    shape, grid, result = case.shape(), case.grid(), np.zeros(0)
+    shape, qparams, result = case.shape(), case.qparams(), np.zeros(0)
     while not result.size:
         bounds = [(case.between(-n - 2, n + 2), case.between(-n - 2, n + 2), case.pick(1, 1, 2, -1, -3)) for n in shape]
         masks = [case.between(0, 2 ** len(shape) - 1) for _ in range(2)]
@@ -250,42 +250,42 @@ def strided_slice(case, kind):
             index = case.between(-shape[0], shape[0] - 1)
             bounds[0], cuts[0], masks = (index, index + 1, 1), index, [mask & ~1 for mask in masks]
         result = np.zeros(shape)[tuple(cuts)]
-    inputs = [case.tensor(shape, grid), *(case.numbers(column) for column in zip(*bounds, strict=True))]
-    case.add(kind, inputs, result.shape, grid, begin_mask=masks[0], end_mask=masks[1], shrink_axis_mask=int(shrink))
+    inputs = [case.tensor(shape, qparams), *(case.numbers(column) for column in zip(*bounds, strict=True))]
+    case.add(kind, inputs, result.shape, qparams, begin_mask=masks[0], end_mask=masks[1], shrink_axis_mask=int(shrink))
 
 
 def split(case, kind):
-    part, grid, count = case.shape(), case.grid(), case.between(1, 3)
+    part, qparams, count = case.shape(), case.qparams(), case.between(1, 3)
     axis = case.between(-len(part), len(part) - 1)
-    source = case.tensor(np.zeros(part).repeat(count, axis).shape, grid)
-    outputs = tuple(case.tensor(part, grid) for _ in range(count))
+    source = case.tensor(np.zeros(part).repeat(count, axis).shape, qparams)
+    outputs = tuple(case.tensor(part, qparams) for _ in range(count))
     case.operators.append(Operator(kind, (case.numbers(axis), source), outputs, Options(count=count)))
 
 
 def pad(case, kind):
-    shape, grid = case.shape(), case.grid()
+    shape, qparams = case.shape(), case.qparams()
     amounts = case.rng.integers(0, 3, (len(shape), 2))
-    inputs = [case.tensor(shape, grid), case.numbers(amounts)] + [case.constant((1,), grid)] * (kind == "PADV2")
-    case.add(kind, inputs, shape + amounts.sum(axis=1), grid)
+    inputs = [case.tensor(shape, qparams), case.numbers(amounts)] + [case.constant((1,), qparams)] * (kind == "PADV2")
+    case.add(kind, inputs, shape + amounts.sum(axis=1), qparams)
 
 
 def join(case, kind):
-    shape, grid = case.shape(case.between(1, 3)), case.grid()
-    source, axis = case.tensor(shape, grid), case.between(-len(shape), len(shape) - 1)
-    inputs = [source, *(case.pick(source, case.constant(shape, grid)) for _ in range(case.between(1, 3)))][::-1]
+    shape, qparams = case.shape(case.between(1, 3)), case.qparams()
+    source, axis = case.tensor(shape, qparams), case.between(-len(shape), len(shape) - 1)
+    inputs = [source, *(case.pick(source, case.constant(shape, qparams)) for _ in range(case.between(1, 3)))][::-1]
     result = (np.stack if kind == "PACK" else np.concatenate)([np.zeros(shape)] * len(inputs), axis).shape
-    case.add(kind, inputs, result, grid, axis=axis, **({"count": len(inputs)} if kind == "PACK" else {}))
+    case.add(kind, inputs, result, qparams, axis=axis, **({"count": len(inputs)} if kind == "PACK" else {}))
 
 
 def shape_of(case, kind):
     shape = case.shape()
-    case.add(kind, [case.tensor(shape, case.grid())], (len(shape),), type="int32")
+    case.add(kind, [case.tensor(shape, case.qparams())], (len(shape),), type="int32")
 
 
 def resize(case, kind):
-    shape, grid, size = case.map_shape(), case.grid(), case.shape(2, 25)
+    shape, qparams, size = case.map_shape(), case.qparams(), case.shape(2, 25)
     options = case.pick({}, {"align_corners": True}, {"half_pixel_centers": True})
-    case.add(kind, [case.tensor(shape, grid), case.numbers(size)], (shape[0], *size, shape[3]), grid, **options)
+    case.add(kind, [case.tensor(shape, qparams), case.numbers(size)], (shape[0], *size, shape[3]), qparams, **options)
 
 
 BUILDERS = {
@@ -323,11 +323,13 @@ def random_model(kind, seed):
 
 def residual_model():
     """Convolution, depthwise convolution, their sum, its mean, and a softmax."""
-    case, grid, maps = Case(0), Quantization.of(0.125, 3), (1, 12, 12, 8)
-    source, weights = case.tensor((1, 12, 12, 3), grid), Quantization.of(0.002)
+    case, qparams, maps = Case(0), Quantization.of(0.125, 3), (1, 12, 12, 8)
+    source, weights = case.tensor((1, 12, 12, 3), qparams), Quantization.of(0.002)
     filters = case.tensor((8, 3, 3, 3), weights, data=case.rng.integers(-127, 128, (8, 3, 3, 3), np.int8))
-    shortcut = case.add("CONV_2D", [source, filters], maps, grid, padding="SAME", activation="RELU")
-    branch = case.add("DEPTHWISE_CONV_2D", [shortcut, case.constant((1, 3, 3, 8), weights)], maps, grid, padding="SAME")
-    mean = case.add("MEAN", [case.add("ADD", [shortcut, branch], maps, grid), case.numbers([1, 2])], (1, 8), grid)
+    shortcut = case.add("CONV_2D", [source, filters], maps, qparams, padding="SAME", activation="RELU")
+    branch = case.add(
+        "DEPTHWISE_CONV_2D", [shortcut, case.constant((1, 3, 3, 8), weights)], maps, qparams, padding="SAME"
+    )
+    mean = case.add("MEAN", [case.add("ADD", [shortcut, branch], maps, qparams), case.numbers([1, 2])], (1, 8), qparams)
     case.add("SOFTMAX", [mean], (1, 8), Quantization.of(1 / 256, -128))
     return case.model()

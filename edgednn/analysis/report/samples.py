@@ -115,11 +115,13 @@ class Samples:
     def _scene(self, model: CompiledModel, name: str, exact: Array, values: Array) -> Thumbnail:
         labels = class_names(model, model.outputs[self.scored])
         before, after = (detect(head, model, DETECTION_THRESHOLD) for head in (exact, values))
-        alike = np.equal.outer([found.label for found in before], [found.label for found in after])
+        alike = np.equal.outer([found.class_id for found in before], [found.class_id for found in after])
         matches = alike & (overlaps(corners(before), corners(after)) >= _SAME_BOX)
         same = len(before) == len(after) and matches.any(axis=0).all() and matches.any(axis=1).all()
         float_boxes, boxes = (
-            tuple(Box(labels[each.label], tuple(box)) for each, box in zip(found, corners(found).tolist(), strict=True))
+            tuple(
+                Box(labels[each.class_id], tuple(box)) for each, box in zip(found, corners(found).tolist(), strict=True)
+            )
             for found in (before[:_MOST_BOXES], after[:_MOST_BOXES])
         )
         return Thumbnail(PurePath(name).name, "", None, float_boxes, boxes, not same)

@@ -8,7 +8,7 @@ from edgednn.graph import Graph
 from edgednn.graph.ops import Affine, Move, Shape
 from edgednn.manifest import Preprocessing
 from edgednn.pipeline.input_range.conventions import BYTES, SIGNED, UNIT, extent, usual
-from edgednn.quantize.exposure import StoredStatistics
+from edgednn.quantize.batchnorm_stats import BatchNormStats
 from edgednn.quantize.images import STYLES, style_of
 from firmware_sim.kernels import Array
 
@@ -82,19 +82,19 @@ def input_qparams(graph: Graph, channels: int) -> Clue | None:
 
 def batch_statistics(graph: Graph, image: Shape, images: Array | None) -> Clue | None:
     """The first BatchNormalization gives the brightness and contrast of the training input, whatever its units."""
-    stored = StoredStatistics.of(graph)
+    stored = BatchNormStats.of(graph)
     if stored is None:
         return None
     channels = image[-1]
     extents = {convention: extent(convention, channels) for convention in usual(channels)}
-    exposures = stored.exposures(image, [style_of(images)], [*extents.values()]) if images is not None else []
+    exposures = stored.estimates(image, [style_of(images)], [*extents.values()]) if images is not None else []
 
     def surprise(preprocessing: Preprocessing) -> float:
         return min((exposure.surprise(*extent(preprocessing, channels)) for exposure in exposures), default=math.inf)
 
     # The user's images settle it if they are just like those of training. They may be few, dark or all alike, though.
     if min(map(surprise, extents)) > _SETTLED:
-        exposures += stored.exposures(image, STYLES, [*extents.values()])
+        exposures += stored.estimates(image, STYLES, [*extents.values()])
     if not exposures:
         return None
     suggestion = min(extents, key=lambda convention: surprise(convention) + list(extents).index(convention) / 2)

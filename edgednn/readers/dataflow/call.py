@@ -21,7 +21,7 @@ _MOST_AXES = 12
 
 
 @dataclass(frozen=True)
-class Step:
+class SourceOp:
     """An input that was left out is None."""
 
     operator: str
@@ -33,7 +33,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Call:
-    step: Step
+    step: SourceOp
     inputs: Sequence[Value | None]
     # The batch size that the file's constants were written for. Views hold one sample, whatever it is.
     batch: int

@@ -61,7 +61,7 @@ class Quantization:
         return low, high
 
     def annotate(self, graph: Graph) -> Graph:
-        """The graph with its grids set, also on the nodes that only move values to or from one."""
+        """The graph with its quantization parameters set, also on the nodes that only move quantized values."""
         if not self.qparams_of:
             return graph
         qparams_of = dict(self.qparams_of)
@@ -85,7 +85,7 @@ class Quantization:
 
 
 def _implied_clip(scale: float, zero_point: int) -> Clip:
-    """Quantizers drop a ReLU where the grid starts at zero, and a clip such as ReLU6 that the grid spans exactly."""
+    """Quantizers drop a ReLU where the range starts at zero, and a clip such as ReLU6 that the range spans exactly."""
     low, span = -zero_point * scale, 255 * scale
     if span < 64 and math.isclose(span, round(span), rel_tol=2e-4) and abs(low - round(low)) < 0.6 * scale:
         return Clip(float(round(low)), float(round(low) + round(span)))

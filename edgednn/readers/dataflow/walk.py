@@ -11,7 +11,7 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
-from edgednn.readers.dataflow.call import Call, Key, Step, Translation, Value, check_size
+from edgednn.readers.dataflow.call import Call, Key, SourceOp, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER
 from edgednn.readers.source import Source
@@ -31,12 +31,12 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Program:
+class SourceProgram:
     title: str
     format: Literal["tflite", "onnx"]
     inputs: Sequence[Port]
     outputs: Sequence[Port]
-    steps: Sequence[Step]
+    steps: Sequence[SourceOp]
     operators: Mapping[str, Translation]
     # For operators that users often meet and that have no translation.
     hints: Mapping[str, str]
@@ -46,7 +46,7 @@ class Program:
     finish: Callable[[Key, View, Quantization], View] = lambda key, view, quantization: view
 
 
-def translate(program: Program, input_size: tuple[int, int] | None) -> Source:
+def translate(program: SourceProgram, input_size: tuple[int, int] | None) -> Source:
     if len(program.inputs) != 1:
         names = ", ".join(repr(port.name) for port in program.inputs) or "none"
         raise EdgeDNNError(f"{program.title} has to have one input, but has: {names}. Join them into one tensor.")
@@ -90,7 +90,7 @@ def _rearrangements(graph: Graph) -> tuple[int, int]:
 
 
 class _Walk:
-    def __init__(self, program: Program, channels_first: bool, input_size: tuple[int, int] | None) -> None:
+    def __init__(self, program: SourceProgram, channels_first: bool, input_size: tuple[int, int] | None) -> None:
         self.program = program
         self.quantization = Quantization()
         self.values: dict[Key, Value] = {}
@@ -127,7 +127,7 @@ class _Walk:
             raise UnsupportedLayers(f"Cannot read {self.program.title}", self.problems)
         return self.quantization.annotate(Graph(tuple(outputs)))
 
-    def _run(self, step: Step) -> None:
+    def _run(self, step: SourceOp) -> None:
         if step.operator not in self.program.operators:
             hint = self.program.hints.get(step.operator, WITHOUT_UNKNOWN_LAYER)
             raise Refusal(f"the operator {step.operator} is not supported", hint)
@@ -188,7 +188,7 @@ def _input(port: Port, channels_first: bool, input_size: tuple[int, int] | None)
     return View.of(node).transpose(inverse(order)) if rank > 1 else View.of(node, sizes)
 
 
-def _needed(program: Program) -> tuple[list[Step], set[Key]]:
+def _needed(program: SourceProgram) -> tuple[list[SourceOp], set[Key]]:
     """The steps and the tensors that the outputs depend on."""
     wanted: set[Key] = {port.key for port in program.outputs}
     steps = []

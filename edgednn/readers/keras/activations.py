@@ -6,7 +6,7 @@ from typing import Any
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, Activation, Clip, Curve, Leaky
-from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
+from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 
 FUNCTIONS: dict[str, Activation] = {
     "linear": LINEAR,
@@ -31,7 +31,7 @@ def activate(x: Node, name: str, *activations: Activation) -> Node:
     return x
 
 
-def activation(layer: Layer) -> Apply:
+def activation(layer: KerasLayer) -> Apply:
     """The layer's `activation` setting: a name, a function, or an activation layer."""
     match layer.get("activation", "linear"):
         case str(name):
@@ -42,14 +42,14 @@ def activation(layer: Layer) -> Apply:
         case {"class_name": "function", "module": str(module), "config": str(name)} if module != "builtins":
             return named(layer, name if module.startswith(("keras", "tf_keras", "tensorflow")) else f"{module}.{name}")
         case {"class_name": str(kind), "config": dict(config)} if kind in ACTIVATION_LAYERS:
-            inner = Layer(kind, layer.name, config, layer.keras_major)
+            inner = KerasLayer(kind, layer.name, config, layer.keras_major)
             apply = ACTIVATION_LAYERS[kind](inner)
             inner.finish()
             return apply
     raise Refusal("its activation is custom code, which is never run", "Use one of Keras's own activations.")
 
 
-def named(layer: Layer, function: str) -> Apply:
+def named(layer: KerasLayer, function: str) -> Apply:
     if function in ("softmax", "softmax_v2"):
         return lambda x: Node(ops.Softmax(), (x,), layer.name)
     if function in ("log_softmax", "log_softmax_v2"):
@@ -67,29 +67,29 @@ def rectifier(slope: float, ceiling: float, threshold: Any) -> tuple[Activation,
     return (Leaky(slope), Clip(high=ceiling)) if slope else (Clip(0.0, ceiling),)
 
 
-def _relu(layer: Layer) -> Apply:
+def _relu(layer: KerasLayer) -> Apply:
     steps = rectifier(layer.number("negative_slope", 0), layer.number("max_value", math.inf), layer.get("threshold", 0))
     return lambda x: activate(x, layer.name, *steps)
 
 
-def _leaky_relu(layer: Layer) -> Apply:
+def _leaky_relu(layer: KerasLayer) -> Apply:
     slope = layer.number("alpha" if "alpha" in layer.config else "negative_slope", 0.3)
     return lambda x: activate(x, layer.name, Leaky(slope))
 
 
-def _elu(layer: Layer) -> Apply:
+def _elu(layer: KerasLayer) -> Apply:
     curve = Curve("elu", layer.number("alpha", 1))
     return lambda x: activate(x, layer.name, curve)
 
 
-def _softmax(layer: Layer) -> Apply:
+def _softmax(layer: KerasLayer) -> Apply:
     axis = layer.get("axis", -1)
     # It only concerns masks, and a call with a mask is refused.
     layer.ignore("robust_masking")
     return lambda x: compose.along_axes(ops.Softmax(), x, layer.name, tensor_axes(axis, len(x.shape)))
 
 
-def prelu(layer: Layer) -> Apply:
+def prelu(layer: KerasLayer) -> Apply:
     # The slopes have size 1 on the shared axes, which says it all.
     layer.ignore("shared_axes")
     slopes = layer.weights("alpha")["alpha"]

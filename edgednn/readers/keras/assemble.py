@@ -13,8 +13,8 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.readers.keras import layers, operations
-from edgednn.readers.keras.layer import MALFORMED, Layer
-from edgednn.readers.keras.network import Call, Network, Step, Tensor, flatten
+from edgednn.readers.keras.layer import MALFORMED, KerasLayer
+from edgednn.readers.keras.network import Call, LayerEntry, Network, Tensor, flatten
 
 # None stands for what follows a refused layer.
 Outputs = list[Node] | None
@@ -63,7 +63,7 @@ class _Assembler:
     def __init__(self, network: Network) -> None:
         self.problems: list[Problem] = []
         self._calls = count(1)
-        self._functions: dict[Step, layers.Function] = {}
+        self._functions: dict[LayerEntry, layers.Function] = {}
         leaves = list(network.leaves())
         uses = Counter(step.layer.name for _, step in leaves)
         # Settings and weights need no shapes, so they are checked even where an earlier layer is refused.
@@ -74,7 +74,7 @@ class _Assembler:
                 self._functions[step] = _prepare(step)
 
     @contextmanager
-    def _blaming(self, layer: Layer) -> Iterator[None]:
+    def _blaming(self, layer: KerasLayer) -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:
@@ -102,7 +102,7 @@ class _Assembler:
         outputs: list[Node] = _resolve([tensor for _, tensor in network.outputs], results)
         return outputs if all(outputs) else None
 
-    def _apply(self, step: Step, call: Call, is_known: bool) -> Outputs:
+    def _apply(self, step: LayerEntry, call: Call, is_known: bool) -> Outputs:
         if next(self._calls) > limits.LAYERS:
             raise EdgeDNNError(f"The model makes more than {limits.LAYERS:,} calls of layers, which is the limit.")
         with self._blaming(step.layer):
@@ -118,13 +118,13 @@ class _Assembler:
         return None
 
 
-def _prepare(step: Step) -> layers.Function:
+def _prepare(step: LayerEntry) -> layers.Function:
     if step.is_custom:
         raise layers.unsupported(f"The custom layer {step.layer.kind}")
     return operations.prepare(step.layer) if operations.is_operation(step) else layers.prepare(step.layer)
 
 
-def _without_call_options(layer: Layer, call: Call) -> Call:
+def _without_call_options(layer: KerasLayer, call: Call) -> Call:
     """A layer's call, reduced to its inputs."""
     options = dict(call.kwargs)
     inputs, *positional = call.args or [options.pop("inputs")]

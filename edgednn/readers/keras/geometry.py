@@ -4,28 +4,28 @@ from typing import Any
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
-from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
+from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 from firmware_sim.kernels.windows import Pair
 
 _INTERPOLATIONS = ("nearest", "bilinear")
 
 
-def flatten(layer: Layer) -> Apply:
+def flatten(layer: KerasLayer) -> Apply:
     layer.channels_last()
     return lambda x: compose.reshape(x, layer.name, [-1])
 
 
-def reshape(layer: Layer) -> Apply:
+def reshape(layer: KerasLayer) -> Apply:
     shape = layer.integers("target_shape", len(layer.get("target_shape")), least=-1)
     return lambda x: compose.reshape(x, layer.name, shape)
 
 
-def permute(layer: Layer) -> Apply:
+def permute(layer: KerasLayer) -> Apply:
     dims = layer.get("dims")
     return lambda x: compose.transpose(x, layer.name, tensor_axes(dims, len(x.shape)))
 
 
-def _margins(layer: Layer, key: str) -> list[Pair]:
+def _margins(layer: KerasLayer, key: str) -> list[Pair]:
     """(before, after) on each spatial axis, and none on the channels."""
     layer.channels_last()
     value = layer.get(key)
@@ -36,12 +36,12 @@ def _margins(layer: Layer, key: str) -> list[Pair]:
     return [*pairs, (0, 0)]
 
 
-def zero_padding(layer: Layer) -> Apply:
+def zero_padding(layer: KerasLayer) -> Apply:
     op = ops.Pad(tuple(_margins(layer, "padding")))
     return lambda x: Node(op, (x,), layer.name)
 
 
-def cropping(layer: Layer) -> Apply:
+def cropping(layer: KerasLayer) -> Apply:
     margins = _margins(layer, "cropping")
 
     def apply(x: Node) -> Node:
@@ -51,20 +51,20 @@ def cropping(layer: Layer) -> Apply:
     return apply
 
 
-def up_sampling_1d(layer: Layer) -> Apply:
+def up_sampling_1d(layer: KerasLayer) -> Apply:
     factor, name = layer.integer("size", 2), layer.name
     return lambda x: compose.as_sequence(
         _resize(compose.as_row(x, name), name, (1, x.shape[0] * factor), "nearest"), name
     )
 
 
-def up_sampling_2d(layer: Layer) -> Apply:
+def up_sampling_2d(layer: KerasLayer) -> Apply:
     layer.channels_last()
     (rows, columns), method = layer.integers("size", 2, 2), layer.choice("interpolation", _INTERPOLATIONS)
     return lambda x: _resize(x, layer.name, (x.shape[0] * rows, x.shape[1] * columns), method)
 
 
-def resizing(layer: Layer) -> Apply:
+def resizing(layer: KerasLayer) -> Apply:
     size, method = _image_size(layer), layer.choice("interpolation", _INTERPOLATIONS[::-1])
     for key in ("antialias", "pad_to_aspect_ratio"):
         layer.choice(key, [False])
@@ -74,7 +74,7 @@ def resizing(layer: Layer) -> Apply:
     return lambda x: resize(x, layer.name, size, method)
 
 
-def center_crop(layer: Layer) -> Apply:
+def center_crop(layer: KerasLayer) -> Apply:
     size = _image_size(layer)
 
     def apply(x: Node) -> Node:
@@ -85,7 +85,7 @@ def center_crop(layer: Layer) -> Apply:
     return apply
 
 
-def random_crop(layer: Layer) -> Apply:
+def random_crop(layer: KerasLayer) -> Apply:
     size = _image_size(layer)
     layer.ignore("seed", "rng_type")
 
@@ -100,7 +100,7 @@ def random_crop(layer: Layer) -> Apply:
     return apply
 
 
-def _image_size(layer: Layer) -> Pair:
+def _image_size(layer: KerasLayer) -> Pair:
     layer.channels_last()
     layer.ignore("bounding_box_format")
     return layer.integer("height"), layer.integer("width")

@@ -23,7 +23,7 @@ _FLOAT_POLICIES = {None, "float16", "bfloat16", "float32", "float64", "mixed_flo
 
 
 @dataclass(eq=False)
-class Layer:
+class KerasLayer:
     """Each setting that is read is ticked off. One that is left over may change the meaning, and is refused."""
 
     kind: str

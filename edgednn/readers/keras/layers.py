@@ -16,7 +16,7 @@ from edgednn.readers.hints import (
     WITHOUT_UNKNOWN_LAYER,
 )
 from edgednn.readers.keras import activations, geometry, scaling, weighted
-from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
+from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 from edgednn.readers.keras.network import flatten
 
 Function = Callable[..., Node | list[Node]]
@@ -31,7 +31,7 @@ _MERGES: dict[str, compose.Operation] = {
 }
 
 
-def _merge(layer: Layer) -> Function:
+def _merge(layer: KerasLayer) -> Function:
     def apply(*inputs: Any) -> Node:
         rank = max(len(x.shape) for x in inputs if isinstance(x, Node))
         # Keras lines up operands of lower rank by inserting axes after the batch.
@@ -45,7 +45,7 @@ def _merge(layer: Layer) -> Function:
     return apply
 
 
-def _concatenate(layer: Layer) -> Function:
+def _concatenate(layer: KerasLayer) -> Function:
     axis = layer.get("axis", -1)
     return lambda *inputs: concatenate(layer.name, list(inputs), axis)
 
@@ -55,21 +55,21 @@ def concatenate(name: str, inputs: list[Node], axis: Any) -> Node:
     return Node(ops.Concat(joined), tuple(inputs), name) if len(inputs) > 1 else inputs[0]
 
 
-def _identity(layer: Layer) -> Apply:
+def _identity(layer: KerasLayer) -> Apply:
     return lambda x: x
 
 
-def _training_only(layer: Layer) -> Apply:
+def _training_only(layer: KerasLayer) -> Apply:
     layer.ignore(*layer.config)
     return _identity(layer)
 
 
-def _rows(kinds: str, prepare: Callable[[Layer], Function]) -> dict[str, Callable[[Layer], Function]]:
+def _rows(kinds: str, prepare: Callable[[KerasLayer], Function]) -> dict[str, Callable[[KerasLayer], Function]]:
     return dict.fromkeys(kinds.split(), prepare)
 
 
 # By topic, then by Keras's class name.
-LAYERS: dict[str, dict[str, Callable[[Layer], Function]]] = {
+LAYERS: dict[str, dict[str, Callable[[KerasLayer], Function]]] = {
     "Dense and convolution": {
         "Dense": weighted.dense,
         **_rows("Conv1D Conv2D", weighted.conv),
@@ -132,7 +132,7 @@ def unsupported(what: str) -> Refusal:
     return Refusal(f"{what} is not supported", hint)
 
 
-def prepare(layer: Layer) -> Function:
+def prepare(layer: KerasLayer) -> Function:
     """A function from the layer's input, or list of inputs, to its output."""
     if layer.kind == "InputLayer":
         return _input_layer(layer)
@@ -144,7 +144,7 @@ def prepare(layer: Layer) -> Function:
     return lambda inputs: apply(*(inputs if isinstance(inputs, list) else [inputs]))
 
 
-def _input_layer(layer: Layer) -> Function:
+def _input_layer(layer: KerasLayer) -> Function:
     layer.choice("dtype", ("float32", "float16", "float64", "bfloat16", "uint8", "int8", "int16", "int32", "int64"))
     layer.choice("ragged", [False])
     # The first is read with the wiring. The others say how the input may be passed, not what it means.

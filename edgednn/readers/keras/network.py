@@ -8,7 +8,7 @@ from typing import Any
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
-from edgednn.readers.keras.layer import Layer
+from edgednn.readers.keras.layer import KerasLayer
 
 # An .h5 file marks an operation only by the lack of a "trainable" setting, which these layers lack too.
 _BARE_LAYERS = ("InputLayer", "SpatialDropout")
@@ -36,10 +36,10 @@ class Call:
 
 
 @dataclass(eq=False)
-class Step:
+class LayerEntry:
     """A layer in its network. A nested model has a `body`."""
 
-    layer: Layer
+    layer: KerasLayer
     body: "Network | None"
     # One of `keras.ops`, some of which share their class name with a layer.
     is_operation: bool = False
@@ -53,15 +53,15 @@ class Step:
 class Network:
     """A Sequential model has no wiring: each step feeds the next."""
 
-    steps: list[Step]
+    steps: list[LayerEntry]
     is_sequential: bool
     # By name, without the batch. A size is None where the model leaves it open; a shape, where it was never built.
     input_shapes: dict[str, list[Any] | None]
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
     # By the layer's name and the number of the call.
-    wiring: dict[tuple[str, int], tuple[Step, Call]] = field(default_factory=dict)
+    wiring: dict[tuple[str, int], tuple[LayerEntry, Call]] = field(default_factory=dict)
 
-    def leaves(self, parents: tuple[Layer, ...] = ()) -> Iterator[tuple[tuple[Layer, ...], Step]]:
+    def leaves(self, parents: tuple[KerasLayer, ...] = ()) -> Iterator[tuple[tuple[KerasLayer, ...], LayerEntry]]:
         """Every plain layer at any depth, with the nested models that lead to it."""
         for step in self.steps:
             if step.body:
@@ -120,22 +120,22 @@ class _Parser:
         self._renumber_calls(by_name, [call for _, call in wiring.values()], [tensor for _, tensor in outputs])
         return Network(steps, False, {name: _input_shape(by_name[name]) for name in inputs}, outputs, wiring)
 
-    def _step(self, entry: Any, depth: int) -> Step:
+    def _step(self, entry: Any, depth: int) -> LayerEntry:
         if next(self._counter) > limits.LAYERS:
             raise EdgeDNNError(f"The model has more than {limits.LAYERS:,} layers, which is the limit.")
         kind, config, module = str(entry["class_name"]), entry["config"], entry.get("module", "keras")
         body = self.network(entry, depth + 1) if _is_model(entry) else None
         if body:
             config = {key: config[key] for key in ("name", "trainable") if key in config}
-        return Step(
-            Layer(kind, str(config.get("name", kind)), decode(config), self._major),
+        return LayerEntry(
+            KerasLayer(kind, str(config.get("name", kind)), decode(config), self._major),
             body,
             is_operation=self._major == 3 and "trainable" not in config and not (body or kind.startswith(_BARE_LAYERS)),
             is_custom=str(module).partition(".")[0] not in ("keras", "tf_keras", "tensorflow"),
             is_shared="shared_object_id" in entry,
         )
 
-    def _renumber_calls(self, steps: dict[str, Step], calls: list[Call], outputs: list[Tensor]) -> None:
+    def _renumber_calls(self, steps: dict[str, LayerEntry], calls: list[Call], outputs: list[Tensor]) -> None:
         """Number every layer's calls from 0. Keras sometimes counts a nested model's construction as its first call."""
         if self._major == 3:
             for tensor in outputs:
@@ -151,7 +151,7 @@ class _Parser:
                 tensor.call -= first
 
 
-def _sequential(steps: list[Step], built_shape: Any) -> Network:
+def _sequential(steps: list[LayerEntry], built_shape: Any) -> Network:
     shape = _input_shape(steps[0]) if steps else None
     if shape is None and built_shape:
         shape = decode(built_shape)[1:]
@@ -159,7 +159,7 @@ def _sequential(steps: list[Step], built_shape: Any) -> Network:
     return Network(steps, True, {name: shape})
 
 
-def _input_shape(step: Step) -> list[Any] | None:
+def _input_shape(step: LayerEntry) -> list[Any] | None:
     if step.body:
         return next(iter(step.body.input_shapes.values()))
     shape = step.layer.config.get("batch_shape") or step.layer.config.get("batch_input_shape")

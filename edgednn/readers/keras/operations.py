@@ -16,73 +16,73 @@ from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import Clip, Curve, Leaky
 from edgednn.readers.keras import activations
 from edgednn.readers.keras.activations import activate
-from edgednn.readers.keras.layer import Layer, tensor_axes
+from edgednn.readers.keras.layer import KerasLayer, tensor_axes
 from edgednn.readers.keras.layers import Function, concatenate, unsupported
-from edgednn.readers.keras.network import Step
+from edgednn.readers.keras.network import LayerEntry
 
 
-def _arithmetic(operation: compose.Operation, layer: Layer, x: Any, y: Any) -> Node:
+def _arithmetic(operation: compose.Operation, layer: KerasLayer, x: Any, y: Any) -> Node:
     return compose.arithmetic(operation, x, y, layer.name)
 
 
 def _reduce(
-    kind: Literal["mean", "max", "sum"], layer: Layer, x: Node, axis: Any = None, keepdims: bool = False
+    kind: Literal["mean", "max", "sum"], layer: KerasLayer, x: Node, axis: Any = None, keepdims: bool = False
 ) -> Node:
     result = compose.reduce(x, layer.name, "max" if kind == "max" else "mean", _axes(axis, x), keepdims)
     return compose.affine(result, layer.name, x.size / result.size) if kind == "sum" else result
 
 
-def _named_activation(function: str, layer: Layer, x: Node) -> Node:
+def _named_activation(function: str, layer: KerasLayer, x: Node) -> Node:
     return activations.named(layer, function)(x)
 
 
-def _relu(layer: Layer, x: Node, negative_slope: float = 0, max_value: Any = None, threshold: float = 0) -> Node:
+def _relu(layer: KerasLayer, x: Node, negative_slope: float = 0, max_value: Any = None, threshold: float = 0) -> Node:
     ceiling = math.inf if max_value is None else float(max_value)
     return activate(x, layer.name, *activations.rectifier(float(negative_slope), ceiling, threshold))
 
 
-def _clip(layer: Layer, x: Node, x_min: Any, x_max: Any) -> Node:
+def _clip(layer: KerasLayer, x: Node, x_min: Any, x_max: Any) -> Node:
     if isinstance(x_min, int | float) and isinstance(x_max, int | float):
         return activate(x, layer.name, Clip(float(x_min), float(x_max)))
     return compose.arithmetic("minimum", compose.arithmetic("maximum", x, x_min, layer.name), x_max, layer.name)
 
 
-def _cast(layer: Layer, x: Node, dtype: str) -> Node:
+def _cast(layer: KerasLayer, x: Node, dtype: str) -> Node:
     if "float" not in dtype:
         raise Refusal(f"a cast to {dtype} is not supported", "Cast the model's output instead.")
     return x
 
 
-def _reshape(layer: Layer, x: Node, shape: list[int]) -> Node:
+def _reshape(layer: KerasLayer, x: Node, shape: list[int]) -> Node:
     if shape[0] not in (-1, 1, None):
         raise Refusal(f"the shape {shape} mixes the samples of a batch", "Use a Reshape layer.")
     return compose.reshape(x, layer.name, shape[1:])
 
 
-def _transpose(layer: Layer, x: Node, axes: Any = None, conjugate: bool = False) -> Node:
+def _transpose(layer: KerasLayer, x: Node, axes: Any = None, conjugate: bool = False) -> Node:
     """Real numbers are their own conjugates."""
     if not axes or axes[0] != 0:
         raise Refusal("it moves the batch axis", "Use a Permute layer.")
     return compose.transpose(x, layer.name, _axes(axes[1:], x))
 
 
-def _expand_dims(layer: Layer, x: Node, axis: Any) -> Node:
+def _expand_dims(layer: KerasLayer, x: Node, axis: Any) -> Node:
     (place,) = tensor_axes(axis, len(x.shape) + 1)
     return compose.reshape(x, layer.name, (*x.shape[:place], 1, *x.shape[place:]))
 
 
-def _squeeze(layer: Layer, x: Node, axis: Any = None) -> Node:
+def _squeeze(layer: KerasLayer, x: Node, axis: Any = None) -> Node:
     dropped = [index for index, size in enumerate(x.shape) if size == 1] if axis is None else _axes(axis, x)
     return compose.reshape(x, layer.name, [size for index, size in enumerate(x.shape) if index not in dropped])
 
 
-def _pad(layer: Layer, x: Node, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Node:
+def _pad(layer: KerasLayer, x: Node, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Node:
     if mode.lower() != "constant" or constant_values or any(pad_width[0]):
         raise Refusal("only padding with zeros, within a sample, is supported", "Use ZeroPadding2D.")
     return Node(ops.Pad(tuple((int(before), int(after)) for before, after in pad_width[1:])), (x,), layer.name)
 
 
-def _get_item(layer: Layer, x: Node, key: Any) -> Node:
+def _get_item(layer: KerasLayer, x: Node, key: Any) -> Node:
     items = list(key) if isinstance(key, list) else [key]
     place = items.index(...) if ... in items else len(items)
     omitted = len(x.shape) + 1 - sum(item not in (None, ...) for item in items)
@@ -104,7 +104,7 @@ def _get_item(layer: Layer, x: Node, key: Any) -> Node:
     return compose.reshape(x, layer.name, shape or [1])
 
 
-def _split(layer: Layer, x: Node, sections: Any, axis: int = 0, num: Any = None) -> list[Node]:
+def _split(layer: KerasLayer, x: Node, sections: Any, axis: int = 0, num: Any = None) -> list[Node]:
     """`sections` is a count, or else the parts' sizes in TensorFlow and the places of the cuts in Keras 3."""
     (place,) = _axes(axis, x)
     extent = x.shape[place]
@@ -184,11 +184,11 @@ _ARGUMENT_SYNONYMS = _synonyms(
 )
 
 
-def is_operation(step: Step) -> bool:
+def is_operation(step: LayerEntry) -> bool:
     return step.is_operation or step.layer.kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
 
-def prepare(layer: Layer) -> Function:
+def prepare(layer: KerasLayer) -> Function:
     """A function of the arguments that the operation was called with."""
     settings = dict(layer.config)
     title = str(settings.pop("function", None) or settings.pop("node_def", {}).get("op", layer.kind))

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from edgednn.graph import Node, compose, ops
-from edgednn.readers.keras.layer import Apply, Layer, tensor_axes
+from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 from firmware_sim.kernels import Array
 
 # Normalization divides by a standard deviation of at least this.
 _KERAS_EPSILON = 1e-7
 
 
-def batch_normalization(layer: Layer) -> Apply:
+def batch_normalization(layer: KerasLayer) -> Apply:
     layer.ignore("momentum", "synchronized", "fused", "renorm_clipping", "renorm_momentum")
     axis, epsilon = layer.get("axis", -1), layer.number("epsilon", 1e-3)
     learned = ["gamma"] * layer.flag("scale", True) + ["beta"] * layer.flag("center", True)
@@ -28,7 +28,7 @@ def batch_normalization(layer: Layer) -> Apply:
     return apply
 
 
-def normalization(layer: Layer) -> Apply:
+def normalization(layer: KerasLayer) -> Apply:
     axis, invert = layer.get("axis", []), layer.flag("invert")
     statistics = layer.get("mean"), layer.get("variance")
     if statistics[0] is None:
@@ -54,11 +54,11 @@ def _along(values: Array, axis: Any, x: Node) -> Array:
     return values.reshape([size if index in axes else 1 for index, size in enumerate(x.shape)])
 
 
-def rescaling(layer: Layer) -> Apply:
+def rescaling(layer: KerasLayer) -> Apply:
     scale, offset = layer.get("scale"), layer.get("offset", 0)
     return lambda x: compose.affine(x, layer.name, scale, offset)
 
 
-def unit_normalization(layer: Layer) -> Apply:
+def unit_normalization(layer: KerasLayer) -> Apply:
     axis = layer.get("axis", -1)
     return lambda x: compose.along_axes(ops.L2Normalize(), x, layer.name, tensor_axes(axis, len(x.shape)))

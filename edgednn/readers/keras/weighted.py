@@ -9,12 +9,12 @@ from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.readers.keras.activations import activation
-from edgednn.readers.keras.layer import Apply, Layer
+from edgednn.readers.keras.layer import Apply, KerasLayer
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
 
-def dense(layer: Layer) -> Apply:
+def dense(layer: KerasLayer) -> Apply:
     units, activate = layer.integer("units"), activation(layer)
     # It says how `quantize` chose the scales; the dtype says whether it ran.
     layer.ignore("quantization_config")
@@ -27,7 +27,7 @@ def dense(layer: Layer) -> Apply:
     return lambda x: activate(Node(op, (x,), layer.name))
 
 
-def conv(layer: Layer) -> Apply:
+def conv(layer: KerasLayer) -> Apply:
     window, padding = _window(layer, "kernel_size")
     filters, groups = layer.integer("filters"), layer.integer("groups", 1)
     arrays = _parameters(layer, "kernel")
@@ -36,12 +36,12 @@ def conv(layer: Layer) -> Apply:
     return _on_map(layer, lambda x: Node(ops.Conv(kernel, bias, _pad(window, padding, x), groups), (x,), layer.name))
 
 
-def depthwise(layer: Layer) -> Apply:
+def depthwise(layer: KerasLayer) -> Apply:
     arrays = _parameters(layer, "kernel")
     return _on_map(layer, _per_channel(layer, arrays["kernel"], arrays))
 
 
-def separable(layer: Layer) -> Apply:
+def separable(layer: KerasLayer) -> Apply:
     arrays = _parameters(layer, "depthwise_kernel", "pointwise_kernel")
     spread = _per_channel(layer, arrays["depthwise_kernel"], {})
     kernel = _planar(layer, arrays["pointwise_kernel"], Window())
@@ -49,7 +49,7 @@ def separable(layer: Layer) -> Apply:
     return _on_map(layer, lambda x: Node(mix, (spread(x),), layer.name))
 
 
-def _per_channel(layer: Layer, stored: Array, arrays: dict[str, Array]) -> Apply:
+def _per_channel(layer: KerasLayer, stored: Array, arrays: dict[str, Array]) -> Apply:
     window, padding = _window(layer, "kernel_size")
     layer.choice("groups", [1])
     channels = stored.shape[-2]
@@ -58,7 +58,7 @@ def _per_channel(layer: Layer, stored: Array, arrays: dict[str, Array]) -> Apply
     return lambda x: Node(ops.Conv(kernel, bias, _pad(window, padding, x), channels), (x,), layer.name)
 
 
-def transposed(layer: Layer) -> Apply:
+def transposed(layer: KerasLayer) -> Apply:
     window, padding = _window(layer, "kernel_size", paddings=("valid", "same"))
     layer.choice("groups", [1])
     extra = None if layer.get("output_padding") is None else _pair(layer, "output_padding", least=0)
@@ -84,25 +84,27 @@ def transposed(layer: Layer) -> Apply:
     return _on_map(layer, apply)
 
 
-def pool(layer: Layer) -> Apply:
+def pool(layer: KerasLayer) -> Apply:
     window, padding = _window(layer, "pool_size", paddings=("valid", "same"))
     kind = ops.MaxPool if layer.kind.startswith("Max") else ops.AveragePool
     return _in_rank(layer, lambda x: Node(kind(_pad(window, padding, x)), (x,), layer.name))
 
 
-def global_pool(layer: Layer) -> Apply:
+def global_pool(layer: KerasLayer) -> Apply:
     layer.channels_last()
     keep, axes = layer.flag("keepdims"), range(layer.rank)
     return lambda x: compose.reduce(x, layer.name, "max" if "Max" in layer.kind else "mean", axes, keep)
 
 
-def _pair(layer: Layer, key: str, default: object = None, least: int = 1) -> Pair:
+def _pair(layer: KerasLayer, key: str, default: object = None, least: int = 1) -> Pair:
     """(vertical, horizontal). The row of a 1-D layer gets the value that does nothing."""
     values = (least, *layer.integers(key, layer.rank, default, least))
     return values[-2], values[-1]
 
 
-def _window(layer: Layer, size_key: str, paddings: tuple[str, ...] = ("valid", "same", "causal")) -> tuple[Window, str]:
+def _window(
+    layer: KerasLayer, size_key: str, paddings: tuple[str, ...] = ("valid", "same", "causal")
+) -> tuple[Window, str]:
     layer.channels_last()
     size = _pair(layer, size_key)
     if size_key == "pool_size":
@@ -123,19 +125,19 @@ def _pad(window: Window, padding: str, x: Node) -> Window:
     return window
 
 
-def _in_rank(layer: Layer, on_map: Apply) -> Apply:
+def _in_rank(layer: KerasLayer, on_map: Apply) -> Apply:
     if layer.rank == 2:
         return on_map
     return lambda x: compose.as_sequence(on_map(compose.as_row(x, layer.name)), layer.name)
 
 
-def _on_map(layer: Layer, convolve: Apply) -> Apply:
+def _on_map(layer: KerasLayer, convolve: Apply) -> Apply:
     """A convolution and its activation, with nothing between them."""
     activate = activation(layer)
     return _in_rank(layer, lambda x: activate(convolve(x)))
 
 
-def _parameters(layer: Layer, *kernels: str, after: list[str] | None = None) -> dict[str, Array]:
+def _parameters(layer: KerasLayer, *kernels: str, after: list[str] | None = None) -> dict[str, Array]:
     """The kernels and the bias, with any low-rank adaptation merged in. A .keras file has that merged already."""
     roles = [*kernels, *["bias"] * layer.flag("use_bias", True), *(after or [])]
     rank = layer.number("lora_rank", 0)
@@ -149,7 +151,7 @@ def _parameters(layer: Layer, *kernels: str, after: list[str] | None = None) -> 
     return arrays
 
 
-def _planar(layer: Layer, kernel: Array, window: Window) -> Array:
+def _planar(layer: KerasLayer, kernel: Array, window: Window) -> Array:
     kernel = kernel[None] if layer.rank == 1 else kernel
     if kernel.shape[:-2] != window.size:
         raise Refusal(f"its weights {kernel.shape} do not fit its kernel size {window.size}", "Save the model again.")

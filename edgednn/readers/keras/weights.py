@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from edgednn.readers.keras.hdf5 import Store
-from edgednn.readers.keras.layer import Layer
+from edgednn.readers.keras.layer import KerasLayer
 from edgednn.readers.keras.network import Network
 
 _WEIGHTED_KINDS = re.compile(r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|PReLU|(Batch)?Normalization(V\d)?")
@@ -27,7 +27,7 @@ def _role(name: str) -> str:
     return name.rpartition("/")[2].partition(":")[0]
 
 
-def _share_out(network: Network, names: list[str]) -> dict[Layer, list[str]]:
+def _share_out(network: Network, names: list[str]) -> dict[KerasLayer, list[str]]:
     """Divide a nested model's arrays, which are named like "model/layer/kernel:0", among its layers."""
     by_scope, by_ending = defaultdict(list), defaultdict(list)
     for name in names:
@@ -48,11 +48,11 @@ def _share_out(network: Network, names: list[str]) -> dict[Layer, list[str]]:
     return {path[-1]: own for path, own in zip(owners, by_scope.values(), strict=True)}
 
 
-def _has_weights(layer: Layer) -> bool:
+def _has_weights(layer: KerasLayer) -> bool:
     return bool(_WEIGHTED_KINDS.fullmatch(layer.kind)) and layer.config.get("mean") is None
 
 
-def _all_trainable(layers: Iterable[Layer]) -> bool:
+def _all_trainable(layers: Iterable[KerasLayer]) -> bool:
     return all(layer.config.get("trainable", True) for layer in layers)
 
 
@@ -65,7 +65,7 @@ def bind_by_class(network: Network, store: Store) -> None:
         group, _, index = plain.rpartition("/vars/")
         if index.isdecimal():
             arrays[group][int(index)] = path
-    seen: dict[tuple[str, str], Layer] = {}
+    seen: dict[tuple[str, str], KerasLayer] = {}
 
     def bind(network: Network, prefix: str, is_repeat: bool) -> None:
         counts: Counter[str] = Counter()

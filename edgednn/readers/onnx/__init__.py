@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgednn.errors import EdgeDNNError, Refusal
-from edgednn.readers.dataflow.call import Key, Step
+from edgednn.readers.dataflow.call import Key, SourceOp
 from edgednn.readers.dataflow.names import short_names
-from edgednn.readers.dataflow.walk import Port, Program, translate
+from edgednn.readers.dataflow.walk import Port, SourceProgram, translate
 from edgednn.readers.onnx import protobuf
 from edgednn.readers.onnx.operators import HINTS, OLDEST_OPSET, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
@@ -41,7 +41,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     paths = [*(protobuf.text(value.name) for value in inputs), *map(_path, graph.node)]
     names = short_names(paths)
     steps = [
-        Step(
+        SourceOp(
             protobuf.text(node.op_type) if _is_standard(node) else f"{node.domain}.{node.op_type}",
             name,
             tuple(key or None for key in node.input),
@@ -53,7 +53,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     ports = [_input(value, name, path) for value, name in zip(inputs, names, strict=False)]
     outputs = [Port(value.name, protobuf.text(value.name)) for value in graph.output]
     return translate(
-        Program(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, HINTS, load), input_size
+        SourceProgram(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, HINTS, load), input_size
     )
 
 

@@ -121,7 +121,7 @@ def pool(call: Call, x: View) -> View:
 @_on_map
 def depth_to_space(call: Call, x: View) -> View:
     result = moves.depth_to_space(x, int(call.options["blocksize"]), call.name, call.options.get("mode") == "CRD")
-    # The convolution that had the grid may just have been replaced.
+    # The convolution that had the quantization parameters may just have been replaced.
     if qparams := call.quantization.qparams_of.get(x.node):
         call.quantization.qparams_of.setdefault(result.node, qparams)
     return result

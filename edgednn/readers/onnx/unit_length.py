@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from edgednn.readers.dataflow.call import Key, Step
+from edgednn.readers.dataflow.call import Key, SourceOp
 
 # The operators from the final one back to x, leaving out any Expand and the floor that guards against zero.
 _SPELLINGS = (
@@ -13,13 +13,13 @@ _SPELLINGS = (
 _LONGEST = 7
 
 
-def fuse_unit_length(steps: Sequence[Step]) -> list[Step]:
+def fuse_unit_length(steps: Sequence[SourceOp]) -> list[SourceOp]:
     """Each x / norm(x) becomes an LpNormalization, with the axes and the floor as further operands."""
     producers = {key: step for step in steps for key in step.outputs}
     return [(step.operator in ("Div", "Mul") and _fused(step, producers)) or step for step in steps]
 
 
-def _fused(last: Step, producers: Mapping[Key, Step]) -> Step | None:
+def _fused(last: SourceOp, producers: Mapping[Key, SourceOp]) -> SourceOp | None:
     if len(last.inputs) != 2:
         return None
     x, key = last.inputs
@@ -40,4 +40,4 @@ def _fused(last: Step, producers: Mapping[Key, Step]) -> Step | None:
     axes = (*reduction.inputs, None)[1]
     if axes is None and "axes" not in list(reduction.options):
         return None
-    return Step("LpNormalization", last.name, (x, axes, floor), last.outputs, reduction.options)
+    return SourceOp("LpNormalization", last.name, (x, axes, floor), last.outputs, reduction.options)

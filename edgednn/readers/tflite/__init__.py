@@ -6,10 +6,10 @@ import numpy as np
 
 from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.graph.layout import View
-from edgednn.readers.dataflow.call import Key, Step
+from edgednn.readers.dataflow.call import Key, SourceOp
 from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.quantization import Quantization, dequantize
-from edgednn.readers.dataflow.walk import Port, Program, translate
+from edgednn.readers.dataflow.walk import Port, SourceProgram, translate
 from edgednn.readers.source import Source
 from edgednn.readers.tflite.operators import HINTS, OPERATORS
 from firmware_sim.errors import FirmwareError
@@ -45,7 +45,7 @@ def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None
     steps_paths = [step.kind if step.kind.endswith("QUANTIZE") else paths[step.outputs[0]] for step in operators]
     names = short_names([*steps_paths, *(paths[number] for number in model.inputs)])
     steps = [
-        Step(
+        SourceOp(
             operator.kind,
             layer,
             tuple(None if number == tflite.ABSENT else number for number in operator.inputs),
@@ -54,7 +54,7 @@ def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None
         )
         for operator, layer in zip(operators, names, strict=False)
     ]
-    program = Program(
+    program = SourceProgram(
         name,
         "tflite",
         [Port(key, layer, _shape(tensors[key])) for key, layer in zip(model.inputs, names[len(steps) :], strict=True)],

@@ -279,7 +279,7 @@ OPERATORS: dict[str, Translation] = {
     "TILE": moves.tile,
     "TRANSPOSE": lambda call: call.value().transpose([axis % call.value().ndim for axis in call.integers(1)]),
     "UNPACK": _unpack,
-    # Types. Tensors hold real values all along, and each one's own record gives its grid.
+    # Types. Tensors hold real values all along, and each one's own record gives its quantization parameters.
     "CAST": _cast,
     "DEQUANTIZE": Call.value,
     "QUANTIZE": Call.value,

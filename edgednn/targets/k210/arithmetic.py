@@ -26,7 +26,7 @@ COPY_WEIGHT = 64
 
 @dataclass(frozen=True, eq=False)
 class Rescale:
-    """Per output channel, code = zero_point + activation(gain * accumulator + offset), all in steps of the grid."""
+    """Per output channel, code = zero_point + activation(gain * accumulator + offset), all in output steps."""
 
     gain: Array
     offset: Array
@@ -74,7 +74,7 @@ def _table(activation: Activation, scale: float, zero_point: int) -> kpu.Activat
             pieces.append((0, 1.0, zero_point))
             left = 0 if slope else zero_point
         case Curve():
-            pieces = _fit(activation, scale, zero_point)
+            pieces = _approximate(activation, scale, zero_point)
             left = pieces[0][2]
     return kpu.Activation.of([(_FAR_LEFT, 0, 0, left), *(_segment(*piece) for piece in pieces)])
 
@@ -90,7 +90,7 @@ def _segment(start: float, slope: float, code: int) -> Segment:
     return x_start, int(fraction * 2**12) | 1, shift, code
 
 
-def _fit(curve: Curve, scale: float, zero_point: int) -> list[tuple[float, float, int]]:
+def _approximate(curve: Curve, scale: float, zero_point: int) -> list[tuple[float, float, int]]:
     """The (start, slope, first code) of the pieces with the least squared error, by dynamic programming.
 
     A piece starts on a whole code and never falls, so the dip of a swish becomes a staircase. Samples are densest near
@@ -100,7 +100,7 @@ def _fit(curve: Curve, scale: float, zero_point: int) -> list[tuple[float, float
     real = np.sinh(np.linspace(-reach, reach, 385))
     with np.errstate(over="ignore"):
         y = np.clip(curve(real) / scale + zero_point, 0, 255)
-    # A dip takes many pieces, so spend them where the values are. The top of the grid tells how widely those spread.
+    # A dip takes many pieces, so spend them where the values are. The top of the range tells how widely those spread.
     spread = (256 - zero_point) * scale / 4 if (np.diff(y) < -0.01).any() else math.inf
     # Entry [i, j] describes the piece that covers samples i to j.
     covered = np.triu(np.ones((len(y), len(y))))

@@ -1,7 +1,7 @@
 """Computing a map that is too large for the KPU in bands of rows, which meet again in main memory.
 
 Consecutive banded layers work on one band before the next, so the maps between them never exist in full. Every band
-keeps its layer's grid and weights, and the result is the same to the bit.
+keeps its layer's quantization parameters and weights, and the result is the same to the bit.
 """
 
 from collections.abc import Mapping

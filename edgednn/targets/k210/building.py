@@ -31,7 +31,7 @@ def mapped(node: Node, x: Node) -> Node:
 
 
 def finished(node: Node, result: Node) -> Node:
-    """The result in the shape of the node that it replaces, with that node's grid."""
+    """The result in the shape of the node that it replaces, with that node's quantization parameters."""
     return reshaped(node, replace(result, qparams=node.qparams and node.qparams.widest(result.shape[-1])), node.shape)
 
 

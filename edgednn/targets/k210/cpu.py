@@ -12,7 +12,7 @@ from edgednn.errors import Refusal
 from edgednn.graph import QuantParams
 from edgednn.graph.ops import Conv, Resize, Shape
 from edgednn.quantize.contract import IntegerWeights
-from edgednn.targets.k210.program import MapBlock, Program, Span
+from edgednn.targets.k210.program import KModelProgram, MapBlock, Span
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
@@ -21,7 +21,7 @@ from firmware_sim.kernels.windows import Pair, Window
 FLOAT_CHUNK = 4096
 # Listing a piece takes up to 20 bytes of the file.
 _SHORTEST_PIECE = 96
-# On this grid, the real value of a byte is the byte itself.
+# With these parameters, the real value of a byte is the byte itself.
 CODES = QuantParams.uniform(1.0, 0, 1)
 
 
@@ -32,7 +32,7 @@ class Cpu(ABC):
     # How many separate pieces one copy may list before the file grows unreasonably.
     most_pieces: int
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: KModelProgram) -> None:
         self.program = program
 
     @abstractmethod
@@ -92,12 +92,12 @@ class Cpu(ABC):
         """code = x * gain + offset, with constants for every element."""
 
     def to_codes(self, source: Span, zero_point: float = 0) -> Span:
-        """Round floats that already count in steps of their grid."""
+        """Round floats that already count in steps of their scale."""
         return self.quantize(source, np.ones(source.count), np.full(source.count, zero_point))
 
     @abstractmethod
     def dequantize(self, source: Span, qparams: QuantParams) -> Span:
-        """The source holds one plane for each of the grid's scales."""
+        """The source holds one plane for each of the scales."""
 
     @abstractmethod
     def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
@@ -117,13 +117,13 @@ class Cpu(ABC):
     def l2_normalize(self, source: Span, target: Span, row: int) -> Span: ...
 
     def multiply(self, a: Span, b: Span, qparams_of: Sequence[QuantParams]) -> Span:
-        """The grids are those of both operands and of the result."""
+        """`qparams_of` are those of both operands and of the result."""
         raise Refusal(f"kmodel v{self.version} cannot multiply two tensors")
 
     def convolve(
         self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, qparams_of: Sequence[QuantParams]
     ) -> Span:
-        """The grids are those of the operand and of the result. The activation is left out."""
+        """`qparams_of` are those of the operand and of the result. The activation is left out."""
         raise Refusal(f"this convolution does not suit the KPU, and kmodel v{self.version} has none on the CPU")
 
     def concatenate(self, pieces: Sequence[Span]) -> Span:

@@ -11,7 +11,14 @@ from edgednn.targets.k210.cpu import Cpu
 from edgednn.targets.k210.fillers import add_v3_fillers
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.placement import Placement
-from edgednn.targets.k210.program import MAIN_ALIGNMENT, Block, MapBlock, Program, Step, assign_addresses
+from edgednn.targets.k210.program import (
+    MAIN_ALIGNMENT,
+    KModelProgram,
+    MapBlock,
+    PlannedLayer,
+    RamBlock,
+    assign_addresses,
+)
 from edgednn.targets.k210.v3 import CpuV3
 from edgednn.targets.k210.v4 import CpuV4
 from firmware_sim.formats import kpu
@@ -22,7 +29,7 @@ _HEADLINE = "The K210 cannot run this model"
 # Each band repeats its layer's weights in the file.
 _MOST_BANDS = 32
 
-Lifetimes = dict[Block, memory.Block]
+Lifetimes = dict[RamBlock, memory.LiveBlock]
 
 
 def encode(quantized: Quantized, version: int | None = None) -> Compiled:
@@ -40,7 +47,7 @@ def encode(quantized: Quantized, version: int | None = None) -> Compiled:
 
 
 def _encode(quantized: Quantized, kind: type[Cpu]) -> Compiled:
-    placement = _fit_on_kpu(quantized, kind)
+    placement = _place_on_kpu(quantized, kind)
     graph, steps = placement.graph, placement.cpu.program.steps
     buffers = _lifetimes(placement, in_kpu_ram=False)
     if (main := assign_addresses(buffers, MAIN_ALIGNMENT)) > limits.MAIN_RAM_BYTES:
@@ -56,7 +63,7 @@ def _encode(quantized: Quantized, kind: type[Cpu]) -> Compiled:
     return Compiled(data, layout.describe(placement), main)
 
 
-def _fit_on_kpu(quantized: Quantized, kind: type[Cpu]) -> Placement:
+def _place_on_kpu(quantized: Quantized, kind: type[Cpu]) -> Placement:
     """Place the graph, and again with the offending layers in more bands, until every map has an address."""
     graph = quantized.graph
     counts: dict[Node, int] = {}
@@ -72,11 +79,11 @@ def _fit_on_kpu(quantized: Quantized, kind: type[Cpu]) -> Placement:
         counts |= {member: 2 * counts.get(node, 1) for node in nodes for member in stage_around(graph, node)}
 
 
-def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[Step], list[Problem]]:
+def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[PlannedLayer], list[Problem]]:
     """The placement, the steps that smaller maps would help, and all that is wrong with it."""
     model_input, spilled = banded.quantized.graph.input, set(banded.bands)
     while True:
-        placement = Placement(banded.quantized, kind(Program(model_input)), spilled)
+        placement = Placement(banded.quantized, kind(KModelProgram(model_input)), spilled)
         steps = placement.cpu.program.steps
         oversized = [step for step in steps if step.geometry and step.geometry.problems()]
         too_wide = [step for step in oversized if step.geometry and limits.is_too_wide(step.geometry)]
@@ -105,7 +112,7 @@ def _fullest(lifetimes: Lifetimes) -> int:
     return memory.peak([[(0, life)] for life in lifetimes.values()]).step
 
 
-def _most_crowded(steps: list[Step], maps: Lifetimes) -> Step:
+def _most_crowded(steps: list[PlannedLayer], maps: Lifetimes) -> PlannedLayer:
     """Maps that lie back to back need their whole stretch of RAM, even if they are never all in use at once."""
     longest = max(maps, key=lambda block: sum(part.size for part in block.chain()))
     too_long = sum(part.size for part in longest.chain()) > kpu.RAM_BYTES

@@ -6,7 +6,7 @@ from edgednn.graph import Node
 from edgednn.manifest import Encoding, LayerPlace, Layout
 from edgednn.targets.k210.maps import View
 from edgednn.targets.k210.placement import Placement
-from edgednn.targets.k210.program import Step
+from edgednn.targets.k210.program import PlannedLayer
 
 
 def describe(placement: Placement) -> Layout:
@@ -23,7 +23,7 @@ def describe(placement: Placement) -> Layout:
     )
 
 
-def _place(placement: Placement, node: Node, numbers: dict[Step, int]) -> LayerPlace | None:
+def _place(placement: Placement, node: Node, numbers: dict[PlannedLayer, int]) -> LayerPlace | None:
     """None where the value is not simply the result of some steps: fused away, or scattered."""
     value, qparams = placement.values[node], placement.qparams_of.get(node)
     scale, zero_point = (1.0,), 0.0

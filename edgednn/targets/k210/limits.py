@@ -5,7 +5,7 @@ import math
 from edgednn.errors import Problem
 from edgednn.graph import Node
 from edgednn.targets.k210.maps import as_map
-from edgednn.targets.k210.program import Step
+from edgednn.targets.k210.program import PlannedLayer
 from firmware_sim.formats import kpu
 
 # All of the chip's general RAM, and the share that firmware and model file usually leave.
@@ -18,7 +18,7 @@ def is_too_wide(geometry: kpu.Geometry) -> bool:
     return geometry.input.width > kpu.MAX_WIDTH
 
 
-def oversized_layers(steps: list[Step], model_input: Node) -> list[Problem]:
+def oversized_layers(steps: list[PlannedLayer], model_input: Node) -> list[Problem]:
     """One problem for each layer of these steps, all with the one size that solves them together."""
     geometries = [(step.node.layers[0], step.geometry) for step in steps if step.geometry]
     hint = _smaller_input(model_input, min((_shrinkage(geometry) for _, geometry in geometries), default=1))
@@ -29,7 +29,7 @@ def oversized_layers(steps: list[Step], model_input: Node) -> list[Problem]:
     return list(problems.values())
 
 
-def out_of_memory(step: Step, memory: str, needed: int, available: int, model_input: Node) -> Problem:
+def out_of_memory(step: PlannedLayer, memory: str, needed: int, available: int, model_input: Node) -> Problem:
     hint = _smaller_input(model_input, math.sqrt(min(available, _USUAL_ROOM) / needed))
     rule = f"its maps need {needed:,} bytes of {memory} at once, and there are {available:,}"
     return Problem(step.node.layers[0], f"{rule}. {hint} Fewer channels help too.")

@@ -16,15 +16,15 @@ MAIN_ALIGNMENT = 8
 
 
 @dataclass(eq=False)
-class Block:
+class RamBlock:
     """Bytes with one lifetime. Chained blocks lie back to back, which makes concatenation free."""
 
     size: int
-    before: "Block | None" = field(default=None, init=False)
-    after: "Block | None" = field(default=None, init=False)
+    before: "RamBlock | None" = field(default=None, init=False)
+    after: "RamBlock | None" = field(default=None, init=False)
     address: int = field(default=0, init=False)
 
-    def chain(self) -> list["Block"]:
+    def chain(self) -> list["RamBlock"]:
         blocks = [self]
         while blocks[0].before:
             blocks.insert(0, blocks[0].before)
@@ -32,10 +32,10 @@ class Block:
             blocks.append(blocks[-1].after)
         return blocks
 
-    def can_precede(self, other: "Block") -> bool:
+    def can_precede(self, other: "RamBlock") -> bool:
         return self.after is other or (self.after is None and other.before is None and other not in self.chain())
 
-    def precede(self, other: "Block") -> None:
+    def precede(self, other: "RamBlock") -> None:
         self.after, other.before = other, self
 
 
@@ -43,14 +43,14 @@ class Block:
 class Span:
     """Bytes or floats in main memory, within a run of chained blocks."""
 
-    blocks: tuple[Block, ...]
+    blocks: tuple[RamBlock, ...]
     offset: int
     count: int
     floats: bool
 
     @classmethod
     def new(cls, count: int, floats: bool = False) -> "Span":
-        return cls((Block(align(count * (4 if floats else 1), MAIN_ALIGNMENT)),), 0, count, floats)
+        return cls((RamBlock(align(count * (4 if floats else 1), MAIN_ALIGNMENT)),), 0, count, floats)
 
     @property
     def item(self) -> int:
@@ -80,13 +80,13 @@ class Span:
 
 
 @dataclass(eq=False)
-class MapBlock(Block):
+class MapBlock(RamBlock):
     """A feature map in KPU RAM."""
 
     map: kpu.Map
     # The same map, packed, in main memory: what was uploaded, or where its layer also sends it.
     mirror: Span | None = None
-    writer: "Step | None" = None
+    writer: "PlannedLayer | None" = None
 
     @classmethod
     def of(cls, shape: kpu.Map) -> "MapBlock":
@@ -103,21 +103,21 @@ class MapBlock(Block):
 
 
 @dataclass(eq=False)
-class Step:
+class PlannedLayer:
     """One layer of the file. `record` is called once the blocks have addresses."""
 
     node: Node
     purpose: str
-    blocks: list[Block]
+    blocks: list[RamBlock]
     record: Callable[[], Any]
     # Set for a KPU layer.
     geometry: kpu.Geometry | None = None
     result: Span | None = None
 
 
-class Program:
+class KModelProgram:
     def __init__(self, node: Node) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[PlannedLayer] = []
         # The node that new steps serve.
         self.node = node
 
@@ -131,33 +131,33 @@ class Program:
         finally:
             self.node = reader
 
-    def add(self, purpose: str, blocks: Sequence[Block], record: Callable[[], Any]) -> Step:
-        self.steps.append(Step(self.node, purpose, list(blocks), record))
+    def add(self, purpose: str, blocks: Sequence[RamBlock], record: Callable[[], Any]) -> PlannedLayer:
+        self.steps.append(PlannedLayer(self.node, purpose, list(blocks), record))
         return self.steps[-1]
 
     def compute(self, purpose: str, sources: Sequence[Span], target: Span, record: Callable[[], Any]) -> Span:
         self.add(purpose, [block for span in (*sources, target) for block in span.blocks], record).result = target
         return target
 
-    def lifetimes(self, inputs: Sequence[Block], outputs: Sequence[Block]) -> dict[Block, memory.Block]:
-        first: dict[Block, int] = dict.fromkeys(inputs, 0)
+    def lifetimes(self, inputs: Sequence[RamBlock], outputs: Sequence[RamBlock]) -> dict[RamBlock, memory.LiveBlock]:
+        first: dict[RamBlock, int] = dict.fromkeys(inputs, 0)
         last = dict(first)
         for index, step in enumerate(self.steps):
             for block in step.blocks:
                 first.setdefault(block, index)
                 last[block] = index
         last.update(dict.fromkeys(outputs, len(self.steps) - 1))
-        return {block: memory.Block(block.size, first[block], last[block]) for block in first}
+        return {block: memory.LiveBlock(block.size, first[block], last[block]) for block in first}
 
 
-def _groups(lifetimes: dict[Block, memory.Block]) -> Iterator[list[tuple[int, Block]]]:
+def _groups(lifetimes: dict[RamBlock, memory.LiveBlock]) -> Iterator[list[tuple[int, RamBlock]]]:
     for head in dict.fromkeys(block.chain()[0] for block in lifetimes):
         chain = head.chain()
         offsets = accumulate((block.size for block in chain), initial=0)
         yield [(offset, block) for offset, block in zip(offsets, chain, strict=False) if block in lifetimes]
 
 
-def assign_addresses(lifetimes: dict[Block, memory.Block], alignment: int, limit: int | None = None) -> int:
+def assign_addresses(lifetimes: dict[RamBlock, memory.LiveBlock], alignment: int, limit: int | None = None) -> int:
     """Give every block its address, and return the bytes that they need together."""
     groups = list(_groups(lifetimes))
     plan = memory.plan([[(at, lifetimes[block]) for at, block in group] for group in groups], alignment, limit=limit)

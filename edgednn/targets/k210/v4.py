@@ -12,7 +12,7 @@ from edgednn.graph import QuantParams
 from edgednn.graph.ops import Conv, Resize, Shape
 from edgednn.quantize.contract import IntegerWeights
 from edgednn.targets.k210.cpu import CODES, Cpu, constant_runs, pooled
-from edgednn.targets.k210.program import MAIN_ALIGNMENT, MapBlock, Program, Span
+from edgednn.targets.k210.program import MAIN_ALIGNMENT, KModelProgram, MapBlock, Span
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -61,7 +61,7 @@ class CpuV4(Cpu):
     version = 4
     most_pieces = 16384
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: KModelProgram) -> None:
         super().__init__(program)
         self._pool = bytearray()
 

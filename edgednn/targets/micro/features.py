@@ -46,7 +46,7 @@ def _per_feature(node: Node, features: Node) -> Affine | None:
 
 
 def _would_collapse(affine: Affine) -> bool:
-    """Undoing the normalisation tells where the raw features lie, and so what one grid would have to span."""
+    """Undoing the normalisation tells where the raw features lie, and so what one int8 range would have to span."""
     mean, std = (affine.moments.mean, affine.moments.std) if affine.moments else (0.0, _ASSUMED_STD)
     centre, reach = (mean - affine.shift) / affine.scale, _REACH * std / np.abs(affine.scale)
     shared_span = max((centre + reach).max(), 0) - min((centre - reach).min(), 0)

@@ -125,7 +125,7 @@ def unfold_by_transposing(node: Node) -> Node | None:
 
 @rewrite(JOINS)
 def free_fixed_operands(node: Node) -> Node | None:
-    """A join's operands share one grid, which those with a grid of their own can only reach through QUANTIZE."""
+    """A join's operands share their quantization parameters. Those whose own are fixed go through QUANTIZE."""
     bonds = [_bond(source) for source in node.inputs]
     if len(set(bonds)) == 1:
         return None
@@ -134,7 +134,7 @@ def free_fixed_operands(node: Node) -> Node | None:
 
 
 def _bond(node: Node) -> object:
-    """What decides a node's grid before any range is known: the model's input, a fixed grid, or nothing."""
+    """What decides a node's quantization before any range is known: the model's input, fixed parameters, or nothing."""
     while keeps_codes(node):
         node = node.inputs[0]
     if qparams := fixed_qparams(node):

@@ -15,7 +15,7 @@ from firmware_sim.formats.tflite import Quantization, Tensor
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
-# Grids count codes from 0, and int8 from here.
+# QuantParams count codes from 0, and int8 from here.
 LOWEST = -128
 HIGHEST = 127
 

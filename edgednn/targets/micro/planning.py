@@ -34,7 +34,7 @@ def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
             originals[operator.outputs[0]] = originals.get(operator.inputs[0], operator.inputs[0])
 
     # The runtime places scratch buffers itself, but planning them too leaves the gaps that it will find.
-    blocks: list[memory.Block] = []
+    blocks: list[memory.LiveBlock] = []
     block_of: dict[int, int] = {}
     for tensor, size, first, last in sorted(buffers(model), key=lambda buffer: buffer.first):
         if tensor is not None and tensor in originals and originals[tensor] in block_of:
@@ -43,7 +43,7 @@ def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
             continue
         if tensor is not None:
             block_of[tensor] = len(blocks)
-        blocks.append(memory.Block(size, first, last))
+        blocks.append(memory.LiveBlock(size, first, last))
 
     overlaps = list(_overlaps(model, blocks, block_of)) if overlap else []
     plan = memory.plan([[(0, block)] for block in blocks], ALIGNMENT, overlaps=overlaps)
@@ -52,7 +52,7 @@ def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
     return replace(model, metadata={**model.metadata, **plan_metadata(model, offsets)}, description=description)
 
 
-def _overlaps(model: Model, blocks: list[memory.Block], block_of: Mapping[int, int]) -> Iterator[memory.Overlap]:
+def _overlaps(model: Model, blocks: list[memory.LiveBlock], block_of: Mapping[int, int]) -> Iterator[memory.Overlap]:
     kept = {block_of.get(tensor) for tensor in model.outputs}
     for step, operator in enumerate(model.operators, 1):
         written = block_of[operator.outputs[0]]

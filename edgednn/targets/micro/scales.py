@@ -14,12 +14,12 @@ from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.graph.activations import SIGMOID, TANH, Curve
 from edgednn.quantize.contract import Quantized, Rule, Scales
 
-# Several operands and the result, all on one grid.
+# Several operands and the result, all with the same quantization parameters.
 JOINS = (ops.Concat, ops.Maximum, ops.Minimum)
 
 
 def fixed_qparams(node: Node) -> QuantParams | None:
-    """The grid that the operator's specification prescribes for its result."""
+    """The quantization parameters that the operator's specification prescribes for its result."""
     curve = node.op.activation if isinstance(node.op, ops.Activate) else None
     if isinstance(node.op, ops.Softmax) or curve == SIGMOID:
         return QuantParams.uniform(1 / 256, 0, node.shape[-1])

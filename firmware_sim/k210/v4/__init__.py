@@ -8,12 +8,12 @@ from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.formats.kpu import Map
 from firmware_sim.k210 import steps
 from firmware_sim.k210.memory import FLOAT, Flat, Memory, Region
-from firmware_sim.k210.program import Program, translate
+from firmware_sim.k210.program import K210Program, translate
 from firmware_sim.k210.v4 import elementwise, movement, products, reductions  # noqa: F401 (they register their nodes)
 from firmware_sim.k210.v4.operands import layer_of, mapped, tensor, whole
 
 
-def program(model: v4.KModel) -> Program:
+def program(model: v4.KModel) -> K210Program:
     if not model.inputs or model.inputs[0].memory is v4.Memory.CONSTANT:
         raise FirmwareError("the model has no input in main memory or KPU RAM, so the firmware refuses to run it")
     source, shape = model.inputs[0], model.input_shapes[0]
@@ -29,4 +29,4 @@ def program(model: v4.KModel) -> Program:
     setup = [steps.entry(target), steps.constant(Flat(Memory.CONSTANT, 0, len(model.constants)), model.constants)]
     layers, outputs = translate(model.layers, layer_of), [whole(output) for output in model.outputs]
     sample = shape[1:] if shape[0] == 1 else shape
-    return Program(setup, sample, layers, outputs, FLOAT, model.main_memory, model.constants)
+    return K210Program(setup, sample, layers, outputs, FLOAT, model.main_memory, model.constants)

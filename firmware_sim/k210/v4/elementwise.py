@@ -11,7 +11,7 @@ from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.k210 import steps
 from firmware_sim.k210.arithmetic import ONE, exp, fma, ordered_sum, round_half_up, saturate
 from firmware_sim.k210.memory import BYTE, FLOAT
-from firmware_sim.k210.program import Layer
+from firmware_sim.k210.program import LoadedLayer
 from firmware_sim.k210.v4.arithmetic import BINARY, UNARY, checked_shift, clamp, rescale
 from firmware_sim.k210.v4.bytecode import Bytecode
 from firmware_sim.k210.v4.operands import layer_of, tensor, whole
@@ -23,14 +23,14 @@ _CALLS_LIBRARY = (v4.UnaryOp.COS, v4.UnaryOp.EXP, v4.UnaryOp.LOG, v4.UnaryOp.SIN
 
 def _mapping(
     node: Any, types: tuple[np.dtype[Any], np.dtype[Any]], compute: Callable[[Array], Array], instructions: int
-) -> Layer:
+) -> LoadedLayer:
     source = whole(node.source, types[0])
     step = steps.elementwise([source], tensor(node.target, source.shape, types[1]), compute)
-    return Layer([step], source.shape, instructions * source.elements)
+    return LoadedLayer([step], source.shape, instructions * source.elements)
 
 
 @layer_of.register
-def _quantize(node: v4.Quantize) -> Layer:
+def _quantize(node: v4.Quantize) -> LoadedLayer:
     def compute(x: Array) -> Array:
         scaled = fma(x, node.scale, np.float32(node.zero_point))
         rounded = np.rint(scaled)
@@ -43,7 +43,7 @@ def _quantize(node: v4.Quantize) -> Layer:
 
 
 @layer_of.register
-def _dequantize(node: v4.Dequantize) -> Layer:
+def _dequantize(node: v4.Dequantize) -> LoadedLayer:
     def compute(x: Array) -> Array:
         step = ONE / np.float32(node.scale)
         return fma(np.arange(256), step, np.float32(-node.zero_point) * step).take(x)
@@ -52,12 +52,12 @@ def _dequantize(node: v4.Dequantize) -> Layer:
 
 
 @layer_of.register
-def _unary(node: v4.Unary) -> Layer:
+def _unary(node: v4.Unary) -> LoadedLayer:
     return _mapping(node, (FLOAT, FLOAT), UNARY[node.op], 8 + _LIBRARY_CALL * (node.op in _CALLS_LIBRARY))
 
 
 @layer_of.register
-def _bytecode(node: v4.NnilUnaryMethod) -> Layer:
+def _bytecode(node: v4.NnilUnaryMethod) -> LoadedLayer:
     code = Bytecode(node.bytecode)
     layer = _mapping(node, (FLOAT, FLOAT), code, 44 * len(code.operations))
     # Without a return, the target keeps what it held.
@@ -65,7 +65,7 @@ def _bytecode(node: v4.NnilUnaryMethod) -> Layer:
 
 
 @layer_of.register
-def _table_lookup(node: v4.TableLookup1D) -> Layer:
+def _table_lookup(node: v4.TableLookup1D) -> LoadedLayer:
     if node.source.datatype is not v4.DataType.UINT8:
         raise FirmwareError("its input is not declared uint8, so a board would wait for ever")
     source = whole(node.source)
@@ -81,11 +81,11 @@ def _table_lookup(node: v4.TableLookup1D) -> Layer:
         lambda mask: [mask, np.ones(256, bool)],
         lambda operand: np.arange(source.elements) * (operand == 0),
     )
-    return Layer([step], source.shape, 9 * source.elements)
+    return LoadedLayer([step], source.shape, 9 * source.elements)
 
 
 @layer_of.register
-def _softmax(node: v4.Softmax) -> Layer:
+def _softmax(node: v4.Softmax) -> LoadedLayer:
     def compute(x: Array) -> Array:
         powers = exp((x - x.max(axis=-1, keepdims=True)) * np.float32(node.beta))
         result: Array = powers / ordered_sum(powers)
@@ -93,16 +93,16 @@ def _softmax(node: v4.Softmax) -> Layer:
 
     shape = node.outer_size, node.inner_size
     step = steps.rowwise(tensor(node.source, shape, FLOAT), tensor(node.target, shape, FLOAT), shape[0], compute)
-    return Layer([step], shape, (27 + _LIBRARY_CALL) * math.prod(shape))
+    return LoadedLayer([step], shape, (27 + _LIBRARY_CALL) * math.prod(shape))
 
 
 @layer_of.register
-def _binary(node: v4.Binary) -> Layer:
+def _binary(node: v4.Binary) -> LoadedLayer:
     return _broadcast(node, FLOAT, lambda a, b: clamp(BINARY[node.op](a, b), *node.clamp), 24, 214)
 
 
 @layer_of.register
-def _quantized_binary(node: v4.QuantizedBinary) -> Layer:
+def _quantized_binary(node: v4.QuantizedBinary) -> LoadedLayer:
     for scaling in (node.a_rescale, node.b_rescale, node.output_rescale):
         checked_shift(scaling.shift)
 
@@ -123,12 +123,12 @@ def _divide(a: Array, b: Array) -> Array:
 
 def _broadcast(
     node: v4.Broadcast, dtype: np.dtype[Any], combine: Callable[[Array, Array], Array], flat_cost: int, cost: int
-) -> Layer:
+) -> LoadedLayer:
     shapes = node.a_shape, node.b_shape
     operands = [tensor(node.a, node.a_shape, dtype), tensor(node.b, node.b_shape, dtype)]
     if node.a_shape == node.b_shape:
         target = tensor(node.target, node.a_shape, dtype)
-        return Layer([steps.elementwise(operands, target, combine)], node.a_shape, flat_cost * target.elements)
+        return LoadedLayer([steps.elementwise(operands, target, combine)], node.a_shape, flat_cost * target.elements)
     target = tensor(node.target, node.out_shape, dtype)
 
     def stretched(x: Array, shape: tuple[int, ...]) -> Array:
@@ -149,4 +149,4 @@ def _broadcast(
         lambda mask: [np.bincount(index(shape)[mask], minlength=math.prod(shape)) > 0 for shape in shapes],
         lambda operand: index(shapes[operand]),
     )
-    return Layer([step], node.out_shape, cost * target.elements)
+    return LoadedLayer([step], node.out_shape, cost * target.elements)

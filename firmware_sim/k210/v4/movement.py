@@ -12,7 +12,7 @@ from firmware_sim.k210 import steps
 from firmware_sim.k210.arithmetic import ONE, fma, saturate, scaled_positions
 from firmware_sim.k210.kpu import KpuLayer
 from firmware_sim.k210.memory import BYTE, Flat, Mapped
-from firmware_sim.k210.program import Layer
+from firmware_sim.k210.program import LoadedLayer
 from firmware_sim.k210.v4.operands import layer_of, mapped, tensor, whole
 from firmware_sim.kernels import Array
 
@@ -23,14 +23,16 @@ def _moving(
     move: Callable[[Array], Array],
     instructions: int,
     fill: bytes | None = None,
-) -> Layer:
+) -> LoadedLayer:
     source = tensor(node.source, node.in_shape)
     target = tensor(node.target, shape, source.dtype)
-    return Layer([steps.moved(source, node.in_shape, target, move, fill)], tuple(shape), instructions * target.elements)
+    return LoadedLayer(
+        [steps.moved(source, node.in_shape, target, move, fill)], tuple(shape), instructions * target.elements
+    )
 
 
 @layer_of.register
-def _pad(node: v4.Pad) -> Layer:
+def _pad(node: v4.Pad) -> LoadedLayer:
     paddings = node.paddings.tolist()
     shape = [extent + sum(padding) for extent, padding in zip(node.in_shape, paddings, strict=True)]
 
@@ -45,7 +47,7 @@ def _pad(node: v4.Pad) -> Layer:
 
 
 @layer_of.register
-def _transpose(node: v4.Transpose) -> Layer:
+def _transpose(node: v4.Transpose) -> LoadedLayer:
     if sorted(node.permutation) != [0, 1, 2, 3]:
         raise FirmwareError(f"{node.permutation} is no order of four axes")
     return _moving(
@@ -54,7 +56,7 @@ def _transpose(node: v4.Transpose) -> Layer:
 
 
 @layer_of.register
-def _strided_slice(node: v4.StridedSlice) -> Layer:
+def _strided_slice(node: v4.StridedSlice) -> LoadedLayer:
     if 0 in node.strides:
         raise FirmwareError("it has a stride of 0, so a board would never finish")
     picks = list(map(range, node.begin, node.end, node.strides))
@@ -65,16 +67,16 @@ def _strided_slice(node: v4.StridedSlice) -> Layer:
 
 
 @layer_of.register
-def _memory_copy(node: v4.MemoryCopy) -> Layer:
+def _memory_copy(node: v4.MemoryCopy) -> LoadedLayer:
     size = node.source.size // 4 * 4
     source, result = whole(node.source, BYTE), tensor(node.target, [node.source.size], BYTE)
     step = steps.overlapping_freely(steps.copy(source._replace(elements=size), result._replace(elements=size)))
     shown = whole(node.target)._replace(elements=node.source.size // whole(node.target).dtype.itemsize)
-    return Layer([step], shown.shape, steps.block_copy_instructions(size), result=[shown])
+    return LoadedLayer([step], shown.shape, steps.block_copy_instructions(size), result=[shown])
 
 
 @layer_of.register
-def _concat(node: v4.Concat) -> Layer:
+def _concat(node: v4.Concat) -> LoadedLayer:
     rounds, widths = node.outer_size, [node.inner_size * dim for dim in node.dims.tolist()]
     sources = [tensor(source, [rounds, width], BYTE) for source, width in zip(node.sources, widths, strict=True)]
     target, starts = tensor(node.target, [rounds, sum(widths)], BYTE), [0, *accumulate(widths)]
@@ -92,15 +94,15 @@ def _concat(node: v4.Concat) -> Layer:
     else:
         copies = [steps.computed(sources, target, interleave, lambda m: np.hsplit(m.reshape(rounds, -1), starts[1:-1]))]
     result = whole(node.target)._replace(elements=target.elements // whole(node.target).dtype.itemsize)
-    return Layer(copies, result.shape, rounds * sum(map(steps.block_copy_instructions, widths)), result=[result])
+    return LoadedLayer(copies, result.shape, rounds * sum(map(steps.block_copy_instructions, widths)), result=[result])
 
 
 @layer_of.register
-def _resize(node: v4.ResizeImage) -> Layer:
+def _resize(node: v4.ResizeImage) -> LoadedLayer:
     source, shape = tensor(node.source, node.in_shape), (*node.in_shape[:2], *node.size)
     target = tensor(node.target, shape, source.dtype)
     if node.nearest:
-        return Layer([steps.resized(source, node.in_shape, target, node.size)], shape, 22 * target.elements)
+        return LoadedLayer([steps.resized(source, node.in_shape, target, node.size)], shape, 22 * target.elements)
 
     def neighbours(axis: int) -> tuple[Array, Array, Array]:
         extent, outputs = node.in_shape[axis], shape[axis]
@@ -130,7 +132,7 @@ def _resize(node: v4.ResizeImage) -> Layer:
             needed[numbers[..., *index][mask.reshape(shape) & (weight != 0)]] = True
         return [needed]
 
-    return Layer([steps.computed([source], target, compute, needs)], shape, 56 * target.elements)
+    return LoadedLayer([steps.computed([source], target, compute, needs)], shape, 56 * target.elements)
 
 
 def _items(batches: int, shape: Map) -> range:
@@ -144,18 +146,18 @@ def _item(packed: Flat, shape: Map, item: int) -> Flat:
 
 
 @layer_of.register
-def _upload(node: v4.KpuUpload) -> Layer:
+def _upload(node: v4.KpuUpload) -> LoadedLayer:
     source, shape = tensor(node.source, node.in_shape, BYTE), Map(*node.in_shape[1:])
     start = mapped(node.target, shape).start
     uploads = [
         steps.upload(_item(source, shape, item), Mapped(start + item * shape.lines * LINE_BYTES, shape))
         for item in _items(node.in_shape[0], shape)
     ]
-    return Layer(uploads, node.in_shape, steps.transfer_instructions(node.in_shape))
+    return LoadedLayer(uploads, node.in_shape, steps.transfer_instructions(node.in_shape))
 
 
 @layer_of.register
-def _kpu(node: v4.KpuConv2D) -> Layer:
+def _kpu(node: v4.KpuConv2D) -> LoadedLayer:
     unit = KpuLayer(node.layer)
     geometry, shape = unit.geometry, unit.geometry.output
     runs = [unit.step(item) for item in _items(node.batches, geometry.input)]
@@ -165,4 +167,4 @@ def _kpu(node: v4.KpuConv2D) -> Layer:
         runs += [steps.download(result, _item(target, shape, item)) for item, result in enumerate(results)]
         instructions = steps.transfer_instructions((node.batches, *shape), per_byte=9)
     macs = node.batches * geometry.macs
-    return Layer(runs, (node.batches, *shape), instructions, macs, node.layer.weights.nbytes, results, geometry)
+    return LoadedLayer(runs, (node.batches, *shape), instructions, macs, node.layer.weights.nbytes, results, geometry)

@@ -11,13 +11,13 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.formats.kpu import Map
 from firmware_sim.k210.memory import BYTE, FLOAT, Flat, Mapped, Memory
-from firmware_sim.k210.program import Layer
+from firmware_sim.k210.program import LoadedLayer
 from firmware_sim.k210.sliding import Axis, Sliding
 from firmware_sim.kernels import Array
 
 
 @singledispatch
-def layer_of(node: v4.Node) -> Layer:
+def layer_of(node: v4.Node) -> LoadedLayer:
     raise NotImplementedError(type(node))
 
 

@@ -11,7 +11,7 @@ from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.k210 import steps
 from firmware_sim.k210.arithmetic import fma, fused_dot, saturate
 from firmware_sim.k210.memory import BYTE, FLOAT
-from firmware_sim.k210.program import Layer
+from firmware_sim.k210.program import LoadedLayer
 from firmware_sim.k210.sliding import Sliding
 from firmware_sim.k210.v4.arithmetic import checked_shift, clamp, rescale
 from firmware_sim.k210.v4.operands import Image, axes, layer_of, tensor
@@ -36,7 +36,7 @@ class _Integers:
 
 
 @layer_of.register
-def _matmul(node: v4.MatMul | v4.QuantizedMatMul) -> Layer:
+def _matmul(node: v4.MatMul | v4.QuantizedMatMul) -> LoadedLayer:
     a_shape, b_shape, shape = (node.a_rows, node.a_cols), (node.a_cols, node.b_cols), (node.a_rows, node.b_cols)
     integers = _Integers(node.requantization) if isinstance(node, v4.QuantizedMatMul) else None
 
@@ -71,11 +71,11 @@ def _matmul(node: v4.MatMul | v4.QuantizedMatMul) -> Layer:
     step = steps.computed(operands, tensor(node.target, shape, dtype), compute, needs)
     macs = math.prod(shape) * node.a_cols
     weight_bytes = sum(place.size for place in (node.a, node.b) if place.memory is v4.Memory.CONSTANT)
-    return Layer([step._replace(needs_constants=True)], shape, (11 if integers else 8) * macs, macs, weight_bytes)
+    return LoadedLayer([step._replace(needs_constants=True)], shape, (11 if integers else 8) * macs, macs, weight_bytes)
 
 
 @layer_of.register
-def _convolution(node: v4.Conv2D | v4.QuantizedConv2D | _ChannelsLast) -> Layer:
+def _convolution(node: v4.Conv2D | v4.QuantizedConv2D | _ChannelsLast) -> LoadedLayer:
     channels_last = isinstance(node, _ChannelsLast)
     image, weights = Image(node.in_shape, node.window, channels_last), _grouped_weights(node)
     window, shape, groups = image.window, image.output_shape(len(node.weights)), len(weights)
@@ -123,11 +123,13 @@ def _convolution(node: v4.Conv2D | v4.QuantizedConv2D | _ChannelsLast) -> Layer:
         ((9, 6) if source_type == FLOAT else (20, 5)) if channels_last else (19 if source_type == FLOAT else 24, 36)
     )
     instructions = per_mac * macs + per_kernel * macs // window.tap_count
-    return Layer([steps.computed([source], target, compute, needs)], shape, instructions, macs, node.weights.nbytes)
+    return LoadedLayer(
+        [steps.computed([source], target, compute, needs)], shape, instructions, macs, node.weights.nbytes
+    )
 
 
 @layer_of.register
-def _transposed_convolution(node: v4.Conv2DTranspose) -> Layer:
+def _transposed_convolution(node: v4.Conv2DTranspose) -> LoadedLayer:
     source, target = tensor(node.source, node.in_shape, FLOAT), tensor(node.target, node.out_shape, FLOAT)
     weights, size = _grouped_weights(node), node.out_shape[2:]
     # The window of the ordinary convolution that leads from the output back to the input.
@@ -153,7 +155,9 @@ def _transposed_convolution(node: v4.Conv2DTranspose) -> Layer:
         return [needed]
 
     macs = source.elements * weights.shape[1] * window.tap_count
-    return Layer([steps.computed([source], target, compute, needs)], node.out_shape, 24 * macs, macs, weights.nbytes)
+    return LoadedLayer(
+        [steps.computed([source], target, compute, needs)], node.out_shape, 24 * macs, macs, weights.nbytes
+    )
 
 
 def _grouped_weights(node: Any) -> Array:

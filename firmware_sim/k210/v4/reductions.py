@@ -9,14 +9,14 @@ from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.k210 import steps
 from firmware_sim.k210.arithmetic import ordered_sum
 from firmware_sim.k210.memory import FLOAT
-from firmware_sim.k210.program import Layer
+from firmware_sim.k210.program import LoadedLayer
 from firmware_sim.k210.v4.arithmetic import REDUCE, clamp
 from firmware_sim.k210.v4.operands import Image, layer_of, tensor
 from firmware_sim.kernels import Array
 
 
 @layer_of.register
-def _reduce(node: v4.Reduce) -> Layer:
+def _reduce(node: v4.Reduce) -> LoadedLayer:
     source, target = tensor(node.source, node.in_shape, FLOAT), tensor(node.target, node.out_shape, FLOAT)
     if any(after not in (1, before) for before, after in zip(node.in_shape, node.out_shape, strict=True)):
         raise FirmwareError(f"shape {node.in_shape} does not reduce to {node.out_shape}")
@@ -37,11 +37,11 @@ def _reduce(node: v4.Reduce) -> Layer:
     step = steps.computed(
         [source], target, compute, lambda m: [np.broadcast_to(m.reshape(node.out_shape), node.in_shape)]
     )
-    return Layer([step], node.out_shape, 121 * source.elements)
+    return LoadedLayer([step], node.out_shape, 121 * source.elements)
 
 
 @layer_of.register
-def _reduce_window(node: v4.ReduceWindow2D) -> Layer:
+def _reduce_window(node: v4.ReduceWindow2D) -> LoadedLayer:
     channels_last = isinstance(node, v4.CpuReduceWindow2D)
     image = Image(node.in_shape, node.window, channels_last)
     window, shape = image.window, image.output_shape(image.channels)
@@ -57,4 +57,4 @@ def _reduce_window(node: v4.ReduceWindow2D) -> Layer:
         [source], target, compute, lambda mask: [image.stored(window.needs(image.planes(mask, shape)))]
     )
     per_output = 40 + 10 * window.tap_count if channels_last else 124 + 49 * window.tap_count
-    return Layer([step], shape, per_output * math.prod(shape))
+    return LoadedLayer([step], shape, per_output * math.prod(shape))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
+from firmware_sim.micro.op_context import Kernel, OpContext
 from firmware_sim.micro.operators import arithmetic, movement, reductions, resize, unary, weighted
-from firmware_sim.micro.site import Kernel, Site
 
 
 class Use(Enum):
@@ -31,7 +31,7 @@ class Operand(NamedTuple):
 class Definition(NamedTuple):
     """Without an `output` of its own, an operator has one type in all its values, in and out."""
 
-    prepare: Callable[[Site], Kernel]
+    prepare: Callable[[OpContext], Kernel]
     operands: tuple[Operand, ...]
     output: Operand | None = None
     optional: int = 0

@@ -6,33 +6,33 @@ import numpy as np
 
 from firmware_sim.kernels import Array
 from firmware_sim.micro.fixed_point import Multiplier
+from firmware_sim.micro.op_context import Kernel, OpContext, Refusal, recentre, require, value_range
 from firmware_sim.micro.requantize import Requantizer
-from firmware_sim.micro.site import Kernel, Refusal, Site, recentre, require, value_range
 
 # ADD and SUB bring both inputs to a common scale with this many bits to spare.
 _HEADROOM = 20
 _LARGEST_PRODUCT = 255**2
 
 
-def add(site: Site) -> Kernel:
-    return _sum(site, np.add)
+def add(context: OpContext) -> Kernel:
+    return _sum(context, np.add)
 
 
-def subtract(site: Site) -> Kernel:
-    return _sum(site, np.subtract)
+def subtract(context: OpContext) -> Kernel:
+    return _sum(context, np.subtract)
 
 
-def _sum(site: Site, combine: np.ufunc) -> Kernel:
+def _sum(context: OpContext, combine: np.ufunc) -> Kernel:
     """Looking up the result for each pair of codes is faster than three roundings."""
-    common = 2 * max(tensor.scale for tensor in site.inputs)
-    gain = Multiplier.of(common / (2**_HEADROOM * site.output.scale))
+    common = 2 * max(tensor.scale for tensor in context.inputs)
+    gain = Multiplier.of(common / (2**_HEADROOM * context.output.scale))
     require(gain.exponent <= 0, "has an output scale so far below its inputs' that TFLite Micro aborts")
-    lows = [value_range(tensor)[0] for tensor in site.inputs]
+    lows = [value_range(tensor)[0] for tensor in context.inputs]
     terms = [
         Multiplier.of(tensor.scale / common).times(np.arange(low, low + 256) << _HEADROOM).astype(np.float64)
-        for tensor, low in zip(site.inputs, lows, strict=True)
+        for tensor, low in zip(context.inputs, lows, strict=True)
     ]
-    table = Requantizer(gain, site.limits(), 2**16, 256 << _HEADROOM)(combine.outer(*terms)).astype(np.int16).ravel()
+    table = Requantizer(gain, context.limits(), 2**16, 256 << _HEADROOM)(combine.outer(*terms)).astype(np.int16).ravel()
     origin = np.float32(256 * lows[0] + lows[1])
 
     def look_up(left: Array, right: Array) -> Array:
@@ -40,51 +40,53 @@ def _sum(site: Site, combine: np.ufunc) -> Kernel:
         index -= origin
         return table.take(index.astype(np.intp), mode="wrap").astype(np.float32)
 
-    return _broadcasting(site, look_up)
+    return _broadcasting(context, look_up)
 
 
-def multiply(site: Site) -> Kernel:
-    left, right = site.inputs
-    gain = Multiplier.of(left.scale * right.scale / site.output.scale)
-    requantize = Requantizer(gain, site.limits(), site.output.size, _LARGEST_PRODUCT)
-    return _broadcasting(site, lambda left, right: requantize(left * right))
+def multiply(context: OpContext) -> Kernel:
+    left, right = context.inputs
+    gain = Multiplier.of(left.scale * right.scale / context.output.scale)
+    requantize = Requantizer(gain, context.limits(), context.output.size, _LARGEST_PRODUCT)
+    return _broadcasting(context, lambda left, right: requantize(left * right))
 
 
-def prelu(site: Site) -> Kernel:
-    source, slopes = site.inputs
+def prelu(context: OpContext) -> Kernel:
+    source, slopes = context.inputs
     above, below = (
-        Requantizer(Multiplier.of(scale / site.output.scale), site.limits(), site.output.size, _LARGEST_PRODUCT)
+        Requantizer(
+            Multiplier.of(scale / context.output.scale), context.limits(), context.output.size, _LARGEST_PRODUCT
+        )
         for scale in (source.scale, source.scale * slopes.scale)
     )
-    site.expect_shape(source.shape)
+    context.expect_shape(source.shape)
 
     def run(x: Array, slope: Array) -> Array:
         result: Array = above(x.clip(0, 255)) + below(x.clip(-255, 0) * slope)
         return result
 
-    return _broadcasting(site, run)
+    return _broadcasting(context, run)
 
 
-def minimum(site: Site) -> Kernel:
-    return _compare_codes(site, np.minimum)
+def minimum(context: OpContext) -> Kernel:
+    return _compare_codes(context, np.minimum)
 
 
-def maximum(site: Site) -> Kernel:
-    return _compare_codes(site, np.maximum)
+def maximum(context: OpContext) -> Kernel:
+    return _compare_codes(context, np.maximum)
 
 
-def _compare_codes(site: Site, choose: np.ufunc) -> Kernel:
-    (first, second), output = site.inputs, site.output
-    return _broadcasting(site, lambda a, b: choose(recentre(a, first, output), recentre(b, second, output)))
+def _compare_codes(context: OpContext, choose: np.ufunc) -> Kernel:
+    (first, second), output = context.inputs, context.output
+    return _broadcasting(context, lambda a, b: choose(recentre(a, first, output), recentre(b, second, output)))
 
 
-def _broadcasting(site: Site, function: Callable[[Array, Array], Array]) -> Kernel:
-    shapes = [tensor.shape for tensor in site.inputs]
+def _broadcasting(context: OpContext, function: Callable[[Array, Array], Array]) -> Kernel:
+    shapes = [tensor.shape for tensor in context.inputs]
     try:
         common = np.broadcast_shapes(*shapes)
     except ValueError:
         raise Refusal(f"cannot combine shapes {list(shapes[0])} and {list(shapes[1])}") from None
-    site.expect_shape(common)
+    context.expect_shape(common)
     first, second = ((-1, *(1,) * (len(common) - len(shape)), *shape) for shape in shapes)
-    result = (-1, *site.output.shape)
+    result = (-1, *context.output.shape)
     return lambda left, right: function(left.reshape(first), right.reshape(second)).reshape(result)

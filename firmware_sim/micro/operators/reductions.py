@@ -7,26 +7,26 @@ import numpy as np
 from firmware_sim.kernels import Array, pooling
 from firmware_sim.micro import fixed_point
 from firmware_sim.micro.fixed_point import Multiplier, multiply, shift_right
+from firmware_sim.micro.op_context import Kernel, OpContext, require, value_range
 from firmware_sim.micro.operators.weighted import checked_window
 from firmware_sim.micro.requantize import Requantizer
-from firmware_sim.micro.site import Kernel, Site, require, value_range
 
 # Softmax sums its exponentials as Q12.
 _SUM_BITS = 12
 
 
-def max_pool(site: Site) -> Kernel:
-    window, maps, (low, high) = checked_window(site), _pooled_maps(site), site.limits()
-    shape = (-1, *site.output.shape)
+def max_pool(context: OpContext) -> Kernel:
+    window, maps, (low, high) = checked_window(context), _pooled_maps(context), context.limits()
+    shape = (-1, *context.output.shape)
     return lambda x: pooling.max_pool(x.reshape(maps), window).clip(low, high).reshape(shape)
 
 
-def average_pool(site: Site) -> Kernel:
+def average_pool(context: OpContext) -> Kernel:
     """The mean of the codes inside the map, with halves away from code 0."""
-    window, maps, (low, high) = checked_window(site), _pooled_maps(site), site.limits()
+    window, maps, (low, high) = checked_window(context), _pooled_maps(context), context.limits()
     counts = pooling.taps_inside(maps[1], maps[2], window).astype(np.float64)
-    zero_point = site.input.zero_point
-    zero_points, shape = counts * zero_point, (-1, *site.output.shape)
+    zero_point = context.input.zero_point
+    zero_points, shape = counts * zero_point, (-1, *context.output.shape)
     # A mean is at least 1 / (2 * count) from any half that it does not equal, so this only breaks ties.
     gain = (1 + 2**-40) / counts
 
@@ -38,51 +38,55 @@ def average_pool(site: Site) -> Kernel:
     return run
 
 
-def _pooled_maps(site: Site) -> tuple[int, ...]:
-    require(site.input.shape[3] == site.output.shape[3], "changes the number of channels")
-    require(abs(site.input.scale - site.output.scale) <= 1e-6, "needs the same scale in its input and its output")
-    require(site.input.zero_point == site.output.zero_point, "needs the same zero point in its input and its output")
-    return -1, *site.input.shape[1:]
+def _pooled_maps(context: OpContext) -> tuple[int, ...]:
+    require(context.input.shape[3] == context.output.shape[3], "changes the number of channels")
+    require(abs(context.input.scale - context.output.scale) <= 1e-6, "needs the same scale in its input and its output")
+    require(
+        context.input.zero_point == context.output.zero_point, "needs the same zero point in its input and its output"
+    )
+    return -1, *context.input.shape[1:]
 
 
-def mean(site: Site) -> Kernel:
+def mean(context: OpContext) -> Kernel:
     """The division by the count is folded into the multiplier, which truncates it."""
-    axes = _reduced_axes(site)
-    count = site.input.size // site.output.size
-    mantissa, exponent = Multiplier.of(site.input.scale / site.output.scale)
+    axes = _reduced_axes(context)
+    count = context.input.size // context.output.size
+    mantissa, exponent = Multiplier.of(context.input.scale / context.output.scale)
     shift = min(count.bit_length() - 1, 31 + int(exponent))
     gain = Multiplier((mantissa << shift) // count, exponent - shift)
-    requantize = Requantizer(gain, site.limits(), site.output.size, 255 * count)
-    every = list(range(len(site.input.shape) + 1))
-    kept, shape = [axis for axis in every if axis not in axes], (-1, *site.output.shape)
+    requantize = Requantizer(gain, context.limits(), context.output.size, 255 * count)
+    every = list(range(len(context.input.shape) + 1))
+    kept, shape = [axis for axis in every if axis not in axes], (-1, *context.output.shape)
     exact = np.float32 if 255 * count < 2**24 else np.float64
     return lambda x: requantize(np.einsum(x.astype(exact, copy=False), every, kept)).reshape(shape)
 
 
-def reduce_max(site: Site) -> Kernel:
-    axes, shape = _reduced_axes(site), (-1, *site.output.shape)
-    site.expect_same_grid(site.input)
+def reduce_max(context: OpContext) -> Kernel:
+    axes, shape = _reduced_axes(context), (-1, *context.output.shape)
+    context.expect_same_qparams(context.input)
     return lambda x: x.max(axes).reshape(shape)
 
 
-def _reduced_axes(site: Site) -> tuple[int, ...]:
+def _reduced_axes(context: OpContext) -> tuple[int, ...]:
     """As axes of a value, whose first is the samples'."""
-    axes = {site.axis(axis) for axis in site.integers(1)}
-    site.expect_shape([size for axis, size in enumerate(site.input.shape) if axis not in axes])
+    axes = {context.axis(axis) for axis in context.integers(1)}
+    context.expect_shape([size for axis, size in enumerate(context.input.shape) if axis not in axes])
     return tuple(axis + 1 for axis in axes)
 
 
-def arg_max(site: Site) -> Kernel:
-    site.integers(1, count=1)
-    (axis,), shape = _reduced_axes(site), (-1, *site.output.shape)
+def arg_max(context: OpContext) -> Kernel:
+    context.integers(1, count=1)
+    (axis,), shape = _reduced_axes(context), (-1, *context.output.shape)
     return lambda x: x.argmax(axis).astype(np.int32).reshape(shape)
 
 
-def softmax(site: Site) -> Kernel:
+def softmax(context: OpContext) -> Kernel:
     """Exponentials depend only on the distance to the row's maximum, so they come from a table."""
-    depth, shape = _row_length(site), (-1, *site.output.shape)
-    require((site.output.scale, site.output.zero_point) == (1 / 256, -128), "needs scale 1/256 and zero point -128")
-    gain = site.options.beta * site.input.scale * 2**26
+    depth, shape = _row_length(context), (-1, *context.output.shape)
+    require(
+        (context.output.scale, context.output.zero_point) == (1 / 256, -128), "needs scale 1/256 and zero point -128"
+    )
+    gain = context.options.beta * context.input.scale * 2**26
     require(gain > 1, "has a beta times input scale so small that TFLite Micro aborts")
     to_fixed = Multiplier.of(min(gain, fixed_point.ONE))
     distances = np.arange(256)
@@ -105,11 +109,11 @@ def softmax(site: Site) -> Kernel:
     return run
 
 
-def l2_normalization(site: Site) -> Kernel:
+def l2_normalization(context: OpContext) -> Kernel:
     """The codes have scale 1/128 and zero point 0, whatever the file says."""
-    depth, shape = _row_length(site), (-1, *site.output.shape)
-    require(site.options.activation == "NONE", "has a fused activation, which TFLite Micro refuses")
-    limits, zero_point = value_range(site.output), site.output.zero_point
+    depth, shape = _row_length(context), (-1, *context.output.shape)
+    require(context.options.activation == "NONE", "has a fused activation, which TFLite Micro refuses")
+    limits, zero_point = value_range(context.output), context.output.zero_point
 
     def run(x: Array) -> Array:
         rows = x.reshape(-1, depth).astype(np.int64)
@@ -120,7 +124,7 @@ def l2_normalization(site: Site) -> Kernel:
     return run
 
 
-def _row_length(site: Site) -> int:
-    require(site.input.shape, "needs an input with at least one axis")
-    site.expect_shape(site.input.shape)
-    return site.input.shape[-1]
+def _row_length(context: OpContext) -> int:
+    require(context.input.shape, "needs an input with at least one axis")
+    context.expect_shape(context.input.shape)
+    return context.input.shape[-1]

@@ -4,28 +4,30 @@ import numpy as np
 
 from firmware_sim.kernels import Array
 from firmware_sim.micro.geometry import bilinear_places
+from firmware_sim.micro.op_context import Kernel, OpContext, require, round_half_away
 from firmware_sim.micro.operators.movement import rearranging
-from firmware_sim.micro.site import Kernel, Site, require, round_half_away
 
 
-def nearest(site: Site) -> Kernel:
-    rows, columns = (_nearest_sources(site, *sizes) for sizes in _sizes(site))
-    return rearranging(site, lambda x: x.take(columns, axis=3).take(rows, axis=2))
+def nearest(context: OpContext) -> Kernel:
+    rows, columns = (_nearest_sources(context, *sizes) for sizes in _sizes(context))
+    return rearranging(context, lambda x: x.take(columns, axis=3).take(rows, axis=2))
 
 
-def _nearest_sources(site: Site, before: int, after: int) -> Array:
-    corners = site.options.align_corners
+def _nearest_sources(context: OpContext, before: int, after: int) -> Array:
+    corners = context.options.align_corners
     step = np.float32(before - 1) / (after - 1) if corners and after > 1 else np.float32(before) / after
-    places = (np.arange(after, dtype=np.float32) + 0.5 * site.options.half_pixel_centers) * step
+    places = (np.arange(after, dtype=np.float32) + 0.5 * context.options.half_pixel_centers) * step
     sources: Array = (round_half_away(places) if corners else places).astype(np.intp).clip(max=before - 1)
     return sources
 
 
-def bilinear(site: Site) -> Kernel:
+def bilinear(context: OpContext) -> Kernel:
     """The exact weighted sum of four codes, rounded with halves away from code 0."""
-    require(not (site.options.align_corners and site.options.half_pixel_centers), "aligns both corners and centres")
-    (above, below, down), (left, right, across) = (_neighbours(site, *sizes) for sizes in _sizes(site))
-    down, across, zero_point = down[:, None, None], across[:, None], site.input.zero_point
+    require(
+        not (context.options.align_corners and context.options.half_pixel_centers), "aligns both corners and centres"
+    )
+    (above, below, down), (left, right, across) = (_neighbours(context, *sizes) for sizes in _sizes(context))
+    down, across, zero_point = down[:, None, None], across[:, None], context.input.zero_point
 
     def blend(x: Array) -> Array:
         codes = x.astype(np.float64) + zero_point
@@ -33,20 +35,20 @@ def bilinear(site: Site) -> Kernel:
         mixed = rows.take(above, axis=2) * (1 - down) + rows.take(below, axis=2) * down
         return round_half_away(mixed).astype(np.float32) - zero_point
 
-    return rearranging(site, blend)
+    return rearranging(context, blend)
 
 
-def _neighbours(site: Site, before: int, after: int) -> tuple[Array, Array, Array]:
+def _neighbours(context: OpContext, before: int, after: int) -> tuple[Array, Array, Array]:
     """For each output position, the two inputs around it and the weight of the second."""
-    places = bilinear_places(before, after, site.options.align_corners, site.options.half_pixel_centers)
+    places = bilinear_places(before, after, context.options.align_corners, context.options.half_pixel_centers)
     require(places[-1] < before, f"enlarges {before} to {after}, for which TFLite Micro reads beyond its input")
     first = np.floor(places).astype(np.intp).clip(min=0)
     return first, np.ceil(places).astype(np.intp).clip(max=before - 1), places - first
 
 
-def _sizes(site: Site) -> list[tuple[int, int]]:
+def _sizes(context: OpContext) -> list[tuple[int, int]]:
     """Height and width, each before and after."""
-    site.expect_rank(4, site.input, site.output)
-    (batch, *before, channels), after = site.input.shape, site.integers(1, count=2)
-    site.expect_shape([batch, *after, channels])
+    context.expect_rank(4, context.input, context.output)
+    (batch, *before, channels), after = context.input.shape, context.integers(1, count=2)
+    context.expect_shape([batch, *after, channels])
     return list(zip(before, after, strict=True))

@@ -8,60 +8,68 @@ import numpy as np
 from firmware_sim.kernels import Array
 from firmware_sim.micro import fixed_point
 from firmware_sim.micro.fixed_point import Multiplier, multiply, shift_left, shift_right
-from firmware_sim.micro.site import Kernel, Site, activation_range, recentre, require, round_half_away, value_range
+from firmware_sim.micro.op_context import (
+    Kernel,
+    OpContext,
+    activation_range,
+    recentre,
+    require,
+    round_half_away,
+    value_range,
+)
 
 # From the input's values, as int64, to the output's, which need not be in range yet.
-_Function = Callable[[Site, Array], Array]
+_Function = Callable[[OpContext, Array], Array]
 
 
-def _tabulated(function: _Function) -> Callable[[Site], Kernel]:
-    def prepare(site: Site) -> Kernel:
-        site.expect_shape(site.input.shape)
-        low, high = value_range(site.input)
-        table = function(site, np.arange(low, high + 1))
-        if site.output.type != "float32":
-            table = table.clip(*value_range(site.output))
-        table, shape = table.astype(np.float32), (-1, *site.output.shape)
+def _tabulated(function: _Function) -> Callable[[OpContext], Kernel]:
+    def prepare(context: OpContext) -> Kernel:
+        context.expect_shape(context.input.shape)
+        low, high = value_range(context.input)
+        table = function(context, np.arange(low, high + 1))
+        if context.output.type != "float32":
+            table = table.clip(*value_range(context.output))
+        table, shape = table.astype(np.float32), (-1, *context.output.shape)
         return lambda x: table.take((x - low).astype(np.intp), mode="wrap").reshape(shape)
 
     return prepare
 
 
-def _rescale(site: Site, x: Array, gain: float = 1) -> Array:
-    return Multiplier.of(site.input.scale * gain / site.output.scale).times(x)
+def _rescale(context: OpContext, x: Array, gain: float = 1) -> Array:
+    return Multiplier.of(context.input.scale * gain / context.output.scale).times(x)
 
 
 @_tabulated
-def relu(site: Site, x: Array) -> Array:
-    return _rescale(site, x).clip(min=0)
+def relu(context: OpContext, x: Array) -> Array:
+    return _rescale(context, x).clip(min=0)
 
 
 @_tabulated
-def relu6(site: Site, x: Array) -> Array:
+def relu6(context: OpContext, x: Array) -> Array:
     """Unlike RELU, it clips codes and does not rescale them."""
-    return recentre(x.clip(*activation_range(site.input, "RELU6")), site.input, site.output)
+    return recentre(x.clip(*activation_range(context.input, "RELU6")), context.input, context.output)
 
 
 @_tabulated
-def leaky_relu(site: Site, x: Array) -> Array:
-    slope = site.options.alpha
+def leaky_relu(context: OpContext, x: Array) -> Array:
+    slope = context.options.alpha
     require(math.isfinite(slope), f"has the slope {slope}")
-    return np.where(x >= 0, _rescale(site, x), np.sign(slope) * _rescale(site, x, abs(slope)))
+    return np.where(x >= 0, _rescale(context, x), np.sign(slope) * _rescale(context, x, abs(slope)))
 
 
 @_tabulated
-def elu(site: Site, x: Array) -> Array:
+def elu(context: OpContext, x: Array) -> Array:
     """The one activation that TFLite Micro tabulates in float32."""
-    real = x.astype(np.float32) * np.float32(site.input.scale)
+    real = x.astype(np.float32) * np.float32(context.input.scale)
     exponential = np.exp(real.clip(max=0), dtype=np.float64).astype(np.float32)
-    return round_half_away(np.where(real < 0, exponential - 1, real) * (1 / np.float32(site.output.scale)))
+    return round_half_away(np.where(real < 0, exponential - 1, real) * (1 / np.float32(context.output.scale)))
 
 
 @_tabulated
-def hard_swish(site: Site, x: Array) -> Array:
+def hard_swish(context: OpContext, x: Array) -> Array:
     """x times a gate that rises from 0 at -3 to 1 at 3, in 16 bits."""
-    fine, fine_scale = x << 7, site.input.scale / 128
-    output_mantissa, output_exponent = _short_multiplier(fine_scale / site.output.scale)
+    fine, fine_scale = x << 7, context.input.scale / 128
+    output_mantissa, output_exponent = _short_multiplier(fine_scale / context.output.scale)
     gate_mantissa, gate_exponent = _short_multiplier(fine_scale / (3 / 2**15))
     require(output_exponent <= 0, "has an output scale below 1/128 of its input's, which TFLite Micro refuses")
     if gate_exponent > 0:
@@ -70,7 +78,7 @@ def hard_swish(site: Site, x: Array) -> Array:
         gate = _short_shift_right(multiply(fine, gate_mantissa, 15), -gate_exponent)
     product = ((gate + 2**15) >> 1) * multiply(fine, output_mantissa, 15)
     result = _short_shift_right(np.sign(product) * (np.abs(product) >> 15), -output_exponent)
-    return (result + site.output.zero_point).astype(np.int16).astype(np.int64) - site.output.zero_point
+    return (result + context.output.zero_point).astype(np.int16).astype(np.int64) - context.output.zero_point
 
 
 def _short_multiplier(real: float) -> tuple[int, int]:
@@ -84,37 +92,38 @@ def _short_shift_right(x: Array, count: int) -> Array:
 
 
 @_tabulated
-def logistic(site: Site, x: Array) -> Array:
-    require(site.output.zero_point == -128, "needs the output zero point -128")
-    return _saturating(site, x, lambda x: shift_right(fixed_point.logistic(x), 23))
+def logistic(context: OpContext, x: Array) -> Array:
+    require(context.output.zero_point == -128, "needs the output zero point -128")
+    return _saturating(context, x, lambda x: shift_right(fixed_point.logistic(x), 23))
 
 
 @_tabulated
-def tanh(site: Site, x: Array) -> Array:
-    return _saturating(site, x, lambda x: shift_right(fixed_point.tanh(x), 24)) - site.output.zero_point
+def tanh(context: OpContext, x: Array) -> Array:
+    return _saturating(context, x, lambda x: shift_right(fixed_point.tanh(x), 24)) - context.output.zero_point
 
 
-def _saturating(site: Site, x: Array, function: Callable[[Array], Array]) -> Array:
+def _saturating(context: OpContext, x: Array, function: Callable[[Array], Array]) -> Array:
     """Applies a function of Q4 numbers. Inputs that might not fit Q4 give the ends of the range."""
-    to_fixed = Multiplier.of(site.input.scale * 2**27)
+    to_fixed = Multiplier.of(context.input.scale * 2**27)
     radius = math.floor(math.ldexp(15, 27 - int(to_fixed.exponent)))
     return np.select([x <= -radius, x >= radius], [-256, 256], function(to_fixed.times(x)))
 
 
 @_tabulated
-def dequantize(site: Site, x: Array) -> Array:
-    return x * site.input.scale
+def dequantize(context: OpContext, x: Array) -> Array:
+    return x * context.input.scale
 
 
-def quantize(site: Site) -> Kernel:
+def quantize(context: OpContext) -> Kernel:
     """Floats beyond 32 bits, for which C leaves the result open, saturate; NaN gives the zero point."""
     require(
-        site.output.type == "int8" or site.input.type == "int8", f"is not supported from {site.input.type} to uint8"
+        context.output.type == "int8" or context.input.type == "int8",
+        f"is not supported from {context.input.type} to uint8",
     )
-    if site.input.type != "float32":
-        return _tabulated(_rescale)(site)
-    site.expect_shape(site.input.shape)
-    scale, limits, shape = np.float32(site.output.scale), value_range(site.output), (-1, *site.output.shape)
+    if context.input.type != "float32":
+        return _tabulated(_rescale)(context)
+    context.expect_shape(context.input.shape)
+    scale, limits, shape = (np.float32(context.output.scale), value_range(context.output), (-1, *context.output.shape))
 
     def run(x: Array) -> Array:
         with np.errstate(over="ignore"):

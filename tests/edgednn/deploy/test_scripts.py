@@ -163,7 +163,7 @@ def test_the_script_finds_the_boxes_that_verify_finds(tmp_path, anchors, classes
         assert len(found) == len(wanted) and (np.diff(found[:, 1]) <= 0).all()
         # Equal scores may come in either order.
         for box, edges in zip(wanted, corners(wanted) * [320, 240, 320, 240], strict=True):
-            errors = np.abs(found - [box.label, 100 * box.score, *edges])
+            errors = np.abs(found - [box.class_id, 100 * box.score, *edges])
             assert (errors <= [0, 0.051, *[0.501] * 4]).all(axis=1).any()
         counts.append(len(wanted))
     assert max(counts) > 10

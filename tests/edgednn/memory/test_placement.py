@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from edgednn.memory import Block, Overlap, Peak, Plan, peak, plan
+from edgednn.memory import LiveBlock, Overlap, Peak, Plan, peak, plan
 
 
 def alone(*blocks):
@@ -14,7 +14,7 @@ def network(seed, count):
     """Lifetimes like a network's: most tensors die at the next step, some are skip connections."""
     chance = random.Random(seed)
     lives = (chance.choice([1, 1, 1, 1, 2, 3, 4, 12]) for _ in range(count))
-    return alone(*(Block(chance.randint(1, 5000), step, step + life) for step, life in enumerate(lives)))
+    return alone(*(LiveBlock(chance.randint(1, 5000), step, step + life) for step, life in enumerate(lives)))
 
 
 def assert_sound(groups, result, alignment, overlaps=()):
@@ -34,14 +34,14 @@ def test_nothing_to_place():
 
 
 def test_peak_counts_aligned_sizes_and_names_the_step():
-    assert peak(alone(Block(10, 0, 1), Block(20, 1, 2), Block(40, 2, 3)), 16) == Peak(80, 2)
+    assert peak(alone(LiveBlock(10, 0, 1), LiveBlock(20, 1, 2), LiveBlock(40, 2, 3)), 16) == Peak(80, 2)
 
 
 @pytest.mark.parametrize("count", [2, 5, 30, 300, 5000])
 def test_a_chain_reaches_the_bound(count):
     for seed in range(max(1, 600 // count)):
         chance = random.Random(seed)
-        groups = alone(*(Block(chance.randint(1, 9000), step, step + 1) for step in range(count)))
+        groups = alone(*(LiveBlock(chance.randint(1, 9000), step, step + 1) for step in range(count)))
         assert plan(groups, 16).size == peak(groups, 16).size
 
 
@@ -64,16 +64,16 @@ def test_a_limit_at_the_bound_is_met():
 
 
 def test_an_impossible_limit_still_gives_a_plan():
-    assert plan(alone(Block(64, 0, 1), Block(64, 1, 2)), 64, limit=100).size == 128
+    assert plan(alone(LiveBlock(64, 0, 1), LiveBlock(64, 1, 2)), 64, limit=100).size == 128
 
 
 def test_other_blocks_use_a_members_space_outside_its_lifetime():
-    groups = [[(0, Block(100, 0, 3)), (100, Block(100, 2, 3))], *alone(Block(100, 0, 1))]
+    groups = [[(0, LiveBlock(100, 0, 3)), (100, LiveBlock(100, 2, 3))], *alone(LiveBlock(100, 0, 1))]
     assert plan(groups) == Plan((0, 100), 200)
 
 
 def test_members_that_lie_over_each_other_count_once():
-    assert peak([[(0, Block(64, 0, 1)), (64, Block(64, 1, 1)), (0, Block(128, 1, 2))]]).size == 128
+    assert peak([[(0, LiveBlock(64, 0, 1)), (64, LiveBlock(64, 1, 1)), (0, LiveBlock(128, 1, 2))]]).size == 128
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -91,7 +91,7 @@ def test_groups_never_collide(seed):
 
 
 def test_an_output_slides_under_its_input():
-    groups = alone(Block(1000, 0, 1), Block(1000, 1, 2), Block(1000, 2, 3))
+    groups = alone(LiveBlock(1000, 0, 1), LiveBlock(1000, 1, 2), LiveBlock(1000, 2, 3))
     assert plan(groups, 16, overlaps=[Overlap(1, 0, 20), Overlap(2, 1, 0)]) == Plan((32, 0, 0), 1040)
 
 

@@ -226,7 +226,7 @@ def test_fitted_codes_beat_the_nearest_codes_on_correlated_inputs():
     assert np.square(fitted).mean() < np.square(nearest).mean() / 4
 
 
-def test_float_nodes_get_no_grid():
+def test_float_nodes_get_no_qparams():
     random = np.random.default_rng(0)
     source = Node(ops.Input(IMAGE), (), "input")
     centred = apply(ops.Affine(np.float32([1, 2, 3, 4]), np.float32([0.5])), source)
@@ -269,7 +269,7 @@ def test_a_quantized_source_keeps_its_scales_and_codes_without_data(float_input)
     np.testing.assert_allclose(quantized.weights[layer].bias / quantized.weights[layer].scale, bias)
 
 
-def test_a_fixed_grid_binds_what_is_joined_with_it():
+def test_fixed_qparams_bind_what_is_joined_with_them():
     random = np.random.default_rng(0)
     source = Node(ops.Input(IMAGE), (), "input")
     gate, plain = conv(random, source, 3, SIGMOID), conv(random, source, 3)

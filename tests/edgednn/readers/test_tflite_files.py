@@ -35,7 +35,7 @@ def test_int8_files_keep_their_scales_and_answers(name, corpus):
         codes = node.op.weights / node.op.weight_scale
         np.testing.assert_allclose(codes, np.clip(np.rint(codes), -127, 127), atol=1e-3)
 
-    # Rounding onto the grids that were read comes within a few roundings of the integer runtime.
+    # Rounding with the quantization parameters that were read comes within a few roundings of the integer runtime.
     qparams, codes = graph.input.qparams, recorded["inputs"].reshape(4, *graph.input.shape)
     values = {graph.input: (codes + 128.0 - qparams.zero_point) * qparams.scale}
     for node in graph.nodes[1:]:

@@ -75,8 +75,8 @@ def test_a_head_that_meets_its_targets_decodes_to_the_boxes_in_the_firmware():
     centre = target[..., :2].clip(0.002, 0.998)
     parts = np.log(centre / (1 - centre)), np.log(target[..., 2:4].clip(0.1) / anchors), 14 * target[..., 4:5] - 7
     head = np.concatenate([*parts, 7 * np.eye(2)[target[..., 5].astype(int)]], axis=-1).reshape(*grid, -1)
-    found = sorted(decode(yolo_head(head, False), anchors, 0.5, 0.3), key=lambda detection: detection.label)
-    assert [detection.label for detection in found] == [0, 1]
+    found = sorted(decode(yolo_head(head, False), anchors, 0.5, 0.3), key=lambda detection: detection.class_id)
+    assert [detection.class_id for detection in found] == [0, 1]
     assert overlaps(corners(found), truth.corners).diagonal().min() > 0.75
     right, wrong = (float(yolo.loss(target[None], h[None].astype("f"), anchors)) for h in (head, np.roll(head, 1, 1)))
     assert right < 1 < wrong

@@ -43,7 +43,7 @@ def test_matches_the_steps_written_out(seed):
     count, classes, rows, columns = random.integers(1, 7, 4)
     head = random.normal(0, 1.5, (count * (5 + classes), rows, columns)).astype(np.float32)
     anchors = random.uniform(0.5, 3, (count, 2))
-    found = [(item.label, item.score, *item.box) for item in decode(head, anchors, 0.2, 0.3)]
+    found = [(item.class_id, item.score, *item.box) for item in decode(head, anchors, 0.2, 0.3)]
     np.testing.assert_allclose(found, decode_slowly(head, anchors, 0.2, 0.3), rtol=1e-5)
 
 
@@ -53,7 +53,7 @@ def test_a_case_worked_by_hand():
     assert decode(head, [1.5, 2.5] * 5, 0.5, 0.3) == []
     head[4, 3, 3] = 20
     (found,) = decode(head, [1.5, 2.5] * 5, 0.5, 0.3)
-    assert (found.label, found.score, found.rect(224, 224)) == (0, 1.0, (88, 72, 48, 80))
+    assert (found.class_id, found.score, found.rect(224, 224)) == (0, 1.0, (88, 72, 48, 80))
 
 
 def test_a_score_at_the_threshold_is_dropped():

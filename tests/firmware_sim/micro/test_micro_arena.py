@@ -15,7 +15,7 @@ from firmware_sim.micro.persistent import persistent_bytes
 from tests.support.micro_cases import BUILDERS, CORPUS_MODELS, Case, random_model, residual_model, samples_for
 from tests.support.micro_oracle import reported_arena, run_in_tflite_micro
 
-GRID = Quantization.of(0.125)
+QPARAMS = Quantization.of(0.125)
 
 
 def with_plan(model, offsets):
@@ -25,19 +25,21 @@ def with_plan(model, offsets):
 def random_graph(seed):
     """Branches, several outputs, scratch buffers and an unused tensor."""
     case = Case(seed)
-    made = [case.tensor((1, 40), GRID)]
-    case.tensor((1, case.between(1, 300)), GRID)
+    made = [case.tensor((1, 40), QPARAMS)]
+    case.tensor((1, case.between(1, 300)), QPARAMS)
     for _ in range(case.between(2, 14)):
         left, right = case.pick(*made[-4:]), case.pick(*made)
         size, other = case.tensors[left].size, case.tensors[right].size
         part = case.between(1, size)
         match case.between(0, 2):
             case 0:
-                made.append(case.add("CONCATENATION", [left, right], (1, size + other), GRID, axis=1))
+                made.append(case.add("CONCATENATION", [left, right], (1, size + other), QPARAMS, axis=1))
             case 1:
-                made.append(case.add("SLICE", [left, case.numbers([0, 0]), case.numbers([1, part])], (1, part), GRID))
+                made.append(
+                    case.add("SLICE", [left, case.numbers([0, 0]), case.numbers([1, part])], (1, part), QPARAMS)
+                )
             case 2:
-                made.append(case.add("MEAN", [left, case.numbers([0])], (1, size), GRID, keep_dims=True))
+                made.append(case.add("MEAN", [left, case.numbers([0])], (1, size), QPARAMS, keep_dims=True))
     return case.model((made[-1], case.pick(*made[1:-1])))
 
 
@@ -111,10 +113,10 @@ def test_overwriting_a_tensor_that_is_needed_later_is_refused():
 
 def test_a_reshape_may_share_a_live_tensor_until_something_overwrites_it():
     case = Case(0)
-    source = case.tensor((1, 32), GRID)
-    alias = case.add("RESHAPE", [source], (32,), GRID)
-    rectified = case.add("RELU", [alias], (32,), GRID)
-    case.add("ADD", [source, rectified], (1, 32), GRID)
+    source = case.tensor((1, 32), QPARAMS)
+    alias = case.add("RESHAPE", [source], (32,), QPARAMS)
+    rectified = case.add("RELU", [alias], (32,), QPARAMS)
+    case.add("ADD", [source, rectified], (1, 32), QPARAMS)
 
     MicroModel(tflite.dumps(with_plan(case.model(), {source: 0, alias: 0})))
     with pytest.raises(FirmwareError, match="still needed"):

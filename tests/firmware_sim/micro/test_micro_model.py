@@ -20,7 +20,7 @@ from tests.support.micro_cases import BUILDERS, CORPUS_MODELS, Case, random_mode
 from tests.support.micro_oracle import ARENA_BYTES, run_in_tflite_micro
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
-GRID = Quantization.of(0.125, 3)
+QPARAMS = Quantization.of(0.125, 3)
 
 
 @pytest.mark.parametrize("name", CORPUS_MODELS)
@@ -80,7 +80,7 @@ def test_a_wrong_batch_is_explained(batch, cause):
 
 def test_floats_beyond_every_range_saturate():
     case = Case(0)
-    case.add("QUANTIZE", [case.tensor((1, 4), type="float32")], (1, 4), GRID)
+    case.add("QUANTIZE", [case.tensor((1, 4), type="float32")], (1, 4), QPARAMS)
 
     result = MicroModel(tflite.dumps(case.model())).run(np.array([[np.inf, -3e38, np.nan, 1]]))
 
@@ -89,10 +89,10 @@ def test_floats_beyond_every_range_saturate():
 
 def test_everything_unsupported_is_listed_at_once():
     case = Case(0)
-    x = case.tensor((1, 4), GRID)
+    x = case.tensor((1, 4), QPARAMS)
     for kind in ("TILE", "CUSTOM:Mine", "TILE", "RELU"):
-        x = case.add(kind, [x], (1, 4), GRID)
-    case.add("TANH", [case.add("QUANTIZE", [x], (1, 4), GRID, "int16")], (1, 4), GRID, "int16")
+        x = case.add(kind, [x], (1, 4), QPARAMS)
+    case.add("TANH", [case.add("QUANTIZE", [x], (1, 4), QPARAMS, "int16")], (1, 4), QPARAMS, "int16")
 
     with pytest.raises(FirmwareError) as error:
         MicroModel(tflite.dumps(case.model()))
@@ -107,7 +107,7 @@ def test_everything_unsupported_is_listed_at_once():
 
 def test_a_resize_for_which_the_runtime_reads_beyond_its_input_is_refused():
     case = Case(0)
-    case.add("RESIZE_BILINEAR", [case.tensor((1, 3, 1, 1), GRID), case.numbers([290, 1])], (1, 290, 1, 1), GRID)
+    case.add("RESIZE_BILINEAR", [case.tensor((1, 3, 1, 1), QPARAMS), case.numbers([290, 1])], (1, 290, 1, 1), QPARAMS)
 
     with pytest.raises(FirmwareError, match="enlarges 3 to 290"):
         MicroModel(tflite.dumps(case.model()))

@@ -50,13 +50,13 @@ def test_sums_beyond_float32_and_beyond_32_bits(depth, bias, gain):
 
 
 def test_a_shape_computed_from_the_input_reshapes_it():
-    case, grid = Case(0), Quantization.of(0.1)
-    source = case.tensor((1, 2, 3), grid)
+    case, qparams = Case(0), Quantization.of(0.1)
+    source = case.tensor((1, 2, 3), qparams)
     shape = case.add("SHAPE", [source], (3,), type="int32")
     bounds = [case.numbers([value]) for value in (0, 1, 1)]
     batch = case.add("STRIDED_SLICE", [shape, *bounds], (), type="int32", shrink_axis_mask=1)
     flat = case.add("PACK", [batch, case.numbers(6)], (2,), type="int32", count=2)
-    case.add("RESHAPE", [source, flat], (1, 6), grid)
+    case.add("RESHAPE", [source, flat], (1, 6), qparams)
 
     assert_matches(case.model(), samples_for(case.model()))
 

@@ -13,10 +13,10 @@ from edgednn.graph.activations import LINEAR, Activation
 from edgednn.graph.ops import Activate, Elementwise, Move, Weighted
 from firmware_sim.kernels import Array
 
-# Sizes in tensor elements. A chunk of samples stays in the cache; fitting holds all its samples at once.
+# Sizes in tensor elements. A chunk of samples stays in the cache; the regression holds all its samples at once.
 _CHUNK = 2**18
-_FITTED = 2**23
-_SURVEYED = 2**25
+_REGRESSED = 2**23
+_CALIBRATED = 2**25
 _PROBED = 2**19
 
 Activated = Weighted | Elementwise | Activate
@@ -24,17 +24,17 @@ Activated = Weighted | Elementwise | Activate
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A weighted layer's float results before the activation, at some pixels of each fitted sample."""
+    """A weighted layer's float results before the activation, at some pixels of each regression sample."""
 
     pixels: Array  # [samples, count], as indices into the flattened map
     results: Array  # [samples, count, outputs]
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class CalibrationStats:
     # For every node but the moves, before its activation: [2, samples, channels], as minus the least and the greatest.
     extremes: Mapping[Node, Array]
-    # The samples that weights are fitted to, in chunks.
+    # The samples of the weights' regression, in chunks.
     chunks: list[Array]
     probes: Mapping[Node, Probe]
 
@@ -45,19 +45,19 @@ def activation_of(node: Node) -> Activation:
 
 def useful_samples(graph: Graph) -> int:
     """The most samples that the quantizer looks at. More would cost time and change little."""
-    return int(np.clip(_SURVEYED // sum(node.size for node in graph.nodes), 100, 512))
+    return int(np.clip(_CALIBRATED // sum(node.size for node in graph.nodes), 100, 512))
 
 
-def survey(graph: Graph, samples: Array) -> Survey:
-    # The order is random because samples often come sorted by class, and only the first may be fitted.
+def calibrate(graph: Graph, samples: Array) -> CalibrationStats:
+    # The order is random because samples often come sorted by class, and only the first may reach the regression.
     random = np.random.default_rng(0)
     order = random.permutation(len(samples))[: useful_samples(graph)]
     largest = max(node.size for node in graph.nodes)
-    fitted = min(len(order), max(_FITTED // largest, 4))
+    regressed = min(len(order), max(_REGRESSED // largest, 4))
     step = max(_CHUNK // largest, 1)
-    starts = [*range(0, fitted, step), *range(fitted, len(order), step)]
+    starts = [*range(0, regressed, step), *range(regressed, len(order), step)]
 
-    probes = {node: _place_probe(node, fitted, random) for node in graph.nodes if isinstance(node.op, Weighted)}
+    probes = {node: _place_probe(node, regressed, random) for node in graph.nodes if isinstance(node.op, Weighted)}
     extremes: dict[Node, list[Array]] = defaultdict(list)
     linear = {node: replace(node.op, activation=LINEAR) for node in graph.nodes if isinstance(node.op, Activated)}
 
@@ -78,18 +78,18 @@ def survey(graph: Graph, samples: Array) -> Survey:
     chunks = []
     for start, indices in progress.track(list(zip(starts, np.split(order, starts[1:]), strict=True)), "Calibrating"):
         chunk = np.asarray(samples[indices], np.float32)
-        rows = slice(start, start + len(chunk)) if start < fitted else None
+        rows = slice(start, start + len(chunk)) if start < regressed else None
         if rows:
             chunks.append(chunk)
         observe(chunk, rows)
-    return Survey({node: np.concatenate(parts, axis=1) for node, parts in extremes.items()}, chunks, probes)
+    return CalibrationStats({node: np.concatenate(parts, axis=1) for node, parts in extremes.items()}, chunks, probes)
 
 
 def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe:
     outputs = node.shape[-1]
     area = node.size // outputs
     inputs = math.prod(node.op_as(Weighted).weights.shape[:-2]) * node.inputs[0].shape[-1]
-    rows = min(int(np.clip(_PROBED // outputs, 2048, 32768)), max(_FITTED // inputs, 1))
+    rows = min(int(np.clip(_PROBED // outputs, 2048, 32768)), max(_REGRESSED // inputs, 1))
     count = min(area, -(-rows // samples))
     # One pixel from each of `count` equal stretches of the map.
     edges = np.arange(count + 1) * area // count

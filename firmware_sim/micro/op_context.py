@@ -67,7 +67,7 @@ def activation_range(tensor: Tensor, activation: str) -> tuple[int, int]:
     return int(max(low, steps[0])), int(min(high, steps[1]))
 
 
-class Site:
+class OpContext:
     """`constants` holds the stored data of every tensor that is known before the model runs."""
 
     def __init__(self, model: Model, operator: Operator, constants: Mapping[int, Array]) -> None:
@@ -105,7 +105,7 @@ class Site:
             f"gives shape {list(shape)} where the file says {list(stated)}",
         )
 
-    def expect_same_grid(self, tensor: Tensor) -> None:
+    def expect_same_qparams(self, tensor: Tensor) -> None:
         require(
             tensor.type not in CODE_RANGES
             or (tensor.scale, tensor.zero_point) == (self.output.scale, self.output.zero_point),

@@ -1,4 +1,4 @@
-"""What the first batch normalisation remembers of the training images: their brightness and contrast."""
+"""The training images' brightness and contrast, estimated from the first batch normalisation's moving statistics."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,10 +14,13 @@ _ELEMENTS = 2**17
 # Statistics that no kind of image reproduces better than this say nothing.
 _WORST_MISMATCH = 0.6
 
+# Guesses at the input's values for (black, white).
+Extents = list[tuple[float, float]]
+
 
 @dataclass(frozen=True)
-class Exposure:
-    """The mean and standard deviation, in the units of the graph's input, at which images of a style fit best."""
+class InputEstimate:
+    """The mean and standard deviation of the graph's input at which images of a style best match the statistics."""
 
     style: Style
     mean: float
@@ -36,13 +39,13 @@ class Exposure:
         return self.style.surprise(*self.between(black, white))
 
     def is_possible(self, black: float, white: float) -> bool:
-        """Values between 0 and 1 with mean m have a variance of at most m (1 - m). The fit is given generous slack."""
+        """Values between 0 and 1 with mean m have a variance of at most m (1 - m). The estimate gets generous slack."""
         brightness, error, contrast = self.between(black, white)
         off_centre = max(abs(brightness - 0.5) - 2 * error - 0.02, 0)
         return contrast > 0.01 and (contrast / 2) ** 2 < 0.25 - off_centre**2
 
 
-class StoredStatistics:
+class BatchNormStats:
     def __init__(self, node: Node, moments: Moments) -> None:
         self.node = node
         self.prefix = Graph(node.inputs)
@@ -51,23 +54,23 @@ class StoredStatistics:
         self.std = moments.std[self.live]
 
     @classmethod
-    def of(cls, graph: Graph) -> "StoredStatistics | None":
+    def of(cls, graph: Graph) -> "BatchNormStats | None":
         for node in graph.nodes:
             if isinstance(node.op, Weighted | Affine) and (moments := node.op.moments):
                 usable = moments.std.shape == node.shape[-1:] and moments.std.any()
                 return cls(node, moments) if usable else None
         return None
 
-    def exposures(self, image: Shape, styles: Iterable[Style], extents: list[tuple[float, float]]) -> list[Exposure]:
-        """A fit for each style that can explain the statistics. `extents` are guesses at (black, white)."""
+    def estimates(self, image: Shape, styles: Iterable[Style], extents: Extents) -> list[InputEstimate]:
+        """An estimate for each style that can explain the statistics."""
         count = int(np.clip(_ELEMENTS // max(node.size for node in (*self.prefix.nodes, self.node)), 6, 32))
         random = np.random.default_rng(0)
         with np.errstate(all="ignore"):
-            fits = [fit for style in styles if (fit := self._fit(style, style.draw(image, count, random), extents))]
-        tolerated = min(2 * min((fit.mismatch for fit in fits), default=0) + 0.05, _WORST_MISMATCH)
-        return [fit for fit in fits if fit.mismatch <= tolerated]
+            found = [one for style in styles if (one := self._solve(style, style.draw(image, count, random), extents))]
+        tolerated = min(2 * min((one.mismatch for one in found), default=0) + 0.05, _WORST_MISMATCH)
+        return [one for one in found if one.mismatch <= tolerated]
 
-    def _fit(self, style: Style, images: Array, extents: list[tuple[float, float]]) -> Exposure | None:
+    def _solve(self, style: Style, images: Array, extents: Extents) -> InputEstimate | None:
         """Gauss-Newton steps from the best guess."""
         images = images.reshape(-1, *self.prefix.input.shape).astype(np.float32)
         unit = (images - images.mean()) / (images.std() + 1e-6)
@@ -76,7 +79,7 @@ class StoredStatistics:
         def residuals(mean: float, std: float) -> Array:
             return self._residuals(unit * np.float32(std) + np.float32(mean))
 
-        residual, mean, std = min(((residuals(*guess), *guess) for guess in guesses), key=lambda fit: _rms(fit[0]))
+        residual, mean, std = min(((residuals(*guess), *guess) for guess in guesses), key=lambda row: _rms(row[0]))
         for _ in range(6):
             slopes = np.stack([residuals(mean + 0.1 * std, std), residuals(mean, std * np.exp(0.1))]) - residual
             step = np.clip(0.1 * np.linalg.lstsq(slopes.T, -residual, rcond=1e-3)[0], -2, 2)
@@ -87,8 +90,8 @@ class StoredStatistics:
             residual, (mean, std) = improved, moved
         shifts, spreads = residual.reshape(2, -1)
         error = 0.1 * std * max(_rms(shifts), 0.02) / (np.linalg.norm(slopes[0]) + 1e-9)
-        exposure = Exposure(style, float(mean), float(error), float(std), _rms(residual))
-        return exposure if self._explains_variances(spreads) else None
+        estimate = InputEstimate(style, float(mean), float(error), float(std), _rms(residual))
+        return estimate if self._explains_variances(spreads) else None
 
     def _explains_variances(self, spreads: Array) -> bool:
         """Whether the images account for the moving variances better than one constant does.

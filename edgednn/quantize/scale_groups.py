@@ -1,6 +1,6 @@
-"""Which scales and zero points a target's rules tie together.
+"""Which scales and zero points a target's rules force to be shared.
 
-Every grid has the form scale[channel] = factor[family] * profile[strand[channel]]. A family is a set of nodes that
+Scales have the form scale[channel] = factor[family] * profile[strand[channel]]. A family is a set of nodes that
 pass codes among themselves unchanged, and it has one zero point. A strand is a set of channels, of any nodes, that must
 be scaled alike. Any choice of factors and profile then keeps the rules.
 """
@@ -17,14 +17,14 @@ from firmware_sim.kernels import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Ties:
+class ScaleGroups:
     families: tuple[tuple[Node, ...], ...]
-    # Per channel, for every node that has a grid.
+    # Per channel, for every quantized node.
     strands: Mapping[Node, Array]
     strand_count: int
 
 
-def tie(graph: Graph, rules: Mapping[Node, Rule], uniform: Collection[Node]) -> Ties:
+def group_scales(graph: Graph, rules: Mapping[Node, Rule], uniform: Collection[Node]) -> ScaleGroups:
     nodes = [node for node in graph.nodes if rules[node].scales is not Scales.FLOAT]
     starts = np.cumsum([0, *(node.shape[-1] for node in nodes)])
     channels = {node: np.arange(start, stop) for node, start, stop in zip(nodes, starts, starts[1:], strict=False)}
@@ -43,7 +43,9 @@ def tie(graph: Graph, rules: Mapping[Node, Rule], uniform: Collection[Node]) -> 
     for node, family in zip(nodes, _components(len(nodes), related), strict=True):
         families.setdefault(family, []).append(node)
     strand = _components(starts[-1], alike)
-    return Ties(tuple(map(tuple, families.values())), {node: strand[channels[node]] for node in nodes}, starts[-1])
+    return ScaleGroups(
+        tuple(map(tuple, families.values())), {node: strand[channels[node]] for node in nodes}, starts[-1]
+    )
 
 
 def _origins(node: Node, channels: Mapping[Node, Array]) -> Iterator[tuple[Array, Array]]:
