@@ -27,7 +27,7 @@ from edgednn.graph.ops import (
     Transpose,
     Weighted,
 )
-from edgednn.graph.rewrite import instead, rewrite, towards
+from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from firmware_sim.kernels import Array
 
 
@@ -60,17 +60,17 @@ def merge_affines(node: Node) -> Node:
 
 
 @rewrite(Affine, fed_by=Weighted)
-def fold_affine_into_producer(node: Node) -> Node | None:
+def fold_affine_into_producer(node: Node) -> Node | Skip:
     """g * (Wx + b) + s = (gW)x + (gb + s). One positive g also passes through a clip, whose bounds it scales."""
     (producer,) = node.inputs
     affine, layer = node.op_as(Affine), producer.op_as(Weighted)
     if (constants := channel_constants(affine, node.shape)) is None:
-        return None
+        return Skip("the affine varies by pixel")
     gain, shift = constants
     activation = layer.activation
     if activation != LINEAR:
         if not isinstance(activation, Clip) or shift.any() or np.ptp(gain) or gain[0] <= 0:
-            return None
+            return Skip("it does not commute with the activation between the two")
         activation = Clip(activation.low * float(gain[0]), activation.high * float(gain[0]))
         affine = replace(affine, moments=None)
     folded = replace(
@@ -85,31 +85,32 @@ def fold_affine_into_producer(node: Node) -> Node | None:
 
 
 @rewrite(Weighted)
-def fold_affine_into_consumer(node: Node) -> Node | None:
+def fold_affine_into_consumer(node: Node) -> Node | Skip:
     folded = absorb_affine(node)
-    origin = folded and folded.inputs[0].behind(Reshape)
-    # Raw features may differ in size by orders of magnitude, so they are normalised before they are rounded.
-    return None if origin and isinstance(origin.op, Input) and origin.qparams is None else folded
+    origin = node if isinstance(folded, Skip) else folded.inputs[0].behind(Reshape)
+    if isinstance(origin.op, Input) and origin.qparams is None:
+        return Skip("raw features may differ by orders of magnitude, so they are normalised before they are rounded")
+    return folded
 
 
-def absorb_affine(node: Node) -> Node | None:
+def absorb_affine(node: Node) -> Node | Skip:
     """W(gx + s) + b = (Wg)x + (Ws + b), unless the layer pads: its zeros would then stand for s."""
     (operand,) = node.inputs
     scaled = operand.behind(Reshape)
     if not isinstance(scaled.op, Affine):
-        return None
+        return NO_MATCH
     (source,) = scaled.inputs
     origin = source.behind(Reshape)
     spread = [np.broadcast_to(x, scaled.shape).reshape(operand.shape) for x in (scaled.op.scale, scaled.op.shift)]
     if (constants := channel_constants(Affine(spread[0], spread[1]), operand.shape)) is None:
-        return None
+        return Skip("the affine varies by pixel")
     gain, shift = constants
     layer = node.op_as(Weighted)
     if isinstance(layer, Conv) and layer.window.padded:
         # Padding is itself a code, so with a scale that is already fixed half a step is as near as it can get.
         half_step = 0.501 * origin.qparams.scale.min() if origin.qparams and isinstance(origin.op, Input) else 0
         if (np.abs(shift) > half_step * np.abs(gain)).any():
-            return None
+            return Skip("the layer pads with zeros, which would stand for the affine's shift")
     outputs = len(layer.bias)
     groups = layer.groups if isinstance(layer, Conv) else 1
     gains, shifts = (np.repeat(x.reshape(groups, -1).T, outputs // groups, axis=1) for x in constants)
@@ -126,35 +127,39 @@ def absorb_affine(node: Node) -> Node | None:
 
 
 @rewrite((MaxPool, AveragePool), fed_by=Affine)
-def pool_before_affine(node: Node) -> Node | None:
+def pool_before_affine(node: Node) -> Node | Skip:
     """The affine then has less to do, and may reach a layer that absorbs it."""
     (scaled,) = node.inputs
     constants = channel_constants(scaled.op_as(Affine), scaled.shape)
     if constants is None or (isinstance(node.op, MaxPool) and (constants[0] < 0).any()):
-        return None
+        return Skip("the affine varies by pixel, or turns a maximum into a minimum")
     pooled = Node(node.op, scaled.inputs, f"{node.name} (before {scaled.name})", node.layers)
     return instead(node, Affine(*constants), pooled, absorbing=scaled)
 
 
 @rewrite(Weighted)
-def fold_channel_reversal(node: Node) -> Node | None:
+def fold_channel_reversal(node: Node) -> Node | Skip:
     """BGR instead of RGB only reorders the first layer's weights."""
     (operand,) = node.inputs
     layer = node.op_as(Weighted)
-    if not isinstance(operand.op, Slice) or (isinstance(layer, Conv) and layer.groups > 1):
-        return None
+    if not isinstance(operand.op, Slice):
+        return NO_MATCH
+    if isinstance(layer, Conv) and layer.groups > 1:
+        return Skip("the layer's channels are grouped")
     *others, channels = operand.inputs[0].shape
     if operand.op.kept != (*map(range, others), range(channels)[::-1]):
-        return None
+        return Skip("the slice is no plain reversal of the channels")
     return instead(node, replace(layer, weights=layer.weights[..., ::-1, :].copy()), *operand.inputs)
 
 
 @rewrite((Conv, MaxPool))
-def fold_padding(node: Node) -> Node | None:
+def fold_padding(node: Node) -> Node | Skip:
     (padded,) = node.inputs
     assert isinstance(node.op, Conv | MaxPool)
-    if not isinstance(padded.op, Pad) or any(padded.op.amounts[2]):
-        return None
+    if not isinstance(padded.op, Pad):
+        return NO_MATCH
+    if any(padded.op.amounts[2]):
+        return Skip("a window cannot pad channels")
     (top, bottom), (left, right) = np.add(padded.op.amounts[:2], node.op.window.padding).tolist()
     window = replace(node.op.window, padding=((top, bottom), (left, right)))
     if isinstance(node.op, MaxPool):
@@ -162,36 +167,36 @@ def fold_padding(node: Node) -> Node | None:
         activation = getattr(padded.inputs[0].op, "activation", LINEAR)
         overlaps = max(top, bottom) < window.span[0] and max(left, right) < window.span[1]
         if not (overlaps and isinstance(activation, Clip) and activation.low >= 0):
-            return None
+            return Skip("the padding's zeros could be a window's maximum")
     return instead(node, replace(node.op, window=window), *padded.inputs)
 
 
 @rewrite(Activate, fed_by=(Weighted, Elementwise, Activate))
-def fuse_activation(node: Node) -> Node | None:
+def fuse_activation(node: Node) -> Node | Skip:
     (producer,) = node.inputs
     assert isinstance(producer.op, Weighted | Elementwise | Activate)
     first, second = producer.op.activation, node.op_as(Activate).activation
     if isinstance(first, Clip) and isinstance(second, Clip):
         second = Clip(*(min(max(bound, second.low), second.high) for bound in (first.low, first.high)))
     elif first != LINEAR:
-        return None
+        return Skip("the layer has an activation already")
     return instead(node, replace(producer.op, activation=second), *producer.inputs, absorbing=producer)
 
 
 @rewrite((Activate, Affine), fed_by=(Reshape, Transpose, Slice, DepthToSpace, MaxPool, Concat))
-def hoist_above_move(node: Node) -> Node | None:
+def hoist_above_move(node: Node) -> Node | Skip:
     """Move an element-wise op towards a layer that can absorb it."""
     (move,) = node.inputs
     if not all(_leads_to_absorber(source, node.op) for source in move.inputs):
-        return None
+        return Skip("no layer before the move can absorb it")
     if isinstance(node.op, Activate):
         if isinstance(move.op, MaxPool) and not _never_falls(node.op.activation):
-            return None
+            return Skip("an activation that falls does not commute with a maximum")
         hoisted: list[Op] | None = [node.op] * len(move.inputs)
     else:
         hoisted = _affines_before(move, node.op_as(Affine))
     if hoisted is None:
-        return None
+        return Skip("no per-channel affine before the move has the same effect")
     sources = (
         replace(towards(node, op, source), qparams=node.qparams and node.qparams.widest(source.shape[-1]))
         for op, source in zip(hoisted, move.inputs, strict=True)
@@ -232,17 +237,19 @@ def _affines_before(move: Node, affine: Affine) -> list[Op] | None:
 
 
 @rewrite(PRelu)
-def shared_slope_is_leaky(node: Node) -> Node | None:
+def shared_slope_is_leaky(node: Node) -> Node | Skip:
     slopes = node.op_as(PRelu).slopes
-    return None if np.ptp(slopes) else instead(node, Activate(Leaky(float(slopes.flat[0]))), *node.inputs)
+    if np.ptp(slopes):
+        return Skip("the slopes differ")
+    return instead(node, Activate(Leaky(float(slopes.flat[0]))), *node.inputs)
 
 
 @rewrite(Dense)
-def fold_transpose_into_weights(node: Node) -> Node | None:
+def fold_transpose_into_weights(node: Node) -> Node | Skip:
     """Flattening in another order only permutes the rows of the weights."""
     (flat,) = node.inputs
     if len(flat.shape) > 1 or not isinstance(flat.op, Reshape) or not isinstance(flat.inputs[0].op, Transpose):
-        return None
+        return NO_MATCH
     (source,) = flat.inputs[0].inputs
     read_order = flat.inputs[0].op.evaluate(np.arange(source.size).reshape(1, *source.shape)).ravel()
     layer = node.op_as(Dense)

@@ -7,7 +7,7 @@ import numpy as np
 from edgednn.graph.activations import LINEAR, RELU, Curve
 from edgednn.graph.core import Node
 from edgednn.graph.ops import Activate, Add, Affine, Conv, Elementwise, Multiply, Op, PRelu, Resize, Slice
-from edgednn.graph.rewrite import instead, rewrite, towards
+from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from firmware_sim.kernels import Array
 
 _SELF_GATED = tuple(map(Curve, ("swish", "hard_swish", "mish", "gelu", "gelu_tanh")))
@@ -17,12 +17,12 @@ _LONGEST_SPELLING = 10
 
 
 @rewrite(Slice, fed_by=Conv)
-def crop_padding_instead(node: Node) -> Node | None:
+def crop_padding_instead(node: Node) -> Node | Skip:
     """Dilated and causal convolutions come padded too far and then cropped."""
     (layer,), (*kept, channels) = node.inputs, node.op_as(Slice).kept
     conv = layer.op_as(Conv)
     if channels != range(layer.shape[2]) or any(len(indices) > 1 and indices.step != 1 for indices in kept):
-        return None
+        return Skip("it drops channels or takes steps")
     rows, columns = (
         (before - indices[0] * stride, after - (extent - 1 - indices[-1]) * stride)
         for (before, after), indices, stride, extent in zip(
@@ -30,16 +30,16 @@ def crop_padding_instead(node: Node) -> Node | None:
         )
     )
     if min(*rows, *columns) < 0:
-        return None
+        return Skip("it crops more than the convolution pads")
     window = replace(conv.window, padding=(rows, columns))
     return instead(node, replace(conv, window=window), *layer.inputs, absorbing=layer)
 
 
 @rewrite(Multiply)
-def recognise_self_gating(node: Node) -> Node | None:
+def recognise_self_gating(node: Node) -> Node | Skip:
     """Exporters spell swish, GELU and their kin as x * gate(x) in many ways, so compare values, not patterns."""
     if node.op_as(Multiply).activation != LINEAR:
-        return None
+        return Skip("the product has an activation")
     # One operand is x itself, or a multiple of it.
     candidates = (*node.inputs, *(operand.inputs[0] for operand in node.inputs if _is_scalar_function(operand.op)))
     for x in candidates:
@@ -53,7 +53,7 @@ def recognise_self_gating(node: Node) -> Node | None:
                     return instead(node, Activate(curve), x)
                 scaled = Affine(np.asarray(gain, np.float32), np.zeros((), np.float32))
                 return instead(node, scaled, towards(node, Activate(curve), x))
-    return None
+    return Skip("it equals no known x * gate(x)")
 
 
 def _is_scalar_function(op: Op) -> bool:
@@ -75,18 +75,18 @@ def _probed(node: Node, x: Node, reach: int) -> Array | None:
 
 
 @rewrite(Add)
-def recognise_prelu(node: Node) -> Node | None:
+def recognise_prelu(node: Node) -> Node | Skip:
     """relu(x) - slopes * relu(-x), which is how Keras computes it."""
     if node.op_as(Add).activation != LINEAR or len(node.inputs) != 2:
-        return None
+        return NO_MATCH
     positive, negative = node.inputs
     if not (_is_relu(positive) and isinstance(negative.op, Affine) and _is_relu(negative.inputs[0])):
-        return None
+        return NO_MATCH
     (negated,) = negative.inputs[0].inputs
     if not isinstance(negated.op, Affine) or negated.inputs != positive.inputs or (negated.op.scale != -1).any():
-        return None
+        return Skip("the negative branch does not read -x")
     if negated.op.shift.any() or negative.op.shift.any():
-        return None
+        return Skip("the negative branch has a shift")
     return instead(node, PRelu(-negative.op.scale), *positive.inputs)
 
 
@@ -95,12 +95,12 @@ def _is_relu(node: Node) -> bool:
 
 
 @rewrite(Elementwise)
-def broadcast_instead_of_resize(node: Node) -> Node | None:
+def broadcast_instead_of_resize(node: Node) -> Node | Skip:
     """A squeeze-and-excite gate is often expanded to the whole map before it is applied."""
     operands = tuple(
         source.inputs[0] if isinstance(source.op, Resize) and source.inputs[0].shape[:2] == (1, 1) else source
         for source in node.inputs
     )
     if operands == node.inputs or all(operand.shape != node.shape for operand in operands):
-        return None
+        return NO_MATCH
     return replace(node, inputs=operands)

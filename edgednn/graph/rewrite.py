@@ -1,5 +1,6 @@
 """The driver that applies float-to-float rewrites to a graph."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +8,26 @@ from dataclasses import dataclass, replace
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.ops import Op
 
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Skip:
+    """Why a rewrite declined a node."""
+
+    reason: str
+
+
+# The node is not what the rewrite is about, so there is nothing to explain.
+NO_MATCH = Skip("")
+
 Ops = type[Op] | tuple[type[Op], ...]
-Replacement = Callable[[Node], Node | None]
+Replacement = Callable[[Node], Node | Skip]
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Offers `replacement` every node whose op is one of `ops`; it returns an equal node, or None to decline.
+    """Offers `replacement` every node whose op is one of `ops`; it returns an equal node, or why there is none.
 
     With `fed_by`, the node's first operand must have such an op and no other use, so the two can merge.
     """
@@ -21,6 +35,13 @@ class Rewrite:
     ops: Ops
     fed_by: Ops | None
     replacement: Replacement
+
+    def offer(self, node: Node, uses: Counter[Node]) -> Node | Skip:
+        if not isinstance(node.op, self.ops) or (self.fed_by and not isinstance(node.inputs[0].op, self.fed_by)):
+            return NO_MATCH
+        if self.fed_by and uses[node.inputs[0]] != 1:
+            return Skip("its operand is needed elsewhere")
+        return self.replacement(node)
 
 
 def rewrite(ops: Ops, fed_by: Ops | None = None) -> Callable[[Replacement], Rewrite]:
@@ -39,9 +60,15 @@ def towards(node: Node, op: Op, *inputs: Node) -> Node:
 
 
 def apply_rewrites(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
-    """Sweep the graph until no rewrite applies. At each node the first that applies wins."""
-    while (swept := _sweep(graph, rewrites)).outputs != graph.outputs:
-        graph = swept
+    """Sweep the graph until no rewrite applies. At each node the first that applies wins.
+
+    The reasons of the rewrites that still decline at the end are logged at debug level.
+    """
+    declined: list[str] = []
+    while (swept := _sweep(graph, rewrites, declined)).outputs != graph.outputs:
+        graph, declined = swept, []
+    for message in declined:
+        _log.debug(message)
     return graph
 
 
@@ -58,25 +85,20 @@ def substitute(graph: Graph, old: Node, new: Node) -> Graph:
     return rebuild(graph, lambda original, node: new if original is old else node)
 
 
-def _sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> Graph:
+def _sweep(graph: Graph, rewrites: Sequence[Rewrite], declined: list[str]) -> Graph:
     # A miscount here can only repeat or postpone work: nodes are immutable, so other readers keep their value.
     uses: Counter[Node] = Counter()
 
     def remake(original: Node, node: Node) -> Node:
-        result = _replacement(node, rewrites, uses) or node
+        result = node
+        for rule in rewrites:
+            if isinstance(outcome := rule.offer(node, uses), Node):
+                result = outcome
+                break
+            if outcome.reason:
+                declined.append(f"{rule.replacement.__name__} skips {node.name!r}: {outcome.reason}")
         assert result.shape == original.shape, f"a rewrite changed the shape of {original}"
         uses[result] += graph.uses(original) - (result in node.inputs)
         return result
 
     return rebuild(graph, remake)
-
-
-def _replacement(node: Node, rewrites: Sequence[Rewrite], uses: Counter[Node]) -> Node | None:
-    for rule in rewrites:
-        if not isinstance(node.op, rule.ops):
-            continue
-        if rule.fed_by and not (isinstance(node.inputs[0].op, rule.fed_by) and uses[node.inputs[0]] == 1):
-            continue
-        if result := rule.replacement(node):
-            return result
-    return None

@@ -8,13 +8,13 @@ from edgednn.graph import folding, idioms
 from edgednn.graph.activations import LINEAR
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.ops import Activate, Affine, AveragePool, Concat, MaxPool, Op, Pad, Reshape, Resize, Slice, Transpose
-from edgednn.graph.rewrite import apply_rewrites, instead, rewrite
+from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite
 
 
 @rewrite(Op)
-def drop_no_op(node: Node) -> Node | None:
+def drop_no_op(node: Node) -> Node | Skip:
     if len(node.inputs) != 1 or node.inputs[0].shape != node.shape:
-        return None
+        return NO_MATCH
     match node.op:
         case Reshape() | Pad() | Concat() | Resize():
             idle = True
@@ -29,25 +29,25 @@ def drop_no_op(node: Node) -> Node | None:
         case _:
             idle = False
     if not idle:
-        return None
+        return NO_MATCH
     (source,) = node.inputs
     return replace(source, qparams=node.qparams) if node.qparams and source.inputs and not source.qparams else source
 
 
 @rewrite(Reshape)
-def merge_reshapes(node: Node) -> Node | None:
+def merge_reshapes(node: Node) -> Node | Skip:
     (first,) = node.inputs
-    return replace(node, inputs=first.inputs) if isinstance(first.op, Reshape) else None
+    return replace(node, inputs=first.inputs) if isinstance(first.op, Reshape) else NO_MATCH
 
 
 @rewrite(Transpose)
-def merge_transposes(node: Node) -> Node | None:
+def merge_transposes(node: Node) -> Node | Skip:
     (first,) = node.inputs
     order = node.op_as(Transpose).order
     if isinstance(first.op, Transpose):
         return instead(node, Transpose(tuple(first.op.order[axis] for axis in order)), *first.inputs)
     moved = [axis for axis in order if first.shape[axis] > 1]
-    return instead(node, Reshape(node.shape), first) if moved == sorted(moved) else None
+    return instead(node, Reshape(node.shape), first) if moved == sorted(moved) else Skip("it reorders the values")
 
 
 REWRITES = (

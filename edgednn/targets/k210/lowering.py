@@ -27,7 +27,7 @@ from edgednn.graph.ops import (
     Subtract,
     Transpose,
 )
-from edgednn.graph.rewrite import instead, rewrite, towards
+from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes
 from edgednn.targets.k210.building import cut, filtered, finished, mapped, reshaped, scaled, summed
 from edgednn.targets.k210.maps import as_map
@@ -69,9 +69,9 @@ def _by_channel(node: Node, *constants: Array) -> tuple[Node, list[Array]]:
 
 
 @rewrite(Affine)
-def affine_to_conv(node: Node) -> Node | None:
+def affine_to_conv(node: Node) -> Node | Skip:
     if normalises_features(node):
-        return None
+        return Skip("it is applied in float, while the input is quantized")
     affine = node.op_as(Affine)
     x, (gain, shift) = _by_channel(node, affine.scale, affine.shift)
     result = scaled(node, x, gain, shift, LINEAR)
@@ -92,7 +92,7 @@ def prelu_to_sum(node: Node) -> Node:
 
 
 @rewrite((Conv, Elementwise))
-def unfuse_activation(node: Node) -> Node | None:
+def unfuse_activation(node: Node) -> Node | Skip:
     """Give a layer of its own to an activation that cannot run where its layer does."""
     assert isinstance(node.op, Conv | Elementwise)
     activation = node.op.activation
@@ -102,15 +102,15 @@ def unfuse_activation(node: Node) -> Node | None:
     # On the CPU, a convolution can only clip, and a product can do nothing.
     cpu_convolution = isinstance(node.op, Conv) and runs_on_cpu(node) and not isinstance(activation, Clip)
     if activation == LINEAR or not (cpu_convolution or isinstance(node.op, Multiply)):
-        return None
+        return NO_MATCH
     linear = towards(node, replace(node.op, activation=LINEAR), *node.inputs)
     return finished(node, scaled(node, linear, 1, 0, activation))
 
 
 @rewrite(Elementwise)
-def broadcast_operands(node: Node) -> Node | None:
+def broadcast_operands(node: Node) -> Node | Skip:
     if all(x.shape == node.shape for x in node.inputs):
-        return None
+        return NO_MATCH
     return instead(node, node.op, *(_broadcast(node, x) for x in node.inputs))
 
 
@@ -140,28 +140,30 @@ def arithmetic_to_sum(node: Node) -> Node:
 
 
 @rewrite(AveragePool)
-def average_on_kpu(node: Node) -> Node | None:
+def average_on_kpu(node: Node) -> Node | Skip:
     """A small window is a depthwise convolution. A large global average first halves its map with one."""
     pool, (x,) = node.op_as(AveragePool), node.inputs
     height, width, _ = x.shape
     if not pool.is_global(x.shape):
         if pool.window.padded or max(pool.window.span) > 3 or is_long_signal(x):
-            return None
+            return Skip("the window is padded or beyond 3x3, or the signal is too long for a row")
         box = np.full(pool.window.size, 1 / math.prod(pool.window.size))
         return finished(node, filtered(node, x, box, pool.window))
     if x.size <= _LARGEST_FLOAT_AVERAGE or height % 2 or width % 2 or min(height, width) < 2 * kpu.MIN_SIDE:
-        return None
+        return Skip("the map is small enough for the CPU, or cannot be halved")
     halved = towards(node, AveragePool(Window((2, 2), (2, 2))), x)
     return instead(node, AveragePool(Window((height // 2, width // 2))), halved)
 
 
 @rewrite(Resize)
-def bilinear_to_conv(node: Node) -> Node | None:
+def bilinear_to_conv(node: Node) -> Node | Skip:
     """Enlarging by a whole factor between pixel centres is nearest resizing and a box filter, with repeated edges."""
     resize, (x,) = node.op_as(Resize), node.inputs
     whole = all(new % old == 0 for new, old in zip(resize.size, x.shape, strict=False))
-    if (resize.method, resize.alignment) != ("bilinear", "half_pixel") or not whole:
-        return None
+    if resize.method != "bilinear":
+        return NO_MATCH
+    if resize.alignment != "half_pixel" or not whole:
+        return Skip("it does not enlarge by a whole factor between pixel centres")
     boxes = []
     factors = [new // old for new, old in zip(resize.size, x.shape, strict=False)]
     x = towards(node, Resize(resize.size), x)
@@ -174,10 +176,10 @@ def bilinear_to_conv(node: Node) -> Node | None:
 
 
 @rewrite(Pad)
-def pad_channels_by_conv(node: Node) -> Node | None:
+def pad_channels_by_conv(node: Node) -> Node | Skip:
     (x,), (*pixels, (before, after)) = node.inputs, node.op_as(Pad).amounts
     if not before and not after:
-        return None
+        return NO_MATCH
     spread = Dense(np.eye(x.shape[-1], node.shape[-1], before, np.float32), np.zeros(node.shape[-1], np.float32))
     return instead(node, Pad((*pixels, (0, 0))), towards(node, spread, x))
 

@@ -68,7 +68,7 @@ def free_the_tail(graph: Graph) -> Graph:
             )
             return Node(Logistic(), (remake(original, logits),), node.name)
         small = isinstance(op, Dense) and len(node.shape) == 1 and _is_small(op)
-        return (small and absorb_affine(node)) or node
+        return folded if small and isinstance(folded := absorb_affine(node), Node) else node
 
     return rebuild(graph, remake)
 

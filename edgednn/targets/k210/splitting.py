@@ -10,7 +10,7 @@ from edgednn.graph.ops import (
     Pad,
     Shape,
 )
-from edgednn.graph.rewrite import instead, rewrite, towards
+from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from edgednn.targets.k210.accelerator import LINE_CHANNELS
 from edgednn.targets.k210.building import cut, finished, reshaped, summed
 from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
@@ -21,10 +21,10 @@ from firmware_sim.kernels.windows import Window
 
 
 @rewrite((Conv, WeightedSum))
-def fold_long_signal(node: Node) -> Node | None:
+def fold_long_signal(node: Node) -> Node | Skip:
     """An op that treats every pixel alike can take a signal too long for one row as several rows."""
     if not is_long_signal(node) or (isinstance(node.op, Conv) and node.op.window != Window()):
-        return None
+        return NO_MATCH
     length = node.size // node.shape[-1]
     rows, width = _folded(length, kpu.MAX_WIDTH)
 
@@ -37,14 +37,14 @@ def fold_long_signal(node: Node) -> Node | None:
 
 
 @rewrite(Conv)
-def fold_long_convolution(node: Node) -> Node | None:
+def fold_long_convolution(node: Node) -> Node | Skip:
     """A wider kernel needs the rows to overlap."""
     conv, (x,) = node.op_as(Conv), node.inputs
     (_, span), (_, stride), (vertical, (before, _)) = conv.window.span, conv.window.stride, conv.window.padding
     if not (is_long_signal(x) or is_long_signal(node)) or is_dense(node):
-        return None
+        return NO_MATCH
     if x.shape[0] > 1 or any(vertical) or span > kpu.MAX_WIDTH // 2:
-        return None
+        return Skip("the signal has several rows, or the kernel spans over half a KPU row")
     _, length, channels = node.shape
     rows, outputs = _folded(length, (kpu.MAX_WIDTH - span) // stride + 1)
     hop, width = outputs * stride, (outputs - 1) * stride + span
@@ -63,14 +63,14 @@ def _folded(length: int, widest: int) -> tuple[int, int]:
 
 
 @rewrite(Conv)
-def split_wide_input(node: Node) -> Node | None:
+def split_wide_input(node: Node) -> Node | Skip:
     """Where one layer cannot read all of its input, several each read a part, and their results are summed."""
     conv, (x,) = node.op_as(Conv), node.inputs
     if conv.groups > 1 or runs_on_cpu(node):
-        return None
+        return Skip("the layer is grouped, or runs on the CPU")
     axis, size = _dense_part(x.shape) if is_dense(node) else (2, _channels_per_layer(conv, x.shape))
     if size >= x.shape[axis]:
-        return None
+        return NO_MATCH
     parts = []
     for first in range(0, x.shape[axis], size):
         kept = range(x.shape[axis])[first : first + size]

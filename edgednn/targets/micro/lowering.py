@@ -7,7 +7,7 @@ import numpy as np
 
 from edgednn.graph import Graph, Node, compose, folding, ops
 from edgednn.graph.activations import LINEAR, SELU_ALPHA, SELU_GAIN, SIGMOID, Clip, Curve, Leaky
-from edgednn.graph.rewrite import apply_rewrites, instead, rewrite, towards
+from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes, merge_transposes
 from edgednn.targets.micro.features import settle_normalisation
 from edgednn.targets.micro.padding import padding_mode
@@ -28,8 +28,8 @@ def lower(graph: Graph) -> Graph:
     graph, entry = settle_normalisation(graph)
 
     @rewrite(ops.Affine)
-    def affine_as_depthwise(node: Node) -> Node | None:
-        return None if node is entry else _as_depthwise(node)
+    def affine_as_depthwise(node: Node) -> Node | Skip:
+        return Skip("the caller normalises the features") if node is entry else _as_depthwise(node)
 
     rewrites = (
         drop_no_op,
@@ -48,26 +48,28 @@ def lower(graph: Graph) -> Graph:
 
 
 @rewrite((ops.Weighted, ops.Elementwise))
-def split_activation(node: Node) -> Node | None:
+def split_activation(node: Node) -> Node | Skip:
     """Operators can only clip their own result, and MAXIMUM and MINIMUM not even that."""
     op = node.op
     assert isinstance(op, ops.Weighted | ops.Elementwise)
     clips = not isinstance(op, ops.Maximum | ops.Minimum)
     if op.activation == LINEAR or (clips and isinstance(op.activation, Clip)):
-        return None
+        return NO_MATCH
     return instead(node, ops.Activate(op.activation), towards(node, replace(op, activation=LINEAR), *node.inputs))
 
 
 @rewrite(ops.Activate, fed_by=ops.Weighted)
-def fuse_clip(node: Node) -> Node | None:
-    return folding.fuse_activation.replacement(node) if isinstance(node.op_as(ops.Activate).activation, Clip) else None
+def fuse_clip(node: Node) -> Node | Skip:
+    if not isinstance(node.op_as(ops.Activate).activation, Clip):
+        return Skip("an operator can only clip its result")
+    return folding.fuse_activation.replacement(node)
 
 
 @rewrite(ops.Activate)
-def compose_curve(node: Node) -> Node | None:
+def compose_curve(node: Node) -> Node | Skip:
     (x,), curve = node.inputs, node.op_as(ops.Activate).activation
     if not isinstance(curve, Curve):
-        return None
+        return NO_MATCH
     if curve.name in _GATES:
         gate = x
         if curve.name != "swish":
@@ -80,7 +82,7 @@ def compose_curve(node: Node) -> Node | None:
     if curve.name == "elu" and curve.alpha != 1:
         # ELU is negative exactly where its input is, so alpha is a slope on its result.
         return instead(node, ops.Activate(Leaky(curve.alpha)), towards(node, ops.Activate(Curve("elu")), x))
-    return None
+    return NO_MATCH
 
 
 def _as_depthwise(node: Node) -> Node:
@@ -101,11 +103,11 @@ def _as_depthwise(node: Node) -> Node:
 
 
 @rewrite(ops.AveragePool)
-def average_by_convolution(node: Node) -> Node | None:
+def average_by_convolution(node: Node) -> Node | Skip:
     """Zeros that PAD adds would be averaged in. A convolution sums them, and each position gets its own divisor."""
     (x,), window = node.inputs, node.op_as(ops.AveragePool).window
     if padding_mode(window, x.shape) and window.span == window.size:
-        return None
+        return Skip("AVERAGE_POOL_2D has this window")
     height, width, channels = x.shape
     area = math.prod(window.size)
     weights = np.full((*window.size, 1, channels), 1 / area, np.float32)
@@ -115,20 +117,20 @@ def average_by_convolution(node: Node) -> Node | None:
 
 
 @rewrite(ops.DepthToSpace)
-def unfold_by_transposing(node: Node) -> Node | None:
+def unfold_by_transposing(node: Node) -> Node | Skip:
     (x,), (rows, columns) = node.inputs, node.op_as(ops.DepthToSpace).block
     if rows == columns:
-        return None
+        return Skip("DEPTH_TO_SPACE has square blocks")
     blocks = towards(node, ops.Reshape((*x.shape[:2], rows, x.shape[2] // rows)), x)
     return instead(node, ops.Reshape(node.shape), towards(node, ops.Transpose((0, 2, 1, 3)), blocks))
 
 
 @rewrite(JOINS)
-def free_fixed_operands(node: Node) -> Node | None:
+def free_fixed_operands(node: Node) -> Node | Skip:
     """A join's operands share their quantization parameters. Those whose own are fixed go through QUANTIZE."""
     bonds = [_bond(source) for source in node.inputs]
     if len(set(bonds)) == 1:
-        return None
+        return NO_MATCH
     pairs = zip(node.inputs, bonds, strict=True)
     return replace(node, inputs=tuple(towards(node, ops.Requantize(), x) if bond else x for x, bond in pairs))
 
@@ -143,9 +145,9 @@ def _bond(node: Node) -> object:
 
 
 @rewrite(ops.Concat)
-def concatenate_in_stages(node: Node) -> Node | None:
+def concatenate_in_stages(node: Node) -> Node | Skip:
     if len(node.inputs) <= CONCATENATION_INPUTS:
-        return None
+        return NO_MATCH
     starts = range(0, len(node.inputs), CONCATENATION_INPUTS)
     parts = (towards(node, node.op, *node.inputs[start : start + CONCATENATION_INPUTS]) for start in starts)
     return replace(node, inputs=tuple(parts))

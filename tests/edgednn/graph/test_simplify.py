@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 
@@ -132,3 +134,19 @@ def test_folded_preprocessing_is_right_at_the_border(preprocessing, expected, to
 def test_shapes_that_do_not_fit_are_refused(op, message):
     with pytest.raises(Refusal, match=message):
         simplified(op)
+
+
+def test_a_declined_rewrite_logs_its_reason_once(caplog):
+    caplog.set_level(logging.DEBUG, "edgednn.graph.rewrite")
+    simplified(conv(activation=activations.RELU), affine(2, 1), affine(2, 1), conv(padding=1))
+    assert caplog.messages == [
+        "fold_affine_into_producer skips 'layer2': it does not commute with the activation between the two",
+        "fold_affine_into_consumer skips 'layer3': the layer pads with zeros, which would stand for the affine's shift",
+    ]
+
+
+def test_an_operand_with_another_reader_is_a_reason_too(caplog):
+    caplog.set_level(logging.DEBUG, "edgednn.graph.rewrite")
+    layer = Node(conv(), (Node(ops.Input((6, 6, 3)), (), "input"),), "conv")
+    simplify(Graph((layer, Node(affine(2, 1), (layer,), "norm"))))
+    assert caplog.messages == ["fold_affine_into_producer skips 'norm': its operand is needed elsewhere"]
