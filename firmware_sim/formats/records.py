@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import FrozenInstanceError, dataclass
 from enum import IntEnum
+from inspect import get_annotations
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Protocol, Self, dataclass_transform
 
@@ -139,7 +140,7 @@ class Record:
         # classes would show in the start-up time.
         cls.__doc__ = cls.__doc__ or cls.__name__
         dataclass(init=False, eq=False, repr=False)(cls)
-        cls.codecs = cls.codecs | {name: _codec(annotation) for name, annotation in cls.__annotations__.items()}
+        cls.codecs = cls.codecs | {name: _codec(annotation) for name, annotation in get_annotations(cls).items()}
 
     def __init__(self, *values: Any, **named: Any) -> None:
         given = dict(zip(self.codecs, values, strict=False)) | named

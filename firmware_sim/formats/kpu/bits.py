@@ -1,5 +1,6 @@
 """Bit fields, stated as annotations of a record."""
 
+from inspect import get_annotations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,6 @@ class Bits(NamedTuple):
         return field
 
 
-def bit_fields(record: Any) -> dict[str, Bits]:
-    annotations = record.__annotations__.items()
+def bit_fields(record: type) -> dict[str, Bits]:
+    annotations = get_annotations(record).items()
     return {name: kind.__metadata__[0] for name, kind in annotations if hasattr(kind, "__metadata__")}

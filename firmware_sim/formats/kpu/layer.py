@@ -27,7 +27,8 @@ def _read_entries(table: Any, reader: Reader, count: int) -> list[Array]:
 
 
 def _pack_entries(table: Any) -> bytes:
-    fields = [bits.place(name, np.asarray(getattr(table, name), np.int64)) for name, bits in bit_fields(table).items()]
+    layout = bit_fields(type(table))
+    fields = [bits.place(name, np.asarray(getattr(table, name), np.int64)) for name, bits in layout.items()]
     return np.asarray(sum(fields), "<i8").tobytes()
 
 
