@@ -2,7 +2,8 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.readers.dataflow.call import Key, SourceOp
@@ -13,9 +14,6 @@ from edgednn.readers.onnx.operators import HINTS, OLDEST_OPSET, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
-
-if TYPE_CHECKING:
-    from onnx import GraphProto, NodeProto, ValueInfoProto
 
 __all__ = ["OPERATORS", "read"]
 
@@ -30,7 +28,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
         raise EdgeDNNError(f"{path} uses ONNX opset {opset}. Export it again with opset {OLDEST_OPSET} or later.")
     graph = model.graph
     _spell_out_input_zero_points(graph)
-    stored: dict[Key, protobuf.Tensor] = {tensor.name: tensor for tensor in graph.initializer}
+    stored: dict[Key, TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
 
     def load(key: Key) -> tuple[Array, None]:
         if key not in stored:
@@ -57,7 +55,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     )
 
 
-def _spell_out_input_zero_points(graph: "GraphProto") -> None:
+def _spell_out_input_zero_points(graph: GraphProto) -> None:
     """One that is left out has the type of the codes, which for an input only the graph knows."""
     types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
     for node in graph.node:
@@ -66,12 +64,12 @@ def _spell_out_input_zero_points(graph: "GraphProto") -> None:
             node.input.append(graph.initializer.add(name=f"zero of type {code}", data_type=code, int32_data=[0]).name)
 
 
-def _is_standard(node: "NodeProto") -> bool:
+def _is_standard(node: NodeProto) -> bool:
     """ONNX Runtime's quantizer may write its own, equivalent, QuantizeLinear and DequantizeLinear."""
     return node.domain in _STANDARD or (node.domain == "com.microsoft" and node.op_type[-13:] == "uantizeLinear")
 
 
-def _path(node: "NodeProto") -> str:
+def _path(node: NodeProto) -> str:
     """Where in the user's model a node comes from, as layer/operator."""
     operator = protobuf.text(node.op_type)
     if operator in ("Constant", "QuantizeLinear", "DequantizeLinear"):
@@ -95,7 +93,7 @@ def _path(node: "NodeProto") -> str:
     return name
 
 
-def _input(value: "ValueInfoProto", name: str, path: Path) -> Port:
+def _input(value: ValueInfoProto, name: str, path: Path) -> Port:
     tensor = value.type.tensor_type
     if (kind := protobuf.type_name(tensor.elem_type)) not in _INPUT_TYPES:
         raise EdgeDNNError(f"The input {name!r} of {path} has the type {kind}. Export the model with a float input.")

@@ -1,24 +1,17 @@
 """The messages of an ONNX file as Python and NumPy values."""
 
 import math
-import runpy
 from collections.abc import Iterator, Mapping
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto
 
 from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.readers.dataflow.call import check_size
 from firmware_sim.kernels import Array
-
-if TYPE_CHECKING:
-    from onnx import ModelProto, NodeProto, TensorProto
-
-Tensor: TypeAlias = "TensorProto"
 
 # Each type, and the field that holds its values when they are not raw bytes.
 _TYPES = {
@@ -35,16 +28,8 @@ _TYPES = {
 }
 
 
-@cache
-def _schema() -> dict[str, Any]:
-    """The onnx package's generated message classes alone: importing all of it takes over ten times as long."""
-    package = find_spec("onnx")
-    assert package and package.origin
-    return runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))
-
-
-def parse(path: Path) -> "ModelProto":
-    model: ModelProto = _schema()["ModelProto"]()
+def parse(path: Path) -> ModelProto:
+    model = ModelProto()
     damaged = f"{path} is damaged, or is no ONNX model. Export or download it again."
     try:
         model.ParseFromString(path.read_bytes())
@@ -61,7 +46,7 @@ def text(value: str | bytes) -> str:
 
 
 def type_name(code: int) -> str:
-    types = _schema()["TensorProto"].DataType
+    types = TensorProto.DataType
     return str(types.Name(code)) if code in types.values() else f"number {code}"
 
 
@@ -71,7 +56,7 @@ def dtype(code: int) -> np.dtype[np.generic]:
     return np.dtype(_TYPES[name][0])
 
 
-def array(tensor: Tensor, folder: Path) -> Array:
+def array(tensor: TensorProto, folder: Path) -> Array:
     kind, shape = dtype(tensor.data_type), tuple(tensor.dims)
     check_size(shape)
     values: Array
@@ -87,7 +72,7 @@ def array(tensor: Tensor, folder: Path) -> Array:
     return values.reshape(shape)
 
 
-def _external_bytes(tensor: Tensor, folder: Path, size: int) -> bytes:
+def _external_bytes(tensor: TensorProto, folder: Path, size: int) -> bytes:
     entries = {entry.key: text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
     try:
@@ -112,7 +97,7 @@ def _external_bytes(tensor: Tensor, folder: Path, size: int) -> bytes:
 class Attributes(Mapping[str, Any]):
     """A node's attributes, decoded when they are asked for, and the file's opset under "opset"."""
 
-    def __init__(self, node: "NodeProto", opset: int, folder: Path) -> None:
+    def __init__(self, node: NodeProto, opset: int, folder: Path) -> None:
         self._attributes = {attribute.name: attribute for attribute in node.attribute}
         self._opset = opset
         self._folder = folder
