@@ -4,7 +4,6 @@ from edgednn.quantize.calibration import useful_samples
 from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule, Scales
 from edgednn.quantize.generated import generated_calibration
 from edgednn.quantize.quantizer import quantize
-from edgednn.quantize.simulation import simulate
 
 __all__ = [
     "Calibration",
@@ -14,6 +13,5 @@ __all__ = [
     "Scales",
     "generated_calibration",
     "quantize",
-    "simulate",
     "useful_samples",
 ]

@@ -1,6 +1,6 @@
 """The integer model's values, computed in float."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +9,6 @@ from edgednn.graph import Node, QuantParams
 from edgednn.graph.ops import Conv, Move, Op, Weighted
 from edgednn.quantize.contract import Quantized
 from firmware_sim.kernels import Array
-
-
-def simulate(quantized: Quantized, batch: Array) -> Iterator[tuple[Node, Array]]:
-    """Every node's real value as the integer model has it, but for how a target rounds within one node."""
-    return quantized.graph.walk(np.asarray(batch, np.float32), lambda node, x: kernel(quantized, node)(*x))
 
 
 def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:

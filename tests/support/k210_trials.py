@@ -9,9 +9,10 @@ from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
 from edgednn.inference import CompiledModel
 from edgednn.manifest import InputSpec, OutputSpec, Preprocessing
-from edgednn.quantize import Calibration, quantize, simulate
+from edgednn.quantize import Calibration, quantize
 from edgednn.targets.k210 import compiler as k210
 from firmware_sim.k210 import check
+from tests.support.integer_values import simulate
 
 PREPROCESSING = Preprocessing(input_range=(-2.0, 2.0))
 

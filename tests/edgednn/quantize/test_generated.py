@@ -4,10 +4,11 @@ import pytest
 from edgednn.graph import Graph
 from edgednn.graph.ops import Move
 from edgednn.graph.pixels import feed_pixels
-from edgednn.quantize import Calibration, Rule, Scales, generated_calibration, quantize, simulate
+from edgednn.quantize import Calibration, Rule, Scales, generated_calibration, quantize
 from edgednn.quantize.generated import supplemented
 from edgednn.quantize.images import STYLES
 from tests.support.image_models import COLOUR, GREY, digits, normalised_network, scenes
+from tests.support.integer_values import simulate
 
 
 def pixel_fed(images, statistics=True):

@@ -6,8 +6,9 @@ import pytest
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
-from edgednn.quantize import Calibration, Rule, Scales, quantize, simulate
+from edgednn.quantize import Calibration, Rule, Scales, quantize
 from firmware_sim.kernels.windows import Window
+from tests.support.integer_values import simulate
 
 ACTIVATIONS = (LINEAR, RELU, RELU6, Leaky(0.1), Clip(-1.0, 1.0), SWISH, TANH)
 IMAGE = (8, 8, 4)
