@@ -44,16 +44,16 @@ def describe(data: Buffer) -> Description:
     layers = tuple(
         LayerDescription(
             number,
-            _kpu_kind(layer.geometry) if layer.geometry else _words(type(parsed.file.layers[number]).__name__),
-            layer.shape,
-            layer.geometry is not None,
-            layer.macs,
-            layer.weight_bytes,
-            len(parsed.file.bodies[number]),
-            _ranges(live[number], Memory.MAIN),
-            _ranges(live[number], Memory.KPU),
-            layer.instructions,
-            timing.of_layer(layer),
+            kind=_kpu_kind(layer.geometry) if layer.geometry else _words(type(parsed.file.layers[number]).__name__),
+            shape=layer.shape,
+            on_kpu=layer.geometry is not None,
+            macs=layer.macs,
+            weight_bytes=layer.weight_bytes,
+            file_bytes=len(parsed.file.bodies[number]),
+            main_memory=_ranges(live[number], Memory.MAIN),
+            kpu_ram=_ranges(live[number], Memory.KPU),
+            instructions=layer.instructions,
+            milliseconds=timing.of_layer(layer),
         )
         for number, layer in enumerate(program.layers)
     )

@@ -180,6 +180,16 @@ class KPU:
             height, width = model.input.shape[-2:]
             channels, rows, columns = model.last_kpu_map or (0, 0, 0)
             classes = channels // count - yolo.BOX_CHANNELS
-            self.init_yolo2(anchor, count, width, height, width, height, columns, rows, threshold, nms, classes)
+            sizes = {"img_w": width, "img_h": height, "net_w": width, "net_h": height}
+            self.init_yolo2(
+                anchor,
+                count,
+                **sizes,
+                layer_w=columns,
+                layer_h=rows,
+                threshold=threshold,
+                nms_value=nms,
+                classes=classes,
+            )
 
         return SimpleNamespace(init=init, run=self.regionlayer_yolo2)

@@ -83,5 +83,14 @@ def run_script(source: str | bytes, hardware: Hardware, frames: int | None = Non
     session, record = device.session, device.record
     times = session.frame_times
     fps = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 and times[-1] > times[0] else None
-    heaps = session.system_heap.peak, session.python_heap.peak
-    return Run(ending, "".join(printed), traceback, record.findings, record.events, record.frames, fps, *heaps)
+    return Run(
+        ending,
+        "".join(printed),
+        traceback,
+        findings=record.findings,
+        events=record.events,
+        frames=record.frames,
+        estimated_fps=fps,
+        system_heap=session.system_heap.peak,
+        python_heap=session.python_heap.peak,
+    )

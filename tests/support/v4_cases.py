@@ -62,15 +62,23 @@ def _convolutions():
     yield _case(
         X,
         _convolve(X, w[:, :2], b).clip(0, 3),
-        lambda s, t, c: v4.Conv2D(s, t, SHAPE, 2, 4, WINDOW, (0, 3), w[:, :2], b),
+        lambda s, t, c: v4.Conv2D(
+            s, t, SHAPE, groups=2, out_channels=4, window=WINDOW, clamp=(0, 3), weights=w[:, :2], bias=b
+        ),
     )
     yield _case(
-        Q, quantized(q[:, :2]), lambda s, t, c: v4.QuantizedConv2D(s, t, SHAPE, 2, 4, WINDOW, NUMBERS, b, q[:, :2])
+        Q,
+        quantized(q[:, :2]),
+        lambda s, t, c: v4.QuantizedConv2D(
+            s, t, SHAPE, groups=2, out_channels=4, window=WINDOW, requantization=NUMBERS, bias=b, weights=q[:, :2]
+        ),
     )
     yield _case(
         _last(X),
         _last(_convolve(X, w, b)),
-        lambda s, t, c: v4.CpuConv2D(s, t, last, 4, WINDOW, v4.NO_CLAMP, _last(w), b),
+        lambda s, t, c: v4.CpuConv2D(
+            s, t, last, out_channels=4, window=WINDOW, clamp=v4.NO_CLAMP, weights=_last(w), bias=b
+        ),
     )
     yield _case(
         _last(X),
@@ -80,7 +88,9 @@ def _convolutions():
     yield _case(
         _last(Q),
         _last(quantized(q)),
-        lambda s, t, c: v4.CpuQuantizedConv2D(s, t, last, 4, WINDOW, negated, _last(q), b),
+        lambda s, t, c: v4.CpuQuantizedConv2D(
+            s, t, last, out_channels=4, window=WINDOW, requantization=negated, weights=_last(q), bias=b
+        ),
     )
     yield _case(
         _last(Q),
@@ -92,11 +102,29 @@ def _convolutions():
         v4.Window((0, 0), (0, 0), (2, 3), (2, 3)),
     )
     # The firmware never adds the bias.
-    yield _case(X, blocks, lambda s, t, c: v4.Conv2DTranspose(s, t, SHAPE, blocks.shape, 1, window, v4.NO_CLAMP, w, b))
+    yield _case(
+        X,
+        blocks,
+        lambda s, t, c: v4.Conv2DTranspose(
+            s, t, SHAPE, out_shape=blocks.shape, groups=1, window=window, clamp=v4.NO_CLAMP, weights=w, bias=b
+        ),
+    )
     m, k = w.reshape(6, 16), q.reshape(6, 16)
-    yield _case(X, X @ m + 1, lambda s, t, c: v4.MatMul(s, c, t, 20, 6, 16, v4.NO_CLAMP, np.ones(16)), m)
+    yield _case(
+        X,
+        X @ m + 1,
+        lambda s, t, c: v4.MatMul(s, c, t, a_rows=20, a_cols=6, b_cols=16, clamp=v4.NO_CLAMP, bias=np.ones(16)),
+        m,
+    )
     product = _bytes(((Q - 100.0) @ (k - 120.0) + 1) * 3 / 1024 + 128)
-    yield _case(Q, product, lambda s, t, c: v4.QuantizedMatMul(s, c, t, 20, 6, 16, NUMBERS, np.ones(16)), k)
+    yield _case(
+        Q,
+        product,
+        lambda s, t, c: v4.QuantizedMatMul(
+            s, c, t, a_rows=20, a_cols=6, b_cols=16, requantization=NUMBERS, bias=np.ones(16)
+        ),
+        k,
+    )
 
 
 def _elementwise():
@@ -104,7 +132,9 @@ def _elementwise():
     yield _case(
         X,
         (X - row).clip(-1, 1),
-        lambda s, t, c: v4.Binary(s, c, t, v4.BinaryOp.SUB, SHAPE, row.shape, SHAPE, (-1, 1)),
+        lambda s, t, c: v4.Binary(
+            s, c, t, op=v4.BinaryOp.SUB, a_shape=SHAPE, b_shape=row.shape, out_shape=SHAPE, clamp=(-1, 1)
+        ),
         row,
     )
     for op, function in [(v4.BinaryOp.MUL, np.multiply), (v4.BinaryOp.MAX, np.maximum)]:

@@ -50,9 +50,9 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     ]
     ports = [_input(value, name, path) for value, name in zip(inputs, names, strict=False)]
     outputs = [Port(value.name, protobuf.text(value.name)) for value in graph.output]
-    return translate(
-        SourceProgram(str(path), "onnx", ports, outputs, fuse_unit_length(steps), OPERATORS, HINTS, load), input_size
-    )
+    steps = fuse_unit_length(steps)
+    program = SourceProgram(str(path), "onnx", ports, outputs, steps, operators=OPERATORS, hints=HINTS, load=load)
+    return translate(program, input_size)
 
 
 def _spell_out_input_zero_points(graph: GraphProto) -> None:

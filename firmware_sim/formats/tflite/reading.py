@@ -109,7 +109,8 @@ def _tensor(table: Table, buffers: list[Array]) -> Tensor:
         data = data[:needed].view(type_name).reshape(shape)
     quantization = _quantization(table.table("quantization", schema.QUANTIZATION), name, shape)
     variable = bool(table.scalar("variable"))
-    return Tensor(name, shape, type_name, quantization, data, table.integers("shape_signature"), variable, sparse)
+    signature = table.integers("shape_signature")
+    return Tensor(name, shape, type_name, quantization, data, signature, variable=variable, sparse=sparse)
 
 
 def _quantization(table: Table | None, name: str, shape: tuple[int, ...]) -> Quantization | None:

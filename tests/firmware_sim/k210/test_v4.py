@@ -61,7 +61,9 @@ def test_products_are_fused():
 
 def test_a_constant_zero_weight_hides_an_unwritten_input():
     weights, short = np.float32([1, 2, 0]), X.ravel()[:2]
-    node = v4.MatMul(SOURCE, place(0, weights, v4.Memory.CONSTANT), TARGET, 1, 3, 1, v4.NO_CLAMP, [0])
+    node = v4.MatMul(
+        SOURCE, place(0, weights, v4.Memory.CONSTANT), TARGET, a_rows=1, a_cols=3, b_cols=1, clamp=v4.NO_CLAMP, bias=[0]
+    )
     parts = {"source": place(0, short), "shape": (1, 1, 1, 2), "outputs": [place(4096, short[:1])]}
 
     assert k210.check(v4_of(node, **parts, constants=weights.tobytes())) == []
