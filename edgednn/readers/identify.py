@@ -7,6 +7,7 @@ from typing import Literal
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
 from firmware_sim.formats.files import bad_download
+from firmware_sim.units import byte_size
 
 Format = Literal["keras", "tflite", "onnx", "saved_model"]
 
@@ -38,7 +39,7 @@ def identify(path: Path) -> Format:
         raise EdgeDNNError(f"{path} is empty. Save, copy or download the model again.")
     if size > limits.FILE_BYTES:
         raise EdgeDNNError(
-            f"{path} takes {size / 2**20:,.0f} MiB, and the limit is {limits.FILE_BYTES // 2**20} MiB. "
+            f"{path} takes {byte_size(size)}, and the limit is {byte_size(limits.FILE_BYTES)}. "
             "A microcontroller holds a few MiB of weights at most; choose a smaller network."
         )
     with path.open("rb") as file:

@@ -12,6 +12,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
 from edgednn.readers import tflite
 from edgednn.readers.source import Source
+from firmware_sim.units import byte_size
 
 # Loading a SavedModel runs the part of it that restores variables, so ops with any other effect are refused first.
 _HARMLESS_PREFIXES = ("Assert", "Assign", "Random", "Resource", "Restore", "Stateful", "TruncatedNormal", "Var")
@@ -29,7 +30,7 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
         )
     files = [folder / "saved_model.pb", *folder.glob("variables/*")]
     if sum(file.stat().st_size for file in files) > limits.FILE_BYTES:
-        raise EdgeDNNError(f"{folder} takes more than the limit of {limits.FILE_BYTES // 2**20} MiB.")
+        raise EdgeDNNError(f"{folder} takes more than the limit of {byte_size(limits.FILE_BYTES)}.")
     if any(folder.resolve() not in file.resolve().parents for file in files):
         raise EdgeDNNError(f"{folder} has links to files outside it. Copy those files into the folder.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

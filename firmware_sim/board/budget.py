@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from firmware_sim.board.profiles import KIB, QVGA, Firmware, Size
+from firmware_sim.units import byte_size
 
 # What the firmware falls back to when the stored size of the Python heap cannot be met.
 SMALLEST_PYTHON_HEAP = 128 * KIB
@@ -52,8 +53,8 @@ class Budget:
 
 
 def itemise(items: dict[str, int], capacity: int) -> str:
-    parts = ", ".join(f"{name} {size / KIB:,.1f}" for name, size in items.items() if size)
-    return f"{sum(items.values()) / KIB:,.1f} of {capacity / KIB:,.1f} KiB" + (f" ({parts})" if parts else "")
+    parts = ", ".join(f"{name} {byte_size(size)}" for name, size in items.items() if size)
+    return f"{byte_size(sum(items.values()))} of {byte_size(capacity)}" + (f" ({parts})" if parts else "")
 
 
 def budget(

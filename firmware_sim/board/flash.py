@@ -5,6 +5,7 @@ from pathlib import Path
 from firmware_sim.board.profiles import FLASH_BYTES
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kfpkg
+from firmware_sim.units import byte_size
 
 
 class Flash:
@@ -18,7 +19,7 @@ class Flash:
         end = address + len(content)
         if address < 0 or end > FLASH_BYTES:
             raise FirmwareError(
-                f"{len(content):,} bytes at {address:#x} do not fit in the flash, which ends at {FLASH_BYTES:#x}."
+                f"{byte_size(len(content))} at {address:#x} do not fit in the flash, which ends at {FLASH_BYTES:#x}."
             )
         self._cells += b"\xff" * (end - len(self._cells))
         self._cells[address:end] = content
@@ -29,7 +30,7 @@ class Flash:
     def install(self, path: Path, address: int | None = None) -> None:
         """A file at an address, or the models of a .kfpkg at theirs. Refuses to write over anything."""
         if path.stat().st_size > FLASH_BYTES:
-            raise FirmwareError(f"{path} is larger than the flash, which holds {FLASH_BYTES:,} bytes.")
+            raise FirmwareError(f"{path} is larger than the flash, which holds {byte_size(FLASH_BYTES)}.")
         if address is None or path.suffix.lower() == ".kfpkg":
             contents = [(entry.address, entry.data) for entry in kfpkg.loads(path.read_bytes()) if not entry.firmware]
         else:

@@ -7,6 +7,7 @@ import numpy as np
 
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import MAX_FILE_BYTES, Buffer
+from firmware_sim.units import byte_size
 
 _V3 = b"\x03\0\0\0"
 _LATER = b"LDMK"  # followed by the version
@@ -19,7 +20,7 @@ def read(source: str | os.PathLike[str] | Buffer) -> bytes:
     path = Path(source)
     try:
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
-            raise FirmwareError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, which no board can hold")
+            raise FirmwareError(f"{path} is larger than {byte_size(MAX_FILE_BYTES)}, which no board can hold")
         # No further, since a link to an endless device has the size 0.
         with path.open("rb") as file:
             return file.read(size)

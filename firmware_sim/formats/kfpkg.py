@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import MAX_FILE_BYTES, Buffer
+from firmware_sim.units import byte_size
 
 _LIST = "flash-list.json"
 _MAX_LIST_BYTES = 2**20
@@ -61,7 +62,7 @@ def _read(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         raise FirmwareError(f"the .kfpkg compresses {name} in an unusual way; zip it again with plain deflate")
     size = archive.getinfo(name).file_size
     if size > limit:
-        raise FirmwareError(f"the .kfpkg is too large: {name} unpacks to {size:,} bytes")
+        raise FirmwareError(f"the .kfpkg is too large: {name} unpacks to {byte_size(size)}")
     with archive.open(name) as member:
         return member.read(size)
 

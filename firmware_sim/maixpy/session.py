@@ -13,6 +13,7 @@ from firmware_sim.board.profiles import FIRMWARES, KIB
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import CollectedHeap, Heap, HeapBlock
 from firmware_sim.maixpy.values import Error
+from firmware_sim.units import byte_size
 
 # The builtin through which scripts call `Session.pulse`. It also tells a script's stack frames from ours.
 PULSE = "__pulse__"
@@ -200,7 +201,7 @@ class Session:
             if enough - use.capacity <= self.system_heap.free
             else "The system heap cannot spare the difference: delete old images first, or use smaller ones."
         )
-        cause = f"{size / KIB:,.1f} KiB more for {purpose} do not fit in the Python heap, which holds {use}."
+        cause = f"{byte_size(size)} more for {purpose} do not fit in the Python heap, which holds {use}."
         error = OUT_OF_IMAGE_MEMORY if image else f"memory allocation failed, allocating {size} bytes"
         raise self.fail(MemoryError(error), "python-heap", f"{cause} {cure}")
 
@@ -221,7 +222,7 @@ class Session:
         raise self.fail(
             error,
             "system-heap",
-            f"The system heap of the {firmware.name} firmware is {short / KIB:,.1f} KiB short of the "
-            f"{size / KIB:,.1f} KiB for {purpose}. It holds {self.system_heap.use}. "
+            f"The system heap of the {firmware.name} firmware is {byte_size(short)} short of the "
+            f"{byte_size(size)} for {purpose}. It holds {self.system_heap.use}. "
             f"Make room with {', or '.join([*cures, 'a smaller model or frame size'])}.",
         )

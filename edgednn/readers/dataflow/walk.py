@@ -16,6 +16,7 @@ from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
+from firmware_sim.units import byte_size
 
 # What NumPy and Python raise when a damaged file's operands and options do not go together.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
@@ -164,7 +165,7 @@ class _Walk:
     def _count(self, constant: Array) -> None:
         self.constant_bytes += constant.nbytes
         if self.constant_bytes > 2 * limits.FILE_BYTES:
-            raise EdgeDNNError(f"The constants of {self.program.title} take over {2 * limits.FILE_BYTES:,} bytes.")
+            raise EdgeDNNError(f"The constants of {self.program.title} take over {byte_size(2 * limits.FILE_BYTES)}.")
 
 
 def _alike(first: View, second: View) -> bool:

@@ -16,6 +16,7 @@ from edgednn.readers.identify import is_archive
 from edgednn.readers.keras import attachments, weights
 from edgednn.readers.keras.hdf5 import Store
 from edgednn.readers.keras.network import Network, parse
+from firmware_sim.units import byte_size
 
 Contents = tuple[Network, dict[str, bytes]]
 
@@ -55,7 +56,7 @@ def _open_zip(path: Path) -> Iterator[Contents]:
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         if sum(member.file_size for member in members) > limits.FILE_BYTES:
-            raise EdgeDNNError(f"{path} unpacks to more than the limit of {limits.FILE_BYTES // 2**20} MiB.")
+            raise EdgeDNNError(f"{path} unpacks to more than the limit of {byte_size(limits.FILE_BYTES)}.")
         # zipfile bounds its output only for these two methods.
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
             raise EdgeDNNError(f"{path} is compressed in a way that Keras does not use. Save the model again.")
@@ -74,7 +75,7 @@ def _open_zip(path: Path) -> Iterator[Contents]:
 
 def _parse(path: Path, config: str | bytes, version: str) -> Network:
     if len(config) > _CONFIG_BYTES:
-        raise EdgeDNNError(f"The description of the network in {path} is over {_CONFIG_BYTES // 2**20} MiB long.")
+        raise EdgeDNNError(f"The description of the network in {path} is over {byte_size(_CONFIG_BYTES)} long.")
     if not re.match(r"[23]\.", version):
         raise EdgeDNNError(f"{path} names {version!r} as its Keras version. Load it in Keras 2 or 3 and save it again.")
     return parse(json.loads(config), int(version[0]))

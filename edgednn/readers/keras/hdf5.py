@@ -10,6 +10,7 @@ import numpy as np
 from edgednn import limits
 from edgednn.errors import EdgeDNNError, Refusal
 from firmware_sim.kernels import Array
+from firmware_sim.units import byte_size
 
 # HDF5 takes kilobytes for each chunk that it reads, even for one that the file leaves out.
 _MOST_CHUNKS = 2**14
@@ -59,7 +60,7 @@ class Store:
             raise Refusal(f"its array {path!r} is stored in more than {_MOST_CHUNKS:,} pieces")
         self._bytes_left -= math.prod(shape) * dtype.itemsize
         if self._bytes_left < 0:
-            raise EdgeDNNError(f"The arrays in {self._origin} take more than {limits.FILE_BYTES // 2**20} MiB.")
+            raise EdgeDNNError(f"The arrays in {self._origin} take more than {byte_size(limits.FILE_BYTES)}.")
         # HDF5 has no bfloat16, so Keras stores it as two opaque bytes.
         is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2
         if dtype.kind not in "fiu" and not is_bfloat16:

@@ -7,6 +7,7 @@ from edgednn.graph import Node
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.program import PlannedLayer
 from firmware_sim.formats import kpu
+from firmware_sim.units import byte_size
 
 # All of the chip's general RAM, and the share that firmware and model file usually leave.
 MAIN_RAM_BYTES = 6 * 2**20
@@ -31,7 +32,7 @@ def oversized_layers(steps: list[PlannedLayer], model_input: Node) -> list[Probl
 
 def out_of_memory(step: PlannedLayer, memory: str, needed: int, available: int, model_input: Node) -> Problem:
     hint = _smaller_input(model_input, math.sqrt(min(available, _USUAL_ROOM) / needed))
-    rule = f"its maps need {needed:,} bytes of {memory} at once, and there are {available:,}"
+    rule = f"its maps need {byte_size(needed)} of {memory} at once, and there are {byte_size(available)}"
     return Problem(step.node.layers[0], f"{rule}. {hint} Fewer channels help too.")
 
 

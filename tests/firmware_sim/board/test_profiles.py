@@ -16,7 +16,7 @@ def test_room_for_a_model_matches_the_boot_logs(name, kibibytes):
 
 def test_going_without_camera_and_screen_makes_room():
     lean = budget(FIRMWARES["full"], 100 * KIB, 0, camera=None, screen=None, python_heap=128 * KIB)
-    assert str(lean) == "228.0 of 3,084.0 KiB (model 100.0, Python heap 128.0)"
+    assert str(lean) == "228.0 KiB of 3,084.0 KiB (model 100.0 KiB, Python heap 128.0 KiB)"
 
 
 def test_profiles_are_consistent():
