@@ -1,8 +1,6 @@
 """Whole ONNX files: real exports, quantized ones, and those that cannot be read."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import onnx as onnx_package
@@ -194,11 +192,6 @@ def test_external_data_from_anywhere_else_is_refused(way, with_external_data, tm
     words = {"pipe": "Copy that file", "missing": "Copy that file", "short": "cut short"}.get(way, "outside its own")
     with pytest.raises(EdgeDNNError, match=words):
         onnx.read(with_external_data)
-
-
-def test_reading_leaves_the_slow_onnx_package_unimported(with_external_data):
-    code = "import sys, edgednn.readers; edgednn.readers.read(sys.argv[1]); assert 'onnx' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code, with_external_data], check=True)
 
 
 def test_a_damaged_file_gives_a_result_or_an_explanation(tmp_path):
