@@ -58,7 +58,7 @@ def style_of(images: Array) -> Style:
     levels = images[:, ::3, ::3] / np.float32(255)
     doubt = len(images) ** -0.5
     leeway, log_leeway = 0.02 + 0.2 * doubt, 0.08 + 0.5 * doubt
-    # A narrower prediction that comes true counts for more than a wide one.
+    # The Gaussian's normalising term, 2 ln(product of the leeways), relative to that of photographs.
     rarity = 2 * math.log(leeway / STYLES[0].brightness_leeway * log_leeway / STYLES[0].log_contrast_leeway)
     return Style(draw, float(levels.mean()), leeway, max(float(levels.std()), 0.01), log_leeway, rarity)
 

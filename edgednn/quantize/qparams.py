@@ -51,7 +51,7 @@ def _overshoots(node: Node, qparams: QuantParams) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Family:
-    """What a family asks of each of its strands."""
+    """The scale that a family needs on each of its strands; `scale_groups` defines both words."""
 
     nodes: tuple[Node, ...]
     strands: Array

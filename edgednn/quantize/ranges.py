@@ -3,7 +3,7 @@
 Before the activation, a channel's extremes have a tail that falls off like exp(-excess / spread). Widening its range by
 one more spread costs a little rounding noise and cuts the clipping noise to a third. The two balance at a number of
 spreads that falls with the logarithm of the number of values seen. The coefficients are empirical, and the same for
-every model.
+every model. A reach is [2, channels]: how far a range goes below zero, and how far above.
 """
 
 import math
@@ -30,10 +30,18 @@ from edgednn.graph.ops import (
 from edgednn.quantize.calibration import CalibrationStats, activation_of
 from firmware_sim.kernels import Array
 
-# Any number of made-up images tell about as much as this many real ones.
-_MADE_UP_WORTH = 4
+# Generated images, however many, count as this many real samples.
+_GENERATED_WORTH = 4
 # Scales, and their products with weights' scales, are stored as float32.
 _SMALLEST = 1e-25
+# The least share of the tensor's widest range that a channel gets.
+_FLOOR_SHARE = 0.25
+# With fewer samples, a small range is no evidence that a feature is small.
+_TRUSTED_SAMPLES = 5
+# A range reaches this many of batch normalisation's standard deviations from its mean, if there are no real samples.
+_STORED_STDS = 4.5
+# Stored statistics that reach this many times as far as any value seen have not been trained.
+_UNTRAINED_RATIO = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +53,7 @@ class Range:
 
 
 def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) -> dict[Node, Range]:
-    """For every node that makes new values. Extremes are held as [2, ...]: how far below zero, and how far above."""
+    """For every node that makes new values."""
     answers = _behind(graph, graph.outputs, (Move, Requantize, Resize, Softmax, Activate, L2Normalize))
     logits = _behind(graph, (node for node in graph.nodes if _gives_probabilities(node)), (Move, Softmax, Activate))
     features = _features(graph)
@@ -76,9 +84,9 @@ def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) ->
     return ranges
 
 
-def _least_reach(node: Node, fires: bool, is_logit: bool, operands: float) -> float:
-    """Runtimes refuse extreme multipliers, which a tensor that is zero or next to it would call for."""
-    least = 0.0 if fires else operands
+def _least_reach(node: Node, nonzero: bool, is_logit: bool, operands: float) -> float:
+    """A lower bound, since multiplier = operand's scale / result's scale, and runtimes refuse very large ones."""
+    least = 0.0 if nonzero else operands
     if isinstance(node.op, Add | Subtract | AveragePool):
         least = max(least, operands / 1024)
     elif isinstance(node.op, Activate) and node.op.activation == HARD_SWISH:
@@ -88,20 +96,24 @@ def _least_reach(node: Node, fires: bool, is_logit: bool, operands: float) -> fl
 
 
 def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool) -> Array:
-    samples, area, activation = _worth(extremes, real_samples), node.size // node.shape[-1], activation_of(node)
+    """clip(activation(extreme + spread * spreads), floor, ceiling). Input features have `own_units` in each channel."""
+    samples, activation = _effective_samples(extremes, real_samples), activation_of(node)
+    area = node.size // node.shape[-1]
     reach = _farthest(node, extremes, real_samples)
     widest, span = _activated(activation, reach).max(axis=1, keepdims=True), reach.sum(axis=0)
     peaks = np.maximum(-activation(-extremes[0]), activation(extremes[1]))
-    # Where some samples excite the tensor far more than others, rare ones will go further still.
+    # unevenness = std / mean of the samples' largest values. The higher it is, the further unseen samples will go.
     tops = peaks.max(axis=1)
     unevenness = min(tops.std() / tops.mean(), 1) if tops.mean() > 0 else 0
-    # A channel that showed little may only not have met its cue, unless it is a feature in units of its own.
-    akin = (span == 0) | (samples < 5) | (not own_units)
+    # A channel that stayed small may be as large as the others on new data, if it has their units. So
+    # floor = widest * min(_FLOOR_SHARE + silence, 1), with silence the share of samples under a tenth of its peak.
+    comparable = (span == 0) | (samples < _TRUSTED_SAMPLES) | (not own_units)
     silence = (peaks <= peaks.max(axis=0) / 10).mean(axis=0)
-    floor = akin * widest * np.minimum(0.25 + silence, 1)
+    floor = comparable * widest * np.minimum(_FLOOR_SHARE + silence, 1)
 
+    # The tail's scale, plus terms for its uncertainty that shrink with the number of samples and of pixels.
     spread = np.minimum((0.3 + unevenness) * extremes.std(axis=1), (1 if own_units else 4) * _tail(extremes))
-    spread += 0.1 * span / samples**0.75 + akin * widest.max() * (0.03 + 0.5 / samples) / area**0.5
+    spread += 0.1 * span / samples**0.75 + comparable * widest.max() * (0.03 + 0.5 / samples) / area**0.5
     spreads = max(7 - math.log(samples * area) / 2, 1)
     ceiling = widest.max() * (1.05 + 1 / samples + min(unevenness * spreads, 1))
     reach = np.clip(_activated(activation, reach + spread * spreads), floor, ceiling)
@@ -111,12 +123,17 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
 
 
 def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:
-    """A clipped answer is a wrong one, and any class may win. So all channels get one range, with room to spare."""
+    """One range for all channels, since any class may win on new data and clipping its score changes the answer.
+
+    reach = extreme + |extreme| / (1 + real samples)^0.75 + span / samples + the spread of the samples' extremes.
+    """
     farthest = _farthest(node, extremes, real_samples).max(axis=1, keepdims=True)
-    reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / _worth(extremes, real_samples)
+    samples = _effective_samples(extremes, real_samples)
+    reach = farthest + np.abs(farthest) / (1 + real_samples) ** 0.75 + farthest.sum() / samples
     tops = extremes.max(axis=2, keepdims=True)
     reach += np.minimum(1.2 * tops.std(axis=1), 4 * _tail(tops))
-    # An exponential would blow the room up. A sigmoid that has not fired yet still may.
+    # After the activation, ceiling = max(growth * activation(extreme), 1): exp must not magnify the margin, and a
+    # sigmoid keeps its whole range.
     growth = reach.max() / farthest.max() if farthest.max() > 0 else 1
     ceiling = max(growth * _activated(activation_of(node), farthest).max(), 1)
     return np.repeat(np.minimum(_activated(activation_of(node), reach), ceiling), node.shape[-1], axis=1)
@@ -145,17 +162,16 @@ def _tail(extremes: Array) -> Array:
     return excess
 
 
-def _worth(extremes: Array, real_samples: int) -> int:
-    return min(real_samples + _MADE_UP_WORTH, int(extremes.shape[1]))
+def _effective_samples(extremes: Array, real_samples: int) -> int:
+    return min(real_samples + _GENERATED_WORTH, int(extremes.shape[1]))
 
 
 def _farthest(node: Node, extremes: Array, real_samples: int) -> Array:
     farthest: Array = extremes.max(axis=1)
     if real_samples == 0 and isinstance(node.op, Weighted) and (moments := node.op.moments):
-        remembered = 4.5 * moments.std + np.outer([-1, 1], moments.mean)
-        # Statistics far beyond all that was seen have not been trained.
-        if remembered.max() < 8 * farthest.max():
-            farthest = np.maximum(farthest, remembered)
+        stored = _STORED_STDS * moments.std + np.outer([-1, 1], moments.mean)
+        if stored.max() < _UNTRAINED_RATIO * farthest.max():
+            farthest = np.maximum(farthest, stored)
     return farthest
 
 

@@ -34,7 +34,7 @@ class Regression:
         x = x - self._x_mean[..., None]
         weights = self._grouped(op.weights).astype(np.float32)
         residual = y - self._y_mean[:, None] - x.mT @ weights
-        # The fewer rows there are for each weight, the less the covariance is trusted.
+        # damping = 0.001 + inputs / rows: a covariance estimated from few rows per weight is unreliable.
         damping = 0.001 + x.shape[1] / rows
         self._covariances = []
         for start in range(0, x.shape[1], _BLOCK):

@@ -25,11 +25,11 @@ def integer_weights(
         bias = regression.bias_for(weights)
         if not isinstance(regression.op.activation, Clip):
             return bias
-        # Beyond this no input can bring the result back between the activation's limits.
-        hopeless = 256 * (magnitudes.sum(axis=0) + result.scale) * 2
-        return np.clip(bias, regression.op.activation.low - hopeless, regression.op.activation.high + hopeless)
+        # |W x| <= 256 * sum(|weights|), so a bias that far beyond the clip's limits always saturates. Twice is safe.
+        margin = 256 * (magnitudes.sum(axis=0) + result.scale) * 2
+        return np.clip(bias, regression.op.activation.low - margin, regression.op.activation.high + margin)
 
-    # A channel with next to no weights still needs a bias that fits, and a multiplier that is not zero.
+    # The scale keeps |code| <= 127, |bias code| <= 2^29 and multiplier >= 2^-24, even where weights are near zero.
     for_bias = np.abs(bias_for(regression.weights)) / 2**29
     scale = np.max([magnitudes.max(axis=0) / 127, for_bias, result.scale / 2**24], axis=0)
     if single_multiplier:
