@@ -4,66 +4,46 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgednn.graph import ops
 from edgednn.graph.activations import LINEAR, SIGMOID, TANH, Activation, Clip, Leaky
 from edgednn.graph.core import Node
-from edgednn.graph.ops import (
-    Activate,
-    Affine,
-    AveragePool,
-    Concat,
-    Conv,
-    Dense,
-    DepthToSpace,
-    Elementwise,
-    Input,
-    MaxPool,
-    Moments,
-    Op,
-    Pad,
-    PRelu,
-    Reshape,
-    Shape,
-    Slice,
-    Transpose,
-    Weighted,
-)
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from firmware_sim.kernels import Array
 
 
-def per_channel(constant: Array, shape: Shape) -> Array | None:
+def per_channel(constant: Array, shape: ops.Shape) -> Array | None:
     """One value per channel, unless the constant also varies along another axis of the shape."""
     rows = np.broadcast_to(constant, np.broadcast_shapes(constant.shape, shape[-1:])).reshape(-1, shape[-1])
     return rows[0] if (rows == rows[0]).all() else None
 
 
-def channel_constants(op: Affine, shape: Shape) -> tuple[Array, Array] | None:
+def channel_constants(op: ops.Affine, shape: ops.Shape) -> tuple[Array, Array] | None:
     scale, shift = per_channel(op.scale, shape), per_channel(op.shift, shape)
     return None if scale is None or shift is None else (scale, shift)
 
 
-def _moments_after(affine: Affine, before: Moments | None, shape: Shape) -> Moments | None:
+def _moments_after(affine: ops.Affine, before: ops.Moments | None, shape: ops.Shape) -> ops.Moments | None:
     constants = channel_constants(affine, shape)
     if affine.moments or before is None or constants is None:
         return affine.moments
     scale, shift = constants
-    return Moments(before.mean * scale + shift, before.std * np.abs(scale))
+    return ops.Moments(before.mean * scale + shift, before.std * np.abs(scale))
 
 
-@rewrite(Affine, fed_by=Affine)
+@rewrite(ops.Affine, fed_by=ops.Affine)
 def merge_affines(node: Node) -> Node:
     (first,) = node.inputs
-    inner, outer = first.op_as(Affine), node.op_as(Affine)
+    inner, outer = first.op_as(ops.Affine), node.op_as(ops.Affine)
     moments = _moments_after(outer, inner.moments, node.shape)
-    merged = Affine(inner.scale * outer.scale, inner.shift * outer.scale + outer.shift, moments)
+    merged = ops.Affine(inner.scale * outer.scale, inner.shift * outer.scale + outer.shift, moments)
     return instead(node, merged, *first.inputs, absorbing=first)
 
 
-@rewrite(Affine, fed_by=Weighted)
+@rewrite(ops.Affine, fed_by=ops.Weighted)
 def fold_affine_into_producer(node: Node) -> Node | Skip:
     """g * (Wx + b) + s = (gW)x + (gb + s). One positive g also passes through a clip, whose bounds it scales."""
     (producer,) = node.inputs
-    affine, layer = node.op_as(Affine), producer.op_as(Weighted)
+    affine, layer = node.op_as(ops.Affine), producer.op_as(ops.Weighted)
     if (constants := channel_constants(affine, node.shape)) is None:
         return Skip("the affine varies by pixel")
     gain, shift = constants
@@ -84,11 +64,11 @@ def fold_affine_into_producer(node: Node) -> Node | Skip:
     return instead(node, folded, *producer.inputs, absorbing=producer)
 
 
-@rewrite(Weighted)
+@rewrite(ops.Weighted)
 def fold_affine_into_consumer(node: Node) -> Node | Skip:
     folded = absorb_affine(node)
-    origin = node if isinstance(folded, Skip) else folded.inputs[0].behind(Reshape)
-    if isinstance(origin.op, Input) and origin.qparams is None:
+    origin = node if isinstance(folded, Skip) else folded.inputs[0].behind(ops.Reshape)
+    if isinstance(origin.op, ops.Input) and origin.qparams is None:
         return Skip("raw features may differ by orders of magnitude, so they are normalised before they are rounded")
     return folded
 
@@ -96,23 +76,23 @@ def fold_affine_into_consumer(node: Node) -> Node | Skip:
 def absorb_affine(node: Node) -> Node | Skip:
     """W(gx + s) + b = (Wg)x + (Ws + b), unless the layer pads: its zeros would then stand for s."""
     (operand,) = node.inputs
-    scaled = operand.behind(Reshape)
-    if not isinstance(scaled.op, Affine):
+    scaled = operand.behind(ops.Reshape)
+    if not isinstance(scaled.op, ops.Affine):
         return NO_MATCH
     (source,) = scaled.inputs
-    origin = source.behind(Reshape)
+    origin = source.behind(ops.Reshape)
     spread = [np.broadcast_to(x, scaled.shape).reshape(operand.shape) for x in (scaled.op.scale, scaled.op.shift)]
-    if (constants := channel_constants(Affine(spread[0], spread[1]), operand.shape)) is None:
+    if (constants := channel_constants(ops.Affine(spread[0], spread[1]), operand.shape)) is None:
         return Skip("the affine varies by pixel")
     gain, shift = constants
-    layer = node.op_as(Weighted)
-    if isinstance(layer, Conv) and layer.window.padded:
+    layer = node.op_as(ops.Weighted)
+    if isinstance(layer, ops.Conv) and layer.window.padded:
         # Padding is itself a code, so with a scale that is already fixed half a step is as near as it can get.
-        half_step = 0.501 * origin.qparams.scale.min() if origin.qparams and isinstance(origin.op, Input) else 0
+        half_step = 0.501 * origin.qparams.scale.min() if origin.qparams and isinstance(origin.op, ops.Input) else 0
         if (np.abs(shift) > half_step * np.abs(gain)).any():
             return Skip("the layer pads with zeros, which would stand for the affine's shift")
     outputs = len(layer.bias)
-    groups = layer.groups if isinstance(layer, Conv) else 1
+    groups = layer.groups if isinstance(layer, ops.Conv) else 1
     gains, shifts = (np.repeat(x.reshape(groups, -1).T, outputs // groups, axis=1) for x in constants)
     keeps_codes = layer.weight_scale is not None and not np.ptp(gain) and gain[0]
     folded = replace(
@@ -126,25 +106,25 @@ def absorb_affine(node: Node) -> Node | Skip:
     return instead(node, folded, source)
 
 
-@rewrite((MaxPool, AveragePool), fed_by=Affine)
+@rewrite((ops.MaxPool, ops.AveragePool), fed_by=ops.Affine)
 def pool_before_affine(node: Node) -> Node | Skip:
     """The affine then has less to do, and may reach a layer that absorbs it."""
     (scaled,) = node.inputs
-    constants = channel_constants(scaled.op_as(Affine), scaled.shape)
-    if constants is None or (isinstance(node.op, MaxPool) and (constants[0] < 0).any()):
+    constants = channel_constants(scaled.op_as(ops.Affine), scaled.shape)
+    if constants is None or (isinstance(node.op, ops.MaxPool) and (constants[0] < 0).any()):
         return Skip("the affine varies by pixel, or turns a maximum into a minimum")
     pooled = Node(node.op, scaled.inputs, f"{node.name} (before {scaled.name})", node.layers)
-    return instead(node, Affine(*constants), pooled, absorbing=scaled)
+    return instead(node, ops.Affine(*constants), pooled, absorbing=scaled)
 
 
-@rewrite(Weighted)
+@rewrite(ops.Weighted)
 def fold_channel_reversal(node: Node) -> Node | Skip:
     """BGR instead of RGB only reorders the first layer's weights."""
     (operand,) = node.inputs
-    layer = node.op_as(Weighted)
-    if not isinstance(operand.op, Slice):
+    layer = node.op_as(ops.Weighted)
+    if not isinstance(operand.op, ops.Slice):
         return NO_MATCH
-    if isinstance(layer, Conv) and layer.groups > 1:
+    if isinstance(layer, ops.Conv) and layer.groups > 1:
         return Skip("the layer's channels are grouped")
     *others, channels = operand.inputs[0].shape
     if operand.op.kept != (*map(range, others), range(channels)[::-1]):
@@ -152,17 +132,17 @@ def fold_channel_reversal(node: Node) -> Node | Skip:
     return instead(node, replace(layer, weights=layer.weights[..., ::-1, :].copy()), *operand.inputs)
 
 
-@rewrite((Conv, MaxPool))
+@rewrite((ops.Conv, ops.MaxPool))
 def fold_padding(node: Node) -> Node | Skip:
     (padded,) = node.inputs
-    assert isinstance(node.op, Conv | MaxPool)
-    if not isinstance(padded.op, Pad):
+    assert isinstance(node.op, ops.Conv | ops.MaxPool)
+    if not isinstance(padded.op, ops.Pad):
         return NO_MATCH
     if any(padded.op.amounts[2]):
         return Skip("a window cannot pad channels")
     (top, bottom), (left, right) = np.add(padded.op.amounts[:2], node.op.window.padding).tolist()
     window = replace(node.op.window, padding=((top, bottom), (left, right)))
-    if isinstance(node.op, MaxPool):
+    if isinstance(node.op, ops.MaxPool):
         # A pool skips its padding, which equals zeros only beside values that are never negative.
         activation = getattr(padded.inputs[0].op, "activation", LINEAR)
         overlaps = max(top, bottom) < window.span[0] and max(left, right) < window.span[1]
@@ -171,11 +151,11 @@ def fold_padding(node: Node) -> Node | Skip:
     return instead(node, replace(node.op, window=window), *padded.inputs)
 
 
-@rewrite(Activate, fed_by=(Weighted, Elementwise, Activate))
+@rewrite(ops.Activate, fed_by=(ops.Weighted, ops.Elementwise, ops.Activate))
 def fuse_activation(node: Node) -> Node | Skip:
     (producer,) = node.inputs
-    assert isinstance(producer.op, Weighted | Elementwise | Activate)
-    first, second = producer.op.activation, node.op_as(Activate).activation
+    assert isinstance(producer.op, ops.Weighted | ops.Elementwise | ops.Activate)
+    first, second = producer.op.activation, node.op_as(ops.Activate).activation
     if isinstance(first, Clip) and isinstance(second, Clip):
         second = Clip(*(min(max(bound, second.low), second.high) for bound in (first.low, first.high)))
     elif first != LINEAR:
@@ -183,18 +163,21 @@ def fuse_activation(node: Node) -> Node | Skip:
     return instead(node, replace(producer.op, activation=second), *producer.inputs, absorbing=producer)
 
 
-@rewrite((Activate, Affine), fed_by=(Reshape, Transpose, Slice, DepthToSpace, MaxPool, Concat))
+@rewrite(
+    (ops.Activate, ops.Affine),
+    fed_by=(ops.Reshape, ops.Transpose, ops.Slice, ops.DepthToSpace, ops.MaxPool, ops.Concat),
+)
 def hoist_above_move(node: Node) -> Node | Skip:
     """Move an element-wise op towards a layer that can absorb it."""
     (move,) = node.inputs
     if not all(_leads_to_absorber(source, node.op) for source in move.inputs):
         return Skip("no layer before the move can absorb it")
-    if isinstance(node.op, Activate):
-        if isinstance(move.op, MaxPool) and not _never_falls(node.op.activation):
+    if isinstance(node.op, ops.Activate):
+        if isinstance(move.op, ops.MaxPool) and not _never_falls(node.op.activation):
             return Skip("an activation that falls does not commute with a maximum")
-        hoisted: list[Op] | None = [node.op] * len(move.inputs)
+        hoisted: list[ops.Op] | None = [node.op] * len(move.inputs)
     else:
-        hoisted = _affines_before(move, node.op_as(Affine))
+        hoisted = _affines_before(move, node.op_as(ops.Affine))
     if hoisted is None:
         return Skip("no per-channel affine before the move has the same effect")
     sources = (
@@ -204,11 +187,11 @@ def hoist_above_move(node: Node) -> Node | Skip:
     return instead(node, move.op, *sources, absorbing=move)
 
 
-def _leads_to_absorber(node: Node, op: Op) -> bool:
-    node = node.behind(Reshape, Transpose, Slice, DepthToSpace, MaxPool)
-    if isinstance(node.op, Weighted) or (isinstance(node.op, Elementwise) and isinstance(op, Activate)):
+def _leads_to_absorber(node: Node, op: ops.Op) -> bool:
+    node = node.behind(ops.Reshape, ops.Transpose, ops.Slice, ops.DepthToSpace, ops.MaxPool)
+    if isinstance(node.op, ops.Weighted) or (isinstance(node.op, ops.Elementwise) and isinstance(op, ops.Activate)):
         return node.op.activation == LINEAR
-    return isinstance(node.op, Affine) and isinstance(op, Affine)
+    return isinstance(node.op, ops.Affine) and isinstance(op, ops.Affine)
 
 
 def _never_falls(activation: Activation) -> bool:
@@ -217,9 +200,9 @@ def _never_falls(activation: Activation) -> bool:
     return isinstance(activation, Clip) or activation in (SIGMOID, TANH)
 
 
-def _affines_before(move: Node, affine: Affine) -> list[Op] | None:
+def _affines_before(move: Node, affine: ops.Affine) -> list[ops.Op] | None:
     """For each operand of the move, the per-channel affine that has the same effect beforehand."""
-    if isinstance(move.op, MaxPool) or (constants := channel_constants(affine, move.shape)) is None:
+    if isinstance(move.op, ops.MaxPool) or (constants := channel_constants(affine, move.shape)) is None:
         return None
     # Sending channel numbers through the move shows which channels of the result each one becomes.
     starts = np.cumsum([0, *(source.shape[-1] for source in move.inputs)])
@@ -231,27 +214,29 @@ def _affines_before(move: Node, affine: Affine) -> list[Op] | None:
         return None
     moments = affine.moments
     return [
-        Affine(constants[0][part], constants[1][part], moments and Moments(moments.mean[part], moments.std[part]))
+        ops.Affine(
+            constants[0][part], constants[1][part], moments and ops.Moments(moments.mean[part], moments.std[part])
+        )
         for part in np.split(becomes, starts[1:-1])
     ]
 
 
-@rewrite(PRelu)
+@rewrite(ops.PRelu)
 def shared_slope_is_leaky(node: Node) -> Node | Skip:
-    slopes = node.op_as(PRelu).slopes
+    slopes = node.op_as(ops.PRelu).slopes
     if np.ptp(slopes):
         return Skip("the slopes differ")
-    return instead(node, Activate(Leaky(float(slopes.flat[0]))), *node.inputs)
+    return instead(node, ops.Activate(Leaky(float(slopes.flat[0]))), *node.inputs)
 
 
-@rewrite(Dense)
+@rewrite(ops.Dense)
 def fold_transpose_into_weights(node: Node) -> Node | Skip:
     """Flattening in another order only permutes the rows of the weights."""
     (flat,) = node.inputs
-    if len(flat.shape) > 1 or not isinstance(flat.op, Reshape) or not isinstance(flat.inputs[0].op, Transpose):
+    if len(flat.shape) > 1 or not isinstance(flat.op, ops.Reshape) or not isinstance(flat.inputs[0].op, ops.Transpose):
         return NO_MATCH
     (source,) = flat.inputs[0].inputs
     read_order = flat.inputs[0].op.evaluate(np.arange(source.size).reshape(1, *source.shape)).ravel()
-    layer = node.op_as(Dense)
+    layer = node.op_as(ops.Dense)
     permuted = replace(layer, weights=layer.weights[np.argsort(read_order)])
     return instead(node, permuted, Node(flat.op, (source,), source.name))

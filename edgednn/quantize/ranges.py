@@ -13,20 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgednn.errors import Problem, UnsupportedLayers
-from edgednn.graph import Graph, Node
+from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import HARD_SWISH, SIGMOID, Activation
-from edgednn.graph.ops import (
-    Activate,
-    Add,
-    AveragePool,
-    L2Normalize,
-    Move,
-    Requantize,
-    Resize,
-    Softmax,
-    Subtract,
-    Weighted,
-)
 from edgednn.quantize.calibration import CalibrationStats, activation_of
 from firmware_sim.kernels import Array
 
@@ -54,8 +42,12 @@ class Range:
 
 def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) -> dict[Node, Range]:
     """For every node that makes new values."""
-    answers = _behind(graph, graph.outputs, (Move, Requantize, Resize, Softmax, Activate, L2Normalize))
-    logits = _behind(graph, (node for node in graph.nodes if _gives_probabilities(node)), (Move, Softmax, Activate))
+    answers = _behind(
+        graph, graph.outputs, (ops.Move, ops.Requantize, ops.Resize, ops.Softmax, ops.Activate, ops.L2Normalize)
+    )
+    logits = _behind(
+        graph, (node for node in graph.nodes if _gives_probabilities(node)), (ops.Move, ops.Softmax, ops.Activate)
+    )
     features = _features(graph)
     ranges: dict[Node, Range] = {}
     widest: dict[Node, float] = {}
@@ -68,13 +60,13 @@ def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) ->
             reach = np.outer([node.qparams.zero_point, 255 - node.qparams.zero_point], node.qparams.scale)
         elif not (np.isfinite(extremes).all() and np.isfinite(_activated(activation_of(node), extremes.max(1))).all()):
             raise _overflow(node)
-        elif isinstance(node.op, Softmax):
+        elif isinstance(node.op, ops.Softmax):
             reach = np.outer([0, 1], np.ones(node.shape[-1]))
         elif node in answers:
             reach = _answer_reach(node, extremes.astype(np.float64), real_samples)
         else:
             reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
-            if node is graph.input or (isinstance(node.op, Requantize) and node.inputs == (graph.input,)):
+            if node is graph.input or (isinstance(node.op, ops.Requantize) and node.inputs == (graph.input,)):
                 reach = _on_lattice(reach, extremes.max(axis=(1, 2)), stats.chunks[0])
         if not node.qparams and reach.max() < (
             least := _least_reach(node, bool(reach.any()), node in logits, operands)
@@ -87,9 +79,9 @@ def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) ->
 def _least_reach(node: Node, nonzero: bool, is_logit: bool, operands: float) -> float:
     """A lower bound, since multiplier = operand's scale / result's scale, and runtimes refuse very large ones."""
     least = 0.0 if nonzero else operands
-    if isinstance(node.op, Add | Subtract | AveragePool):
+    if isinstance(node.op, ops.Add | ops.Subtract | ops.AveragePool):
         least = max(least, operands / 1024)
-    elif isinstance(node.op, Activate) and node.op.activation == HARD_SWISH:
+    elif isinstance(node.op, ops.Activate) and node.op.activation == HARD_SWISH:
         least = max(least, operands / 32)
     # Smaller logits make no difference to a probability.
     return max(least, 1e-3 if is_logit else _SMALLEST)
@@ -118,7 +110,7 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
     ceiling = widest.max() * (1.05 + 1 / samples + min(unevenness * spreads, 1))
     reach = np.clip(_activated(activation, reach + spread * spreads), floor, ceiling)
     # An average or a sum of rectified values stays on its side of zero, and so do counts and intensities.
-    one_sided = not isinstance(node.op, Weighted) and samples * node.size >= 64
+    one_sided = not isinstance(node.op, ops.Weighted) and samples * node.size >= 64
     return np.where(one_sided & (widest == 0), 0, reach)
 
 
@@ -168,7 +160,7 @@ def _effective_samples(extremes: Array, real_samples: int) -> int:
 
 def _farthest(node: Node, extremes: Array, real_samples: int) -> Array:
     farthest: Array = extremes.max(axis=1)
-    if real_samples == 0 and isinstance(node.op, Weighted) and (moments := node.op.moments):
+    if real_samples == 0 and isinstance(node.op, ops.Weighted) and (moments := node.op.moments):
         stored = _STORED_STDS * moments.std + np.outer([-1, 1], moments.mean)
         if stored.max() < _UNTRAINED_RATIO * farthest.max():
             farthest = np.maximum(farthest, stored)
@@ -185,7 +177,7 @@ def _activated(activation: Activation, reach: Array) -> Array:
 
 
 def _gives_probabilities(node: Node) -> bool:
-    return isinstance(node.op, Softmax) or activation_of(node) == SIGMOID
+    return isinstance(node.op, ops.Softmax) or activation_of(node) == SIGMOID
 
 
 def _behind(graph: Graph, ends: Iterable[Node], through: tuple[type, ...]) -> set[Node]:
@@ -201,7 +193,7 @@ def _features(graph: Graph) -> set[Node]:
     """The nodes whose channels no weights have mixed yet."""
     features: set[Node] = set()
     for node in graph.nodes:
-        if not isinstance(node.op, Weighted) and features.issuperset(node.inputs):
+        if not isinstance(node.op, ops.Weighted) and features.issuperset(node.inputs):
             features.add(node)
     return features
 

@@ -9,12 +9,7 @@ from typing import Any
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
-from edgednn.readers.hints import (
-    WITHOUT_ARG_MAX,
-    WITHOUT_RECURRENCE,
-    WITHOUT_SAMPLE_STATISTICS,
-    WITHOUT_UNKNOWN_LAYER,
-)
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_RECURRENCE, WITHOUT_SAMPLE_STATISTICS, WITHOUT_UNKNOWN_LAYER
 from edgednn.readers.keras import activations, geometry, scaling, weighted
 from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 from edgednn.readers.keras.network import flatten

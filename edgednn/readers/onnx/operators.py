@@ -11,12 +11,7 @@ from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of
 from edgednn.readers.dataflow.quantization import along, dequantize
-from edgednn.readers.hints import (
-    WITHOUT_ARG_MAX,
-    WITHOUT_BOX_DECODING,
-    WITHOUT_RECURRENCE,
-    WITHOUT_SAMPLE_STATISTICS,
-)
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE, WITHOUT_SAMPLE_STATISTICS
 from edgednn.readers.onnx import protobuf, spatial
 from firmware_sim.kernels import Array
 

@@ -7,12 +7,7 @@ import numpy as np
 
 from edgednn.graph import Node
 from edgednn.graph.activations import Activation
-from edgednn.graph.ops import (
-    Conv,
-    Reshape,
-    Shape,
-    Slice,
-)
+from edgednn.graph.ops import Conv, Reshape, Shape, Slice
 from edgednn.graph.rewrite import towards
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.ops import WeightedSum

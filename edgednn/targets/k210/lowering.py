@@ -5,28 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.graph import Node, folding
+from edgednn.graph import Node, folding, ops
 from edgednn.graph.activations import LINEAR, RELU, Clip, Leaky
-from edgednn.graph.ops import (
-    Activate,
-    Add,
-    Affine,
-    AveragePool,
-    Concat,
-    Conv,
-    Dense,
-    Elementwise,
-    Input,
-    Maximum,
-    Minimum,
-    Multiply,
-    Pad,
-    PRelu,
-    Reshape,
-    Resize,
-    Subtract,
-    Transpose,
-)
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes
 from edgednn.targets.k210.building import cut, filtered, finished, mapped, reshaped, scaled, summed
@@ -41,22 +21,22 @@ from firmware_sim.kernels.windows import Window
 _LARGEST_FLOAT_AVERAGE = 16384
 
 
-@rewrite(Dense)
+@rewrite(ops.Dense)
 def dense_to_conv(node: Node) -> Node:
     """After a Flatten, the kernel is as large as the map, so nothing needs reordering."""
-    dense, (x,) = node.op_as(Dense), node.inputs
+    dense, (x,) = node.op_as(ops.Dense), node.inputs
     flat = len(x.shape) == 1
-    x = mapped(node, x.behind(Reshape) if flat else x)
+    x = mapped(node, x.behind(ops.Reshape) if flat else x)
     window = Window((x.shape[0], x.shape[1]) if flat else (1, 1))
     weights = dense.weights.reshape(*window.size, x.shape[-1], -1)
     extras = {name: getattr(dense, name) for name in ("activation", "moments", "weight_scale")}
-    return finished(node, towards(node, Conv(weights, dense.bias, window, **extras), x))
+    return finished(node, towards(node, ops.Conv(weights, dense.bias, window, **extras), x))
 
 
 def normalises_features(node: Node) -> bool:
     """Such an affine is applied in float, while the input is quantized."""
-    source = node.inputs[0].behind(Reshape, Transpose)
-    return isinstance(source.op, Input) and source.qparams is None
+    source = node.inputs[0].behind(ops.Reshape, ops.Transpose)
+    return isinstance(source.op, ops.Input) and source.qparams is None
 
 
 def _by_channel(node: Node, *constants: Array) -> tuple[Node, list[Array]]:
@@ -68,46 +48,46 @@ def _by_channel(node: Node, *constants: Array) -> tuple[Node, list[Array]]:
     return reshaped(node, x, (1, 1, x.size)), [np.broadcast_to(constant, x.shape).ravel() for constant in constants]
 
 
-@rewrite(Affine)
+@rewrite(ops.Affine)
 def affine_to_conv(node: Node) -> Node | Skip:
     if normalises_features(node):
         return Skip("it is applied in float, while the input is quantized")
-    affine = node.op_as(Affine)
+    affine = node.op_as(ops.Affine)
     x, (gain, shift) = _by_channel(node, affine.scale, affine.shift)
     result = scaled(node, x, gain, shift, LINEAR)
     moments = affine.moments if affine.moments and affine.moments.mean.shape == gain.shape else None
-    return finished(node, replace(result, op=replace(result.op_as(Conv), moments=moments)))
+    return finished(node, replace(result, op=replace(result.op_as(ops.Conv), moments=moments)))
 
 
-@rewrite(Activate)
+@rewrite(ops.Activate)
 def activation_to_conv(node: Node) -> Node:
-    return finished(node, scaled(node, node.inputs[0], 1, 0, node.op_as(Activate).activation))
+    return finished(node, scaled(node, node.inputs[0], 1, 0, node.op_as(ops.Activate).activation))
 
 
-@rewrite(PRelu)
+@rewrite(ops.PRelu)
 def prelu_to_sum(node: Node) -> Node:
     """PReLU(x) = ReLU(x) - slope * ReLU(-x), because all channels of a layer share one activation table."""
-    x, (slopes,) = _by_channel(node, node.op_as(PRelu).slopes)
+    x, (slopes,) = _by_channel(node, node.op_as(ops.PRelu).slopes)
     return finished(node, summed(node, [scaled(node, x, sign, 0, RELU) for sign in (1, -1)], [1, -slopes], LINEAR))
 
 
-@rewrite((Conv, Elementwise))
+@rewrite((ops.Conv, ops.Elementwise))
 def unfuse_activation(node: Node) -> Node | Skip:
     """Give a layer of its own to an activation that cannot run where its layer does."""
-    assert isinstance(node.op, Conv | Elementwise)
+    assert isinstance(node.op, ops.Conv | ops.Elementwise)
     activation = node.op.activation
     if isinstance(activation, Leaky) and activation.slope < 0:
-        falling = PRelu(np.asarray(activation.slope, np.float32))
+        falling = ops.PRelu(np.asarray(activation.slope, np.float32))
         return instead(node, falling, towards(node, replace(node.op, activation=LINEAR), *node.inputs))
     # On the CPU, a convolution can only clip, and a product can do nothing.
-    cpu_convolution = isinstance(node.op, Conv) and runs_on_cpu(node) and not isinstance(activation, Clip)
-    if activation == LINEAR or not (cpu_convolution or isinstance(node.op, Multiply)):
+    cpu_convolution = isinstance(node.op, ops.Conv) and runs_on_cpu(node) and not isinstance(activation, Clip)
+    if activation == LINEAR or not (cpu_convolution or isinstance(node.op, ops.Multiply)):
         return NO_MATCH
     linear = towards(node, replace(node.op, activation=LINEAR), *node.inputs)
     return finished(node, scaled(node, linear, 1, 0, activation))
 
 
-@rewrite(Elementwise)
+@rewrite(ops.Elementwise)
 def broadcast_operands(node: Node) -> Node | Skip:
     if all(x.shape == node.shape for x in node.inputs):
         return NO_MATCH
@@ -117,32 +97,32 @@ def broadcast_operands(node: Node) -> Node | Skip:
 def _broadcast(node: Node, x: Node) -> Node:
     *pixels, channels = node.shape
     if x.shape[-1] != channels:
-        x = towards(node, Dense(np.ones((1, channels), np.float32), np.zeros(channels, np.float32)), x)
+        x = towards(node, ops.Dense(np.ones((1, channels), np.float32), np.zeros(channels, np.float32)), x)
     if len(pixels) <= 2:
         _, height, width = as_map(node.shape)
-        return reshaped(node, towards(node, Resize((height, width)), mapped(node, x)), node.shape)
+        return reshaped(node, towards(node, ops.Resize((height, width)), mapped(node, x)), node.shape)
     for axis, size in enumerate(pixels):
-        x = x if x.shape[axis] == size else towards(node, Concat(axis), *[x] * size)
+        x = x if x.shape[axis] == size else towards(node, ops.Concat(axis), *[x] * size)
     return x
 
 
-@rewrite((Add, Subtract, Maximum, Minimum))
+@rewrite((ops.Add, ops.Subtract, ops.Maximum, ops.Minimum))
 def arithmetic_to_sum(node: Node) -> Node:
-    activation = node.op_as(Elementwise).activation
-    if isinstance(node.op, Add | Subtract):
-        sign = 1 if isinstance(node.op, Add) else -1
+    activation = node.op_as(ops.Elementwise).activation
+    if isinstance(node.op, ops.Add | ops.Subtract):
+        sign = 1 if isinstance(node.op, ops.Add) else -1
         return finished(node, summed(node, node.inputs, [1] + [sign] * (len(node.inputs) - 1), activation))
     # max(a, b) = b + ReLU(a - b), and min(a, b) = a - ReLU(a - b).
     a, b = node.inputs
     excess = summed(node, (a, b), (1, -1), RELU)
-    base, sign = (b, 1) if isinstance(node.op, Maximum) else (a, -1)
+    base, sign = (b, 1) if isinstance(node.op, ops.Maximum) else (a, -1)
     return finished(node, summed(node, (base, excess), (1, sign), activation))
 
 
-@rewrite(AveragePool)
+@rewrite(ops.AveragePool)
 def average_on_kpu(node: Node) -> Node | Skip:
     """A small window is a depthwise convolution. A large global average first halves its map with one."""
-    pool, (x,) = node.op_as(AveragePool), node.inputs
+    pool, (x,) = node.op_as(ops.AveragePool), node.inputs
     height, width, _ = x.shape
     if not pool.is_global(x.shape):
         if pool.window.padded or max(pool.window.span) > 3 or is_long_signal(x):
@@ -151,14 +131,14 @@ def average_on_kpu(node: Node) -> Node | Skip:
         return finished(node, filtered(node, x, box, pool.window))
     if x.size <= _LARGEST_FLOAT_AVERAGE or height % 2 or width % 2 or min(height, width) < 2 * kpu.MIN_SIDE:
         return Skip("the map is small enough for the CPU, or cannot be halved")
-    halved = towards(node, AveragePool(Window((2, 2), (2, 2))), x)
-    return instead(node, AveragePool(Window((height // 2, width // 2))), halved)
+    halved = towards(node, ops.AveragePool(Window((2, 2), (2, 2))), x)
+    return instead(node, ops.AveragePool(Window((height // 2, width // 2))), halved)
 
 
-@rewrite(Resize)
+@rewrite(ops.Resize)
 def bilinear_to_conv(node: Node) -> Node | Skip:
     """Enlarging by a whole factor between pixel centres is nearest resizing and a box filter, with repeated edges."""
-    resize, (x,) = node.op_as(Resize), node.inputs
+    resize, (x,) = node.op_as(ops.Resize), node.inputs
     whole = all(new % old == 0 for new, old in zip(resize.size, x.shape, strict=False))
     if resize.method != "bilinear":
         return NO_MATCH
@@ -166,22 +146,22 @@ def bilinear_to_conv(node: Node) -> Node | Skip:
         return Skip("it does not enlarge by a whole factor between pixel centres")
     boxes = []
     factors = [new // old for new, old in zip(resize.size, x.shape, strict=False)]
-    x = towards(node, Resize(resize.size), x)
+    x = towards(node, ops.Resize(resize.size), x)
     for axis, factor in enumerate(factors):
         boxes.append(np.convolve(np.ones(factor), [1] if factor % 2 else [0.5, 0.5]) / factor)
         if reach := len(boxes[-1]) // 2:
             first, last = (cut(node, x, axis, range(x.shape[axis])[edge]) for edge in (np.s_[:reach], np.s_[-reach:]))
-            x = towards(node, Concat(axis), first, x, last)
+            x = towards(node, ops.Concat(axis), first, x, last)
     return finished(node, filtered(node, x, np.outer(*boxes), Window((len(boxes[0]), len(boxes[1])))))
 
 
-@rewrite(Pad)
+@rewrite(ops.Pad)
 def pad_channels_by_conv(node: Node) -> Node | Skip:
-    (x,), (*pixels, (before, after)) = node.inputs, node.op_as(Pad).amounts
+    (x,), (*pixels, (before, after)) = node.inputs, node.op_as(ops.Pad).amounts
     if not before and not after:
         return NO_MATCH
-    spread = Dense(np.eye(x.shape[-1], node.shape[-1], before, np.float32), np.zeros(node.shape[-1], np.float32))
-    return instead(node, Pad((*pixels, (0, 0))), towards(node, spread, x))
+    spread = ops.Dense(np.eye(x.shape[-1], node.shape[-1], before, np.float32), np.zeros(node.shape[-1], np.float32))
+    return instead(node, ops.Pad((*pixels, (0, 0))), towards(node, spread, x))
 
 
 REWRITES = (

@@ -2,29 +2,9 @@
 
 from dataclasses import replace
 
-from edgednn.graph import Graph, Node
+from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR, SIGMOID
 from edgednn.graph.folding import absorb_affine
-from edgednn.graph.ops import (
-    Activate,
-    Affine,
-    AveragePool,
-    Concat,
-    Conv,
-    Dense,
-    Elementwise,
-    Input,
-    L2Normalize,
-    Move,
-    Multiply,
-    Requantize,
-    Reshape,
-    Resize,
-    Slice,
-    Softmax,
-    Transpose,
-    Weighted,
-)
 from edgednn.graph.rewrite import instead, rebuild, towards
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.targets.k210.ops import Logistic, is_dense, runs_on_cpu
@@ -33,7 +13,7 @@ from edgednn.targets.k210.ops import Logistic, is_dense, runs_on_cpu
 MOST_FLOAT_WEIGHTS = 4096
 # Quantizing takes a layer for each scale.
 _MOST_INPUT_SCALES = 32
-_FLOAT_MOVES = Reshape | Transpose | Concat | Slice
+_FLOAT_MOVES = ops.Reshape | ops.Transpose | ops.Concat | ops.Slice
 
 
 def _near_outputs(graph: Graph) -> set[Node]:
@@ -46,11 +26,11 @@ def _near_outputs(graph: Graph) -> set[Node]:
 
 
 def _is_tail_step(node: Node) -> bool:
-    sigmoid = isinstance(node.op, Activate) and node.op.activation == SIGMOID
-    return sigmoid or isinstance(node.op, _FLOAT_MOVES | Softmax | L2Normalize | Logistic)
+    sigmoid = isinstance(node.op, ops.Activate) and node.op.activation == SIGMOID
+    return sigmoid or isinstance(node.op, _FLOAT_MOVES | ops.Softmax | ops.L2Normalize | Logistic)
 
 
-def _is_small(op: Weighted) -> bool:
+def _is_small(op: ops.Weighted) -> bool:
     return op.activation == LINEAR and op.weights.size <= MOST_FLOAT_WEIGHTS
 
 
@@ -60,14 +40,14 @@ def free_the_tail(graph: Graph) -> Graph:
 
     def remake(original: Node, node: Node) -> Node:
         op = node.op
-        if original not in near or not isinstance(op, Weighted | Elementwise | Activate):
+        if original not in near or not isinstance(op, ops.Weighted | ops.Elementwise | ops.Activate):
             return node
         if op.activation == SIGMOID:
             logits = replace(
                 node, op=replace(op, activation=LINEAR), name=f"{node.name} (logits)", merged=node.layers, qparams=None
             )
             return Node(Logistic(), (remake(original, logits),), node.name)
-        small = isinstance(op, Dense) and len(node.shape) == 1 and _is_small(op)
+        small = isinstance(op, ops.Dense) and len(node.shape) == 1 and _is_small(op)
         return folded if small and isinstance(folded := absorb_affine(node), Node) else node
 
     return rebuild(graph, remake)
@@ -75,26 +55,26 @@ def free_the_tail(graph: Graph) -> Graph:
 
 def float_nodes(graph: Graph) -> set[Node]:
     near = _near_outputs(graph)
-    last_layers = {node for node in near if is_dense(node) and _is_small(node.op_as(Conv))}
+    last_layers = {node for node in near if is_dense(node) and _is_small(node.op_as(ops.Conv))}
 
     def only_feeds_floats(node: Node) -> bool:
         return node in near or all(
-            reader in last_layers or (isinstance(reader.op, Reshape) and only_feeds_floats(reader))
+            reader in last_layers or (isinstance(reader.op, ops.Reshape) and only_feeds_floats(reader))
             for reader in graph.readers[node]
         )
 
     floats: set[Node] = set()
     for node in graph.nodes:
         match node.op:
-            case Input():
+            case ops.Input():
                 in_float = node.qparams is None
-            case Softmax() | L2Normalize() | Logistic() | Affine() | Resize(method="bilinear"):
+            case ops.Softmax() | ops.L2Normalize() | Logistic() | ops.Affine() | ops.Resize(method="bilinear"):
                 in_float = True
-            case AveragePool():
+            case ops.AveragePool():
                 in_float = only_feeds_floats(node)
-            case Reshape() | Transpose() | Concat() | Slice():
-                from_floats = all(source in floats and not isinstance(source.op, Affine) for source in node.inputs)
-                in_float = from_floats or (node in near and not isinstance(node.op, Slice))
+            case ops.Reshape() | ops.Transpose() | ops.Concat() | ops.Slice():
+                from_floats = all(source in floats and not isinstance(source.op, ops.Affine) for source in node.inputs)
+                in_float = from_floats or (node in near and not isinstance(node.op, ops.Slice))
             case _:
                 in_float = node in last_layers
         if in_float:
@@ -108,14 +88,14 @@ def mark_quantization(graph: Graph) -> Graph:
     quantized: dict[Node, Node] = {}
 
     def as_bytes(node: Node) -> Node:
-        return quantized.setdefault(node, instead(node, Requantize(), node))
+        return quantized.setdefault(node, instead(node, ops.Requantize(), node))
 
     def remake(original: Node, node: Node) -> Node:
-        if isinstance(node.op, Affine):
+        if isinstance(node.op, ops.Affine):
             return as_bytes(node)
-        if original in floats and not isinstance(node.op, AveragePool):
+        if original in floats and not isinstance(node.op, ops.AveragePool):
             return node
-        needs = (source in floats and not isinstance(source.op, Affine) for source in original.inputs)
+        needs = (source in floats and not isinstance(source.op, ops.Affine) for source in original.inputs)
         operands = tuple(as_bytes(x) if needed else x for x, needed in zip(node.inputs, needs, strict=True))
         return replace(node, inputs=operands) if operands else node
 
@@ -128,7 +108,7 @@ def quantize_features_on_entry(graph: Graph) -> Graph:
     def remake(original: Node, node: Node) -> Node:
         if node.inputs or node.qparams is None:
             return node
-        return replace(towards(node, Requantize(), replace(node, qparams=None)), qparams=node.qparams)
+        return replace(towards(node, ops.Requantize(), replace(node, qparams=None)), qparams=node.qparams)
 
     return rebuild(graph, remake)
 
@@ -140,15 +120,15 @@ def rules(graph: Graph) -> dict[Node, Rule]:
 
 def _byte_rule(node: Node) -> Rule:
     match node.op:
-        case Input():
+        case ops.Input():
             return Rule(Scales.UNIFORM, fixed=node.qparams)
-        case Requantize():
-            few = node.shape[-1] <= _MOST_INPUT_SCALES or isinstance(node.inputs[0].op, Affine)
+        case ops.Requantize():
+            few = node.shape[-1] <= _MOST_INPUT_SCALES or isinstance(node.inputs[0].op, ops.Affine)
             return Rule(Scales.FREE if few else Scales.UNIFORM)
-        case Move() | Resize():
+        case ops.Move() | ops.Resize():
             return Rule(Scales.INHERITED)
-        case Multiply():
+        case ops.Multiply():
             return Rule(Scales.UNIFORM, uniform_inputs=True)
-        case Conv():
+        case ops.Conv():
             return Rule(Scales.FREE, single_multiplier=runs_on_cpu(node))
     return Rule(Scales.FREE)

@@ -4,12 +4,7 @@ import math
 from dataclasses import replace
 
 from edgednn.graph import Node
-from edgednn.graph.ops import (
-    Concat,
-    Conv,
-    Pad,
-    Shape,
-)
+from edgednn.graph.ops import Concat, Conv, Pad, Shape
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from edgednn.targets.k210.accelerator import LINE_CHANNELS
 from edgednn.targets.k210.building import cut, finished, reshaped, summed
