@@ -1,5 +1,6 @@
 """Keras, TFLite and ONNX files in, one kind of graph out."""
 
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +16,8 @@ def read(path: str | PathLike[str], input_size: tuple[int, int] | None = None) -
     """Read a model of any supported format. `input_size` is (height, width), for a model that leaves them open."""
     path = Path(path)
     try:
-        source = _read(path, input_size)
+        # Each reader is imported on demand: their libraries take longer to load than most models take to read.
+        source: Source = import_module(f"{__name__}.{identify(path)}").read(path, input_size)
     except OSError as error:
         raise EdgeDNNError(f"Cannot read {path}: {error.strerror or error}.") from error
     check_work(source.graph, str(path))
@@ -26,24 +28,3 @@ def read(path: str | PathLike[str], input_size: tuple[int, int] | None = None) -
             "Leave out the input size, or save the model again with the size you want."
         )
     return source
-
-
-def _read(path: Path, input_size: tuple[int, int] | None) -> Source:
-    # Each reader is imported on demand: their libraries take longer to load than most models take to read.
-    match identify(path):
-        case "keras":
-            from edgednn.readers import keras
-
-            return keras.read(path, input_size)
-        case "tflite":
-            from edgednn.readers import tflite
-
-            return tflite.read(path, input_size)
-        case "onnx":
-            from edgednn.readers import onnx
-
-            return onnx.read(path, input_size)
-        case "saved_model":
-            from edgednn.readers import saved_model
-
-            return saved_model.read(path, input_size)

@@ -9,6 +9,7 @@ from edgednn.errors import EdgeDNNError
 from firmware_sim.formats.files import bad_download
 from firmware_sim.units import byte_size
 
+# Each is also the name of its reader's module.
 Format = Literal["keras", "tflite", "onnx", "saved_model"]
 
 _ACCEPTED = "Give a Keras model (.h5 or .keras), a .tflite or .onnx file, or a SavedModel folder."
