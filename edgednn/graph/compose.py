@@ -141,7 +141,7 @@ def reduce(x: Node, name: str, kind: Literal["mean", "max"], axes: Iterable[int]
 def _resolve_axes(x: Node, axes: Iterable[int]) -> list[int]:
     axes, rank = list(axes), len(x.shape)
     if not axes or not all(-rank <= axis < rank for axis in axes):
-        raise Refusal(f"its axes do not fit its input {x.shape}")
+        raise Refusal(f"its axes do not match its input {x.shape}")
     return sorted({axis % rank for axis in axes})
 
 
@@ -174,9 +174,9 @@ def transposed_conv(
     Weights are [height, width, inputs per group, outputs], not flipped: on each axis, input i reaches output
     i * stride + tap * dilation - crop. The result has `size`; outputs that nothing reaches hold the bias.
     """
-    fits = len(x.shape) == 3 and weights.ndim == 4 and weights.size > 0 and weights.shape[2] * groups == x.shape[2]
-    if not fits or weights.shape[3:] != bias.shape or len(bias) % groups:
-        raise Refusal(f"its weights {weights.shape} do not fit its input {x.shape}")
+    valid = len(x.shape) == 3 and weights.ndim == 4 and weights.size > 0 and weights.shape[2] * groups == x.shape[2]
+    if not valid or weights.shape[3:] != bias.shape or len(bias) % groups:
+        raise Refusal(f"its weights {weights.shape} do not match its input {x.shape}")
     if min(*stride, *dilation) < 1:
         raise Refusal("its window has a size or stride below 1")
     (rows, row_phases, vertical), (columns, column_phases, horizontal) = (

@@ -116,7 +116,7 @@ class View:
     def memory_order(self) -> Axes:
         """The order of axes in which the values already lie; failing that, the one closest to it."""
         usual = (tuple(range(self.ndim)), channels_last(self.ndim))
-        # Axes of length one fit anywhere, so prefer an order that also gives the node's own shape.
+        # Axes of length one may go anywhere, so prefer an order that also gives the node's own shape.
         free = {order: view.shape for order in usual if (view := self.transpose(order)).in_order}
         if free:
             return min(free, key=lambda order: free[order][-len(self.node.shape) :] != self.node.shape)

@@ -1,7 +1,7 @@
 """The operations of a graph: frozen attributes, a shape rule, a cost and a float meaning.
 
 Shapes and axis numbers leave out the batch; the arrays that `evaluate` takes have it in front. The last axis holds
-the channels. A shape rule raises `Refusal` when its operands do not fit.
+the channels. A shape rule raises `Refusal` when its operands do not match.
 """
 
 import math
@@ -118,8 +118,8 @@ class Conv(Weighted):
     def shape(self, *inputs: Shape) -> Shape:
         size = _slide(self.window, inputs[0])
         expected = (*self.window.size, inputs[0][2] / max(self.groups, 1), *self.bias.shape)
-        fits = self.weights.shape == expected and self.groups > 0 and len(self.bias) % self.groups == 0
-        _require(fits, f"its weights {self.weights.shape} do not fit its input {inputs[0]}")
+        valid = self.weights.shape == expected and self.groups > 0 and len(self.bias) % self.groups == 0
+        _require(valid, f"its weights {self.weights.shape} do not match its input {inputs[0]}")
         return (*size, len(self.bias))
 
     @cached_property
@@ -135,8 +135,8 @@ class Dense(Weighted):
     """Weights are [inputs, outputs], applied along the last axis."""
 
     def shape(self, *inputs: Shape) -> Shape:
-        fits = self.weights.shape == (*inputs[0][-1:], *self.bias.shape)
-        _require(fits, f"its weights {self.weights.shape} do not fit its input {inputs[0]}")
+        valid = self.weights.shape == (*inputs[0][-1:], *self.bias.shape)
+        _require(valid, f"its weights {self.weights.shape} do not match its input {inputs[0]}")
         return (*inputs[0][:-1], len(self.bias))
 
     def product(self, x: Array) -> Array:
@@ -154,8 +154,8 @@ class Affine(Op):
     moments: Moments | None = None
 
     def shape(self, *inputs: Shape) -> Shape:
-        fits = _broadcast(inputs[0], self.scale.shape, self.shift.shape) == inputs[0]
-        _require(fits, f"its constants are larger than its input {inputs[0]}")
+        valid = _broadcast(inputs[0], self.scale.shape, self.shift.shape) == inputs[0]
+        _require(valid, f"its constants are larger than its input {inputs[0]}")
         return inputs[0]
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -341,8 +341,8 @@ class Pad(Move):
     amounts: tuple[Pair, ...]
 
     def shape(self, *inputs: Shape) -> Shape:
-        fits = len(self.amounts) == len(inputs[0]) and min(map(min, self.amounts)) >= 0
-        _require(fits, f"cannot pad {inputs[0]} by {self.amounts}")
+        valid = len(self.amounts) == len(inputs[0]) and min(map(min, self.amounts)) >= 0
+        _require(valid, f"cannot pad {inputs[0]} by {self.amounts}")
         return tuple(size + sum(sides) for size, sides in zip(inputs[0], self.amounts, strict=True))
 
     def evaluate(self, *inputs: Array) -> Array:
@@ -356,11 +356,11 @@ class Slice(Move):
     kept: tuple[range, ...]
 
     def shape(self, *inputs: Shape) -> Shape:
-        fits = len(self.kept) == len(inputs[0]) and all(
+        valid = len(self.kept) == len(inputs[0]) and all(
             kept and 0 <= kept[0] < size and 0 <= kept[-1] < size
             for kept, size in zip(self.kept, inputs[0], strict=True)
         )
-        _require(fits, f"its slice of {inputs[0]} is empty or out of bounds")
+        _require(valid, f"its slice of {inputs[0]} is empty or out of bounds")
         return tuple(map(len, self.kept))
 
     def evaluate(self, *inputs: Array) -> Array:

@@ -85,7 +85,7 @@ def dense(call: Call, x: View, weights: Array, bias: Array | None = None) -> Vie
     """Weights are [inputs, outputs]. Any reordering of a flattened map goes into their rows."""
     weights = finite(weights)
     if weights.ndim != 2 or x.shape[-1] != len(weights):
-        raise Refusal(f"its weights {weights.shape} do not fit its input {x.shape}")
+        raise Refusal(f"its weights {weights.shape} do not match its input {x.shape}")
     inputs, outputs = weights.shape
     order = tuple(range(x.ndim))
     if x.size == inputs:

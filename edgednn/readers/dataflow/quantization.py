@@ -102,7 +102,7 @@ def along(parameter: Array, axis: int, rank: int) -> Array:
 def dequantize(codes: Array, scale: Array, zero_point: Array, axis: int) -> Array:
     scale, zero_point = (along(parameter, axis, codes.ndim).astype(np.float32) for parameter in (scale, zero_point))
     if np.broadcast_shapes(codes.shape, scale.shape, zero_point.shape) != codes.shape:
-        raise Refusal(f"its {scale.size} scales do not fit its constant {codes.shape}")
+        raise Refusal(f"its {scale.size} scales do not match its constant {codes.shape}")
     return np.asarray((codes.astype(np.float32) - zero_point) * scale)
 
 

@@ -80,7 +80,7 @@ class _Assembler:
         except Refusal as refusal:
             self.problems.append(Problem(layer.name, str(refusal)))
         except MALFORMED as error:
-            explanation = f"its settings or weights do not fit together ({error!s:.120}). Save the model again."
+            explanation = f"its settings or weights contradict each other ({error!s:.120}). Save the model again."
             self.problems.append(Problem(layer.name, explanation))
 
     def run(self, network: Network, inputs: Outputs) -> Outputs:

@@ -154,11 +154,11 @@ def _parameters(layer: KerasLayer, *kernels: str, after: list[str] | None = None
 def _planar(layer: KerasLayer, kernel: Array, window: Window) -> Array:
     kernel = kernel[None] if layer.rank == 1 else kernel
     if kernel.shape[:-2] != window.size:
-        raise Refusal(f"its weights {kernel.shape} do not fit its kernel size {window.size}", "Save the model again.")
+        raise Refusal(f"its weights {kernel.shape} do not match its kernel size {window.size}", "Save the model again.")
     return kernel
 
 
 def _bias(arrays: dict[str, Array], kernel: Array, outputs: int) -> Array:
     if kernel.shape[-1:] != (outputs,):
-        raise Refusal(f"its weights {kernel.shape} do not fit its {outputs} outputs", "Save the model again.")
+        raise Refusal(f"its weights {kernel.shape} do not match its {outputs} outputs", "Save the model again.")
     return arrays["bias"] if "bias" in arrays else np.zeros(outputs, np.float32)

@@ -23,7 +23,9 @@ _NORMALISED_NOTE = (
     "The features differ too much in size for one int8 scale, so the .tflite takes them normalised: quantize each with"
     " its own scale and zero point, which are in the manifest and in the header that 'edgednn export' writes."
 )
-_RAW_PIXELS_NOTE = "No int8 zero point fits the model's input range, so the .tflite's input describes pixels, 0 to 255."
+_RAW_PIXELS_NOTE = (
+    "No int8 zero point suits the model's input range, so the .tflite's input describes pixels, 0 to 255."
+)
 _OVERLAP_NOTE = "The .tflite's memory plan overlaps tensors: run it with TFLite Micro's reference kernels only."
 
 

@@ -1,4 +1,4 @@
-"""Bytes to records. What is returned is well formed: numbers name tensors that exist, and data fits its shape."""
+"""Bytes to records. What is returned is well formed: numbers name tensors that exist, and data matches its shape."""
 
 import math
 import struct

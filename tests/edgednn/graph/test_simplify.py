@@ -129,7 +129,7 @@ def test_folded_preprocessing_is_right_at_the_border(preprocessing, expected, to
 
 @pytest.mark.parametrize(
     ("op", "message"),
-    [(conv(inputs=2), "do not fit"), (ops.MaxPool(Window((9, 9))), "empty"), (ops.Reshape((5,)), "cannot reshape")],
+    [(conv(inputs=2), "do not match"), (ops.MaxPool(Window((9, 9))), "empty"), (ops.Reshape((5,)), "cannot reshape")],
 )
 def test_shapes_that_do_not_fit_are_refused(op, message):
     with pytest.raises(Refusal, match=message):
