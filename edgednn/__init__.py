@@ -1,7 +1,7 @@
 """edgednn takes a neural network from Keras to a microcontroller.
 
 build = edgednn.convert("model.h5", data="photos/", output_dir="out")
-scores = edgednn.load("out/model.kmodel").predict(images)[0]
+print(edgednn.run("photo.jpg", build))
 """
 
 from importlib import import_module
@@ -14,19 +14,21 @@ if TYPE_CHECKING:
     from edgednn.analysis.report import report
     from edgednn.analysis.verification import verify
     from edgednn.deploy.c_export import export
-    from edgednn.inference import load
+    from edgednn.inference.loading import load
+    from edgednn.inference.results import run
     from edgednn.pipeline.conversion import convert
     from edgednn.training import train
 
-__all__ = ["EdgeDNNError", "convert", "export", "inspect", "load", "report", "train", "verify"]
+__all__ = ["EdgeDNNError", "convert", "export", "inspect", "load", "report", "run", "train", "verify"]
 
 # Imported on first use, so that each command starts with only what it needs.
 _HOMES = {
     "convert": "pipeline.conversion",
     "export": "deploy.c_export",
     "inspect": "analysis.inspection",
-    "load": "inference",
+    "load": "inference.loading",
     "report": "analysis.report",
+    "run": "inference.results",
     "train": "training",
     "verify": "analysis.verification",
 }
@@ -36,3 +38,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'edgednn' has no attribute {name!r}")
     return getattr(import_module(f"edgednn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

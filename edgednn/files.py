@@ -1,7 +1,8 @@
 """Writing results so that a failure leaves earlier ones whole."""
 
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,6 +38,12 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
         for spare in (*drafts.values(), *set_aside.values()):
             with suppress(OSError):
                 spare.unlink()
+
+
+def backup_name(name: str, taken: Collection[str]) -> str:
+    """Earlier backups stay too. On a card, the case of a name makes no difference."""
+    known = {other.lower() for other in taken}
+    return next(free for number in itertools.count(1) if (free := f"{name}.{number}.bak").lower() not in known)
 
 
 def _spare_name(path: Path, suffix: str) -> Path:

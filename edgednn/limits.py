@@ -6,6 +6,9 @@ TEXT_BYTES = 32 * 2**20
 # One image's annotation, or a data set's YAML file.
 ANNOTATION_BYTES = 2**20
 TABLE_LINE_BYTES = 8 * 2**20
+# An iterable of samples may never end, so only this much of it is read.
+ITERATED_SAMPLES = 100_000
+ITERATED_BYTES = 2**30
 LAYERS = 20_000
 TENSOR_ELEMENTS = 2**26
 NESTING = 32

@@ -5,18 +5,37 @@ import json
 import math
 from collections.abc import Mapping
 from functools import cache
+from pathlib import PurePath
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 Record = TypeVar("Record")
 
 _WORDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
-_field_types = cache(get_type_hints)
 
 
-def from_plain(record: type[Record], document: object) -> Record:
-    """Build `record` strictly by its annotations. A ValueError names the first key that is wrong."""
-    return cast(Record, _build(record, document, ""))
+def from_plain(record: type[Record], document: object, place: str = "") -> Record:
+    """Build `record` strictly by its annotations. A ValueError names the first key that is wrong.
+
+    Where a class has a `registry`, the key `kind` chooses among its implementations.
+    """
+    return cast(Record, _build(record, document, place))
+
+
+def to_plain(value: Any, finite: bool = False) -> Any:
+    """Dataclasses, paths and arrays as JSON's values. With `finite`, NaN and infinity become None."""
+    if isinstance(value, float):
+        return None if finite and not math.isfinite(value) else float(value)
+    if isinstance(value, list | tuple):
+        return [to_plain(item, finite) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): to_plain(item, finite) for key, item in value.items()}
+    if dataclasses.is_dataclass(value):
+        names = ["kind"] * hasattr(value, "registry") + [field.name for field in dataclasses.fields(value)]
+        return {name: to_plain(getattr(value, name), finite) for name in names}
+    if isinstance(value, PurePath):
+        return str(value)
+    return to_plain(value.tolist(), finite) if hasattr(value, "tolist") else value
 
 
 def _build(kind: Any, value: Any, place: str) -> Any:
@@ -45,7 +64,11 @@ def _build(kind: Any, value: Any, place: str) -> Any:
 def _build_record(kind: Any, value: Any, place: str) -> Any:
     if not isinstance(value, dict):
         raise _expected("a table of keys and values", value, place)
-    types, prefix = _field_types(kind), f"{place}." if place else ""
+    prefix = f"{place}." if place else ""
+    if hasattr(kind, "registry"):
+        value = dict(value)
+        kind = kind.registry[_build(Literal[*kind.registry.rows], value.pop("kind", None), f"{prefix}kind")]
+    types = _field_types(kind)
     if unknown := next((key for key in value if key not in types), None):
         from difflib import get_close_matches
 
@@ -57,14 +80,19 @@ def _build_record(kind: Any, value: Any, place: str) -> Any:
     return kind(**{key: _build(types[key], item, prefix + key) for key, item in value.items() if key in types})
 
 
+@cache
+def _field_types(record: Any) -> dict[str, Any]:
+    hints = get_type_hints(record)
+    return {field.name: hints[field.name] for field in dataclasses.fields(record)}
+
+
 def _expected(what: str, value: object, place: str) -> ValueError:
     return ValueError(f"{place or 'the document'} should be {what}, not {value!r:.40}")
 
 
 def compact_json(value: object, indent: str = "") -> str:
     """JSON with one line for whatever is short, and for each list of numbers or words."""
-    # NumPy's scalars and arrays all have `tolist`.
-    line = json.dumps(value, default=lambda array: array.tolist())
+    line = json.dumps(value)
     inner = f"{indent}  "
     if len(indent) + len(line) > 100 and value:
         if isinstance(value, Mapping):

@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its commands and Python examples are real."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -72,3 +73,12 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     finally:
         progress.display.reset(kept)
     assert "7" in capsys.readouterr().out.splitlines()
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in json.loads((ROOT / "docs/tutorial.ipynb").read_bytes())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert min(file.scores.top1 for file in names["report"].verification.files) > 95

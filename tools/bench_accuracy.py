@@ -17,12 +17,12 @@ import edgednn
 from edgednn import readers
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph
+from edgednn.graph.evaluation import evaluate
 from edgednn.graph.ops import Softmax
-from edgednn.inference import CompiledModel
-from edgednn.inference.fidelity import ErrorMeter, evaluate
-from edgednn.manifest import Preprocessing
-from edgednn.pipeline.input_range import describe
-from edgednn.pipeline.input_range.conventions import BYTES, IMAGENET, SIGNED, UNIT
+from edgednn.inference.model import CompiledModel
+from edgednn.inputs.image.input_range.conventions import BYTES, IMAGENET, SIGNED, UNIT, describe
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.outputs.fidelity import ErrorMeter
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 from tools import benchmarking

@@ -18,7 +18,14 @@ from tests.support import keras_zoo
 from tests.support.random_graphs import sqnr
 from tools import benchmarking
 
-AGAINST_NNCASE = {"resnet8": "cifar10", "vww_96": "vww", "mbnet128_0.25": "imagenet128"}
+AGAINST_NNCASE = {
+    "mnist_valid": "mnist",
+    "mnist_resnet": "mnist",
+    "ad01": "ad01",
+    "resnet8": "cifar10",
+    "vww_96": "vww",
+    "mbnet128_0.25": "imagenet128",
+}
 
 
 def architectures(folder: Path) -> str:

@@ -1,11 +1,9 @@
-"""Names and numbers as the terminal and the report both show them."""
+"""Numbers as the terminal and the report both show them."""
 
 import math
 from collections.abc import Sequence
 
 from firmware_sim.k210.timing import Milliseconds
-
-TARGET_NAMES = {"k210": "K210", "tflite": "TFLite Micro"}
 
 
 def count(value: int) -> str:
@@ -13,11 +11,6 @@ def count(value: int) -> str:
         if value >= size * 0.9995:
             return f"{value / size:.3g}{unit}" if value < 1000 * size else f"{value / size:.0f}{unit}"
     return str(value)
-
-
-def kibibytes(size: int) -> str:
-    """Without the unit, which a heading gives."""
-    return "<0.1" if 0 < size < 52 else f"{size / 1024:,.1f}"
 
 
 def dimensions(shape: Sequence[int]) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from edgednn.inference.fidelity import ErrorMeter, evaluate
+from edgednn.graph.evaluation import evaluate
+from edgednn.outputs.fidelity import ErrorMeter
 from edgednn.readers import Source
 from firmware_sim.kernels import Array
 

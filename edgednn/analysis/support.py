@@ -1,65 +1,17 @@
 """What can be read and compiled, gathered from the readers' and the targets' own tables."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from edgednn.graph import ops
-from edgednn.graph.activations import CURVES
 from edgednn.readers import onnx, tflite
 from edgednn.readers.keras import activations, layers, operations
 from edgednn.readers.onnx.operators import OLDEST_OPSET
-from edgednn.targets.k210 import support as k210
-from edgednn.targets.micro import support as micro
-
-# The graph's names for its ops, where users know them by another.
-_OP_NAMES: dict[type[ops.Op], str] = {
-    ops.Conv: "Convolution",
-    ops.Affine: "Normalisation",
-    ops.Activate: "Activation",
-    ops.PRelu: "PReLU",
-    ops.Concat: "Concatenate",
-}
-_ACTIVATION_NAMES = {"clip": "relu, relu6, clip", "leaky": "leaky_relu"}
+from edgednn.targets import TARGETS
+from edgednn.targets.base import Section
 
 
-@dataclass(frozen=True)
-class Section:
-    # "k210", "tflite" (the targets), or "reader".
-    topic: str
-    title: str
-    headings: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
-    notes: tuple[str, ...] = ()
-
-
-def sections() -> tuple[Section, ...]:
-    return _k210(), _micro(), _micro_activations(), _keras(), _other_readers()
-
-
-def _name(op: type[ops.Op]) -> str:
-    return _OP_NAMES.get(op, op.__name__)
-
-
-def _k210() -> Section:
-    rows = (
-        ("" if number else _name(op), row.case, row.runs_on + ", v4" * (row.version == 4), row.how)
-        for op, cases in k210.OPS.items()
-        for number, row in enumerate(cases)
-    )
-    legend = '"free" takes no layer of its own. "v4" needs a kmodel v4, which not every firmware loads.'
-    return Section("k210", "K210", ("Layer", "Case", "Runs on", "How"), tuple(rows), (legend, *k210.LIMITS))
-
-
-def _micro() -> Section:
-    rows = ((_name(op), row.operators, str(row.axes), row.note) for op, row in micro.OPS.items() if op in k210.OPS)
-    note = "Axes is the most that the operator takes, beside the batch."
-    return Section("tflite", "TFLite Micro", ("Layer", "Operators", "Axes", "Note"), tuple(rows), (note,))
-
-
-def _micro_activations() -> Section:
-    rows = [(_ACTIVATION_NAMES.get(name, name), row.operators, row.note) for name, row in micro.ACTIVATIONS.items()]
-    rows.append((", ".join(name for name in CURVES if name not in micro.ACTIVATIONS), "refused", "no int8 operator"))
-    return Section("tflite", "TFLite Micro activations", ("Activation", "Operators", "Note"), tuple(rows))
+def sections(target: str | None = None) -> list[Section]:
+    readers = () if target else (_keras(), _other_readers())
+    return [*(section for each in TARGETS.chosen(target) for section in each.support()), *readers]
 
 
 def _listed(names: Iterable[str]) -> str:

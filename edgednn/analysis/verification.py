@@ -1,26 +1,24 @@
 """The float source against the written files, on the user's data, from raw pixels."""
 
-import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from edgednn import manifest, readers
 from edgednn.analysis.float_runtimes import FloatRuntime, best_runtime, own_runtime
-from edgednn.analysis.scoring import Scorer, Scores, is_classifier, scored_output
-from edgednn.data import Batch, Data, Dataset, open_dataset, source_input
+from edgednn.data import Batch, Data, Dataset, open_dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.errors import EdgeDNNError
 from edgednn.graph.simplify import simplify
-from edgednn.inference import CompiledModel
-from edgednn.inference.answers import class_names
-from edgednn.inference.fidelity import ErrorMeter, Fidelity, compare_layers
-from edgednn.inference.loading import load_listed, with_labels
-from edgednn.manifest import InputSpec, Manifest, Target
-from edgednn.readers import Source
+from edgednn.inference.fidelity import compare_layers
+from edgednn.inference.loading import amended
+from edgednn.inference.model import CompiledModel
+from edgednn.inference.resolving import resolve
+from edgednn.inputs.base import Input
+from edgednn.options import Labels, Options, PathName, typed
+from edgednn.outputs.fidelity import ErrorMeter, Fidelity
+from edgednn.outputs.scoring import Scorer, Scores, Truth
 from firmware_sim.kernels import Array
 
 # A layer's SQNR is a mean over many values, and settles long before a top-1 figure does.
@@ -41,15 +39,15 @@ class Change:
 
 @dataclass(frozen=True)
 class FileResult:
-    target: Target
+    target: str
     path: Path
     format: str
     scores: Scores
     # Percent of samples that get the same class as in float.
     agreement: float | None
-    outputs: tuple[Fidelity, ...]
-    changed: tuple[Change, ...]
-    layers: tuple[Fidelity, ...]
+    outputs: tuple[Fidelity, ...] = field(repr=False)
+    changed: tuple[Change, ...] = field(repr=False)
+    layers: tuple[Fidelity, ...] = field(repr=False)
 
     @property
     def sqnr_db(self) -> float:
@@ -72,81 +70,107 @@ class Verification:
     float_runtime: str
     data: str
     samples: int
-    classes: tuple[str, ...]
+    classes: tuple[str, ...] = field(repr=False)
     float_scores: Scores
     files: tuple[FileResult, ...]
     warnings: tuple[str, ...]
     # Results are named by the last layer that goes into them. This gives the first, where that is another.
-    fused_from: Mapping[str, str]
+    fused_from: Mapping[str, str] = field(repr=False)
 
 
 def verify(
-    model: str | os.PathLike[str],
+    model: PathName | None,
     data: Data,
     *,
-    target: Target | None = None,
-    labels: Sequence[str] = (),
+    target: str | None = None,
+    labels: Labels = (),
     split: str | None = None,
     native: bool = True,
 ) -> Verification:
     """Compare every file of a converted model, or just the one named, with its float source.
 
-    `model` is a manifest, a compiled file beside one, or a source model whose manifest is in the current folder.
+    `model` is a Build, a manifest, a compiled file or package beside one, or the source model.
     Unless `native` is off, the float side runs in the source's own runtime where that is installed.
     """
-    path, described, models = open_set(Path(model), target, labels)
-    spec, first = described.input, next(iter(models.values()))
-    dataset = open_data(data, first, split)
-    scored = scored_output(first, dataset)
-    reference = Scorer(first, first.outputs[scored], dataset)
-    tallies = {target: _Tally(compiled, scored, dataset) for target, compiled in models.items()}
-    source = read_source(path, spec)
+    return Comparison(model, data, split, Options.of(locals())).run(native)
 
-    warnings, samples = list(dataset.warnings), 0
-    runtime: FloatRuntime | None = None
-    traced, kept = dataset.sample(LAYER_SAMPLES).rows, []
-    for batch in _readable_batches(dataset, spec, warnings):
-        x = source_input(spec, batch.x)
-        runtime = runtime or (best_runtime(path, source, x[:4]) if native else own_runtime(source))
-        exact = runtime.run(x)
-        reference.add(batch, exact[scored])
-        for tally in tallies.values():
-            tally.add(batch, exact)
-        kept.append(batch.x[np.isin(dataset.rows[batch.indices], traced)])
-        samples += len(x)
-    if runtime is None:
-        raise EdgeDNNError(f"{dataset.origin} holds no samples.")
 
-    files = tuple(
-        tally.result(target, reference, compare_layers(source.graph, tally.model, np.concatenate(kept)))
-        for target, tally in tallies.items()
-    )
-    notes = (*warnings, *runtime.warnings)
-    fused = {node.name: node.layers[0] for node in simplify(source.graph).nodes if node.layers[0] != node.name}
-    scores = reference.result()
-    return Verification(
-        described.name, path, runtime.name, dataset.origin, samples, reference.names, scores, files, notes, fused
-    )
+class Comparison:
+    """A converted model and the data to judge it on, each read once."""
+
+    def __init__(self, model: PathName | None, data: Data, split: str | None, options: Options) -> None:
+        self.found = resolve(model, options.target, need="source")
+        self.models = {file.target.name: amended(self.found.load(file), options) for file in self.found.files}
+        self.first = first = next(iter(self.models.values()))
+        dataset = open_dataset(data, first.labels, first.input.size)
+        # Without labels, folders such as "3" and "7" are those two of the model's classes.
+        numbers = first.outputs[_scored_output(first, dataset)].class_names(first.labels)
+        if set() < set(dataset.classes) < set(numbers):
+            dataset = open_dataset(data, numbers, first.input.size)
+        self.dataset = dataset.split(typed(str, split, "split")) if split else dataset
+        self.truth = Truth(self.dataset, first.labels, first.input.size)
+        # The number of the output that the data's answers are about.
+        self.scored = _scored_output(first, self.dataset)
+
+    def run(self, native: bool) -> Verification:
+        spec, dataset, path = self.first.input, self.dataset, self.found.source_path
+        reference = self.first.outputs[self.scored].scorer(self.truth)
+        tallies = {target: _Tally(model, self.scored, self.truth) for target, model in self.models.items()}
+        source, native = self.found.source, typed(bool, native, "native")
+
+        warnings, samples = list(dataset.warnings), 0
+        runtime: FloatRuntime | None = None
+        traced, kept = dataset.sample(LAYER_SAMPLES).rows, []
+        for batch in _readable_batches(dataset, spec, warnings):
+            x = spec.to_source(batch.x)
+            runtime = runtime or (best_runtime(path, source, x[:4]) if native else own_runtime(source))
+            exact = runtime.run(x)
+            reference.add(batch, self.first.tensors_of(self.scored, exact))
+            for tally in tallies.values():
+                tally.add(batch, exact)
+            kept.append(batch.x[np.isin(dataset.rows[batch.indices], traced)])
+            samples += len(x)
+        if runtime is None:
+            raise EdgeDNNError(f"{dataset.origin} holds no samples.")
+
+        files = tuple(
+            tally.result(target, reference, compare_layers(source.graph, tally.model, np.concatenate(kept)))
+            for target, tally in tallies.items()
+        )
+        notes = (*warnings, *runtime.warnings)
+        fused = {node.name: node.layers[0] for node in simplify(source.graph).nodes if node.layers[0] != node.name}
+        return Verification(
+            self.found.name,
+            path,
+            runtime.name,
+            dataset.origin,
+            samples,
+            classes=reference.names,
+            float_scores=reference.result(),
+            files=files,
+            warnings=notes,
+            fused_from=fused,
+        )
 
 
 class _Tally:
     """One compiled file's running figures."""
 
-    def __init__(self, model: CompiledModel, scored: int, dataset: Dataset) -> None:
-        self.model, self._scored, self._dataset = model, scored, dataset
-        self._scorer = Scorer(model, model.outputs[scored], dataset)
+    def __init__(self, model: CompiledModel, scored: int, truth: Truth) -> None:
+        self.model, self._scored, self._dataset = model, scored, truth.dataset
+        self._scorer = model.outputs[scored].scorer(truth)
         self._meters = [
-            ErrorMeter(output.name, output if is_classifier(output, model, dataset) else None)
+            ErrorMeter(output.name, output.best_classes if output.classifies(truth) else None)
             for output in model.outputs
         ]
 
     def add(self, batch: Batch, exact: Sequence[Array]) -> None:
         results = self.model.run(batch.x)
-        self._scorer.add(batch, results[self._scored])
+        self._scorer.add(batch, self.model.tensors_of(self._scored, results))
         for meter, reference, result in zip(self._meters, exact, results, strict=True):
             meter.add(reference, result)
 
-    def result(self, target: Target, reference: Scorer, layers: tuple[Fidelity, ...]) -> FileResult:
+    def result(self, target: str, reference: Scorer, layers: tuple[Fidelity, ...]) -> FileResult:
         names, truths, answers = reference.names, self._dataset.labels, self._scorer.answers
         changed = tuple(
             Change(
@@ -159,58 +183,29 @@ class _Tally:
             for index in np.flatnonzero(answers != reference.answers).tolist()
         )
         outputs = tuple(meter.result() for meter in self._meters)
-        file = self.model.path or Path(), self.model.layout.format
+        path, agreement = self.model.path or Path(), outputs[self._scored].agreement
         return FileResult(
-            target, *file, self._scorer.result(), outputs[self._scored].agreement, outputs, changed, layers
+            target,
+            path,
+            self.model.layout.format,
+            self._scorer.result(),
+            agreement,
+            outputs=outputs,
+            changed=changed,
+            layers=layers,
         )
 
 
-def open_set(
-    model: Path, target: Target | None, labels: Sequence[str]
-) -> tuple[Path, Manifest, dict[Target, CompiledModel]]:
-    """The source's path, the manifest, and the compiled files to check."""
-    manifest_path = manifest.locate(model)
-    described = manifest.read(manifest_path)
-    source, here = (manifest_path.parent / described.source.path).resolve(), Path.cwd()
-    source = source.relative_to(here) if source.is_relative_to(here) else source
-    chosen = (described.compiled_for(target),) if target else described.compiled
-    if model.is_file() and model != manifest_path:
-        if listed := manifest.beside(model):
-            manifest.read_compiled(model, listed[2], manifest_path)
-            chosen = chosen if target else (listed[2],)
-        else:
-            source = model
-    if not source.exists():
-        raise EdgeDNNError(
-            f"The float model {source}, from which {described.name} was converted, is missing. "
-            "Put it back, or give its new path as MODEL."
-        )
-    manifest.check_source(described, source)
-    models = {compiled.target: load_listed(manifest_path, described, compiled) for compiled in chosen}
-    return source, described, {key: with_labels(value, labels) for key, value in models.items()}
+def _scored_output(model: CompiledModel, dataset: Dataset) -> int:
+    """Of the outputs with classes, the first that has as many as the data."""
+    truth = Truth(dataset, model.labels, model.input.size)
+    with_classes = [number for number, each in model.answering.items() if each.finds_objects or each.classifies(truth)]
+    count = len(dataset.classes) or (0 if dataset.labels is None else int(dataset.labels.max()) + 1)
+    matching = (number for number in with_classes if model.outputs[number].classes == count)
+    return next(matching, with_classes[0] if with_classes else 0)
 
 
-def open_data(data: Data, model: CompiledModel, split: str | None) -> Dataset:
-    size = math.prod(model.input.shape)
-    dataset = open_dataset(data, model.labels, size)
-    # Without labels, folders such as "3" and "7" are those two of the model's classes.
-    numbers = class_names(model, model.outputs[scored_output(model, dataset)])
-    if set() < set(dataset.classes) < set(numbers):
-        dataset = open_dataset(data, numbers, size)
-    return dataset.split(split) if split else dataset
-
-
-def read_source(path: Path, spec: InputSpec) -> Source:
-    """At the size that it was converted for, should the file leave that open."""
-    match spec.shape:
-        case (height, width, _):
-            return readers.read(path, (height, width))
-        case (length, _):
-            return readers.read(path, (1, length))
-    return readers.read(path)
-
-
-def _readable_batches(dataset: Dataset, spec: InputSpec, warnings: list[str]) -> Iterator[Batch]:
+def _readable_batches(dataset: Dataset, spec: Input, warnings: list[str]) -> Iterator[Batch]:
     try:
         yield from dataset.batches(spec, doing="Verifying")
     except UnreadableImages as error:

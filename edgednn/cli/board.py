@@ -33,7 +33,7 @@ def command(camera: Path | None, sd: Path | None, board: str | None, firmware: s
     if os.name != "posix":
         raise EdgeDNNError("The simulated board needs a pseudo-terminal, as on Linux or macOS. Use edgednn sim.")
     from edgednn.data.frames import read_frames
-    from edgednn.pipeline.fit import board_and_firmware
+    from edgednn.targets.k210.footprint import board_and_firmware
     from firmware_sim.board.stand_in import StandIn
     from firmware_sim.maixpy.hardware import Hardware
 

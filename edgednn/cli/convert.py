@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgednn.cli import options
-from edgednn.cli.output import byte_size, json_option, print_json, quoted, say, table
+from edgednn.cli.output import json_option, print_json, quoted, say, table
+from firmware_sim.units import byte_size
 
 if TYPE_CHECKING:
-    from edgednn.inference.fidelity import Fidelity
+    from edgednn.outputs.fidelity import Fidelity
     from edgednn.pipeline.conversion import Build
 
 
@@ -23,9 +24,9 @@ if TYPE_CHECKING:
     default=".",
     help="The folder to write to.  [default: the current folder]",
 )
-@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Write only this one.  [default: both]")
+@options.target_option
 @options.preprocessing_options
-@click.option("--input-kind", type=click.Choice(["image", "features"]), help="[default: what --data holds]")
+@options.input_kind_option
 @options.input_size_option
 @options.labels_option
 @options.anchors_option
@@ -43,7 +44,7 @@ def command(model: Path, as_json: bool, **settings: Any) -> None:
     """
     from edgednn.pipeline.conversion import convert
 
-    build = convert(model, **options.given(settings))
+    build = convert(model, **settings)
     if as_json:
         facts = {name: getattr(build.manifest, name) for name in ("input", "outputs", "labels")}
         print_json({**vars(build), "manifest": build.manifest_path, **facts})
@@ -53,16 +54,8 @@ def command(model: Path, as_json: bool, **settings: Any) -> None:
 
 
 def print_build(build: "Build") -> None:
-    from edgednn.pipeline.input_range import describe
-
-    spec = build.manifest.input
-    if spec.image_shape and spec.preprocessing:
-        height, width, channels = spec.image_shape
-        say(f"Input: {height}x{width} {'grey' if channels == 1 else 'colour'} images")
-        say(f"Input range: {describe(spec.preprocessing)} ({build.evidence})")
-    else:
-        say(f"Input: features of shape {'x'.join(map(str, spec.source_shape))}")
-    advice = "; --data with real ones is more accurate" if "generated" in build.calibrated_on else ""
+    say("\n".join(build.manifest.input.describe(build.evidence)))
+    advice = "" if build.has_data else "; --data with real ones is more accurate"
     say(f"Calibration: {build.calibrated_on}{advice}")
     table(
         ("File", "Format", "Size", "RAM", f"Against float, on {build.checked_on}"),
@@ -79,7 +72,7 @@ def print_build(build: "Build") -> None:
 def print_next_step(build: "Build") -> None:
     from edgednn.manifest import SUFFIX
 
-    sample = "IMAGE" if build.manifest.input.image_shape else "SAMPLES.npy"
+    sample = build.manifest.input.placeholder
     alone = list(Path().glob(f"*{SUFFIX}")) == [build.manifest_path]
     say(f"Next: edgednn run {sample}{'' if alone else f' -m {quoted(build.manifest_path)}'}", bold=True)
 

@@ -24,7 +24,7 @@ _SHADES = " .:+#@"
 def command(output_dir: Path, as_json: bool) -> None:
     """Convert the bundled digit classifier and run it on an image."""
     from edgednn.files import write_together
-    from edgednn.inference import load
+    from edgednn.inference.loading import load
     from edgednn.inference.results import open_inputs, results
     from edgednn.pipeline.conversion import convert
 
@@ -34,11 +34,11 @@ def command(output_dir: Path, as_json: bool) -> None:
         raise click.ClickException(f"The demo would replace {foreign[0]}. Choose another folder with -o.")
     write_together(bundled)
     build = convert(source, output_dir=output_dir)
-    model = load(build.manifest_path)
+    model = load(build)
     (inputs,) = open_inputs([image], model)
     (result,) = results(model, [inputs])
     if as_json:
-        print_json({"manifest": build.manifest_path, "files": build.files, "label": result.answers[0].top[0].label})
+        print_json({"manifest": build.manifest_path, "files": build.files, "label": result.label})
         return
     say(f"$ edgednn convert {quoted(source)} -o {quoted(output_dir)}", bold=True)
     print_build(build)

@@ -6,51 +6,50 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgednn.cli.options import anchors_option, board_options, labels_option, parsed_by
-from edgednn.cli.output import byte_size, json_option, print_json, say, table, warn
+from edgednn.cli import options
+from edgednn.cli.output import json_option, print_json, say, table, warn
+from firmware_sim.units import byte_size
 
 if TYPE_CHECKING:
     from edgednn.deploy.deployment import Deployment
 
 
 @click.command("deploy")
-@click.argument("model", required=False, type=click.Path(path_type=Path))
+@options.model_argument
 @click.option("--port", metavar="PORT", help="The board's serial port, such as /dev/ttyUSB0 or COM3.")
 @click.option("--sd", type=click.Path(file_okay=False, path_type=Path), help="Write to the SD card at this folder.")
 @click.option(
     "--kfpkg", type=click.Path(dir_okay=False, path_type=Path), help="Write a flash package, and the script beside it."
 )
-@board_options
+@options.board_options
 @click.option(
     "--address",
     metavar="ADDR",
-    callback=parsed_by(lambda text: int(text, 0), "0x300000"),
+    callback=options.parsed_by(lambda text: int(text, 0), "0x300000"),
     help="The model's place in flash.  [default: 0x300000, or on a board the first free place from there]",
 )
 @click.option("--screen/--no-screen", default=True, help="Use the board's screen, if it has one.  [default: screen]")
-@labels_option
-@anchors_option
+@options.labels_option
+@options.anchors_option
 @click.option("--self-test", is_flag=True, help="Have the board run a known input, and compare with the simulator.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and write nothing.")
 @json_option
-def command(model: Path | None, labels: Path | None, anchors: Any, as_json: bool, **options: Any) -> None:
+def command(model: Path | None, as_json: bool, **settings: Any) -> None:
     """Put a model and its script on a K210 board.
 
     MODEL is a manifest or a .kmodel; by default the one manifest in the current folder. The script is generated and
     tried in the simulator first. Whatever it replaces is saved. Board and firmware are by default those given to
     convert.
     """
-    destinations = [name for name in ("port", "sd", "kfpkg") if options[name] is not None]
+    destinations = [name for name in ("port", "sd", "kfpkg") if settings[name] is not None]
     if len(destinations) > 1 or not (destinations or sys.stdin.isatty()):
         raise click.UsageError("Give one of --port PORT, --sd DIR and --kfpkg FILE.")
-    from edgednn.data import read_labels
     from edgednn.deploy.deployment import deploy
 
     if not destinations:
-        options["port"] = _confirmed_port(options["board"])
-    names = read_labels(labels) if labels else ()
+        settings["port"] = _confirmed_port(settings["board"])
     announce = (lambda plan: None) if as_json else _print_plan
-    result = deploy(model, labels=names, anchors=anchors or (), announce=announce, **options)
+    result = deploy(model, announce=announce, **settings)
     if as_json:
         print_json(result)
     else:

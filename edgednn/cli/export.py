@@ -1,15 +1,17 @@
 """edgednn export"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from edgednn.cli.options import labels_option
-from edgednn.cli.output import byte_size, json_option, print_json, say, table, warn
+from edgednn.cli import options
+from edgednn.cli.output import json_option, print_json, say, table, warn
+from firmware_sim.units import byte_size
 
 
 @click.command("export")
-@click.argument("model", required=False, type=click.Path(path_type=Path))
+@options.model_argument
 @click.option(
     "-o",
     "--output-dir",
@@ -18,18 +20,17 @@ from edgednn.cli.output import byte_size, json_option, print_json, say, table, w
     help="Where to write.  [default: the current folder]",
 )
 @click.option("--name", help="What the C names start with.  [default: the model's name]")
-@labels_option
+@options.labels_option
 @json_option
-def command(model: Path | None, output_dir: Path, name: str | None, labels: Path | None, as_json: bool) -> None:
+def command(as_json: bool, **settings: Any) -> None:
     """Write C sources for TFLite Micro.
 
     MODEL is a manifest or any int8 .tflite; by default the one manifest in the current folder. The header has the
     arena size, the operators to register, scales and zero points, labels and a test vector.
     """
-    from edgednn.data import read_labels
     from edgednn.deploy.c_export import export
 
-    result = export(model, output_dir, name, read_labels(labels) if labels else ())
+    result = export(**settings)
     if result.reference_kernels_only:
         warn("This model's memory plan overlaps tensors: build TFLite Micro with its reference kernels only.")
     if as_json:

@@ -1,7 +1,6 @@
 """edgednn inspect"""
 
 import string
-from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,40 +8,38 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgednn.cli import options
-from edgednn.cli.output import byte_size, json_option, page_width, paragraph, print_json, say, table
+from edgednn.cli.output import json_option, page_width, paragraph, print_json, say, table
 from edgednn.errors import EdgeDNNError
+from firmware_sim.units import byte_size
 
 if TYPE_CHECKING:
     from edgednn.analysis.inspection import FileInspection, Inspection
-    from edgednn.pipeline.fit import Verdict
+    from edgednn.targets.verdict import Verdict
 
-_LEAST_NAME_WIDTH = 14
-_OPERATOR_WIDTH = 17
-# The columns that give way, in this order, on a narrow terminal.
-_DISPENSABLE = ("operator", "MACs", "output", "weights")
+_WIDE_PAGE = 100
 _COLOURS = {True: "green", False: "red", None: None}
 
 
 @click.command("inspect")
-@click.argument("model", type=click.Path(path_type=Path))
-@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Show only this one.  [default: both]")
+@options.model_argument
+@options.target_option
 @options.board_options
 @options.microcontroller_options
-@click.option("--input-kind", type=click.Choice(["image", "features"]), help="[default: what the shape suggests]")
+@options.input_kind_option
 @options.input_size_option
 @options.anchors_option
 @options.kmodel_version_option
 @click.option("--overlap", is_flag=True, help="Plan the .tflite's arena as convert --overlap does.")
 @json_option
-def command(model: Path, as_json: bool, **settings: Any) -> None:
+def command(model: Path | None, as_json: bool, **settings: Any) -> None:
     """Show a model's layers, memory and time, and whether it fits.
 
     MODEL is a source model (untrained is fine, and no data is needed), a manifest, or anyone's .kmodel, .kfpkg or
-    .tflite. Nothing is written.
+    .tflite; by default the one manifest in the current folder. Nothing is written.
     """
     from edgednn.analysis.inspection import inspect
 
-    result = inspect(model, **options.given(settings))
+    result = inspect(model, **settings)
     if as_json:
         print_json(result)
     if not result.files:
@@ -52,15 +49,15 @@ def command(model: Path, as_json: bool, **settings: Any) -> None:
 
 
 def print_inspection(result: "Inspection") -> None:
-    from edgednn.analysis.figures import TARGET_NAMES, count, dimensions
+    from edgednn.analysis.figures import count, dimensions
 
-    takes = f"{dimensions(result.input_shape)} {'images' if result.input_kind == 'image' else 'features'}"
+    takes = f"{dimensions(result.input_shape)} {result.input_noun}"
     size = f", {count(result.weights)} weights, {count(result.macs)} MACs" if result.macs and result.weights else ""
     say(f"{result.name}: {takes}{size}", bold=True)
     for file in result.files:
         say()
         origin = file.path or "trial compilation"
-        say(f"{TARGET_NAMES[file.target]}: {origin}, {file.format}, {byte_size(file.file_bytes)}", bold=True)
+        say(f"{file.title}: {origin}, {file.format}, {byte_size(file.file_bytes)}", bold=True)
         _print_layers(file)
         _print_budget(file.verdict)
         _print_remarks(file)
@@ -77,26 +74,25 @@ def print_verdict(file: "FileInspection") -> None:
 
     paragraph(file.verdict.summary, bold=True, colour=_COLOURS[file.verdict.fits])
     for number, fix in enumerate(file.verdict.fixes):
-        paragraph(f"  {'Or' if number and file.target == 'k210' else 'Fix'}: {fix.advice}")
+        paragraph(f"  {'Or' if number and file.verdict.alternatives else 'Fix'}: {fix.advice}")
     paragraph(f"  Estimated time: {time_range(file.milliseconds)} ms {file.clock}.")
     if file.findings:
         paragraph(f"  The checker has {len(file.findings)} finding(s), listed above.", colour="yellow")
 
 
 def _print_layers(file: "FileInspection") -> None:
-    from edgednn.analysis.figures import count, dimensions, kibibytes, time_range
+    from edgednn.analysis.figures import count, dimensions, time_range
 
-    layers, on_k210 = file.layers, file.target == "k210"
+    layers = file.layers
     reasons = dict.fromkeys(reason for layer in layers for reason in layer.reasons)
     marks = dict(zip(reasons, cycle(string.ascii_letters)))
-    memories = ("KPU", "main") if on_k210 else ("arena",)
     rows = [
         (
             layer.name,
-            layer.unit if on_k210 else _shortened(layer.kind, _OPERATOR_WIDTH),
+            layer.unit if file.accelerated else layer.kind,
             dimensions(layer.shape),
             count(layer.macs) if layer.macs else "",
-            *(kibibytes(size) if size else "" for size in (layer.weight_bytes, *layer.live_bytes.values())),
+            *(byte_size(size) if size else "" for size in (layer.weight_bytes, *layer.live_bytes.values())),
             time_range(layer.milliseconds),
             "!" * layer.costly + "".join(sorted(marks[reason] for reason in layer.reasons)),
         )
@@ -105,14 +101,24 @@ def _print_layers(file: "FileInspection") -> None:
     weights = sum(layer.weight_bytes for layer in layers)
     peaks = map(max, zip(*(layer.live_bytes.values() for layer in layers), strict=True))
     macs = count(sum(layer.macs for layer in layers))
-    total = ("total, or peak", "", "", macs, *map(kibibytes, (weights, *peaks)), time_range(file.milliseconds), "")
-    headings = ("layer", "on" if on_k210 else "operator", "output", "MACs", "weights", *memories, "est. ms", "notes")
-    _print_fitted(headings, [*rows, total])
+    total = ("total, or peak", "", "", macs, *map(byte_size, (weights, *peaks)), time_range(file.milliseconds), "")
+    memories = layers[0].live_bytes if layers else ()
+    headings = (
+        "layer",
+        "on" if file.accelerated else "operator",
+        "output",
+        "MACs",
+        "weights",
+        *memories,
+        "est. ms",
+        "notes",
+    )
+    # A narrow terminal does without output, MACs and weights.
+    shown = [(*row[:2], *row[2 if page_width() >= _WIDE_PAGE else 5 :]) for row in (headings, *rows, total)]
+    table(shown[0], shown[1:], f"<<{'>' * (len(shown[0]) - 3)}<", fold=True)
     say()
-    live = "Weights and live memory (KPU RAM, main memory)" if on_k210 else "Weights and live arena"
-    paragraph(f"  {live} are in KiB.{' The KPU only convolves and pools.' * on_k210}")
-    if on_k210 and not any(layer.results for layer in layers):
-        paragraph("  Maps are channels x height x width, and MACs are those that the KPU performs.")
+    for line in file.legend:
+        paragraph(f"  {line}")
     if costly := [layer for layer in layers if layer.costly]:
         shares = (f"{layer.name} ({layer.milliseconds.typical / file.milliseconds.typical:.0%})" for layer in costly)
         paragraph(f"  ! costly: {', '.join(shares)}", colour="yellow")
@@ -120,25 +126,7 @@ def _print_layers(file: "FileInspection") -> None:
         paragraph(f"  {mark} {reason}")
 
 
-def _print_fitted(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Shorten the names, and then leave out columns, until the table fits the page."""
-    columns = dict(zip(headings, zip(*rows, strict=True), strict=True))
-    names = columns.pop("layer")
-
-    def room() -> int:
-        return page_width() - 2 - sum(2 + max(map(len, (heading, *cells))) for heading, cells in columns.items())
-
-    for heading in _DISPENSABLE:
-        if room() < _LEAST_NAME_WIDTH:
-            columns.pop(heading, None)
-    shortened = [_shortened(name, max(room(), _LEAST_NAME_WIDTH)) for name in names]
-    align = "".join("<" if heading in ("on", "operator", "notes") else ">" for heading in columns)
-    table(("layer", *columns), zip(shortened, *columns.values(), strict=True), f"<{align}")
-
-
 def _print_budget(verdict: "Verdict") -> None:
-    from edgednn.analysis.figures import kibibytes
-
     for account in verdict.budget:
         rows = [*account.items.items()] + [("total", account.used)] * (len(account.items) > 1)
         if account.capacity is not None:
@@ -146,16 +134,16 @@ def _print_budget(verdict: "Verdict") -> None:
             rows += [("available", account.capacity), ("spare" if spare >= 0 else "short by", abs(spare))]
         say()
         title = f"{account.name}, {verdict.firmware} firmware" if verdict.firmware else account.name
-        table((f"{title:<33}", "    KiB"), ((name, kibibytes(size)) for name, size in rows))
+        table((f"{title:<33}", ""), ((name, byte_size(size)) for name, size in rows))
     if verdict.firmwares:
         say()
         table(
-            ("Firmware", "verdict", "spare KiB", "heap size from"),
+            ("Firmware", "verdict", "spare", "heap size from"),
             (
                 (
                     each.name,
                     each.word,
-                    kibibytes(each.spare_bytes) if each.loads_format else "",
+                    byte_size(each.spare_bytes) if each.loads_format else "",
                     "a boot log" if each.published else "an estimate",
                 )
                 for each in verdict.firmwares
@@ -166,8 +154,8 @@ def _print_budget(verdict: "Verdict") -> None:
 
 def _print_remarks(file: "FileInspection") -> None:
     remarks = [f"Note: {note}" for note in file.notes]
-    if file.path and file.target == "k210":
-        loaders = [each.name for each in file.verdict.firmwares if each.loads_format]
+    if file.path and file.verdict.firmwares:
+        loaders = file.verdict.loaders
         every = len(loaders) == len(file.verdict.firmwares)
         remarks.append(f"Firmwares that load a {file.format}: {'all' if every else ', '.join(loaders)}.")
         remarks += [f"Checker: {finding}" for finding in file.findings or ("nothing found.",)]
@@ -175,9 +163,3 @@ def _print_remarks(file: "FileInspection") -> None:
         say()
     for remark in remarks:
         paragraph(f"  {remark}")
-
-
-def _shortened(text: str, width: int) -> str:
-    """Names tend to differ at both ends."""
-    head = (width - 1) // 2
-    return text if len(text) <= width else f"{text[:head]}~{text[head + 1 - width :]}"

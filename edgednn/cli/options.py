@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from edgednn.inputs import INPUTS
+from edgednn.targets import TARGETS
 from firmware_sim.board.profiles import BOARDS, FIRMWARES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -69,11 +71,11 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """Without those that the user left out, so that the library's defaults apply."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
+model_argument = click.argument("model", required=False, type=click.Path(path_type=Path))
+target_option = click.option("--target", type=click.Choice(list(TARGETS.rows)), help="Take only this target's file.")
+input_kind_option = click.option(
+    "--input-kind", type=click.Choice(list(INPUTS.rows)), help="[default: what the data or the model's shape suggests]"
+)
 labels_option = click.option("--labels", type=click.Path(path_type=Path), help="A file of class names, one a line.")
 anchors_option = click.option(
     "--anchors",

@@ -1,6 +1,5 @@
 """What the commands print with. Users' text passes through as text: never as markup or terminal escapes."""
 
-import dataclasses
 import math
 import os
 import shlex
@@ -8,22 +7,20 @@ import shutil
 import sys
 import textwrap
 import time
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
-from typing import Any
 
 import click
 
 from edgednn.progress import Advance
-from edgednn.records import compact_json
+from edgednn.records import compact_json, to_plain
 
-# Work that ends sooner shows no progress, and never pays for importing rich.
+# Work that ends sooner shows no progress.
 PATIENCE_SECONDS = 0.5
 _PAGE_WIDTH = 100
 _LEAST_PAGE_WIDTH = 60
-_LEAST_FOLDED_WIDTH = 16
+_UNFOLDED_WIDTH = 4096
 _JSON_PRINTED = "edgednn.json_printed"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")
@@ -68,7 +65,7 @@ def warn(text: str) -> None:
 
 def print_json(document: object) -> None:
     """Dataclasses, paths and arrays become plain JSON. So do NaN and infinity, as null."""
-    click.echo(compact_json(_plain(document)))
+    click.echo(compact_json(to_plain(document, finite=True)))
     if context := click.get_current_context(silent=True):
         context.meta[_JSON_PRINTED] = True
 
@@ -79,50 +76,29 @@ def print_json_error(message: str) -> None:
         print_json({"error": message})
 
 
-def _plain(value: Any) -> object:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, PurePath):
-        return str(value)
-    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str = "", fold: bool = False) -> None:
+    """Print indented columns. `align` has "<" for each that is flush left; by default the first.
 
+    Those fold to the page on a terminal or, with `fold`, anywhere. Otherwise a row stays one line, for other programs.
+    """
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.table import Column, Table
+    from rich.text import Text
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
-    """Print indented columns. `align` has "<" or ">" for each; by default only the first is flush left."""
-    lines = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in (headings, *rows) if row]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    sides = (align or "<").ljust(len(widths), ">")
-    # On a terminal, a last column of text folds under itself instead of running round to the left edge.
-    start = sum(widths[:-1]) + 2 * len(widths)
-    room = shutil.get_terminal_size().columns - start
-    folds = sys.stdout.isatty() and sides.endswith("<") and room >= _LEAST_FOLDED_WIDTH
-    for number, line in enumerate(lines):
-        if folds:
-            line[-1] = f"\n{' ' * start}".join(textwrap.wrap(line[-1], room, break_on_hyphens=False))
-        cells = []
-        for cell, width, side in zip(line, widths, sides, strict=True):
-            gap = " " * (width - _width(cell))
-            cells.append(cell + gap if side == "<" else gap + cell)
-        say(f"  {'  '.join(cells)}".rstrip(), bold=number == 0 and bool(headings))
-
-
-def _width(text: str) -> int:
-    """Columns on a terminal, where Chinese characters take two and accents none."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
-
-
-def byte_size(count: float) -> str:
-    if abs(count) < 2**10:
-        return f"{count:.0f} B"
-    return f"{count / 2**10:.1f} KiB" if abs(count) < 2**20 else f"{count / 2**20:.2f} MiB"
+    lines = [[Text(printable(str(cell)).replace("\n", "\\n")) for cell in row] for row in (headings, *rows) if row]
+    columns = (
+        Column(overflow="fold") if side == "<" else Column(justify="right", no_wrap=True)
+        for side in (align or "<").ljust(len(lines[0]) if lines else 0, ">")
+    )
+    width = page_width() if fold or sys.stdout.isatty() else _UNFOLDED_WIDTH
+    grid, console = Table.grid(*columns, padding=(0, 2)), Console(width=width, color_system=None)
+    for line in lines:
+        grid.add_row(*line)
+    with console.capture() as drawn:
+        console.print(Padding(grid, (0, 0, 0, 2), expand=False))
+    for number, text in enumerate(drawn.get().splitlines()):
+        say(text.rstrip(), bold=number == 0 and bool(headings))
 
 
 @contextmanager

@@ -10,28 +10,29 @@ from edgednn.cli.output import json_option, print_json, say, warn
 
 
 @click.command("report")
-@click.argument("model", type=click.Path(path_type=Path))
+@options.model_argument
 @options.scored_data_options
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="The page to write, or its folder.  [default: NAME.html]"
 )
 @options.labels_option
-@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Show only this target's file.")
+@options.target_option
 @options.board_options
 @options.microcontroller_options
 @options.native_option
 @json_option
-def command(model: Path, labels: Path | None, as_json: bool, **settings: Any) -> None:
+def command(model: Path | None, as_json: bool, **settings: Any) -> None:
     """Write an HTML page on accuracy, memory and time.
 
-    It holds what verify and inspect find, and works offline. MODEL is a manifest, a compiled file beside one, or a
-    source model whose manifest is in the current folder.
+    It holds what verify and inspect find, and works offline.
+
+    MODEL is a manifest, a compiled file or package beside one, or the source model; by default the one manifest in
+    the current folder.
     """
     from edgednn.analysis.report import report
     from edgednn.cli.inspect import print_verdict
-    from edgednn.data import read_labels
 
-    result = report(model, labels=read_labels(labels) if labels else (), **options.given(settings))
+    result = report(model, **settings)
     for warning in result.verification.warnings:
         warn(warning)
     if as_json:

@@ -11,8 +11,9 @@ import click
 
 from edgednn.cli import options
 from edgednn.cli.convert import print_build, print_next_step
-from edgednn.cli.output import byte_size, json_option, print_json, say, warn
+from edgednn.cli.output import json_option, print_json, say, warn
 from edgednn.cli.verify import print_classes, print_summary
+from firmware_sim.units import byte_size
 
 if TYPE_CHECKING:
     from edgednn.training.history import Epoch
@@ -40,7 +41,12 @@ def command(source: Path, epochs: int | None, as_json: bool, **settings: Any) ->
     log = _Log()
     settings["training"] = {"epochs": epochs} if epochs else None
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        trained = train(source, on_plan=log.plan, on_epoch=log.epoch, **options.given(settings))
+        trained = train(
+            source,
+            on_plan=log.plan,
+            on_epoch=log.epoch,
+            **{name: value for name, value in settings.items() if value is not None},
+        )
     if as_json:
         print_json({**vars(trained), "build": {**vars(trained.build), "manifest": trained.build.manifest_path}})
     else:
@@ -62,7 +68,7 @@ class _Log:
         say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
         network = f"fine-tuning {recipe.base.model}" if recipe.base else recipe.network.kind
         say(f"Network: {network}, {plan.weights:,} weights, input {'x'.join(map(str, plan.input_shape))}")
-        fits = " and fits the board" if plan.target == "k210" else ""
+        fits = " and fits the board" if plan.fits else ""
         say(f"It compiles for {plan.target}{fits}: {byte_size(plan.file_bytes)} file, {byte_size(plan.ram_bytes)} RAM")
         if plan.resumed_after:
             say(f"Resuming after epoch {plan.resumed_after}")

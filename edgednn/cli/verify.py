@@ -1,59 +1,48 @@
 """edgednn verify"""
 
 import math
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgednn.cli.options import labels_option, native_option, scored_data_options
+from edgednn.cli import options
 from edgednn.cli.output import json_option, print_json, say, table, warn
 from edgednn.errors import EdgeDNNError
 
 if TYPE_CHECKING:
-    from edgednn.analysis.scoring import Scores
     from edgednn.analysis.verification import FileResult, Verification
-    from edgednn.inference.fidelity import Fidelity
-    from edgednn.manifest import Target
+    from edgednn.outputs.fidelity import Fidelity
+    from edgednn.outputs.scoring import Scores
 
 _CLASSES_SHOWN = 20
 _CHANGES_SHOWN = 10
 
 
 @click.command("verify")
-@click.argument("model", type=click.Path(path_type=Path))
-@scored_data_options
-@labels_option
-@click.option("--target", type=click.Choice(["k210", "tflite"]), help="Check only this target's file.")
-@native_option
+@options.model_argument
+@options.scored_data_options
+@options.labels_option
+@options.target_option
+@options.native_option
 @click.option("--min-top1", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this top-1.")
 @click.option("--max-drop", type=float, metavar="POINTS", help="Fail if top-1 or mAP is this far below float.")
 @click.option("--min-agreement", type=click.FloatRange(0, 100), metavar="PERCENT", help="Fail below this agreement.")
 @click.option("--min-sqnr", type=float, metavar="DB", help="Fail if an output's SQNR is lower.")
 @click.option("--min-map", type=click.FloatRange(0, 1), metavar="0..1", help="Fail below this mAP@0.5.")
 @json_option
-def command(
-    model: Path,
-    data: Path,
-    split: str | None,
-    labels: Path | None,
-    target: "Target | None",
-    native: bool,
-    as_json: bool,
-    **limits: float | None,
-) -> None:
+def command(as_json: bool, **settings: Any) -> None:
     """Compare the compiled files with the float model, on your data.
 
-    MODEL is a manifest, a compiled file beside one, or a source model whose manifest is in the current folder.
+    MODEL is a manifest, a compiled file or package beside one, or the source model; by default the one manifest in
+    the current folder.
     """
     from edgednn.analysis.thresholds import Thresholds
     from edgednn.analysis.verification import verify
-    from edgednn.data import read_labels
 
-    result = verify(
-        model, data, target=target, labels=read_labels(labels) if labels else (), split=split, native=native
-    )
-    failures = Thresholds(**limits).failures(result)
+    thresholds = Thresholds(**{limit.name: settings.pop(limit.name) for limit in fields(Thresholds)})
+    result = verify(**settings)
+    failures = thresholds.failures(result)
     for warning in result.warnings:
         warn(warning)
     if as_json:

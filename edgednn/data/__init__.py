@@ -3,7 +3,6 @@
 from edgednn.data.boxes import Boxes
 from edgednn.data.dataset import Batch, Dataset
 from edgednn.data.labels import read_labels
-from edgednn.data.layout import source_input
 from edgednn.data.sources import Data, open_dataset, open_samples
 
-__all__ = ["Batch", "Boxes", "Data", "Dataset", "open_dataset", "open_samples", "read_labels", "source_input"]
+__all__ = ["Batch", "Boxes", "Data", "Dataset", "open_dataset", "open_samples", "read_labels"]

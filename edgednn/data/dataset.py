@@ -9,10 +9,9 @@ import numpy as np
 from edgednn import progress
 from edgednn.data.boxes import Boxes
 from edgednn.data.images import Region
-from edgednn.data.stores import ArrayRows, ImageFiles
+from edgednn.data.stores import ArrayRows, ImageFiles, Sampler
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputKind, InputSpec
 from firmware_sim.kernels import Array
 
 _BATCH_VALUES = 2**21
@@ -30,7 +29,7 @@ class UnreadableImages(EdgeDNNError):
 class Batch:
     # Places in the dataset.
     indices: Array
-    # uint8 [N, *spec.image_shape] RGB or grey pixels for an image model; float32 [N, *spec.shape] for features.
+    # [N, *sample_shape]: uint8 RGB or grey pixels for an image model, float32 for features.
     x: Array
     # The part of its image that each sample shows; see `Boxes.within`.
     regions: Sequence[Region]
@@ -38,7 +37,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Only names and labels are in memory. The samples are read when asked for, fitted to a model's input."""
+    """Only names and labels are in memory. The samples are read when asked for, resized to a model's input."""
 
     origin: str
     store: ImageFiles | ArrayRows
@@ -60,12 +59,12 @@ class Dataset:
         return len(self.rows)
 
     @property
-    def kind(self) -> InputKind:
-        return self.store.kind
+    def holds_images(self) -> bool:
+        return self.store.holds_images
 
     @property
     def sample_shape(self) -> tuple[int, ...] | None:
-        """As the data holds a sample. None for image files, which are fitted to any size."""
+        """As the data holds a sample. None for image files, which are resized to any size."""
         return self.store.sample_shape
 
     def name(self, index: int) -> str:
@@ -102,9 +101,9 @@ class Dataset:
             shuffled = shuffled[np.argsort(turn, kind="stable")]
         return self.subset(np.sort(shuffled[:count]))
 
-    def batches(self, spec: InputSpec, size: int | None = None, doing: str = "Reading") -> Iterator[Batch]:
+    def batches(self, spec: Sampler, size: int | None = None, doing: str = "Reading") -> Iterator[Batch]:
         """Every sample in order. Unreadable images are passed over, and raised together after the last batch."""
-        size = size or min(_BATCH_SAMPLES, max(1, _BATCH_VALUES // math.prod(spec.shape)))
+        size = size or min(_BATCH_SAMPLES, max(1, _BATCH_VALUES // math.prod(spec.sample_shape)))
         requests = [self.rows[start : start + size] for start in range(0, len(self), size)]
         problems: list[str] = []
         with progress.task(doing, len(self)) as advance:
@@ -117,12 +116,9 @@ class Dataset:
         if problems:
             raise UnreadableImages(problems)
 
-    def load(self, spec: InputSpec) -> Array:
+    def load(self, spec: Sampler) -> Array:
         """All the samples as one array, like `Batch.x`."""
-        shape, dtype = (
-            (spec.image_shape, np.uint8) if spec.kind == "image" and spec.image_shape else (spec.shape, np.float32)
-        )
-        samples = np.empty((len(self), *shape), dtype)
+        samples = np.empty((len(self), *spec.sample_shape), spec.sample_type)
         # A compressed archive is quick to read only from front to back.
         order = np.argsort(self.rows, kind="stable")
         for batch in self.subset(order).batches(spec):

@@ -1,8 +1,8 @@
-"""Opening and saving images, and the one rule that fits them to a model."""
+"""Opening and saving images, and the one rule that resizes them for a model."""
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -10,13 +10,13 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
-from edgednn.manifest import Fit, Preprocessing
 from firmware_sim.kernels import Array
 
 # Left, top, right and bottom, as fractions of the upright image.
 Region = tuple[float, float, float, float]
 WHOLE: Region = (0.0, 0.0, 1.0, 1.0)
 
+Fit = Literal["stretch", "crop"]
 MODES = {1: "L", 3: "RGB"}
 
 # Pillow draws EPS by running Ghostscript on it, and an IPTC file can wrap one.
@@ -83,16 +83,18 @@ def visible_region(size: tuple[int, int], shape: tuple[int, int, int], fit: Fit)
     return side, top, 1 - side, 1 - top
 
 
-def fit_image(path: Path, shape: tuple[int, int, int], preprocessing: Preprocessing) -> tuple[Array, Region]:
+def resized_image(
+    path: Path, shape: tuple[int, int, int], fit: Fit, background: tuple[int, int, int]
+) -> tuple[Array, Region]:
     """An image file as uint8 pixels of `shape`, and the region of it that they show."""
     height, width, channels = shape
     if channels not in MODES:
         raise EdgeDNNError(f"The model takes {channels} channels, and images have 1 or 3. Give it a .npy or .npz.")
     # With three source pixels to each of the model's, JPEG's fast reduction leaves no trace in the result.
-    image = open_image(path, preprocessing.background, shortest_side=3 * max(height, width))
-    left, top, right, bottom = region = visible_region(image.size, shape, preprocessing.fit)
+    image = open_image(path, background, shortest_side=3 * max(height, width))
+    left, top, right, bottom = region = visible_region(image.size, shape, fit)
     box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
     if image.mode == "RGB" and channels == 1:
         image = image.convert("L")
-    fitted = image.resize((width, height), Image.Resampling.BILINEAR, box)
-    return np.broadcast_to(np.atleast_3d(np.asarray(fitted)), shape), region
+    resized = image.resize((width, height), Image.Resampling.BILINEAR, box)
+    return np.broadcast_to(np.atleast_3d(np.asarray(resized)), shape), region

@@ -1,9 +1,9 @@
 """Telling what kind of data the user gave. Each reader is imported only when its kind turns up."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from edgednn.data.stores import ImageFiles
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
-Data: TypeAlias = str | os.PathLike[str] | Array | tuple[Array, Array] | Dataset
+Data: TypeAlias = (
+    str | os.PathLike[str] | Array | tuple[Array, Array] | Iterable[Any] | Callable[[], Iterable[Any]] | Dataset
+)
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -20,7 +22,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 def open_dataset(
     data: Data, labels: Sequence[str] = (), input_size: int | None = None, target: str | int | None = None
 ) -> Dataset:
-    """Open a folder, an image, a .npy, .npz or CSV file, an array, or arrays (x, y).
+    """Open a folder, an image, a .npy, .npz or CSV file, an array, arrays (x, y), or an iterable of samples or batches.
 
     `labels` sets the order of the classes. `input_size`, the number of values that the model takes, tells a table's
     answers from its features, and a lone sample from a batch. `target` names a table's column of answers outright.
@@ -28,14 +30,9 @@ def open_dataset(
     if isinstance(data, Dataset):
         return data
     if not isinstance(data, str | os.PathLike):
-        from edgednn.data.arrays import from_memory
+        from edgednn.data.iterables import from_python
 
-        is_pair = isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], np.ndarray)
-        return (
-            from_memory(data[0], data[1], labels, input_size)
-            if is_pair
-            else from_memory(data, None, labels, input_size)
-        )
+        return from_python(data, labels, input_size)
     path = Path(data)
     suffix = path.suffix.lower()
     if not path.exists():

@@ -6,19 +6,40 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from edgednn.data.images import WHOLE, Region, UnreadableImage, fit_image
-from edgednn.data.layout import model_samples, wrong_shape
+from edgednn.data.images import WHOLE, Region, UnreadableImage
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputKind, InputSpec, Preprocessing
 from firmware_sim.batching import cores
 from firmware_sim.kernels import Array
 
 # Below this file size an image's time goes to Python, which threads do not share out.
 _THREADED_BYTES = 16 * 2**10
+
+
+class Sampler(Protocol):
+    """What a model's `Input` does for a dataset."""
+
+    sample_type: ClassVar[type[np.generic]]
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def source_shape(self) -> tuple[int, ...]: ...
+
+    def from_file(self, path: Path) -> tuple[Array, Region]: ...
+
+    def from_array(self, values: Array, whole_numbers: bool, origin: str) -> Array: ...
+
+
+def wrong_shape(origin: str, given: tuple[int, ...], wanted: tuple[int, ...]) -> EdgeDNNError:
+    return EdgeDNNError(
+        f"{origin} has samples of shape {given}, but the model takes {wanted}. "
+        "Give data of that shape, with one sample after another on the first axis."
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +55,8 @@ class Chunk:
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
     paths: Sequence[str]
-
-    @property
-    def kind(self) -> InputKind:
-        return "image"
-
-    @property
-    def sample_shape(self) -> None:
-        return None
+    holds_images: ClassVar = True
+    sample_shape: ClassVar = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -49,21 +64,15 @@ class ImageFiles:
     def name(self, row: int) -> str:
         return self.paths[row]
 
-    def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
-        if spec.image_shape is None or spec.kind == "features":
-            raise EdgeDNNError(
-                f"{self.paths[0]} is an image, but the model takes features of shape {spec.source_shape}. "
-                "Give a .npy, .npz or CSV file, or convert the model with --input-kind image."
-            )
-        fit = partial(_fit_or_fail, shape=spec.image_shape, preprocessing=spec.preprocessing or Preprocessing())
+    def read(self, requests: Iterable[Array], spec: Sampler) -> Iterator[Chunk]:
         with ExitStack() as stack:
             each = self._mapper(stack)
             for rows in requests:
-                results = list(each(fit, (self.paths[row] for row in rows)))
-                fitted = [result for result in results if isinstance(result, tuple)]
+                results = list(each(partial(_sample_or_failure, spec), (self.paths[row] for row in rows)))
+                samples = [result for result in results if isinstance(result, tuple)]
                 yield Chunk(
-                    np.array([pixels for pixels, _ in fitted], np.uint8).reshape(-1, *spec.image_shape),
-                    [region for _, region in fitted],
+                    np.array([pixels for pixels, _ in samples], spec.sample_type).reshape(-1, *spec.sample_shape),
+                    [region for _, region in samples],
                     {place: result for place, result in enumerate(results) if not isinstance(result, tuple)},
                 )
 
@@ -76,11 +85,9 @@ class ImageFiles:
         return stack.enter_context(ThreadPoolExecutor(min(cores(), 8))).map
 
 
-def _fit_or_fail(
-    path: str, shape: tuple[int, int, int], preprocessing: Preprocessing
-) -> tuple[Array, Region] | UnreadableImage:
+def _sample_or_failure(spec: Sampler, path: str) -> tuple[Array, Region] | UnreadableImage:
     try:
-        return fit_image(Path(path), shape, preprocessing)
+        return spec.from_file(Path(path))
     except UnreadableImage as error:
         # Its traceback and cause would keep the half-read image in memory.
         error.__cause__ = error.__context__ = None
@@ -107,11 +114,11 @@ class ArrayRows:
             raise EdgeDNNError(f"{self.origin} holds no samples: its shape is {self.shape}.")
 
     @property
-    def kind(self) -> InputKind:
+    def holds_images(self) -> bool:
         """uint8 samples are images if they have rows and columns, or are a square of 8 x 8 or more laid flat."""
         size = math.prod(self.sample_shape)
         square = any(size >= 64 and channels * math.isqrt(size // channels) ** 2 == size for channels in (1, 3))
-        return "image" if self.dtype == np.uint8 and (len(self.sample_shape) > 1 or square) else "features"
+        return self.dtype == np.uint8 and (len(self.sample_shape) > 1 or square)
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
@@ -123,17 +130,17 @@ class ArrayRows:
     def name(self, row: int) -> str:
         return f"{self.origin}[{row}]"
 
-    def read(self, requests: Iterable[Array], spec: InputSpec) -> Iterator[Chunk]:
+    def read(self, requests: Iterable[Array], spec: Sampler) -> Iterator[Chunk]:
         # The requests are sized for the model's samples, and these may be vastly larger.
-        if math.prod(self.sample_shape) != math.prod(spec.shape):
-            wanted = spec.image_shape if self.whole_numbers and spec.image_shape else spec.source_shape
+        if math.prod(self.sample_shape) != math.prod(spec.sample_shape):
+            wanted = spec.sample_shape if self.whole_numbers and spec.sample_type is np.uint8 else spec.source_shape
             raise wrong_shape(self.origin, self.sample_shape, wanted)
         with self.open() as array:
             for rows in requests:
                 values = array[rows].reshape(len(rows), *self.sample_shape)
                 if self.dtype.kind == "f":
                     self._check_finite(values, rows)
-                yield Chunk(model_samples(values, spec, self.whole_numbers, self.origin), [WHOLE] * len(rows), {})
+                yield Chunk(spec.from_array(values, self.whole_numbers, self.origin), [WHOLE] * len(rows), {})
 
     def _check_finite(self, values: Array, rows: Array) -> None:
         usable = (np.abs(values) <= np.finfo(np.float32).max).reshape(len(rows), -1).all(axis=1)

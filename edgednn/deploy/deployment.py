@@ -3,19 +3,20 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 
-from edgednn import manifest
 from edgednn.deploy import folders, planning
 from edgednn.deploy.planning import Plan
 from edgednn.deploy.script.generation import Script
 from edgednn.deploy.script.known_answer import VERDICT
-from edgednn.deploy.steps import Step
+from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
-from edgednn.inference import CompiledModel, load
-from edgednn.pipeline.fit import board_and_firmware
-from firmware_sim.board.profiles import MODEL_AREA, Board, Firmware
+from edgednn.inference.loading import amended
+from edgednn.inference.resolving import resolve
+from edgednn.options import Labels, Options, PathName, typed
+from edgednn.targets.k210 import K210
+from edgednn.targets.k210.footprint import board_and_firmware
+from firmware_sim.board.profiles import MODEL_AREA
 
 _DRY_RUN = "Nothing was written."
 _SELF_TEST_OUTCOMES = {
@@ -32,7 +33,7 @@ class Deployment:
     firmware: str
     # Where the model lies in flash. None on a card.
     address: int | None
-    steps: tuple[Step, ...]
+    steps: tuple[DeployStep, ...]
     notes: tuple[str, ...]
     # From the script's run in the simulator.
     system_heap: str
@@ -52,16 +53,16 @@ Announce = Callable[[Deployment], object]
 
 
 def deploy(
-    model: str | PathLike[str] | None = None,
+    model: PathName | None = None,
     *,
     port: str | None = None,
-    sd: str | PathLike[str] | None = None,
-    kfpkg: str | PathLike[str] | None = None,
+    sd: PathName | None = None,
+    kfpkg: PathName | None = None,
     board: str | None = None,
     firmware: str | None = None,
     address: int | None = None,
     screen: bool = True,
-    labels: Sequence[str] = (),
+    labels: Labels = (),
     anchors: Sequence[float] = (),
     self_test: bool = False,
     dry_run: bool = False,
@@ -75,12 +76,14 @@ def deploy(
         raise EdgeDNNError("Give one of port, sd and kfpkg.")
     if sd is not None and address is not None:
         raise EdgeDNNError("A model on the card has no address. Leave out --address, or use --port or --kfpkg.")
-    if model and Path(model).suffix.lower() == ".tflite":
-        raise EdgeDNNError(f"{model} is for TFLite Micro: use edgednn export. To deploy, name a manifest or a .kmodel.")
-    loaded = load(model, "k210", labels, anchors)
-    assert loaded.path
-    profile, chosen = _device(loaded, board, firmware)
-    script = Script(loaded, loaded.path, chosen, profile.screen if screen and not self_test else None, self_test)
+    options, address = Options.of(locals()), typed(int | None, address, "address")
+    found = resolve(model, K210.name)
+    (file,) = found.files
+    loaded, device = amended(found.load(file), options), file.on_its_device(options)
+    profile, chosen = board_and_firmware(device.board, device.firmware)
+    script = Script(
+        loaded, file.path, file.data, chosen, profile.screen if screen and not self_test else None, self_test
+    )
     payload = planning.payload_for(script, profile, on_card=sd is not None)
     usual_address = None if sd is not None else MODEL_AREA.start
     plan = planning.plan(script, profile, payload, usual_address if address is None else address)
@@ -94,12 +97,6 @@ def deploy(
     changes.apply()
     report = ["The self-test prints its report on the serial console, at 115200 baud."] if self_test else []
     return replace(planned, outcome="Written and verified.", next_steps=(*changes.next_steps, *report))
-
-
-def _device(model: CompiledModel, board: str | None, firmware: str | None) -> tuple[Board, Firmware]:
-    if model.manifest_path:
-        board, firmware = manifest.read(model.manifest_path).compiled_for("k210").device(board, firmware)
-    return board_and_firmware(board, firmware)
 
 
 def _to_board(
@@ -135,12 +132,11 @@ def _to_board(
     return replace(planned, outcome=_SELF_TEST_OUTCOMES[verdict], console=console, self_test=verdict)
 
 
-def _described(script: Script, plan: Plan, steps: Sequence[Step], notes: Sequence[str]) -> Deployment:
+def _described(script: Script, plan: Plan, steps: Sequence[DeployStep], notes: Sequence[str]) -> Deployment:
     notes = [*plan.payload.notes, *notes]
     if not (script.camera or script.self_test):
         notes.append("The model takes features. The script gives it zeros until you fill in its read_features().")
-    model = script.model
-    if not (model.manifest_path or model.anchors or script.self_test) and len(model.outputs[0].shape) == 3:
+    if script.model.may_need_anchors and not script.self_test:
         notes.append("The output is a grid, and is printed as numbers. For a YOLOv2 detector, give its --anchors.")
     run = plan.rehearsal
     return Deployment(
@@ -148,9 +144,9 @@ def _described(script: Script, plan: Plan, steps: Sequence[Step], notes: Sequenc
         plan.board.title,
         script.firmware.name,
         plan.address,
-        tuple(steps),
-        tuple(notes),
-        str(run.system_heap),
-        str(run.python_heap),
-        run.estimated_fps,
+        steps=tuple(steps),
+        notes=tuple(notes),
+        system_heap=str(run.system_heap),
+        python_heap=str(run.python_heap),
+        estimated_fps=run.estimated_fps,
     )

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgednn.deploy.boot_script import BOOT_SET_ASIDE, may_never_end
 from edgednn.deploy.planning import Plan
-from edgednn.deploy.saving import BOOT_SET_ASIDE, backup_name, may_never_end
-from edgednn.deploy.steps import Step
+from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
+from edgednn.files import backup_name, write_together
 from firmware_sim.formats import kfpkg
 
 
 @dataclass(frozen=True)
 class FileChanges:
-    steps: list[Step]
+    steps: list[DeployStep]
     notes: list[str]
     next_steps: list[str]
     # Backups come first.
@@ -70,6 +70,6 @@ def _changes(folder: Path, files: Mapping[str, bytes], blocking: list[Path], nex
     for path in filter(Path.is_file, [*blocking, *changed]):
         backup = folder / backup_name(path.name, entries)
         backups[backup] = path.read_bytes()
-        steps.append(Step(f"Save {path.name} as", str(backup), len(backups[backup])))
-    steps += [Step("Write" if path in changed else "Keep", str(path), len(new)) for path, new in wanted.items()]
+        steps.append(DeployStep(f"Save {path.name} as", str(backup), len(backups[backup])))
+    steps += [DeployStep("Write" if path in changed else "Keep", str(path), len(new)) for path, new in wanted.items()]
     return FileChanges(steps, [BOOT_SET_ASIDE] * len(blocking), next_steps, backups | changed, blocking)

@@ -10,7 +10,8 @@ from typing import cast
 from edgednn.deploy.script.generation import HeapSetting, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT, VERDICTS
 from edgednn.errors import EdgeDNNError
-from edgednn.pipeline.fit import Fix, Footprint
+from edgednn.targets.k210.footprint import Footprint
+from edgednn.targets.verdict import Fix
 from firmware_sim.board.budget import Budget
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FLASH_BLOCK, MODEL_AREA, Board, Firmware
 from firmware_sim.formats import files
@@ -47,7 +48,7 @@ class Plan:
 def payload_for(script: Script, board: Board, on_card: bool) -> Payload:
     """The whole model in memory if that fits, with a smaller Python heap if need be. Otherwise streamed from flash."""
     _check_outputs(script)
-    data, firmware = bytes(files.find_kmodel(files.read(script.path))[1]), script.firmware
+    data, firmware = script.data, script.firmware
     # The card's file system has no other characters, and the firmware goes by what a name contains.
     file_name = re.sub(r"[^\w-]", "_", script.path.stem, flags=re.ASCII)[:64] + ".kmodel"
     footprint = Footprint(parse(data), board, script.camera, script.screen, python_heap=script.heap_bytes)

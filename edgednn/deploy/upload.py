@@ -7,15 +7,15 @@ from pathlib import Path
 from zlib import crc32
 
 from edgednn import progress
+from edgednn.deploy.boot_script import BOOT_SET_ASIDE, may_never_end
 from edgednn.deploy.link import connection, flasher
 from edgednn.deploy.link.connection import Connection
 from edgednn.deploy.link.repl import BoardError, LinkLost, console_text
 from edgednn.deploy.planning import Plan
-from edgednn.deploy.saving import BOOT_SET_ASIDE, backup_name, may_never_end
 from edgednn.deploy.script.generation import READY
-from edgednn.deploy.steps import Step
+from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
+from edgednn.files import backup_name, write_together
 from firmware_sim.board.profiles import FLASH_BLOCK, MODEL_AREA, Firmware
 
 START_SECONDS = 30.0
@@ -70,7 +70,7 @@ def check_family(board: Connection, firmware: Firmware) -> None:
 class Upload:
     board: Connection
     plan: Plan
-    steps: list[Step]
+    steps: list[DeployStep]
     notes: list[str]
     # Blocks of flash to save first, and the package on the PC that they go into.
     occupied: list[int]
@@ -145,17 +145,17 @@ class Upload:
 
 def prepare(board: Connection, plan: Plan, occupied: list[int], backups_in: Path, self_test: bool) -> Upload:
     """Works out the steps. Nothing is written."""
-    steps: list[Step] = []
+    steps: list[DeployStep] = []
     notes: list[str] = []
     backups: dict[str, str] = {}
     packages = (backups_in / f"flash-backup-{number}.kfpkg" for number in itertools.count(1))
     package = next(path for path in packages if not path.exists())
     if occupied:
-        steps.append(Step(f"Save the flash from {occupied[0]:#x} as", str(package), len(occupied) * FLASH_BLOCK))
-    steps.append(Step("Write the model to", f"flash at {plan.address:#x}", len(plan.payload.data)))
+        steps.append(DeployStep(f"Save the flash from {occupied[0]:#x} as", str(package), len(occupied) * FLASH_BLOCK))
+    steps.append(DeployStep("Write the model to", f"flash at {plan.address:#x}", len(plan.payload.data)))
     if self_test:
-        steps.append(Step("Run the self-test from", "the board's memory", len(plan.script)))
-        return Upload(board, plan, steps, notes, occupied, package, "", backups, writes_script=False)
+        steps.append(DeployStep("Run the self-test from", "the board's memory", len(plan.script)))
+        return Upload(board, plan, steps, notes, occupied, package, folder="", backups=backups, writes_script=False)
 
     folder = "/sd" if "sd" in board.names("/") else "/flash"
     if folder == "/sd":
@@ -170,6 +170,8 @@ def prepare(board: Connection, plan: Plan, occupied: list[int], backups_in: Path
         notes.append(BOOT_SET_ASIDE)
     for name in in_the_way:
         backups[name] = backup_name(name, names)
-        steps.append(Step(f"Save {name} as", f"{folder}/{backups[name]}", board.file_size(f"{folder}/{name}")))
-    steps.append(Step("Write" if writes_script else "Keep", f"{folder}/{script}", len(plan.script)))
-    return Upload(board, plan, steps, notes, occupied, package, folder, backups, writes_script)
+        steps.append(DeployStep(f"Save {name} as", f"{folder}/{backups[name]}", board.file_size(f"{folder}/{name}")))
+    steps.append(DeployStep("Write" if writes_script else "Keep", f"{folder}/{script}", len(plan.script)))
+    return Upload(
+        board, plan, steps, notes, occupied, package, folder=folder, backups=backups, writes_script=writes_script
+    )

@@ -1,7 +1,7 @@
 """A compiled file together with what it cannot say about itself."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +9,21 @@ import numpy as np
 from edgednn.data import Data, open_samples
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.encodings import decode, encode, layer_values
-from edgednn.manifest import InputSpec, Layout, OutputSpec
+from edgednn.inputs.base import Input
+from edgednn.manifest import Layout
+from edgednn.outputs.base import Output
+from edgednn.outputs.values import Part
 from firmware_sim.kernels import Array
 from firmware_sim.model import Model
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledModel:
-    firmware: Model
-    input: InputSpec
-    outputs: tuple[OutputSpec, ...]
-    layout: Layout
-    labels: tuple[str, ...] = ()
-    anchors: tuple[tuple[float, float], ...] = ()
+    firmware: Model = field(repr=False)
+    input: Input
+    outputs: tuple[Output, ...]
+    layout: Layout = field(repr=False)
+    labels: tuple[str, ...] = field(default=(), repr=False)
     # Where it was loaded from. Someone else's file has no manifest.
     path: Path | None = None
     manifest_path: Path | None = None
@@ -36,7 +38,7 @@ class CompiledModel:
         `x` holds uint8 images [N, height, width, channels], or floats just as the source model takes them. It may
         also be the path of an image, a folder, an array or a table.
         """
-        dataset = open_samples(x, math.prod(self.input.shape))
+        dataset = open_samples(x, self.input.size)
         results = [np.empty((len(dataset), *output.shape), np.float32) for output in self.outputs]
         for batch in dataset.batches(self.input, doing="Running"):
             for result, values in zip(results, self.run(batch.x), strict=True):
@@ -44,9 +46,23 @@ class CompiledModel:
         return results
 
     def run(self, samples: Array) -> list[Array]:
-        """Like `predict`, for samples that a dataset has already fitted and checked."""
+        """Like `predict`, for samples that a dataset has already resized and checked."""
         stored = zip(self.firmware.run(self.firmware_input(samples)), self.layout.outputs, self.outputs, strict=True)
         return [_finished(decode(values, encoding, output.shape), output) for values, encoding, output in stored]
+
+    @property
+    def answering(self) -> dict[int, Output]:
+        """By number, the outputs that give an answer: all but the parts of others."""
+        return {number: output for number, output in enumerate(self.outputs) if not isinstance(output, Part)}
+
+    @property
+    def may_need_anchors(self) -> bool:
+        first = self.outputs[0]
+        return not (self.manifest_path or first.finds_objects) and len(first.shape) == 3
+
+    def tensors_of(self, number: int, results: Sequence[Array]) -> list[Array]:
+        """Of all the model's results, those that one output spans."""
+        return [results[each] for each in (number, *self.outputs[number].parts)]
 
     def firmware_input(self, samples: Array) -> Array:
         return encode(samples, self.layout.input, self.firmware.input)
@@ -57,7 +73,7 @@ class CompiledModel:
         return {place.name: layer_values(trace, place) for place in self.layout.layers}
 
 
-def _finished(values: Array, output: OutputSpec) -> Array:
+def _finished(values: Array, output: Output) -> Array:
     if output.log_softmax_axis is None:
         return values
     result: Array = values - np.logaddexp.reduce(values, output.log_softmax_axis + 1, keepdims=True)

@@ -10,28 +10,9 @@ from edgednn.manifest.reading import read
 from edgednn.manifest.schema import SUFFIX, CompiledFile, Manifest
 
 
-def locate(model: Path | None = None) -> Path:
-    """The manifest that a command's MODEL stands for.
-
-    MODEL is a manifest, a compiled file beside one, a folder with just one (by default the current folder), or a
-    source model whose manifest is in the current folder or beside it.
-    """
-    model = model or Path()
-    if not model.exists():
-        raise EdgeDNNError(f"{model} does not exist.")
-    if model.suffix.lower() == ".json":
-        return model
-    if listed := beside(model):
-        return listed[0]
-    if not model.is_dir() or (model / "saved_model.pb").exists():
-        if found := _made_from(model):
-            return found
-        raise EdgeDNNError(
-            f"No manifest (*{SUFFIX}) for {model} lies beside it or in the current folder. "
-            "Name the manifest that edgednn convert wrote, or convert the source model first."
-        )
-    candidates = _manifests_in(model)
-    where = "the current folder" if model == Path() else str(model)
+def only_one_in(folder: Path) -> Path:
+    candidates = manifests_in(folder)
+    where = "the current folder" if folder == Path() else str(folder)
     if not candidates:
         raise EdgeDNNError(f"There is no converted model in {where}. Name one, or first run: edgednn convert MODEL")
     if len(candidates) > 1:
@@ -44,8 +25,6 @@ def beside(model: Path, packed: bytes | None = None) -> tuple[Path, Manifest, Co
 
     The file is known by its name or, after a renaming, by its content. A package is known by the model `packed` in it.
     """
-    if not model.is_file():
-        return None
     others = []
     for path, manifest in _readable_manifests(model.parent, model.stem):
         for compiled in manifest.compiled:
@@ -56,7 +35,7 @@ def beside(model: Path, packed: bytes | None = None) -> tuple[Path, Manifest, Co
     return next((entry for entry in others if entry[2].file.sha256 == digest), None)
 
 
-def _manifests_in(folder: Path) -> list[Path]:
+def manifests_in(folder: Path) -> list[Path]:
     # macOS leaves a "._" twin of every file on a memory card.
     return sorted(path for path in folder.glob(f"*{SUFFIX}") if not path.name.startswith("._"))
 
@@ -66,16 +45,17 @@ def _readable_manifests(folder: Path, name: str) -> Iterator[tuple[Path, Manifes
     own = folder / f"{name}{SUFFIX}"
     if own.is_file():
         yield own, read(own)
-    for path in _manifests_in(folder):
+    for path in manifests_in(folder):
         if path != own:
             with suppress(EdgeDNNError):
                 yield path, read(path)
 
 
-def _made_from(source: Path) -> Path | None:
+def made_from(source: Path) -> tuple[Path, Manifest] | None:
+    """The manifest of a source model, in the current folder or beside it."""
     for folder in (Path(), source.parent):
         for path, manifest in _readable_manifests(folder, source.stem):
             recorded = (folder / manifest.source.path).resolve()
             if recorded == source.resolve() or (source.is_file() and manifest.source.describes(source)):
-                return path
+                return path, manifest
     return None

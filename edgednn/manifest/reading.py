@@ -8,6 +8,7 @@ import numpy as np
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
+from edgednn.manifest.migration import from_version_1
 from edgednn.manifest.schema import FORMAT_VERSION, Manifest
 from edgednn.records import from_plain
 
@@ -22,6 +23,8 @@ def read(path: Path) -> Manifest:
         version = document.pop("format_version", None) if isinstance(document, dict) else None
         if not isinstance(version, int) or version < 1:
             raise ValueError("it has no format_version")
+        if version == 1:
+            _migrate(document)
         if version <= FORMAT_VERSION:
             manifest = from_plain(Manifest, document)
             _check(manifest)
@@ -36,22 +39,23 @@ def read(path: Path) -> Manifest:
     )
 
 
+def _migrate(document: dict[str, object]) -> None:
+    try:
+        from_version_1(document)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"a key is missing or of the wrong type ({error})") from error
+
+
 def _check(manifest: Manifest) -> None:
     """What the types cannot say, so that no user of a manifest has to doubt it."""
-    spec = manifest.input
     _require(bool(manifest.outputs and manifest.compiled), "it lists no output or no compiled file")
     _require("\0" not in manifest.source.path, "the source's path is not a path")
     _require(_is_file_name(manifest.name), f"the name {manifest.name!r} is not a plain file name")
-    for shape in (spec.shape, spec.image_shape or (1,), *(output.shape for output in manifest.outputs)):
+    for shape in (manifest.input.shape, *(output.shape for output in manifest.outputs)):
         _check_shape(shape)
     for output in manifest.outputs:
         _require(output.log_softmax_axis in (None, *range(len(output.shape))), f"{output.name!r} has no such axis")
-    if spec.kind == "image":
-        if spec.image_shape is None or spec.preprocessing is None:
-            raise ValueError("an image input needs an image size and preprocessing")
-        _require(math.prod(spec.image_shape) == math.prod(spec.shape), "the image size does not match the input shape")
-        spec.preprocessing.scale_and_shift(spec.image_shape[-1])
-    _require(all(side > 0 for anchor in manifest.anchors for side in anchor), "anchors have to be positive")
+        _require(set(output.parts) <= set(range(len(manifest.outputs))), f"{output.name!r} has no such parts")
     for compiled in manifest.compiled:
         layout = compiled.layout
         _require(_is_file_name(compiled.file.path), f"{compiled.file.path!r} does not lie beside the manifest")

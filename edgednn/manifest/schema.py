@@ -1,53 +1,15 @@
 """The manifest's records. Their fields are the file's keys, and files of every earlier version have to open."""
 
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 from edgednn.errors import EdgeDNNError
+from edgednn.inputs.base import Input
 from edgednn.manifest.fingerprints import FileRef
-from edgednn.manifest.preprocessing import Preprocessing
-from edgednn.records import compact_json
+from edgednn.outputs.base import Output
+from edgednn.records import compact_json, to_plain
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".edgednn.json"
-
-Target = Literal["k210", "tflite"]
-InputKind = Literal["image", "features"]
-# probabilities: a softmax. binary: one sigmoid unit, two classes. scores: independent sigmoids.
-# values: anything else, such as logits or a regression. yolo2: a raw YOLOv2 head.
-OutputKind = Literal["probabilities", "binary", "scores", "values", "yolo2"]
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    kind: InputKind
-    # Channels last. An image model may be flat, as in (784,); `picture` is then its (height, width, channels).
-    shape: tuple[int, ...]
-    # The source takes channels first, and so do the user's float arrays.
-    channels_first: bool = False
-    picture: tuple[int, int, int] | None = None
-    preprocessing: Preprocessing | None = None
-    # The largest magnitude among the features that it was calibrated on.
-    largest_feature: float | None = None
-
-    @property
-    def image_shape(self) -> tuple[int, int, int] | None:
-        return self.picture
-
-    @property
-    def source_shape(self) -> tuple[int, ...]:
-        """One sample as the source model takes it."""
-        return (self.shape[-1], *self.shape[:-1]) if self.channels_first else self.shape
-
-
-@dataclass(frozen=True)
-class OutputSpec:
-    name: str
-    # As the source model returns it.
-    shape: tuple[int, ...]
-    kind: OutputKind
-    # The source ends in a log-softmax along this axis of the shape. The compiled files stop at the logits.
-    log_softmax_axis: int | None = None
 
 
 @dataclass(frozen=True)
@@ -82,45 +44,35 @@ class Layout:
     # Stored value to pixel (0 to 255, RGB) for an image, to the source's feature value otherwise.
     input: Encoding
     outputs: tuple[Encoding, ...]
-    layers: tuple[LayerPlace, ...]
-    # For each layer of a kmodel or operator of a .tflite: the source layer it serves, and what it does there and why.
-    steps: tuple[tuple[str, str], ...]
+    layers: tuple[LayerPlace, ...] = field(default=(), repr=False)
+    # For each layer of a kmodel or operator of a .tflite: the source layer it serves and, unless it is plain, why.
+    steps: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
 class CompiledFile:
-    target: Target
+    target: str
     file: FileRef
-    layout: Layout
+    layout: Layout = field(repr=False)
     # What the user converted a kmodel for, if they said.
     board: str | None = None
     firmware: str | None = None
-
-    def device(self, board: str | None, firmware: str | None) -> tuple[str | None, str | None]:
-        """What the user names now, or else named to `convert`. Another board does not inherit this one's firmware."""
-        board = board or self.board
-        return board, firmware or (self.firmware if self.board in (None, board) else None)
 
 
 @dataclass(frozen=True)
 class Manifest:
     name: str
     source: FileRef
-    input: InputSpec
-    outputs: tuple[OutputSpec, ...]
+    input: Input
+    outputs: tuple[Output, ...]
     compiled: tuple[CompiledFile, ...]
-    labels: tuple[str, ...] = ()
-    # (width, height) pairs in grid cells, for a yolo2 output.
-    anchors: tuple[tuple[float, float], ...] = ()
+    labels: tuple[str, ...] = field(default=(), repr=False)
 
     def to_bytes(self) -> bytes:
-        return f"{compact_json({'format_version': FORMAT_VERSION, **asdict(self)})}\n".encode()
+        return f"{compact_json({'format_version': FORMAT_VERSION, **to_plain(self)})}\n".encode()
 
-    def compiled_for(self, target: Target | None = None) -> CompiledFile:
-        """The file for `target`; by default the kmodel, where there is one."""
+    def compiled_for(self, target: str) -> CompiledFile:
         files = {compiled.target: compiled for compiled in self.compiled}
-        if target is None:
-            return files.get("k210", self.compiled[0])
         if target not in files:
             raise EdgeDNNError(f"{self.name} was not converted for {target}. Convert it again with --target {target}.")
         return files[target]

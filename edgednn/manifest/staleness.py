@@ -15,14 +15,9 @@ def read_compiled(path: Path, compiled: CompiledFile, manifest_path: Path) -> by
     if not path.is_file():
         raise EdgeDNNError(f"{path}, which {manifest_path.name} lists, is missing. {_HINT}")
     data = path.read_bytes() if could_be_model(path) else b""
-    check_compiled(data, path, compiled, manifest_path)
-    return data
-
-
-def check_compiled(data: bytes, path: Path, compiled: CompiledFile, manifest_path: Path) -> None:
-    """Refuse what was read from `path`, unless the manifest was written for it."""
     if fingerprint(data) != compiled.file.sha256:
         raise EdgeDNNError(f"{path} has changed since {manifest_path.name} was written: the set is stale. {_HINT}")
+    return data
 
 
 def check_source(manifest: Manifest, source: Path) -> None:

@@ -1,93 +1,151 @@
 """convert: read, simplify, then per target lower, quantize, plan memory, encode, run the bytes and compare."""
 
-from dataclasses import dataclass
-from os import PathLike
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal
 
 from edgednn import readers
-from edgednn.data import Data, source_input
+from edgednn.data import Data
+from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
-from edgednn.inference.fidelity import Fidelity, evaluate
-from edgednn.manifest import Manifest, Target
-from edgednn.pipeline.caveats import caveats
-from edgednn.pipeline.compilation import Checked, compile_for, run_against_source
-from edgednn.pipeline.fit import decoder_room, judge_fit
-from edgednn.pipeline.options import Options
+from edgednn.graph.evaluation import evaluate
+from edgednn.manifest import Manifest
+from edgednn.options import Labels, Options, PathName, as_path
+from edgednn.outputs.fidelity import Fidelity
+from edgednn.pipeline.compilation import Candidate, compile_for, run_against_source
 from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
+from edgednn.pipeline.source_file import source_file
+from edgednn.targets import TARGETS
 from firmware_sim.batching import serial_blas
+
+# Here the error is a sixth of the signal.
+_DOUBTFUL_DB = 15.0
 
 
 @dataclass(frozen=True)
 class BuiltFile:
-    target: Target
+    target: str
     path: Path
     format: str
     file_bytes: int
     # Working memory beside the file: a kmodel's main memory, or TFLite Micro's estimated arena.
     ram_bytes: int
     # Each output of the written bytes against the float source.
-    fidelity: tuple[Fidelity, ...]
+    fidelity: tuple[Fidelity, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Build:
+    """It serves wherever a model's path does."""
+
     manifest_path: Path
-    manifest: Manifest
+    manifest: Manifest = field(repr=False)
     files: tuple[BuiltFile, ...]
     # Where the preprocessing of images comes from.
-    evidence: str
+    evidence: str = field(repr=False)
+    # Whether it was calibrated on real samples.
+    has_data: bool = field(repr=False)
     # Such as "100 samples", or "32 generated images".
     calibrated_on: str
-    checked_on: str
+    checked_on: str = field(repr=False)
     notes: tuple[str, ...]
+
+    def __fspath__(self) -> str:
+        return str(self.manifest_path)
 
 
 def convert(
-    model: str | PathLike[str], data: Data | None = None, output_dir: str | PathLike[str] = ".", **options: Any
+    model: PathName | Any,
+    data: Data | None = None,
+    output_dir: PathName = ".",
+    *,
+    target: str | None = None,
+    input_kind: str | None = None,
+    input_size: tuple[int, int] | None = None,
+    input_range: tuple[float, float] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool = False,
+    fit: Fit | None = None,
+    force: bool = False,
+    labels: Labels = (),
+    anchors: Sequence[float] | Sequence[tuple[float, float]] = (),
+    kmodel_version: Literal[3, 4] | None = None,
+    board: str | None = None,
+    firmware: str | None = None,
+    per_tensor_dense: bool = False,
+    overlap: bool = False,
+    ram: int | None = None,
+    flash: int | None = None,
 ) -> Build:
-    """Compile a Keras, TFLite or ONNX model, and write NAME.kmodel, NAME.tflite and NAME.edgednn.json.
+    """Compile a Keras model, or a Keras, TFLite or ONNX file. Write NAME.kmodel, NAME.tflite and NAME.edgednn.json.
 
-    `options` are the fields of `Options`. Nothing is written unless the files follow the float model.
+    The keywords are the options of `edgednn convert`. Nothing is written unless the files follow the float model.
     """
-    chosen = Options(**options)
-    require_folder(Path(output_dir))
+    options, folder = Options.of(locals()), as_path(output_dir, "output_dir")
+    require_folder(folder)
     # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
-    with serial_blas:
-        prepared = prepare(readers.read(Path(model), chosen.input_size), data, chosen)
-        results, refusals = compile_all(prepared, chosen)
-    notes = [*prepared.warnings, *map(str, refusals.values()), *caveats(prepared, results, chosen)]
-    decoder = decoder_room(prepared.outputs, prepared.anchors, prepared.input.channels_first)
-    for result in results:
-        notes += [*result.compiled.notes, *judge_fit(result.target, result.compiled, prepared.input, chosen, decoder)]
-    manifest_path, manifest, changes = write_build(
-        Path(model), Path(output_dir), prepared, results, list(refusals), chosen
-    )
+    with source_file(model) as source, serial_blas:
+        prepared = prepare(readers.read(source.path, options.input_size), data, options)
+        candidates, refusals = _compile_all(prepared, options)
+        reference = evaluate(prepared.source.graph, prepared.input.to_source(prepared.check_samples))
+        checked = {candidate: run_against_source(candidate, prepared, reference) for candidate in candidates}
+        notes = [*prepared.warnings, *map(str, refusals.values()), *_notes(checked, options)]
+        manifest_path, manifest, changes = write_build(source, folder, prepared, candidates, list(refusals), options)
 
-    def built(result: Checked) -> BuiltFile:
-        path, compiled = manifest_path.with_name(manifest.compiled_for(result.target).file.path), result.compiled
-        return BuiltFile(result.target, path, compiled.layout.format, len(compiled.data), compiled.ram, result.fidelity)
+    def built(candidate: Candidate) -> BuiltFile:
+        name, compiled = candidate.target.name, candidate.compiled
+        path = folder / manifest.compiled_for(name).file.path
+        return BuiltFile(name, path, compiled.layout.format, len(compiled.data), compiled.ram, checked[candidate])
 
-    calibrated_on = f"{len(prepared.calibration.samples)} {prepared.origin}"
+    calibrated_on = f"{len(prepared.feed.calibration.samples)} {prepared.origin}"
     if all(node.qparams for node in prepared.source.graph.outputs):
         calibrated_on = f"the source's own scales, and {calibrated_on} where the target needs others"
-    checked_on = f"{len(prepared.check_samples)} of those"
-    files = tuple(map(built, results))
-    return Build(manifest_path, manifest, files, prepared.evidence, calibrated_on, checked_on, (*notes, *changes))
+    return Build(
+        manifest_path,
+        manifest,
+        tuple(map(built, candidates)),
+        evidence=prepared.feed.evidence,
+        has_data=prepared.has_data,
+        calibrated_on=calibrated_on,
+        checked_on=f"{len(reference[0])} of those",
+        notes=(*notes, *changes),
+    )
 
 
-def compile_all(prepared: Prepared, options: Options) -> tuple[list[Checked], dict[Target, UnsupportedLayers]]:
-    """The files for every target that can take the model, in memory, and why the other cannot."""
-    compiled, refusals = {}, {}
-    for target in (options.target,) if options.target else get_args(Target):
+def _compile_all(prepared: Prepared, options: Options) -> tuple[list[Candidate], dict[str, UnsupportedLayers]]:
+    """The files for every target that can take the model, and why the others cannot."""
+    candidates, refusals = [], {}
+    for target in TARGETS.chosen(options.target):
         try:
-            compiled[target] = compile_for(target, prepared, options)
+            candidates.append(compile_for(target, prepared, options))
         except UnsupportedLayers as refusal:
-            if options.demands_on(target) or options.target:
+            if target.demands(options) or options.target:
                 raise
-            refusals[target] = refusal
-    if not compiled:
+            refusals[target.name] = refusal
+    if not candidates:
         raise EdgeDNNError("\n".join(map(str, refusals.values())))
-    reference = evaluate(prepared.source.graph, source_input(prepared.input, prepared.check_samples))
-    return [run_against_source(target, file, prepared, reference) for target, file in compiled.items()], refusals
+    return candidates, refusals
+
+
+def _notes(checked: dict[Candidate, tuple[Fidelity, ...]], options: Options) -> Iterator[str]:
+    """Raises if a file does not fit a device that the user named."""
+    for candidate, fidelity in checked.items():
+        verdict, format = candidate.verdict, candidate.compiled.layout.format
+        if min(output.sqnr_db for output in fidelity) < _DOUBTFUL_DB:
+            yield (
+                f"The {format} follows the float model only loosely. Before you rely on it, "
+                "run edgednn verify on real samples: it gives the accuracy, and the layer where the error enters."
+            )
+        yield from candidate.caveats
+        if verdict.fits is False:
+            if any(getattr(options, name) for name in candidate.target.device_options):
+                raise EdgeDNNError(f"{verdict}\n  Nothing was written. To see every layer: edgednn inspect MODEL")
+            yield str(verdict)
+        elif len(verdict.loaders) < len(verdict.firmwares):
+            yield f"These firmwares load a {format}: {', '.join(verdict.loaders)}."
+    for target in TARGETS.chosen():
+        if all(candidate.target is not target for candidate in checked) and (unmet := target.demands(options)):
+            yield f"Not checked: {', '.join(unmet)}. That is for the {target.name} target, which --target leaves out."

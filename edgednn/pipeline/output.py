@@ -3,72 +3,76 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
-from edgednn import manifest as manifests
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
-from edgednn.manifest import CompiledFile, FileRef, Manifest, Target
-from edgednn.pipeline.compilation import Checked
-from edgednn.pipeline.options import Options
+from edgednn.files import backup_name, write_together
+from edgednn.manifest import SUFFIX, CompiledFile, FileRef, Manifest, read
+from edgednn.options import Options
+from edgednn.pipeline.compilation import Candidate
 from edgednn.pipeline.preparation import Prepared
-
-_SUFFIXES: dict[Target, str] = {"k210": ".kmodel", "tflite": ".tflite"}
+from edgednn.pipeline.source_file import SourceFile
+from edgednn.targets import TARGETS
 
 
 def require_folder(folder: Path) -> None:
     """Other converters take a file's name here, and would not make a folder of it."""
-    if folder.suffix.lower() in _SUFFIXES.values() and not folder.is_dir():
+    if any(folder.suffix.lower() == target.suffix for target in TARGETS.chosen()) and not folder.is_dir():
         raise EdgeDNNError(f"-o takes a folder, not a file like {folder}: the files in it are named after the model.")
 
 
 def write_build(
-    source: Path,
+    source: SourceFile,
     folder: Path,
     prepared: Prepared,
-    results: Sequence[Checked],
-    refused: Sequence[Target],
+    candidates: Sequence[Candidate],
+    refused: Sequence[str],
     options: Options,
 ) -> tuple[Path, Manifest, list[str]]:
     """The manifest's path, the manifest, and notes on what else changed in the folder."""
-    name = source.resolve().name if source.is_dir() else source.stem
-    manifest_path = folder / f"{name}{manifests.SUFFIX}"
-    earlier = _earlier(manifest_path)
-    ours = {entry.file.path: entry for entry in (earlier.compiled if earlier else ())}
-    ours = {file: entry for file, entry in ours.items() if entry.file.describes(folder / file)}
+    manifest_path, earlier = folder / f"{source.name}{SUFFIX}", None
+    with suppress(EdgeDNNError):
+        earlier = read(manifest_path)
+    intact = [
+        entry for entry in (earlier.compiled if earlier else ()) if entry.file.describes(folder / entry.file.path)
+    ]
+    ours = [entry.file for entry in intact] + ([earlier.source] if earlier and source.temporary else [])
+    contents, notes = {}, []
 
-    contents, entries, notes = {}, [], []
-    for result in results:
-        path = folder / f"{name}{_SUFFIXES[result.target]}"
-        if path.exists() and path.samefile(source):
-            path = path.with_stem(f"{name}_int8")
-        if path.is_file() and path.name not in ours and (content := path.read_bytes()) != result.compiled.data:
-            backup = next(spare for n in count() if not (spare := Path(f"{path}.bak{n or ''}")).exists())
-            contents[backup] = content
-            notes.append(f"{path} was not written by edgednn, so it is kept as {backup.name}.")
-        contents[path] = result.compiled.data
-        file = FileRef.of(path, folder, result.compiled.data)
-        device = (options.board, options.firmware) if result.target == "k210" else ()
-        entries.append(CompiledFile(result.target, file, result.compiled.layout, *device))
+    def add(path: Path, content: bytes) -> FileRef:
+        if path.is_file() and FileRef.of(path, folder) not in ours and (old := path.read_bytes()) != content:
+            backup = backup_name(path.name, [each.name for each in folder.iterdir()])
+            contents[folder / backup] = old
+            notes.append(f"{path} was not written by edgednn, so it is kept as {backup}.")
+        contents[path] = content
+        return FileRef.of(path, folder, content)
 
-    facts = name, FileRef.of(source, folder), prepared.input, prepared.outputs
-    manifest = Manifest(*facts, (), prepared.labels, prepared.anchors)
+    # A model from memory is kept beside its files, for `verify` and `report`.
+    origin = (
+        add(folder / source.path.name, source.path.read_bytes())
+        if source.temporary
+        else FileRef.of(source.path, folder)
+    )
+    entries = {}
+    for candidate in candidates:
+        target, path = candidate.target, folder / f"{source.name}{candidate.target.suffix}"
+        if path.exists() and path.samefile(source.path):
+            path = path.with_stem(f"{source.name}_int8")
+        device = {name: getattr(options, name) for name in ("board", "firmware") if name in target.device_options}
+        entries[target.name] = CompiledFile(
+            target.name, add(path, candidate.compiled.data), candidate.compiled.layout, **device
+        )
+
+    manifest = Manifest(source.name, origin, prepared.input, prepared.outputs, (), prepared.labels)
     # A file for a target that was not asked for this time stays in the set, if it is still of the same model.
     same_model = earlier and replace(earlier, compiled=()) == manifest
-    others = [entry for entry in ours.values() if entry.target not in {result.target for result in results}]
-    kept = [entry for entry in others if same_model and entry.target not in refused]
-    manifest = replace(manifest, compiled=tuple(sorted(entries + kept, key=lambda entry: entry.target)))
+    others = [entry for entry in intact if entry.target not in entries]
+    entries |= {entry.target: entry for entry in others if same_model and entry.target not in refused}
+    manifest = replace(manifest, compiled=tuple(entries[name] for name in TARGETS.rows if name in entries))
     write_together({**contents, manifest_path: manifest.to_bytes()})
     for entry in others:
         stale = folder / entry.file.path
-        if entry not in kept and not stale.samefile(source):
+        if entry.target not in entries and not stale.samefile(source.path):
             stale.unlink()
             notes.append(f"Removed {stale}, which was left from an earlier conversion.")
     return manifest_path, manifest, notes
-
-
-def _earlier(manifest_path: Path) -> Manifest | None:
-    with suppress(EdgeDNNError):
-        return manifests.read(manifest_path)
-    return None

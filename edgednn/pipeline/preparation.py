@@ -4,127 +4,111 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgednn.data import Data, Dataset, open_dataset
-from edgednn.errors import EdgeDNNError
-from edgednn.graph import Graph
+from edgednn import limits
+from edgednn.data import Data, open_dataset
+from edgednn.errors import EdgeDNNError, Problem, UnsupportedLayers
+from edgednn.graph import Graph, Node, ops
+from edgednn.graph.activations import SIGMOID
 from edgednn.graph.logits import up_to_logits
-from edgednn.graph.ops import Input, Reshape, Transpose
-from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
-from edgednn.inference.answers import anchor_pairs, output_classes
-from edgednn.manifest import InputSpec, OutputSpec, Preprocessing
-from edgednn.pipeline import input_range, interface, record, samples
-from edgednn.pipeline.options import Options
-from edgednn.quantize import Calibration, useful_samples
+from edgednn.inference.loading import check_labels
+from edgednn.inputs import INPUTS
+from edgednn.inputs.base import CHECK_SAMPLES, DRAFT_SAMPLES, Feed, Input, InputEvidence, spread
+from edgednn.options import Options
+from edgednn.outputs.base import Ending, Output, Tensor, recognise_outputs
+from edgednn.pipeline import record
+from edgednn.quantize import useful_samples
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
+
+# Large inputs are checked on fewer samples, down to a quarter.
+_CHECK_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
     source: Source
-    # Simplified, and taking raw pixels if it takes images.
-    graph: Graph
-    input: InputSpec
-    outputs: tuple[OutputSpec, ...]
+    feed: Feed
+    outputs: tuple[Output, ...]
     labels: tuple[str, ...]
-    anchors: interface.Anchors
-    # Where the preprocessing of images comes from.
-    evidence: str
-    calibration: Calibration
-    # To compare the compiled files with the source on, as a dataset gives them.
-    check_samples: Array
-    # What both kinds of sample are, in words.
-    origin: str
+    # Whether the samples are real, not made up.
+    has_data: bool
     warnings: tuple[str, ...]
+
+    @property
+    def input(self) -> Input:
+        return self.feed.input
+
+    @property
+    def origin(self) -> str:
+        return "samples" if self.has_data else self.input.generated_noun
+
+    @property
+    def check_samples(self) -> Array:
+        """A spread of the calibration samples, as a dataset would give them."""
+        count = max(min(_CHECK_VALUES // self.input.size, CHECK_SAMPLES), CHECK_SAMPLES // 4)
+        return self.input.from_calibration(spread(self.feed.calibration.samples, count), self.feed.graph)
 
 
 def prepare(source: Source, data: Data | None, options: Options, draft: bool = False) -> Prepared:
     """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate."""
-    recorded, recorded_samples = record.from_attachments(source.attachments)
+    recorded, recorded_samples = record.from_source(source)
     graph, log_softmax_axes = up_to_logits(source.graph)
     graph = simplify(graph)
-    if all(isinstance(node.op, Input | Reshape | Transpose) for node in graph.nodes):
+    if all(isinstance(node.op, ops.Input | ops.Reshape | ops.Transpose) for node in graph.nodes):
         raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
-    anchors = anchor_pairs(options.anchors) or (recorded.anchors if recorded else ())
-    labels = interface.given_labels(options.labels) or (recorded.labels if recorded else ())
+    labels = options.labels or (recorded.labels if recorded else ())
     data = recorded_samples if data is None else data
     dataset = None if data is None else open_dataset(data, labels, graph.input.size)
     warnings = list(dataset.warnings) if dataset else []
 
-    outputs = interface.output_specs(source, graph, log_softmax_axes, anchors)
-    counts = [output_classes(output, len(anchors), source.channels_first) for output in outputs]
-    labels = interface.class_labels(labels, dataset, counts)
-    if dataset and dataset.classes and not labels and any(counts):
-        warnings.append(
-            f"The data has {len(dataset.classes)} classes and the model {next(filter(None, counts))}, "
-            "so its class names are not used. Name the model's classes with --labels."
-        )
-
-    kind = options.input_kind or (recorded.input_kind if recorded else None)
-    describes_pixels = options.input_range or options.mean is not None or options.std is not None or options.bgr
-    # Floats are features, unless both the options and the model's shape say that they were made from images.
-    if describes_pixels and len(graph.input.shape) == 3 and interface.image_shape(graph.input.shape, None, None):
-        kind = kind or "image"
-    image = interface.image_shape(graph.input.shape, kind, dataset)
-    spec = InputSpec("image" if image else "features", graph.input.shape, source.channels_first, image)
-    chosen = dataset.sample(samples.DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None
-    evidence = ""
-    if image:
-        try:
-            decision = _decide(source, spec, options, recorded, chosen, labels)
-        except EdgeDNNError:
-            if not draft:
-                raise
-            decision = input_range.Decision(Preprocessing(), "")
-        preprocessing, evidence = decision.preprocessing, decision.evidence
-        if decision.misnumbered:
+    results = zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
+    tensors = [Tensor(name, node.shape, _ending(node), axis, source.channels_first) for name, node, axis in results]
+    outputs = recognise_outputs(tensors, options)
+    if recorded and recorded.output and not options.anchors:
+        outputs = (replace(recorded.output, name=outputs[0].name, shape=outputs[0].shape), *outputs[1:])
+    check_labels(labels, outputs, "the model")
+    counts = [output.classes for output in outputs if output.classes]
+    if dataset and dataset.classes and not labels:
+        if len(dataset.classes) in counts:
+            labels = dataset.classes
+        elif counts:
             warnings.append(
-                "The model tells the data's classes apart, but in another order, so their names and numbers would be "
-                "wrong. List the class names in the order of training with --labels."
+                f"The data has {len(dataset.classes)} classes and the model {counts[0]}, "
+                "so its class names are not used. Name the model's classes with --labels."
             )
-        spec = replace(spec, preprocessing=preprocessing)
-        graph = feed_pixels(graph, image, *preprocessing.scale_and_shift(image[-1]), preprocessing.bgr)
-    elif describes_pixels:
-        raise EdgeDNNError(
-            "--input-range, --mean, --std and --bgr describe images, but this input is taken as features, "
-            "which go to the model as they are. If they are images, add --input-kind image."
-        )
 
-    if chosen:
-        calibration, mended = samples.from_data(graph, spec, chosen, draft, from_training=data is recorded_samples)
-        warnings += mended
-        if not image:
-            spec = replace(spec, largest_feature=float(np.abs(calibration.samples).max()))
-    else:
-        calibration = samples.made_up(graph, spec, draft)
+    evidence = InputEvidence(
+        source=source,
+        graph=graph,
+        dataset=dataset.sample(DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None,
+        options=options,
+        labels=labels,
+        recorded=recorded.input if recorded else None,
+        recorded_samples=data is recorded_samples,
+        draft=draft,
+    )
+    stated = options.input_kind or (recorded.input.kind if recorded else None)
+    feed = next(filter(None, (kind.recognise(evidence, bool(stated)) for kind in INPUTS.chosen(stated)))).feed(evidence)
     if not draft:
-        samples.check_magnitudes(graph, calibration.samples)
-    checks = samples.for_checking(graph, spec, calibration)
-    origin = "samples" if dataset else "generated images" if image else "random samples"
-    return Prepared(
-        source, graph, spec, outputs, labels, anchors, evidence, calibration, checks, origin, tuple(warnings)
+        _check_magnitudes(feed.graph, feed.calibration.samples)
+    return Prepared(source, feed, outputs, labels, dataset is not None, (*warnings, *feed.warnings))
+
+
+def _ending(node: Node) -> Ending | None:
+    op = node.behind(ops.Reshape, ops.Transpose).op
+    return (
+        "sigmoid" if getattr(op, "activation", None) == SIGMOID else "softmax" if isinstance(op, ops.Softmax) else None
     )
 
 
-def _decide(
-    source: Source,
-    spec: InputSpec,
-    options: Options,
-    recorded: record.TrainingRecord | None,
-    chosen: Dataset | None,
-    labels: tuple[str, ...],
-) -> input_range.Decision:
-    assert spec.image_shape
-    mean, std = (None if x is None else tuple(np.ravel(x).astype(float).tolist()) for x in (options.mean, options.std))
-    request = input_range.Request(options.input_range, mean, std, options.bgr, options.force)
-    trained = recorded.preprocessing if recorded else None
-    fit = options.fit or (trained or Preprocessing()).fit
-    # Float arrays become pixels only once the preprocessing is known, so they are no evidence for it.
-    usable = chosen if chosen and chosen.kind == "image" else None
-    fitting = replace(spec, preprocessing=replace(trained or Preprocessing(), fit=fit))
-    images, answers = (usable.load(fitting), usable.labels) if usable else (None, None)
-    # Folders only number the model's classes when there is one for each.
-    numbered = bool(labels) or not (usable and usable.classes)
-    decision = input_range.decide(source, spec.image_shape, request, trained, images, answers, numbered)
-    return replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))
+def _check_magnitudes(graph: Graph, samples: Array) -> None:
+    """Refuse a network that blows up on the most extreme sample, as one does after its training diverged."""
+    rows = samples.reshape(len(samples), -1)
+    extreme = np.maximum(rows.max(axis=1), -rows.min(axis=1)).argmax()
+    with np.errstate(all="ignore"):
+        for node, values in graph.values(samples[extreme][None]):
+            if not (largest := np.abs(values).max()) < limits.MAGNITUDE:
+                explanation = f"it gives NaN, infinity or values too large for 8 bits ({largest:.3g})"
+                problem = Problem(node.name, f"{explanation}. Check its weights and the data.")
+                raise UnsupportedLayers("The model cannot be quantized", [problem])

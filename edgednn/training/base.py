@@ -6,8 +6,11 @@ from pathlib import Path
 from edgednn import readers
 from edgednn.data import Dataset
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputSpec, Preprocessing
-from edgednn.pipeline.options import Options
+from edgednn.inputs.base import Input
+from edgednn.inputs.features import FeatureInput
+from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.options import Options
 from edgednn.pipeline.preparation import prepare
 from edgednn.training.recipe import IMAGENET, BaseSettings, InputSettings
 
@@ -19,13 +22,13 @@ class Base:
     settings: BaseSettings
     # None for Keras's ImageNet MobileNet.
     path: Path | None
-    input: InputSpec
+    input: Input
     notes: tuple[str, ...] = ()
 
 
 def open_base(settings: BaseSettings, folder: Path, given: InputSettings, dataset: Dataset) -> Base:
     if settings.model == IMAGENET:
-        return Base(settings, None, InputSpec("image", _IMAGENET_IMAGE, False, _IMAGENET_IMAGE, Preprocessing((-1, 1))))
+        return Base(settings, None, ImageInput.of(_IMAGENET_IMAGE, Preprocessing((-1, 1))))
     path = folder / settings.model
     # Our reader runs nothing, and refuses what would not compile. Only what it accepts is shown to Keras.
     try:
@@ -35,11 +38,13 @@ def open_base(settings: BaseSettings, folder: Path, given: InputSettings, datase
         source = readers.read(path, given.size or _IMAGENET_IMAGE[:2])
     if source.format != "keras":
         raise EdgeDNNError(f"{path} is no Keras file. base.model is an .h5 or .keras file, or {IMAGENET!r}.")
-    if dataset.kind == "features":
-        return Base(settings, path, InputSpec("features", source.graph.input.shape))
+    if not dataset.holds_images:
+        return Base(settings, path, FeatureInput(source.graph.input.shape))
     # The new images are not like the base's own, so they are no evidence for its input range.
-    prepared = prepare(source, None, Options(input_kind="image", input_range=given.range, force=bool(given.range)))
-    assert prepared.input.preprocessing
+    prepared = prepare(
+        source, None, Options(input_kind=ImageInput.kind, input_range=given.range, force=bool(given.range))
+    )
+    assert isinstance(prepared.input, ImageInput)
     low, high = prepared.input.preprocessing.input_range
-    note = f"{path} gets pixels as {low:g} to {high:g} ({prepared.evidence}). If that is wrong, set input.range."
+    note = f"{path} gets pixels as {low:g} to {high:g} ({prepared.feed.evidence}). If that is wrong, set input.range."
     return Base(settings, path, prepared.input, () if given.range else (note,))

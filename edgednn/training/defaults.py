@@ -12,8 +12,9 @@ import numpy as np
 from edgednn.data import Dataset
 from edgednn.data.images import UnreadableImage, open_image
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputSpec, Preprocessing
-from edgednn.pipeline.interface import image_shape
+from edgednn.inputs.base import Input
+from edgednn.inputs.image import as_image
+from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.training.recipe import IMAGENET, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
 from firmware_sim.board.profiles import QVGA
 
@@ -27,14 +28,14 @@ _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
 
 
-def complete(stated: Document, dataset: Dataset, base: InputSpec | None) -> Recipe:
+def complete(stated: Document, dataset: Dataset, base: Input | None) -> Recipe:
     """`base` is the input of the model to be fine-tuned."""
     document = copy.deepcopy(stated)
     task = document.setdefault("task", guess_task(dataset))
     given, network, training, augment = (
         document.setdefault(key, {}) for key in ("input", "network", "training", "augment")
     )
-    images = dataset.kind == "image"
+    images = dataset.holds_images
     if images:
         *size, channels = _image(dataset, task, base)
         shape = (*given.setdefault("size", size), given.setdefault("channels", channels))
@@ -124,8 +125,8 @@ def _fill(table: Document, **defaults: object) -> None:
     table.update(defaults | table)
 
 
-def _image(dataset: Dataset, task: Task, base: InputSpec | None) -> tuple[int, int, int]:
-    if dataset.sample_shape and (stored := image_shape(dataset.sample_shape, "image", dataset)):
+def _image(dataset: Dataset, task: Task, base: Input | None) -> tuple[int, int, int]:
+    if dataset.sample_shape and (stored := as_image(dataset.sample_shape, dataset.sample_shape)):
         return stored
     if base and base.image_shape:
         return base.image_shape
@@ -186,7 +187,7 @@ def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) ->
         yield 'input.components needs input.normalize = "pca" or "whiten".'
     if recipe.base and given.normalize != "none":
         yield "A base model needs its input as it was trained. Leave input.normalize out."
-    if dataset.kind == "features":
+    if not dataset.holds_images:
         if given.size or given.channels or given.range or recipe.augment != AugmentSettings(noise=recipe.augment.noise):
             yield (
                 "input.size, channels and range, and all augmentation but noise, are for images, and this data holds "

@@ -12,7 +12,7 @@ from edgednn.data import Boxes, Dataset, open_dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputSpec
+from edgednn.inputs.base import Input
 from edgednn.training.defaults import guess_task, is_table
 from edgednn.training.recipe import DataSettings, Recipe, Task
 from firmware_sim.kernels import Array
@@ -71,7 +71,7 @@ def open_data(path: Path, settings: DataSettings, task: Task | None) -> Dataset:
     return replace(open_dataset(path, names, target=column), warnings=dataset.warnings)
 
 
-def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
+def divide(dataset: Dataset, spec: Input, recipe: Recipe) -> Split:
     everything, places, warnings = _load(dataset, spec)
     # Which part each example is in: as the data says, and otherwise in training.
     parts = np.full(len(dataset), "" if "train" in dataset.splits else "train", "U5")
@@ -113,7 +113,7 @@ def divide(dataset: Dataset, spec: InputSpec, recipe: Recipe) -> Split:
     return Split(train, validation, test, classes, (*dataset.warnings, *warnings))
 
 
-def _load(dataset: Dataset, spec: InputSpec) -> tuple[Examples, Array, list[str]]:
+def _load(dataset: Dataset, spec: Input) -> tuple[Examples, Array, list[str]]:
     """The readable samples, their places in the dataset, and what was wrong with the others."""
     dtype = np.dtype(np.uint8 if spec.image_shape else np.float32)
     if len(dataset) * math.prod(spec.shape) * dtype.itemsize > _MEMORY_BYTES:

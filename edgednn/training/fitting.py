@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from edgednn import progress
-from edgednn.data import Boxes, source_input
+from edgednn.data import Boxes
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputSpec
+from edgednn.inputs.base import Input
 from edgednn.training.augmentation import add_noise, augment_images
 from edgednn.training.backend import keras, tf
 from edgednn.training.checkpoint import Checkpoint
@@ -35,7 +35,7 @@ _TRAINING_VOTES = 2
 
 
 class Run:
-    def __init__(self, recipe: Recipe, spec: InputSpec, split: Split, network: Network) -> None:
+    def __init__(self, recipe: Recipe, spec: Input, split: Split, network: Network) -> None:
         model, objective = network.model, network.objective
         self._recipe, self._spec, self._split, self._model, self._objective = recipe, spec, split, model, objective
         self._batch = min(recipe.training.batch, len(split.train))
@@ -138,7 +138,7 @@ class Run:
                     samples, boxes = augment_images(samples, boxes, settings, generator)
                 else:
                     samples = add_noise(samples, deviation, generator)
-                yield source_input(self._spec, samples), self._objective.targets(train, indices, boxes)
+                yield self._spec.to_source(samples), self._objective.targets(train, indices, boxes)
 
     def _measure(self, number: int, peak_loss: float) -> Epoch:
         training = self._loss_and_score(self._measured)
@@ -148,7 +148,7 @@ class Run:
     def _loss_and_score(self, examples: Examples) -> tuple[float, float]:
         size = max(_CHUNK_VALUES // math.prod(self._spec.shape), 1)
         chunks = (examples.samples[start : start + size] for start in range(0, len(examples), size))
-        values = np.concatenate([self._model.predict_on_batch(source_input(self._spec, chunk)) for chunk in chunks])
+        values = np.concatenate([self._model.predict_on_batch(self._spec.to_source(chunk)) for chunk in chunks])
         if not np.isfinite(values).all():
             return math.nan, math.nan
         loss = float(self._objective.loss(self._targets(examples), values))
@@ -160,7 +160,7 @@ class Run:
     def _measure_gradients(self) -> float:
         examples, kept = self._measured.sample(self._batch), [variable.numpy() for variable in self._variables]
         with tf.GradientTape() as tape:
-            values = self._model(source_input(self._spec, examples.samples), training=True)
+            values = self._model(self._spec.to_source(examples.samples), training=True)
             loss = self._objective.loss(self._targets(examples), values)
         gradients = tape.gradient(loss, [self._kernels[0], self._kernels[-1]])
         first, last = (float(tf.norm(gradient)) for gradient in gradients)

@@ -6,7 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputSpec, Preprocessing
+from edgednn.inputs.base import Input
+from edgednn.inputs.features import FeatureInput
+from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.targets import TARGETS
+from edgednn.targets.base import Target
 from edgednn.training.base import Base, open_base
 from edgednn.training.defaults import complete, idle_settings
 from edgednn.training.examples import Split, divide, open_data
@@ -17,8 +22,10 @@ from firmware_sim.kernels import Array
 @dataclass(frozen=True, eq=False)
 class Job:
     recipe: Recipe
+    # What it has to fit: the recipe's target, or else the first.
+    target: Target
     data: Path
-    input: InputSpec
+    input: Input
     split: Split
     base: Base | None
     warnings: tuple[str, ...]
@@ -51,22 +58,23 @@ def read_request(source: Path, data: Path | None, overrides: Document) -> tuple[
 
 def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     asked = parse(document)
+    target = next(TARGETS.chosen(asked.target))
     dataset = open_data(data, asked.data, document.get("task"))
     base = open_base(asked.base, folder, asked.input, dataset) if asked.base else None
     recipe = complete(document, dataset, base.input if base else None)
     given = recipe.input
     if given.size and given.channels:
         image = (*given.size, given.channels)
-        preprocessing = (base and base.input.preprocessing) or Preprocessing()
+        preprocessing = base.input.preprocessing if base and isinstance(base.input, ImageInput) else Preprocessing()
         preprocessing = replace(preprocessing, input_range=given.range or preprocessing.input_range, fit=given.fit)
-        spec = InputSpec("image", image, False, image, preprocessing)
+        spec: Input = ImageInput.of(image, preprocessing)
     else:
-        spec = InputSpec("features", dataset.sample_shape or ())
+        spec = FeatureInput(dataset.sample_shape or ())
     split = divide(dataset, spec, recipe)
-    if spec.preprocessing and given.normalize != "none":
+    if isinstance(spec, ImageInput) and given.normalize != "none":
         spec = replace(spec, preprocessing=_standardized(spec.preprocessing, split.train.sample(256).samples))
     warnings = *split.warnings, *(base.notes if base else ()), *idle_settings(recipe, dataset)
-    return Job(recipe, data, spec, split, base, warnings)
+    return Job(recipe, target, data, spec, split, base, warnings)
 
 
 def _standardized(preprocessing: Preprocessing, images: Array) -> Preprocessing:

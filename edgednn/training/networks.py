@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgednn.data import source_input
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import InputSpec
+from edgednn.inputs.base import Input
 from edgednn.training.backend import keras
 from edgednn.training.base import Base
 from edgednn.training.defaults import SMALL_IMAGE
@@ -36,14 +35,14 @@ class Network:
     reused: Sequence[Any]
 
 
-def build(recipe: Recipe, spec: InputSpec, split: Split, base: Base | None) -> Network:
+def build(recipe: Recipe, spec: Input, split: Split, base: Base | None) -> Network:
     keras.utils.set_random_seed(recipe.seed)
     network = recipe.network
     x = start = keras.Input(spec.shape, name="image" if spec.image_shape else "features")
     x, reused = reuse(base, x, network.batch_norm) if base else (x, [])
     stack = _Stack(recipe, taken={layer.name for layer in reused})
     convolves = network.kind in ("cnn", "mobilenet") and len(x.shape) > 2
-    samples = source_input(spec, split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples)
+    samples = spec.to_source(split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples)
     # Images are standardised by their preprocessing.
     if recipe.input.normalize != "none" and not spec.image_shape:
         x, samples = standardize(x, samples)

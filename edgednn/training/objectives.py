@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from edgednn.analysis.mean_ap import LOWEST_SCORE, AveragePrecision
 from edgednn.data import Boxes
-from edgednn.inference.answers import DETECTION_OVERLAP, best_classes, yolo_head
-from edgednn.manifest import OutputSpec
+from edgednn.data.images import WHOLE
+from edgednn.outputs.base import Output
+from edgednn.outputs.classes import Binary
+from edgednn.outputs.mean_ap import LOWEST_SCORE, AveragePrecision
+from edgednn.outputs.values import Values
+from edgednn.outputs.yolo2 import Yolo2
 from edgednn.training import yolo
 from edgednn.training.backend import keras
 from edgednn.training.examples import Examples, Split
 from edgednn.training.recipe import Recipe
 from firmware_sim.kernels import Array
-from firmware_sim.maixpy.yolo import decode
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +34,8 @@ class Objective:
     chance: float = 0.0
     # The scale and offset from the output layer to the answers' own units.
     units: tuple[Array, Array] | None = None
-    anchors: tuple[tuple[float, float], ...] = ()
+    # Where its kind cannot be told from the model.
+    output: Output | None = None
 
 
 def objective_for(recipe: Recipe, split: Split, features: tuple[int, ...]) -> Objective:
@@ -53,7 +56,7 @@ def _loss(recipe: Recipe) -> Any:
 def _classification(recipe: Recipe, split: Split) -> Objective:
     binary = recipe.network.output == "sigmoid" and len(split.classes) == 2
     rows = np.eye(len(split.classes), dtype=np.float32)[:, int(binary) :]
-    output = OutputSpec("", rows.shape[1:], "binary" if binary else "values")
+    output = (Binary if binary else Values)("", rows.shape[1:])
 
     def labels(examples: Examples) -> Array:
         return np.asarray(examples.dataset.labels)
@@ -62,7 +65,7 @@ def _classification(recipe: Recipe, split: Split) -> Objective:
         np.zeros(rows.shape[1], np.float32),
         lambda examples, indices, _: rows[labels(examples)[indices]],
         _loss(recipe),
-        lambda examples, values: float(np.mean(best_classes(values, output) == labels(examples))),
+        lambda examples, values: float(np.mean(output.best_classes(values) == labels(examples))),
         "accuracy",
         chance=float(np.bincount(labels(split.train)).max() / len(split.train)),
     )
@@ -88,18 +91,21 @@ def _regression(recipe: Recipe, split: Split) -> Objective:
 
 def _detection(split: Split, grid: tuple[int, int]) -> Objective:
     anchors = yolo.fit_anchors(split.train.boxes, grid)
+    bias = yolo.initial_bias(len(split.classes))
+    output = Yolo2("", (*grid, len(bias)), anchors=tuple(map(tuple, anchors.tolist())))
 
     def score(examples: Examples, heads: Array) -> float:
         precision = AveragePrecision(len(split.classes))
-        for head, boxes in zip(heads, examples.boxes, strict=True):
-            precision.add(decode(yolo_head(head, False), anchors, LOWEST_SCORE, DETECTION_OVERLAP), boxes)
+        answers = output.decode([heads], (), [WHOLE] * len(heads), LOWEST_SCORE)
+        for answer, boxes in zip(answers, examples.boxes, strict=True):
+            precision.add(answer.objects, boxes)
         return precision.mean() or 0.0
 
     return Objective(
-        yolo.initial_bias(len(split.classes)),
+        bias,
         lambda examples, indices, boxes: np.stack([yolo.encode(each, anchors, grid) for each in boxes]),
         partial(yolo.loss, anchors=anchors),
         score,
         "mAP@0.5",
-        anchors=tuple((width, height) for width, height in anchors.tolist()),
+        output=output,
     )

@@ -9,8 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from edgednn.inference import CompiledModel
-from edgednn.inference.answers import best_classes
+from edgednn.inference.model import CompiledModel
 from edgednn.training.examples import Examples
 from edgednn.training.history import History
 
@@ -57,7 +56,7 @@ def _boundary(axes: Any, examples: Examples, model: CompiledModel) -> None:
     margin = 0.08 * np.ptp(points, axis=0) + 1e-6
     across, up = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _STEPS).T
     plane = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2).astype(np.float32)
-    answers = best_classes(model.run(plane)[0], model.outputs[0]).reshape(_STEPS, _STEPS)
+    answers = model.outputs[0].best_classes(model.run(plane)[0]).reshape(_STEPS, _STEPS)
     colours = {"cmap": "tab10", "vmin": 0, "vmax": 10}
     axes.pcolormesh(across, up, answers % 10, alpha=0.25, **colours)
     shown = examples.sample(_POINTS, balanced=True)

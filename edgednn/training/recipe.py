@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from edgednn.data.images import Fit
 from edgednn.data.text import read_text
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import Fit, Target
 from edgednn.records import from_plain
 from firmware_sim.board.profiles import BOARDS, FIRMWARES
 
@@ -110,7 +110,7 @@ class Recipe:
     task: Task = "classify"
     seed: int = _between(0, 2**31 - 1, 0)
     format: Literal["keras", "h5"] = "keras"
-    target: Target | None = None
+    target: str | None = None
     board: str | None = None
     firmware: str | None = None
     data: DataSettings = DataSettings()

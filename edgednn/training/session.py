@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from edgednn.analysis.verification import Verification, verify
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
-from edgednn.inference import load
-from edgednn.manifest import SUFFIX, FileRef, Target
+from edgednn.inference.loading import load
+from edgednn.manifest import SUFFIX, FileRef
+from edgednn.options import as_path
 from edgednn.pipeline.conversion import Build, convert
 from edgednn.pipeline.record import TrainingRecord
 from edgednn.training.checkpoint import read_checkpoint
@@ -31,7 +32,9 @@ class Plan:
     samples: tuple[int, int, int]
     weights: int
     score_name: str
-    target: Target
+    target: str
+    # None where there is no device to hold it against.
+    fits: bool | None
     file_bytes: int
     ram_bytes: int
     # Epochs that an interrupted run had finished.
@@ -41,8 +44,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Trained:
-    plan: Plan
-    history: History
+    plan: Plan = field(repr=False)
+    history: History = field(repr=False)
     diagnoses: tuple[Diagnosis, ...]
     model_path: Path
     plot_path: Path
@@ -51,7 +54,10 @@ class Trained:
     build: Build
     # "test", unless the recipe holds none out: then "validation" or "training".
     scored_on: str
-    verification: Verification
+    verification: Verification = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.build)
 
 
 def train(
@@ -75,8 +81,10 @@ def train(
         )
     if isinstance(data, dict):
         settings["data"], data = data, None
-    document, data_path, folder = read_request(Path(source), None if data is None else Path(data), settings)
-    output = Path(output_dir)
+    document, data_path, folder = read_request(
+        as_path(source, "source"), None if data is None else as_path(data, "data"), settings
+    )
+    output = as_path(output_dir, "output_dir")
     _check_free(output, document, force)
     job = prepare_job(document, data_path, folder)
     recipe, split = job.recipe, job.split
@@ -93,9 +101,9 @@ def train(
 
     network = networks.build(recipe, job.input, split, job.base)
     model, objective = network.model, network.objective
-    record = TrainingRecord(job.input.kind, job.input.preprocessing, split.classes, objective.anchors)
+    record = TrainingRecord(job.input, split.classes, objective.output)
     samples = saving.calibration_samples(split.train, job.input)
-    proof = saving.prove(model, record, samples[:4], recipe)
+    proof = saving.prove(model, record, samples[:4], recipe, job.target)
     run = fitting.Run(recipe, job.input, split, network)
     resumed = read_checkpoint(checkpoint_path, run.fingerprint)
     if checkpoint_path.exists() and not (resumed or force):
@@ -108,14 +116,15 @@ def train(
         recipe,
         job.input.shape,
         split.classes,
-        (len(split.train), len(split.validation), len(split.test)),
-        model.count_params(),
-        objective.score_name,
-        proof.target,
-        proof.file_bytes,
-        proof.ram_bytes,
+        samples=(len(split.train), len(split.validation), len(split.test)),
+        weights=model.count_params(),
+        score_name=objective.score_name,
+        target=job.target.name,
+        fits=proof.verdict.fits,
+        file_bytes=len(proof.compiled.data),
+        ram_bytes=proof.compiled.ram,
         resumed_after=len(resumed.epochs) - 1 if resumed else 0,
-        warnings=(*job.warnings, *proof.warnings, *notes),
+        warnings=(*job.warnings, *proof.caveats, *notes),
     )
     on_plan(plan)
 
@@ -142,7 +151,17 @@ def train(
     parts = {"test": split.test, "validation": split.validation, "training": split.train}
     scored_on = next(name for name, examples in parts.items() if len(examples))
     verification = verify(build.manifest_path, parts[scored_on].dataset, native=False)
-    return Trained(plan, history, diagnoses, model_path, plot_path, recipe_path, build, scored_on, verification)
+    return Trained(
+        plan,
+        history,
+        diagnoses,
+        model_path,
+        plot_path,
+        recipe_path,
+        build=build,
+        scored_on=scored_on,
+        verification=verification,
+    )
 
 
 def _check_free(output: Path, document: Document, force: bool) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from edgednn.analysis.mean_ap import overlaps
 from edgednn.data import Boxes
+from edgednn.outputs.mean_ap import overlaps
 from edgednn.training.backend import keras
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.yolo import BOX_CHANNELS, FIRMWARE_ANCHORS

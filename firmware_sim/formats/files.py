@@ -9,6 +9,8 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import MAX_FILE_BYTES, Buffer
 from firmware_sim.units import byte_size
 
+KMODEL_SUFFIXES = (".kmodel", ".kfpkg", ".smodel", ".emodel")
+
 _V3 = b"\x03\0\0\0"
 _LATER = b"LDMK"  # followed by the version
 _ZIP = b"PK\x03\x04"

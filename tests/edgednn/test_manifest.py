@@ -7,7 +7,10 @@ import pytest
 
 from edgednn import manifest
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import CompiledFile, Encoding, FileRef, LayerPlace, Layout, Manifest, OutputSpec, Preprocessing
+from edgednn.inference.resolving import resolve
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.manifest import CompiledFile, Encoding, FileRef, LayerPlace, Layout, Manifest
+from edgednn.outputs.classes import Probabilities
 from tests.support.damage import survivors
 from tests.support.datasets import image_spec, write
 
@@ -17,7 +20,7 @@ def write_set(folder, name="net"):
     place = LayerPlace("conv", (1,), (2, 2, 3), Encoding((0.1, 0.2, 0.3), (4.0,), True), ((0, 4, 2), (1, 4, 2)))
     layout = Layout("kmodel v3", Encoding(planar=True), (Encoding(),), (place,), (("conv", "KPU"),))
     files = (CompiledFile("k210", FileRef.of(compiled, folder), layout),)
-    outputs = (OutputSpec("out", (2,), "probabilities"),)
+    outputs = (Probabilities("out", (2,)),)
     described = Manifest(name, FileRef.of(source, folder), image_spec(4, 4, 3), outputs, files, ('a"\n', "猫"))
     return write(folder / f"{name}{manifest.SUFFIX}", described.to_bytes()), described
 
@@ -32,7 +35,7 @@ def test_round_trip(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(format_version=2, novelty=1), "format version 2.*Upgrade"),
+        (lambda d: d.update(format_version=3, novelty=1), "format version 3.*Upgrade"),
         (lambda d: d.pop("format_version"), "no format_version"),
         (lambda d: d.pop("outputs"), "the key outputs is missing"),
         (lambda d: d.update(lables=[]), r"lables is unknown \(did you mean labels"),
@@ -41,6 +44,8 @@ def test_round_trip(tmp_path, encoding):
         (lambda d: d["input"]["preprocessing"].update(std=[0]), "std cannot be 0"),
         (lambda d: d["input"].update(picture=[4, 4, 1]), "does not match"),
         (lambda d: d["compiled"][0]["file"].update(path="../net.kmodel"), "does not lie beside the manifest"),
+        (lambda d: d["outputs"][0].update(kind="novel"), r"outputs\[0\].kind should be one of"),
+        (lambda d: d["outputs"][0].update(parts=[1]), "no such parts"),
         (lambda d: d.update(name="../net"), "not a plain file name"),
     ],
 )
@@ -62,20 +67,20 @@ def test_every_way_of_naming_a_model_finds_its_manifest(tmp_path, monkeypatch):
     shutil.copy("net.kmodel", "renamed.kmodel")
     moved = write(Path("elsewhere/other.h5"), "source net")
     for model in (None, path, Path("net.kmodel"), Path("renamed.kmodel"), Path("net.h5"), moved):
-        assert manifest.locate(model) == path
+        assert resolve(model).manifest_path == path
     write_set(Path(), "second")
     with pytest.raises(EdgeDNNError, match=r"several models.*\n  net.edgednn.json\n  second.edgednn.json"):
-        manifest.locate()
+        resolve(None)
     with pytest.raises(EdgeDNNError, match="no converted model in elsewhere"):
-        manifest.locate(Path("elsewhere"))
+        resolve(Path("elsewhere"))
 
 
 def test_a_stale_set_is_refused(tmp_path):
-    path, described = write_set(tmp_path)
-    with pytest.raises(EdgeDNNError, match=r"net\.kmodel has changed"):
-        manifest.read_compiled(write(tmp_path / "net.kmodel", "new"), described.compiled[0], path)
-    with pytest.raises(EdgeDNNError, match=r"net\.h5 has changed"):
-        manifest.check_source(described, write(tmp_path / "net.h5", "retrained"))
+    path, _ = write_set(tmp_path)
+    for name in ("net.kmodel", "net.h5"):
+        write(tmp_path / name, "new")
+        with pytest.raises(EdgeDNNError, match=f"{name} has changed"):
+            resolve(path)
 
 
 def test_preprocessing_maps_the_range_then_reverses_then_standardises():

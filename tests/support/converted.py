@@ -5,7 +5,6 @@ from click.testing import CliRunner
 from PIL import Image
 
 import edgednn
-from edgednn import manifest
 from edgednn.cli import main
 from tests.support.datasets import write
 from tests.support.onnx_models import Builder
@@ -62,5 +61,4 @@ def cell_detector(folder):
 
 
 def _convert(source, data, **options):
-    edgednn.convert(source, data=data, output_dir=source.parent, **options)
-    return manifest.locate(source.parent)
+    return edgednn.convert(source, data=data, output_dir=source.parent, **options).manifest_path

@@ -2,16 +2,18 @@
 
 from PIL import Image
 
-from edgednn.manifest import InputSpec, Preprocessing
+from edgednn.inputs.features import FeatureInput
+from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.preprocessing import Preprocessing
 
 
 def image_spec(height, width, channels, channels_first=False, **preprocessing):
     shape = (height, width, channels)
-    return InputSpec("image", shape, channels_first, shape, Preprocessing(**preprocessing))
+    return ImageInput.of(shape, Preprocessing(**preprocessing), channels_first)
 
 
 def feature_spec(*shape, channels_first=False):
-    return InputSpec("features", shape, channels_first)
+    return FeatureInput(shape, channels_first)
 
 
 def write(path, text):

@@ -1,36 +1,35 @@
 """`verify` and `inspect` as one HTML page, with no script and nothing to fetch."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from edgednn.analysis.inspection import Inspection, inspect
+from edgednn.analysis.inspection import Inspection, inspect_resolved
 from edgednn.analysis.report.page import render
-from edgednn.analysis.report.samples import Samples
-from edgednn.analysis.verification import Verification, open_data, open_set, read_source, verify
+from edgednn.analysis.report.samples import exhibits
+from edgednn.analysis.verification import Comparison, Verification
 from edgednn.data import Data
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
-from edgednn.manifest import Target
-
-__all__ = ["Report", "report"]
+from edgednn.options import Labels, Options, PathName, as_path
 
 
 @dataclass(frozen=True)
 class Report:
     path: Path
-    verification: Verification
-    inspection: Inspection
+    verification: Verification = field(repr=False)
+    inspection: Inspection = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return render("summary", self.verification, self.inspection, path=self.path)
 
 
 def report(
-    model: str | os.PathLike[str],
+    model: PathName | None,
     data: Data,
-    output: str | os.PathLike[str] | None = None,
+    output: PathName | None = None,
     *,
-    target: Target | None = None,
-    labels: Sequence[str] = (),
+    target: str | None = None,
+    labels: Labels = (),
     split: str | None = None,
     native: bool = True,
     board: str | None = None,
@@ -39,17 +38,12 @@ def report(
     flash: int | None = None,
 ) -> Report:
     """Write the page for a converted model; by default to NAME.html. `model` and `data` are as for `verify`."""
-    source, described, models = open_set(Path(model), target, labels)
-    path = _destination(Path(output or ""), described.name)
-    first = next(iter(models.values()))
-    assert first.manifest_path
-    only = next(iter(models)) if len(models) == 1 else None
-    inspection = inspect(first.manifest_path, target=only, board=board, firmware=firmware, ram=ram, flash=flash)
-    dataset = open_data(data, first, split)
-    verification = verify(model, dataset, target=target, labels=labels, native=native)
-    samples = Samples.of(dataset, read_source(source, described.input).graph, first)
-    exhibits = {file.target: samples.exhibit(models[file.target], file) for file in verification.files}
-    write_together({path: render(verification, inspection, exhibits).encode(errors="xmlcharrefreplace")})
+    options = Options.of(locals())
+    comparison = Comparison(model, data, split, options)
+    path = _destination(as_path(output or "", "output"), comparison.found.name)
+    inspection, verification = inspect_resolved(comparison.found, options), comparison.run(native)
+    page = render("page", verification, inspection, exhibits=exhibits(comparison, verification))
+    write_together({path: page.encode(errors="xmlcharrefreplace")})
     return Report(path, verification, inspection)
 
 

@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from operator import itemgetter
 
 import numpy as np
 
-from edgednn.analysis.costs import Layer
 from edgednn.analysis.inspection import FileInspection
-from edgednn.analysis.scoring import ClassScore, Scores
 from edgednn.analysis.verification import FileResult
-from edgednn.inference.fidelity import Fidelity
+from edgednn.outputs.fidelity import Fidelity
+from edgednn.outputs.scoring import ClassScore, Scores
+from edgednn.targets.costs import LayerCost
 from firmware_sim.kernels import Array
 
 _MOST_MATRIX_CLASSES = 24
@@ -20,7 +19,7 @@ _MOST_ROWS = 12
 
 
 @dataclass(frozen=True)
-class Block:
+class LiveRange:
     """Bytes that stay live over consecutive steps."""
 
     left: float
@@ -36,7 +35,7 @@ class MemoryMap:
     name: str
     # Up to the highest address in use.
     size: int
-    blocks: tuple[Block, ...]
+    blocks: tuple[LiveRange, ...]
     # The layer with the most live bytes, and how many those are.
     peak_layer: str
     peak: int
@@ -58,18 +57,12 @@ def _memory_map(file: FileInspection, memory: str) -> MemoryMap:
         for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
             first, *rest = (number for _, number in run)
             place = first * across, (1 + len(rest)) * across, start * up, (stop - start) * up
-            blocks.append(Block(*place, stop - start, file.steps[first].layer))
+            blocks.append(LiveRange(*place, stop - start, file.steps[first].layer))
     fullest = max(file.layers, key=lambda layer: layer.live_bytes[memory])
     return MemoryMap(memory, size, tuple(blocks), fullest.name, fullest.live_bytes[memory])
 
 
-def reasons_in_words(reasons: Sequence[str]) -> str:
-    """Each reason starts with the unit or operator that it is about, which is said only once."""
-    parts = sorted((reason.partition(": ") for reason in reasons), key=itemgetter(0), reverse=True)
-    return " ".join(f"{unit}: {'; '.join(what for *_, what in own)}." for unit, own in groupby(parts, itemgetter(0)))
-
-
-def layer_errors(layers: Sequence[Layer], result: FileResult) -> list[Fidelity | None]:
+def layer_errors(layers: Sequence[LayerCost], result: FileResult) -> list[Fidelity | None]:
     """For each layer, the SQNR where its result lies."""
     measured = {layer.name: layer for layer in result.layers}
     return [next((measured[name] for name in layer.results if name in measured), None) for layer in layers]

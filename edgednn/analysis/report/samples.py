@@ -10,16 +10,13 @@ from pathlib import PurePath
 import numpy as np
 from PIL import Image
 
-from edgednn.analysis.mean_ap import overlaps
-from edgednn.analysis.scoring import is_classifier, scored_output
-from edgednn.analysis.verification import Change, FileResult
-from edgednn.data import Batch, Dataset, source_input
+from edgednn.analysis.verification import Change, Comparison, Verification
+from edgednn.data import Batch
 from edgednn.data.dataset import UnreadableImages
-from edgednn.graph import Graph
-from edgednn.inference import CompiledModel
-from edgednn.inference.answers import DETECTION_THRESHOLD, class_names, corners, detect
-from edgednn.inference.fidelity import evaluate
-from edgednn.manifest import InputSpec
+from edgednn.data.images import WHOLE
+from edgednn.graph.evaluation import evaluate
+from edgednn.outputs.answers import DETECTION_THRESHOLD, Found
+from edgednn.outputs.mean_ap import overlaps
 from firmware_sim.kernels import Array
 
 _MOST_THUMBNAILS = 24
@@ -34,20 +31,13 @@ _SAME_BOX = 0.5
 
 
 @dataclass(frozen=True)
-class Box:
-    label: str
-    # Left, top, right and bottom, as fractions.
-    corners: tuple[float, ...]
-
-
-@dataclass(frozen=True)
 class Thumbnail:
     name: str
     # A data: address, or for a vector of features its values from 0 to 1.
     image: str | tuple[float, ...]
     change: Change | None = None
-    float_boxes: tuple[Box, ...] = ()
-    boxes: tuple[Box, ...] = ()
+    float_boxes: Sequence[Found] = ()
+    boxes: Sequence[Found] = ()
     differs: bool = True
 
 
@@ -64,67 +54,51 @@ class Exhibit:
     points: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Samples:
-    dataset: Dataset
-    # The number of the output that the data's answers are about.
-    scored: int
-    # A spread of the samples, their names, and that output in float. A classifier needs none.
-    x: Array | None = None
-    names: Sequence[str] = ()
-    exact: Array | None = None
+def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Exhibit]:
+    first, scored = comparison.first, comparison.scored
+    output, batches = first.outputs[scored], list[Batch]()
+    spread = comparison.dataset.sample(max(min(_COMPARED_SAMPLES, _COMPARED_VALUES // first.input.size), _MOST_SCENES))
+    # Verification has warned of those already.
+    with suppress(UnreadableImages):
+        batches += () if output.classifies(comparison.truth) else spread.batches(first.input)
+    if not batches:
+        return {file.target: Exhibit(_changed(comparison, file.changed)) for file in verification.files}
+    x = np.concatenate([batch.x for batch in batches])
+    names = [PurePath(spread.name(index)).name for batch in batches for index in batch.indices]
+    exact = evaluate(comparison.found.source.graph, first.input.to_source(x))
 
-    @classmethod
-    def of(cls, dataset: Dataset, source: Graph, model: CompiledModel) -> "Samples":
-        scored = scored_output(model, dataset)
-        if is_classifier(model.outputs[scored], model, dataset):
-            return cls(dataset, scored)
-        spread = dataset.sample(max(min(_COMPARED_SAMPLES, _COMPARED_VALUES // source.input.size), _MOST_SCENES))
-        batches: list[Batch] = []
-        # Verification has warned of those already.
-        with suppress(UnreadableImages):
-            batches += spread.batches(model.input)
-        if not batches:
-            return cls(dataset, scored)
-        x = np.concatenate([batch.x for batch in batches])
-        names = [spread.name(index) for batch in batches for index in batch.indices]
-        return cls(dataset, scored, x, names, evaluate(source, source_input(model.input, x))[scored])
+    def objects(results: Sequence[Array]) -> list[list[Found]]:
+        answers = output.decode(first.tensors_of(scored, results), first.labels, [WHOLE] * len(x), DETECTION_THRESHOLD)
+        return [answer.objects for answer in answers]
 
-    def exhibit(self, model: CompiledModel, result: FileResult) -> Exhibit:
-        if self.x is None or self.exact is None:
-            return Exhibit(self._changed(model.input, result.changed))
-        output, values = model.outputs[self.scored], model.run(self.x)[self.scored]
-        if output.kind == "yolo2":
-            scenes = [self._scene(model, *parts) for parts in zip(self.names, self.exact, values, strict=True)]
+    def exhibit(results: Sequence[Array]) -> Exhibit:
+        if output.finds_objects:
+            scenes = list(map(_scene, names, objects(exact), objects(results)))
             order = sorted(range(len(scenes)), key=lambda at: (not scenes[at].differs, not scenes[at].boxes))
-            shown = (replace(scenes[at], image=_drawn(self.x[at])) for at in order[:_MOST_SCENES])
+            shown = (replace(scenes[at], image=_drawn(x[at])) for at in order[:_MOST_SCENES])
             return Exhibit((), tuple(shown), len(scenes), sum(scene.differs for scene in scenes))
+        values = results[scored]
         chosen = np.random.default_rng(0).choice(values.size, min(values.size, _MOST_POINTS), replace=False)
-        points = np.column_stack([self.exact.ravel()[chosen], values.ravel()[chosen]])
+        points = np.column_stack([exact[scored].ravel()[chosen], values.ravel()[chosen]])
         return Exhibit(compared=len(values), output=output.name, points=points[np.isfinite(points).all(axis=1)])
 
-    def _changed(self, spec: InputSpec, changes: Sequence[Change]) -> tuple[Thumbnail, ...]:
-        """Answers that float had right come first."""
-        shown = sorted(changes, key=lambda change: change.truth != change.float_answer)[:_MOST_THUMBNAILS]
-        x = self.dataset.subset([change.index for change in shown]).load(spec) if shown else ()
-        return tuple(
-            Thumbnail(PurePath(change.sample).name, _drawn(sample), change)
-            for change, sample in zip(shown, x, strict=True)
-        )
+    return {target: exhibit(model.run(x)) for target, model in comparison.models.items()}
 
-    def _scene(self, model: CompiledModel, name: str, exact: Array, values: Array) -> Thumbnail:
-        labels = class_names(model, model.outputs[self.scored])
-        before, after = (detect(head, model, DETECTION_THRESHOLD) for head in (exact, values))
-        alike = np.equal.outer([found.class_id for found in before], [found.class_id for found in after])
-        matches = alike & (overlaps(corners(before), corners(after)) >= _SAME_BOX)
-        same = len(before) == len(after) and matches.any(axis=0).all() and matches.any(axis=1).all()
-        float_boxes, boxes = (
-            tuple(
-                Box(labels[each.class_id], tuple(box)) for each, box in zip(found, corners(found).tolist(), strict=True)
-            )
-            for found in (before[:_MOST_BOXES], after[:_MOST_BOXES])
-        )
-        return Thumbnail(PurePath(name).name, "", None, float_boxes, boxes, not same)
+
+def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbnail, ...]:
+    """Answers that float had right come first."""
+    shown = sorted(changes, key=lambda change: change.truth != change.float_answer)[:_MOST_THUMBNAILS]
+    x = comparison.dataset.subset([change.index for change in shown]).load(comparison.first.input) if shown else ()
+    pairs = zip(shown, x, strict=True)
+    return tuple(Thumbnail(PurePath(change.sample).name, _drawn(sample), change) for change, sample in pairs)
+
+
+def _scene(name: str, before: Sequence[Found], after: Sequence[Found]) -> Thumbnail:
+    alike = np.equal.outer([found.index for found in before], [found.index for found in after])
+    corners = (np.array([found.box for found in objects]).reshape(-1, 4) for objects in (before, after))
+    matches = alike & (overlaps(*corners) >= _SAME_BOX)
+    same = len(before) == len(after) and matches.any(axis=0).all() and matches.any(axis=1).all()
+    return Thumbnail(name, "", None, before[:_MOST_BOXES], after[:_MOST_BOXES], not same)
 
 
 def _drawn(sample: Array) -> str | tuple[float, ...]:

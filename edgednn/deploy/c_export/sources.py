@@ -1,19 +1,21 @@
 """Works out what the header says, and writes the two files."""
 
 import math
-import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from edgednn.deploy.c_export import syntax
-from edgednn.errors import EdgeDNNError
 from edgednn.files import write_together
-from edgednn.inference import CompiledModel, load
+from edgednn.inference.loading import amended
+from edgednn.inference.model import CompiledModel
+from edgednn.inference.resolving import resolve
+from edgednn.options import Labels, Options, PathName, as_path, typed
+from edgednn.targets.micro import MICRO
 from edgednn.targets.micro.planning import REFERENCE_KERNELS_ONLY
+from edgednn.templates import render
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 from firmware_sim.micro.arena import arena, buffers
@@ -24,6 +26,13 @@ from firmware_sim.model import Model
 _POINTER_BYTES = 8
 _MARGIN = 1.1
 _ARENA_STEP = 256
+_FILTERS: dict[str, Callable[..., str]] = {
+    "text": syntax.text,
+    "real": syntax.real,
+    "type": syntax.type_name,
+    "numbers": syntax.numbers,
+    "octets": syntax.octets,
+}
 
 
 @dataclass(frozen=True)
@@ -42,37 +51,30 @@ class Export:
 
 
 def export(
-    model: str | os.PathLike[str] | None = None,
-    output_dir: str | os.PathLike[str] = ".",
-    name: str | None = None,
-    labels: Sequence[str] = (),
+    model: PathName | None = None, output_dir: PathName = ".", name: str | None = None, labels: Labels = ()
 ) -> Export:
-    """`model` is a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
-    if model and Path(model).suffix.lower() in (".kmodel", ".kfpkg"):
-        raise EdgeDNNError(f"{model} is for the K210: use edgednn deploy. To export, name a manifest or a .tflite.")
-    loaded = load(model, "tflite", labels)
-    assert loaded.path
-    data = loaded.path.read_bytes()
-    records = tflite.loads(data)
-    prefix = syntax.identifier(name or loaded.path.stem)
+    """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
+    options, found = Options.of(locals()), resolve(model, MICRO.name)
+    (file,) = found.files
+    loaded, data = amended(found.load(file), options), file.data
+    records, prefix = tflite.loads(data), syntax.identifier(typed(str | None, name, "name") or file.path.stem)
     # The ending keeps a model called "math" or "time" from hiding a system header.
-    stem = Path(output_dir) / (prefix if prefix.endswith("model") else f"{prefix}_model")
+    stem = as_path(output_dir, "output_dir") / (prefix if prefix.endswith("model") else f"{prefix}_model")
     activations = arena(records).head
     result = Export(
-        loaded.path,
+        file.path,
         stem.with_suffix(".h"),
         stem.with_suffix(".c"),
         prefix,
-        len(data),
-        _arena_bytes(records, activations),
-        activations,
-        tuple(sorted({operator.kind for operator in records.operators})),
-        REFERENCE_KERNELS_ONLY in records.description,
+        model_bytes=len(data),
+        arena_bytes=_arena_bytes(records, activations),
+        activation_bytes=activations,
+        operators=tuple(sorted({operator.kind for operator in records.operators})),
+        reference_kernels_only=REFERENCE_KERNELS_ONLY in records.description,
     )
     context = _context(result, loaded) | {"data": data}
-    environment = _environment()
-    templates = {result.header: "model.h.jinja", result.source: "model.c.jinja"}
-    write_together({path: environment.get_template(file).render(context).encode() for path, file in templates.items()})
+    templates = {path: Path(__file__).with_name(f"model{path.suffix}.jinja") for path in (result.header, result.source)}
+    write_together({path: render(template, _FILTERS, **context).encode() for path, template in templates.items()})
     return result
 
 
@@ -101,12 +103,12 @@ def _context(result: Export, model: CompiledModel) -> dict[str, object]:
         "methods": [resolver_method(kind) for kind in result.operators],
         "input": firmware.input,
         "image": image,
-        "preprocessing": model.input.preprocessing,
+        "spec": model.input,
         "channels_first": model.manifest_path and model.input.channels_first,
         "features": np.array([encoding.scale, encoding.zero_point]) if per_feature else None,
         "outputs": list(zip(suffixes, firmware.outputs, model.outputs, test_outputs, strict=True)),
         "labels": model.labels,
-        "anchors": np.array(model.anchors),
+        "tables": [table for output in model.outputs for table in output.c_tables],
         "test_input": test_input,
     }
 
@@ -130,17 +132,3 @@ def _test_vector(firmware: Model) -> tuple[Array, list[Array]]:
     outputs = firmware.run(batch)
     best = max(range(len(batch)), key=lambda index: sum(len(np.unique(output[index])) for output in outputs))
     return batch[best], [output[best] for output in outputs]
-
-
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(
-        text=syntax.text, real=syntax.real, type=syntax.type_name, numbers=syntax.numbers, octets=syntax.octets
-    )
-    return environment

@@ -1,33 +1,28 @@
 """Fills in the templates: the application, or the self-test."""
 
-import math
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from edgednn.deploy.script import known_answer
-from edgednn.deploy.script.fitting import Fitting, ai_buffer_bytes, fitting
-from edgednn.deploy.script.outputs import Output, outputs_of
-from edgednn.inference import CompiledModel
-from edgednn.inference.answers import DETECTION_OVERLAP, DETECTION_THRESHOLD
+from edgednn.inference.model import CompiledModel
+from edgednn.inputs.base import LISTED_FLOAT_BYTES
+from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
+from edgednn.templates import render
 from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
 from firmware_sim.board.profiles import KIB, QVGA, Firmware, Size
 
 # The application prints this once camera and model are ready.
 READY = "edgednn: ready"
 
-# Estimates of the Python heap's use, in bytes. Every float is an object of its own.
+# Estimates of the Python heap's use, in bytes.
 _SCRIPT_BYTES = 64 * KIB
-_LISTED_FLOAT_BYTES = 48
 _LABEL_BYTES = 80
-_BOX_BYTES = 256
-_BOXES_AT_ONCE = 256
 _HEAP_STEP = 16 * KIB
+# set_outputs() keeps each side in 16 bits.
+_LONGEST_SIDE = 2**16 - 1
 
 
 @dataclass(frozen=True)
@@ -54,24 +49,27 @@ class HeapSetting:
 class Script:
     model: CompiledModel
     path: Path
+    data: bytes
     firmware: Firmware
     screen: Size | None
     self_test: bool
 
     @cached_property
-    def outputs(self) -> list[Output]:
-        return outputs_of(self.model)
-
-    @cached_property
-    def fitting(self) -> Fitting | None:
-        spec = self.model.input
-        if self.self_test or not (spec.image_shape and spec.preprocessing):
-            return None
-        return fitting(spec.image_shape, spec.preprocessing.fit)
+    def fragments(self) -> dict[ScriptSlot, ScriptFragment]:
+        model, resizing = self.model, self.model.input.frame_resizing
+        window, shown = (
+            resizing.window if resizing else (0, 0, *QVGA),
+            "SCREEN_LABELS" if self.screen_labels else "LABELS",
+        )
+        slots = (
+            ScriptSlot(number, len(model.labels) == output.classes, model.layout.outputs[number].planar, window, shown)
+            for number, output in model.answering.items()
+        )
+        return {slot: model.outputs[slot.number].script(slot) for slot in slots}
 
     @property
     def camera(self) -> Size | None:
-        return QVGA if self.fitting else None
+        return QVGA if self.model.input.frame_resizing and not self.self_test else None
 
     @cached_property
     def screen_labels(self) -> tuple[str, ...]:
@@ -82,42 +80,29 @@ class Script:
     @property
     def heap_bytes(self) -> int:
         """The smallest Python heap that the script can do with."""
-        spec = self.model.input
         needed = _SCRIPT_BYTES + sum(
             _LABEL_BYTES + len(ascii(label)) for label in (*self.model.labels, *self.screen_labels)
         )
-        needed += sum(_BOX_BYTES * min(output.head.boxes, _BOXES_AT_ONCE) for output in self.outputs if output.head)
-        if self.fitting:
-            needed += self.fitting.heap_bytes
-        elif spec.image_shape:
-            needed += 2 * math.prod(spec.image_shape[:2]) + ai_buffer_bytes(spec.image_shape)
-        else:
-            needed += _LISTED_FLOAT_BYTES * math.prod(spec.shape)
+        needed += sum(fragment.heap_bytes for fragment in self.fragments.values())
+        needed += self.model.input.script_heap_bytes(self.self_test)
         if self.firmware.family == "CanMV":
-            needed += _LISTED_FLOAT_BYTES * self.outputs[0].size
+            needed += LISTED_FLOAT_BYTES * self.model.outputs[0].size
         return max(-(-needed // _HEAP_STEP) * _HEAP_STEP, SMALLEST_PYTHON_HEAP)
 
     def text(self, source: Source, heap: HeapSetting) -> str:
-        spec = self.model.input
-        channels, positions = spec.shape[-1], math.prod(spec.shape[:-1])
-        canmv = self.firmware.family == "CanMV"
-        shared = {"script": self, "source": source, "heap": heap, "canmv": canmv, "features": channels * positions}
+        shared = {"script": self, "source": source, "heap": heap, "canmv": self.firmware.family == "CanMV"}
         if self.self_test:
             expected = known_answer.expected(self.model)
             return _render("self_test", **shared, test=known_answer, expected=expected, version=version("edgednn"))
-        # The user's features come in the source's order, and the file may have its channels at the other end.
-        transposed = spec.channels_first != self.model.layout.input.planar and min(channels, positions) > 1
-        screen = self.screen or QVGA
-        return _render(
-            "application",
-            **shared,
-            ready=READY,
-            threshold=DETECTION_THRESHOLD,
-            overlap=DETECTION_OVERLAP,
-            feature_rows=(channels if spec.channels_first else positions) if transposed else None,
-            # A smaller screen shows the middle of the frame.
-            corner=tuple(max(frame - side, 0) // 2 + 4 for frame, side in zip(QVGA, screen, strict=True)),
-        )
+        # A smaller screen shows the middle of the frame.
+        corner = [max(frame - side, 0) // 2 + 4 for frame, side in zip(QVGA, self.screen or QVGA, strict=True)]
+        return _render("application", **shared, ready=READY, corner=corner)
+
+
+def _sides(size: int) -> str:
+    """For set_outputs(), which checks only their product."""
+    longest = next(side for side in range(min(size, _LONGEST_SIDE), 0, -1) if size % side == 0)
+    return f"1, {size // longest}, {longest}"
 
 
 def _drawable(text: str, otherwise: str) -> str:
@@ -126,15 +111,7 @@ def _drawable(text: str, otherwise: str) -> str:
     return plain if plain.isascii() and plain.isprintable() else otherwise
 
 
-def _render(template: str, **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    # Users' text enters a script through this filter only.
-    environment.filters["literal"] = repr
-    environment.filters["drawable"] = _drawable
-    return environment.get_template(f"{template}.py.jinja").render(values)
+def _render(template: str, **values: object) -> str:
+    # Users' text enters a script through `literal` only.
+    path = Path(__file__).parent / "templates" / f"{template}.py.jinja"
+    return render(path, {"literal": repr, "drawable": _drawable, "sides": _sides}, **values)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgednn.inference import CompiledModel
+from edgednn.inference.model import CompiledModel
 from firmware_sim.kernels import Array
 
 # The start of the report's last line, which goes on with one of the verdicts.

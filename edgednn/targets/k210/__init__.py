@@ -1,1 +1,117 @@
-"""A target."""
+"""The Kendryte K210 under MaixPy."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from edgednn.errors import EdgeDNNError
+from edgednn.inputs.base import Feed
+from edgednn.manifest import Layout
+from edgednn.options import Options
+from edgednn.outputs.base import Ending, Output, Tensor
+from edgednn.targets.base import Compiled, Section, Signature, Target
+from firmware_sim import FirmwareError, k210
+from firmware_sim.board.profiles import QVGA
+from firmware_sim.formats import files
+from firmware_sim.k210.timing import CLOCK_HZ
+from firmware_sim.model import Model
+
+if TYPE_CHECKING:
+    from edgednn.graph import Graph
+    from edgednn.targets.costs import Costs
+    from edgednn.targets.verdict import Verdict
+
+# Calibrating anything larger is slow enough to find out first whether it can be compiled at all.
+_QUICK_MACS = 10**8
+
+
+class K210Target(Target):
+    name, title, suffix, command = "k210", "K210", ".kmodel", "deploy"
+    device_options, format_options = ("board", "firmware"), ("kmodel_version",)
+    clock = f"at {CLOCK_HZ / 1e6:.0f} MHz"
+    planar = True
+
+    def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
+        from edgednn.quantize import quantize
+        from edgednn.targets.k210.compiler import encode, lower, rehearse, rules
+
+        graph = lower(feed.graph, feed.input.image_shape is not None)
+        if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
+            rehearse(graph, options.kmodel_version)
+        compiled = encode(quantize(graph, rules(graph), feed.calibration), options.kmodel_version)
+        if findings := self.findings(compiled.data):
+            headline = "The kmodel would not be safe on a board. This is a bug in edgednn; please report it:"
+            raise EdgeDNNError("\n  ".join((headline, *findings)))
+        return compiled
+
+    def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
+        """For a script that holds the model, the camera's frame and the board's screen."""
+        from edgednn.targets.k210.footprint import Footprint, board_and_firmware
+        from firmware_sim.k210.reading import parse
+
+        board, firmware = board_and_firmware(options.board, options.firmware)
+        camera, decoder = (
+            QVGA if model.input.image_shape else None,
+            sum(each.maixpy_heap_bytes for each in model.outputs),
+        )
+        return Footprint(parse(data), board, camera, board.screen, decoder).verdict(firmware)
+
+    def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs":
+        from edgednn.targets.k210.costs import kmodel_costs
+
+        return kmodel_costs(data, layout, source)
+
+    def unpack(self, path: Path, content: bytes) -> bytes | None:
+        """Content decides. A file that is no kmodel is left to others, unless it claims to be one."""
+        try:
+            return bytes(files.find_kmodel(content)[1])
+        except FirmwareError:
+            if content[4:8] != b"TFL3" and (
+                path.suffix.lower() in files.KMODEL_SUFFIXES or content.startswith(b"LDMK")
+            ):
+                raise
+        return None
+
+    def tensors(self, firmware: Model, data: bytes) -> list[Tensor]:
+        """A kmodel's outputs are flat. One as large as the last KPU map has that map's shape, as MaixPy assumes."""
+        kmodel = cast(k210.K210Model, firmware)
+        last = kmodel.last_kpu_map
+        grid = (last.channels, last.height, last.width) if last and last.height * last.width > 1 else ()
+        softmax = len(kmodel.outputs) == 1 and type(kmodel.file.layers[-1]).__name__ == "Softmax"
+        ending: Ending | None = "softmax" if softmax else None
+        shapes = (grid if grid and math.prod(grid) == math.prod(port.shape) else port.shape for port in kmodel.outputs)
+        return [Tensor(f"output {number}", shape, ending) for number, shape in enumerate(shapes)]
+
+    def caveats(self, model: Signature) -> Iterator[str]:
+        (height, width, _), (frame_width, frame_height) = model.input.image_shape or (0, 0, 0), QVGA
+        if height > frame_height or width > frame_width:
+            yield (
+                f"A K210 board's camera gives images {frame_height} high and {frame_width} wide. The script of "
+                "edgednn deploy enlarges them for this model, which costs memory and adds no detail."
+            )
+        for output in model.outputs:
+            yield from output.maixpy_caveats
+
+    def findings(self, data: bytes) -> list[str]:
+        return list(map(str, k210.check(data, strict=True)))
+
+    def packaging(self, path: Path, data: bytes) -> Iterable[str]:
+        from edgednn.targets.k210.packaging import remarks
+
+        return remarks(path, data)
+
+    def support(self) -> tuple[Section, ...]:
+        from edgednn.targets.k210.support import LIMITS, OPS
+        from edgednn.targets.op_names import op_name
+
+        rows = (
+            ("" if number else op_name(op), row.case, row.runs_on + ", v4" * (row.version == 4), row.how)
+            for op, cases in OPS.items()
+            for number, row in enumerate(cases)
+        )
+        legend = '"free" takes no layer of its own. "v4" needs a kmodel v4, which not every firmware loads.'
+        return (Section(self.name, self.title, ("Layer", "Case", "Runs on", "How"), tuple(rows), (legend, *LIMITS)),)
+
+
+K210 = K210Target()

@@ -40,7 +40,8 @@ class Kernel:
     taps: tuple[Taps, Taps]
     groups: int
     rescale: Rescale
-    purpose: str = "convolution"
+    # Why the layer is there. The KPU's own job, a source's convolution or dense layer, needs no explaining.
+    purpose: str = ""
     # Pooling to do in the same layer if the KPU can.
     max_pool: Window | None = None
 

@@ -85,4 +85,4 @@ def fully_connected(convolver: Convolver, source: Span, zero_point: int, weights
     view = convolver.upload_planes(source.part(0, shape.size), shape, zero_point)
     filled = np.pad(weights, ((0, shape.size - inputs), (0, 0))).reshape(*shape, outputs).transpose(1, 2, 0, 3)
     taps = Taps(tuple(range(side)), 1, 1)
-    return convolver.convolve(view, Kernel(filled, (taps, taps), 1, rescale, "dense layer"))[0]
+    return convolver.convolve(view, Kernel(filled, (taps, taps), 1, rescale))[0]

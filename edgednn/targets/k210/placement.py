@@ -153,9 +153,8 @@ class Placement(Tensors):
 
         pool = pool_after(self.graph, node)
         taps = Taps.of(conv.window, 0, node.shape[0]), Taps.of(conv.window, 1, node.shape[1])
-        purpose = "dense layer" if is_dense(node) else "convolution"
         window = pool.op_as(ops.MaxPool).window if pool else None
-        kernel = Kernel(weights.codes, taps, conv.groups, rescale, purpose, window)
+        kernel = Kernel(weights.codes, taps, conv.groups, rescale, "", window)
         view, pooled = self.kpu.convolve(self.view(x), kernel)
         if pool and pooled:
             self.values[pool] = view

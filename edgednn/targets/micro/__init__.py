@@ -1,1 +1,92 @@
-"""A target."""
+"""TensorFlow Lite Micro: a standard, fully int8 .tflite with an offline memory plan."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgednn.inputs.base import Feed
+from edgednn.manifest import Layout
+from edgednn.options import Options
+from edgednn.outputs.base import Ending, Output, Tensor
+from edgednn.targets.base import Compiled, Section, Signature, Target
+from firmware_sim import FirmwareError
+from firmware_sim.formats import files, tflite
+from firmware_sim.model import Model
+
+if TYPE_CHECKING:
+    from edgednn.graph import Graph
+    from edgednn.targets.costs import Costs
+    from edgednn.targets.verdict import Verdict
+
+MEGAHERTZ = 100
+_ENDINGS: dict[str, Ending] = {"SOFTMAX": "softmax", "LOGISTIC": "sigmoid"}
+_ACTIVATION_NAMES = {"clip": "relu, relu6, clip", "leaky": "leaky_relu"}
+
+
+class MicroTarget(Target):
+    name, title, suffix, command = "tflite", "TFLite Micro", ".tflite", "export"
+    device_options = ("ram", "flash")
+    clock = f"on a {MEGAHERTZ} MHz Cortex-M4 with CMSIS-NN, by rule of thumb"
+    is_source = True
+
+    def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
+        from edgednn.quantize import quantize
+        from edgednn.targets.micro.encoding import encode
+        from edgednn.targets.micro.lowering import lower
+        from edgednn.targets.micro.scales import rules
+
+        graph = lower(feed.graph)
+        quantized = quantize(graph, rules(graph, options.per_tensor_dense), feed.calibration)
+        return encode(quantized, options.overlap, feed.input.pixel_map, tuple(output.name for output in outputs))
+
+    def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
+        from edgednn.targets.micro.arena_fit import tflite_verdict
+
+        return tflite_verdict(data, options.ram, options.flash)
+
+    def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs":
+        from edgednn.targets.micro.costs import tflite_costs
+
+        return tflite_costs(data, layout, source)
+
+    def unpack(self, path: Path, content: bytes) -> bytes | None:
+        return content if tflite.is_tflite(content) or path.suffix.lower() == self.suffix else None
+
+    def tensors(self, firmware: Model, data: bytes) -> list[Tensor]:
+        model, endings = tflite.loads(data), dict[int, Ending | None]()
+        for operator in model.operators:
+            passes_on = operator.kind in ("RESHAPE", "SQUEEZE", "QUANTIZE", "DEQUANTIZE")
+            endings[operator.outputs[0]] = endings.get(operator.inputs[0]) if passes_on else _ENDINGS.get(operator.kind)
+        results = zip(model.outputs, firmware.outputs, strict=True)
+        return [Tensor(model.tensors[number].name, port.shape or (1,), endings.get(number)) for number, port in results]
+
+    def packaging(self, path: Path, data: bytes) -> Iterator[str]:
+        if path.suffix.lower() in files.KMODEL_SUFFIXES:
+            yield f"{path.name} is a .tflite under another name, so a K210 gives load error 2002. Convert it first."
+
+    def objection(self, path: Path, data: bytes) -> str | None:
+        if not any(tensor.quantization and tensor.data is None for tensor in tflite.loads(data).tensors):
+            return f"{path.name} computes in float; this is the int8 file that convert writes."
+        try:
+            self.load(data)
+        except FirmwareError as error:
+            return f"This is the file that convert would write, not {path.name}. {error}"
+        return None
+
+    def support(self) -> tuple[Section, ...]:
+        from edgednn.graph.activations import CURVES
+        from edgednn.targets.k210.support import OPS as SOURCE_OPS
+        from edgednn.targets.micro.support import ACTIVATIONS, OPS
+        from edgednn.targets.op_names import op_name
+
+        layers = ((op_name(op), row.operators, str(row.axes), row.note) for op, row in OPS.items() if op in SOURCE_OPS)
+        note = "Axes is the most that the operator takes, beside the batch."
+        curves = [(_ACTIVATION_NAMES.get(name, name), row.operators, row.note) for name, row in ACTIVATIONS.items()]
+        curves.append((", ".join(name for name in CURVES if name not in ACTIVATIONS), "refused", "no int8 operator"))
+        return (
+            Section(self.name, self.title, ("Layer", "Operators", "Axes", "Note"), tuple(layers), (note,)),
+            Section(self.name, f"{self.title} activations", ("Activation", "Operators", "Note"), tuple(curves)),
+        )
+
+
+MICRO = MicroTarget()

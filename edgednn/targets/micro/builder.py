@@ -14,7 +14,7 @@ class Builder:
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         self.operators: list[Operator] = []
-        # By the number of an operator's output: the source layer, and what the operator does for it.
+        # By the number of an operator's output: the source layer, and why the operator is there, unless that is plain.
         self.purposes: dict[int, tuple[str, str]] = {}
 
     def tensor(self, tensor: Tensor) -> int:
@@ -31,5 +31,5 @@ class Builder:
         """Adds an operator and its output, and returns the output's number."""
         number = self.tensor(output)
         self.operators.append(Operator(kind, tuple(inputs), (number,), Options(**options)))
-        self.purposes[number] = node.layers[0], f"{kind}: {reason}" if reason else kind
+        self.purposes[number] = node.layers[0], f"{kind}: {reason}" if reason else ""
         return number

@@ -104,7 +104,7 @@ def test_the_device_given_to_convert_is_the_default(colours, tmp_path):
 
 
 def test_a_narrow_terminal_gets_fewer_columns(colours, monkeypatch):
-    monkeypatch.setattr("edgednn.cli.inspect.page_width", lambda: 60)
+    monkeypatch.setattr("edgednn.cli.output._PAGE_WIDTH", 60)
     headings = [line for line in cli("inspect", colours).stdout.splitlines() if "est. ms" in line]
     assert [len(line) <= 60 and "MACs" not in line for line in headings] == [True, True]
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import edgednn
 from edgednn.analysis.report import charts, report
-from edgednn.analysis.scoring import Scores
+from edgednn.outputs.scoring import Scores
 from tests.support.converted import cell_detector, cli, colour_classifier, line, lit_cell, tinted
 from tests.support.datasets import voc, write
 from tests.support.onnx_models import Builder

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from edgednn.cli import Commands, main, output
 from edgednn.errors import EdgeDNNError
+from firmware_sim.units import byte_size
 
 
 def test_a_table_lines_up_and_shows_escapes_as_text(capsys):
@@ -30,7 +31,7 @@ def test_json_is_strict_and_plain(capsys):
 
 
 def test_byte_sizes():
-    assert [output.byte_size(size) for size in (1023, 1536, 3 << 20)] == ["1023 B", "1.5 KiB", "3.00 MiB"]
+    assert [byte_size(size) for size in (1023, 1536, 30 << 20)] == ["1023 B", "1.5 KiB", "30.0 MiB"]
 
 
 @pytest.mark.parametrize(("patience", "shown"), [(0, True), (60, False)])

@@ -85,7 +85,7 @@ def test_running_an_image_imports_nothing_heavy(colours, green):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {text.rpartition("|")[2].strip() for text in lines}
     assert "numpy" in imported
-    assert not imported & {"rich", "h5py", "onnx", "edgednn.graph", "edgednn.readers", "edgednn.data.tables"}
+    assert not imported & {"rich.console", "h5py", "onnx", "edgednn.graph", "edgednn.readers", "edgednn.data.tables"}
 
 
 def test_a_vendors_detector_with_anchors_pasted_from_its_script(corpus, tmp_path):

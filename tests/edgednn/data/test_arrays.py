@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from edgednn.data import open_dataset, source_input
+from edgednn.data import open_dataset
 from edgednn.errors import EdgeDNNError
 from tests.support.damage import survivors
 from tests.support.datasets import feature_spec, image_spec
@@ -19,7 +19,7 @@ def test_rows_of_an_archive_come_in_any_order(tmp_path, save, order):
     dataset = open_dataset(tmp_path / "a.npz").subset(chosen := [7, 2, 3, 2, 11])
     np.testing.assert_array_equal(dataset.load(SPEC), PIXELS[chosen], strict=True)
     np.testing.assert_array_equal(np.concatenate([batch.x for batch in dataset.batches(SPEC, 3)]), PIXELS[chosen])
-    assert (dataset.kind, dataset.labels.tolist(), dataset.name(0)[-8:]) == ("image", [1, 2, 0, 2, 2], "a.npz[7]")
+    assert (dataset.holds_images, dataset.labels.tolist(), dataset.name(0)[-8:]) == (True, [1, 2, 0, 2, 2], "a.npz[7]")
 
 
 def test_a_long_file_is_streamed(tmp_path):
@@ -43,7 +43,7 @@ def test_preprocessed_floats_in_the_sources_layout_map_back_to_their_pixels():
     spec = image_spec(4, 5, 3, channels_first=True, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4), bgr=True)
     floats = ((PIXELS[..., ::-1] / 255 - (0.4, 0.5, 0.6)) / (0.2, 0.3, 0.4)).transpose(0, 3, 1, 2)
     np.testing.assert_array_equal(open_dataset(floats).load(spec), PIXELS)
-    np.testing.assert_allclose(source_input(spec, PIXELS), floats.transpose(0, 2, 3, 1), atol=1e-5)
+    np.testing.assert_allclose(spec.to_source(PIXELS), floats.transpose(0, 2, 3, 1), atol=1e-5)
 
 
 def test_channels_first_features_become_channels_last():

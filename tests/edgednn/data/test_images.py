@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 from edgednn import limits
-from edgednn.data.images import fit_image
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import Preprocessing
+from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.preprocessing import Preprocessing
 from tests.support.damage import survivors
 from tests.support.datasets import plain_image, write
 
@@ -13,7 +13,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
 
 def fitted(path, shape, **preprocessing):
-    return fit_image(path, shape, Preprocessing(**preprocessing))[0]
+    return ImageInput.of(shape, Preprocessing(**preprocessing)).from_file(path)[0]
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tiff", "ppm", "tga"])
@@ -54,7 +54,7 @@ def test_exif_rotation_is_applied(tmp_path):
 
 def test_crop_keeps_the_centre(tmp_path):
     Image.fromarray(NOISE).save(path := tmp_path / "a.png")
-    pixels, region = fit_image(path, (6, 6, 3), Preprocessing(fit="crop"))
+    pixels, region = ImageInput.of((6, 6, 3), Preprocessing(fit="crop")).from_file(path)
     np.testing.assert_array_equal(pixels, NOISE[:, 2:8])
     assert region == pytest.approx((0.2, 0, 0.8, 1))
 

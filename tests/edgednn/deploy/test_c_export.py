@@ -15,10 +15,15 @@ from edgednn.deploy.c_export import export, syntax
 from edgednn.deploy.c_export.sources import resolver_method
 from edgednn.graph import Graph, ops
 from edgednn.graph.pixels import feed_pixels
-from edgednn.inference import load
-from edgednn.manifest import CompiledFile, FileRef, InputSpec, Manifest, OutputSpec, Preprocessing
+from edgednn.inference.loading import load
+from edgednn.inputs.features import FeatureInput
+from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.manifest import CompiledFile, FileRef, Manifest
+from edgednn.outputs.values import Values
 from edgednn.targets.micro import compiler as micro
 from firmware_sim.formats import tflite
+from tests.support import converted
 from tests.support.micro_graphs import Layers, features_for, quantize_for_micro, random_network
 from tests.support.micro_oracle import run_in_tflite_micro
 
@@ -35,12 +40,12 @@ LABELS = (
 )
 
 
-def write_set(folder, name, graph, compiled, spec, labels=(), anchors=()):
+def write_set(folder, name, graph, compiled, spec, labels=()):
     path = folder / f"{name}.tflite"
     path.write_bytes(compiled.data)
-    outputs = tuple(OutputSpec(f"*/ out {node.name}", node.shape, "values") for node in graph.outputs)
+    outputs = tuple(Values(f"*/ out {node.name}", node.shape) for node in graph.outputs)
     listed = CompiledFile("tflite", FileRef.of(path, folder), compiled.layout)
-    manifest = Manifest(name, FileRef("absent.h5", "0"), spec, outputs, (listed,), labels, anchors)
+    manifest = Manifest(name, FileRef("absent.h5", "0"), spec, outputs, (listed,), labels)
     (folder / f"{name}.edgednn.json").write_bytes(manifest.to_bytes())
     return folder / f"{name}.edgednn.json"
 
@@ -50,9 +55,9 @@ def image_set(folder, name="pets", overlap=False):
     source = Graph((n.dense(n.flatten(n.conv(n(ops.Input((6, 8, 3))))), len(LABELS)),))
     graph = feed_pixels(source, (6, 8, 3), np.array(1 / 255), np.array(0))
     quantized = quantize_for_micro(graph, features_for(graph) * 63 + 127)
-    spec = InputSpec("image", (6, 8, 3), picture=(6, 8, 3), preprocessing=Preprocessing())
+    spec = ImageInput.of((6, 8, 3), Preprocessing())
     compiled = micro.encode(quantized, overlap, pixels=(1 / 255, 0))
-    return write_set(folder, name, source, compiled, spec, LABELS, anchors=((1.0, 2.5),))
+    return write_set(folder, name, source, compiled, spec, LABELS)
 
 
 def program_output(result, body, compiler=("gcc", "-std=c99"), preamble=""):
@@ -89,12 +94,16 @@ def test_pixels_and_outputs_convert_as_in_python(tmp_path):
             if (pets_encode_pixel((uint8_t)(pets_test_input[i] + 128)) != pets_test_input[i]) return 1;
         put(pets_test_input);
         for (int i = 0; i < PETS_OUTPUT_SIZE; i++) { float x = pets_decode_output(pets_test_output[i]); put(x); }
-        put(pets_anchors);
     """
     printed = program_output(result, body)
     pixels = (np.frombuffer(printed[:144], np.uint8) ^ 128).reshape(1, 6, 8, 3)
-    expected = [*load(manifest).predict(pixels)[0][0], 1.0, 2.5]
+    expected = load(manifest).predict(pixels)[0][0]
     np.testing.assert_array_equal(np.frombuffer(printed[144:], np.float32), expected)
+
+
+def test_a_detector_brings_its_anchors(tmp_path):
+    result = export(converted.cell_detector(tmp_path), tmp_path / "c")
+    assert np.frombuffer(program_output(result, "put(model_anchors);"), np.float32).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +116,7 @@ def test_features_encode_as_in_python(tmp_path, mean, std, call):
     graph = Graph((n.dense(n(ops.Affine(1 / std, -mean / std), n(ops.Input((2,))))),))
     samples = features_for(graph) * std + mean
     compiled = micro.encode(quantize_for_micro(graph, samples))
-    manifest = write_set(tmp_path, "air", graph, compiled, InputSpec("features", (2,)))
+    manifest = write_set(tmp_path, "air", graph, compiled, FeatureInput((2,)))
     raw = np.concatenate([samples, [mean + 50 * std, mean - 50 * std]])
     body = f"for (int i = 0; i < {raw.size}; i++) {{ int8_t code = air_{call}; put(code); }}"
     printed = program_output(export(manifest, tmp_path), body, preamble=f"float raw[] = {{{syntax.numbers(raw)}}};")
@@ -227,5 +236,6 @@ def test_a_damaged_file_is_explained_and_nothing_is_written(tmp_path):
     assert not (tmp_path / "c").exists()
 
 
-def test_a_kmodel_is_pointed_to_deploy():
-    assert "edgednn deploy" in CliRunner().invoke(main, ["export", "pets.kmodel"]).stderr
+def test_a_kmodel_is_pointed_to_deploy(tmp_path):
+    kmodel = converted.line(tmp_path).with_name("model.kmodel")
+    assert "edgednn deploy" in CliRunner().invoke(main, ["export", str(kmodel)]).stderr

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import edgednn
+from edgednn.deploy.boot_script import may_never_end
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.saving import may_never_end
 from edgednn.errors import EdgeDNNError
 from firmware_sim.formats import kfpkg, kpu
 from firmware_sim.formats import kmodel_v3 as v3

@@ -9,10 +9,10 @@ from PIL import Image
 
 import edgednn
 from edgednn import manifest
-from edgednn.data.images import fit_image
+from edgednn.data.images import WHOLE, resized_image
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.script.fitting import fitting
-from edgednn.inference.answers import DETECTION_THRESHOLD, corners, detect
+from edgednn.inputs.image.camera import frame_resizing
+from edgednn.outputs.answers import DETECTION_THRESHOLD
 from firmware_sim.maixpy.device import Device
 from firmware_sim.maixpy.hardware import Hardware
 from tests.support import converted
@@ -105,7 +105,7 @@ def test_the_model_sees_the_frame_as_training_would_fit_it(tmp_path, size, chann
     scene = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8))
     scene.resize((320, 240), Image.Resampling.BICUBIC).save(tmp_path / "frame.png")
     shape = (*size, channels)
-    plan = fitting(shape, fit)
+    plan = frame_resizing(shape, fit)
     device = Device(Hardware(pictures=[np.asarray(Image.open(tmp_path / "frame.png"))], python_heap_bytes=2**20))
     seen = []
     device.session.hardware.console = seen.append
@@ -114,7 +114,7 @@ def test_the_model_sees_the_frame_as_training_would_fit_it(tmp_path, size, chann
     calls += ["p.pix_to_ai()"] * bool(plan.copies) + ["print(p.planes().tobytes().hex())"]
     assert device.execute("\n".join(calls))[1] == ""
     planes = np.frombuffer(bytes.fromhex("".join(seen)), np.uint8).reshape(channels, *size)
-    trained, _ = fit_image(tmp_path / "frame.png", shape, manifest.Preprocessing(fit=fit))
+    trained, _ = resized_image(tmp_path / "frame.png", shape, fit, (0, 0, 0))
     assert np.abs(planes.transpose(1, 2, 0) - trained.astype(int)).mean() < 5
     assert device.session.python_heap.peak.used <= plan.heap_bytes
 
@@ -149,7 +149,7 @@ def test_the_script_finds_the_boxes_that_verify_finds(tmp_path, anchors, classes
         described = replace(
             described,
             input=replace(described.input, channels_first=False),
-            outputs=(replace(described.outputs[0], shape=shape),),
+            outputs=(replace(described.outputs[0], shape=shape, channels_first=False),),
             compiled=(replace(compiled, layout=stored),),
         )
         path.write_bytes(described.to_bytes())
@@ -157,13 +157,13 @@ def test_the_script_finds_the_boxes_that_verify_finds(tmp_path, anchors, classes
     lines = answers_from_card(path, tmp_path / "sd", list(colours.repeat(40, 1).repeat(40, 2)))
     counts = []
     for line, values in zip(lines, loaded.predict(images)[0], strict=True):
-        wanted = detect(values, loaded, DETECTION_THRESHOLD)
+        wanted = loaded.outputs[0].decode([values[None]], (), [WHOLE], DETECTION_THRESHOLD)[0].objects
         found = np.array(OBJECT.findall(line), float).reshape(-1, 6)
         found[:, 4:] += found[:, 2:4]
         assert len(found) == len(wanted) and (np.diff(found[:, 1]) <= 0).all()
         # Equal scores may come in either order.
-        for box, edges in zip(wanted, corners(wanted) * [320, 240, 320, 240], strict=True):
-            errors = np.abs(found - [box.class_id, 100 * box.score, *edges])
+        for box in wanted:
+            errors = np.abs(found - [box.index, 100 * box.score, *np.multiply(box.box, [320, 240, 320, 240])])
             assert (errors <= [0, 0.051, *[0.501] * 4]).all(axis=1).any()
         counts.append(len(wanted))
     assert max(counts) > 10

@@ -7,7 +7,7 @@ from edgednn.errors import Refusal
 from edgednn.graph import Graph, Node, activations, ops
 from edgednn.graph.pixels import feed_pixels
 from edgednn.graph.simplify import simplify
-from edgednn.manifest import Preprocessing
+from edgednn.inputs.image.preprocessing import Preprocessing
 from firmware_sim.kernels.windows import Window
 from tests.support.random_graphs import GraphMaker, random_graph
 

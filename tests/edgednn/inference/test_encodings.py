@@ -3,8 +3,9 @@ import pytest
 
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.encodings import decode, encode, layer_values
-from edgednn.inference.fidelity import ErrorMeter
-from edgednn.manifest import Encoding, LayerPlace, OutputSpec
+from edgednn.manifest import Encoding, LayerPlace
+from edgednn.outputs.fidelity import ErrorMeter
+from edgednn.outputs.values import Values
 from firmware_sim.model import Port
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 4, 5, 3), np.uint8)
@@ -43,7 +44,7 @@ def test_a_layer_is_cut_from_its_region_and_joined_from_its_parts():
 def test_figures_summed_over_batches_equal_their_definitions():
     exact, noise = np.random.default_rng(0).normal(size=(2, 50, 4))
     rounded = exact + 0.3 * noise
-    meter = ErrorMeter("out", OutputSpec("out", (4,), "values"))
+    meter = ErrorMeter("out", Values("out", (4,)).best_classes)
     meter.add(exact[:7], rounded[:7])
     meter.add(exact[7:], rounded[7:])
     result, norm = meter.result(), np.linalg.norm

@@ -67,7 +67,7 @@ def test_a_file_listed_for_the_wrong_target_is_refused(copy):
     path = copy / "model.edgednn.json"
     write(path, path.read_bytes().replace(b'"target": "tflite"', b'"target": "k210"'))
     with pytest.raises(EdgeDNNError, match="lists a tflite for k210"):
-        edgednn.load(copy)
+        edgednn.load(copy / "model.tflite")
 
 
 def test_a_set_runs_without_its_source(copy):

@@ -1,14 +1,16 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import edgednn
-from edgednn import manifest
-from edgednn.pipeline import interface, record
+from edgednn.graph import Graph, Node, ops
+from edgednn.inputs.image import ImageInput
+from edgednn.options import Options
 from tests.support.converted import cli, tinted
 from tests.support.onnx_models import Builder
 
@@ -146,7 +148,9 @@ def test_options_that_do_not_suit_the_model_are_explained(tmp_path, options, mes
     [((28, 28, 1), (28, 28, 1)), ((28, 28), (28, 28, 1)), ((49, 10, 1), None), ((784,), None), ((32, 32, 5), None)],
 )
 def test_without_data_the_shape_tells_images_from_features(shape, expected):
-    assert interface.image_shape(shape, None, None) == expected
+    graph, source = Graph((Node(ops.Input(shape), (), "x"),)), SimpleNamespace(channels_first=False)
+    found = ImageInput.recognise(SimpleNamespace(graph=graph, source=source, dataset=None, options=Options()), False)
+    assert (found and found.image_shape) == expected
 
 
 def test_a_flat_model_takes_images_when_its_data_are_images(tmp_path):
@@ -156,17 +160,6 @@ def test_a_flat_model_takes_images_when_its_data_are_images(tmp_path):
     assert build.manifest.input.image_shape == (8, 8, 3)
     x, y = tinted(9, seed=1)
     np.testing.assert_array_equal(edgednn.load(build.manifest_path).predict(x)[0].argmax(axis=1), y)
-
-
-def test_the_training_record_survives_a_round_trip_and_damage_is_explained():
-    facts = record.TrainingRecord("image", manifest.Preprocessing((-1.0, 1.0)), ("é", "b"), ((1.0, 2.0),))
-    attachments = record.to_attachments(facts, tinted(3)[0])
-    restored, samples = record.from_attachments(attachments)
-    assert restored == facts
-    np.testing.assert_array_equal(samples, tinted(3)[0])
-    for name, content in attachments.items():
-        with pytest.raises(edgednn.EdgeDNNError, match="damaged"):
-            record.from_attachments({**attachments, name: content[:40]})
 
 
 def test_the_summary_ends_with_the_next_command(tmp_path, monkeypatch):

@@ -1,10 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import edgednn
 from edgednn.errors import EdgeDNNError
-from edgednn.manifest import OutputSpec
-from edgednn.pipeline.fit import decoder_room, kmodel_verdict, tflite_verdict
+from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.options import Options
+from edgednn.outputs.values import Values
+from edgednn.outputs.yolo2 import Yolo2
+from edgednn.targets.k210 import K210
+from edgednn.targets.micro.arena_fit import tflite_verdict
 from firmware_sim.board.profiles import DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.maixpy.device import run_script
@@ -19,6 +26,11 @@ def kmodel_of(kibibytes, layers=16):
     weights, places = (np.zeros((side, side), np.float32), np.zeros(side, np.float32)), (0, 4 * side)
     dense = (v3.FullyConnected(places[n % 2], places[1 - n % 2], side, side, 0, *weights) for n in range(layers))
     return v3.dumps(v3.KModel(tuple(dense), (v3.Span(0, 4 * side),), 8 * side))
+
+
+def kmodel_verdict(data, board=None, firmware=None):
+    model = SimpleNamespace(input=ImageInput.of((8, 8, 3), Preprocessing()), outputs=())
+    return K210.verdict(data, model, Options(board=board, firmware=firmware))
 
 
 def runs(data, firmware, python_heap=None, from_flash=False):
@@ -68,8 +80,10 @@ def test_a_model_made_as_much_smaller_as_advised_fits():
 def test_the_decoder_is_counted_in_either_layout():
     anchors = ((1.0, 1.0),) * 5
     for shape, channels_first in (((7, 10, 125), False), ((125, 7, 10), True), ((7, 10, 5, 25), False)):
-        assert decoder_room([OutputSpec("head", shape, "yolo2")], anchors, channels_first) == 350 * (24 + 4 * 21)
-    assert decoder_room([OutputSpec("map", (7, 10, 125), "values")], (), False) == 0
+        assert Yolo2("head", shape, anchors=anchors, channels_first=channels_first).maixpy_heap_bytes == 350 * (
+            24 + 4 * 21
+        )
+    assert Values("map", (7, 10, 125)).maixpy_heap_bytes == 0
 
 
 def test_an_unknown_board_is_explained():

@@ -5,10 +5,9 @@ import pytest
 
 import edgednn
 from edgednn import readers
-from edgednn.data import source_input
 from edgednn.errors import UnsupportedLayers
-from edgednn.inference.fidelity import evaluate
-from edgednn.pipeline.options import Options
+from edgednn.graph.evaluation import evaluate
+from edgednn.options import Options
 from edgednn.pipeline.preparation import prepare
 from edgednn.targets.k210 import compiler as k210
 from firmware_sim.k210 import check
@@ -27,7 +26,7 @@ def test_a_generated_network_is_right_or_refused_by_name(seed, tmp_path):
     options = {"input_range": case.input_range, "force": True}
 
     prepared = prepare(readers.read(path), raw, Options(**options))
-    lowered = k210.lower(prepared.graph, image=case.input_range is not None)
+    lowered = k210.lower(prepared.feed.graph, image=case.input_range is not None)
     zero_point = lowered.input.qparams.zero_point if lowered.input.qparams else 0
     for ours, theirs in zip(lowered.evaluate(raw.astype(np.float32) - zero_point), expected, strict=True):
         # Padding can be half a pixel value off where the range puts zero between two.
@@ -68,7 +67,7 @@ def test_corpus_models_keep_their_accuracy_in_little_memory(corpus, tmp_path, na
     build = edgednn.convert(source, corpus / "data" / f"{data}_calib.npz", tmp_path)
     test = np.load(corpus / "data" / f"{data}_test.npz")
     x, y = test["x"], test["y"]
-    (exact,) = evaluate(readers.read(source).graph, source_input(build.manifest.input, x))
+    (exact,) = evaluate(readers.read(source).graph, build.manifest.input.to_source(x))
     for file in build.files:
         (rounded,) = edgednn.load(file.path).predict(x)
         if allowed_loss:

@@ -1,21 +1,19 @@
 import numpy as np
 import pytest
 
-from edgednn.data import open_dataset
-from edgednn.graph.pixels import feed_pixels
-from edgednn.manifest import InputSpec, Preprocessing
-from edgednn.pipeline.samples import from_data
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.options import Options
+from edgednn.pipeline.preparation import prepare
+from edgednn.readers import Source
 from tests.support.image_models import COLOUR, normalised_network, scenes
 
 SCENES = scenes(COLOUR)
 
 
 def calibrate(training, images):
-    unit = Preprocessing()
-    graph = feed_pixels(normalised_network(unit.apply(training)), COLOUR, *unit.scale_and_shift(3))
-    spec = InputSpec("image", COLOUR, False, COLOUR, unit)
-    calibration, warnings = from_data(graph, spec, open_dataset(images), draft=False, from_training=False)
-    return calibration.samples, " ".join(warnings)
+    source = Source(normalised_network(Preprocessing().apply(training)), ("scores",), format="keras")
+    feed = prepare(source, images, Options(input_range=(0, 1), force=True)).feed
+    return feed.calibration.samples, " ".join(feed.warnings)
 
 
 @pytest.mark.parametrize(

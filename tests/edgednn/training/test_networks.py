@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from edgednn.analysis.mean_ap import overlaps
-from edgednn.data import Boxes, source_input
-from edgednn.inference.answers import corners, yolo_head
+from edgednn.data import Boxes
+from edgednn.data.images import WHOLE
+from edgednn.outputs.mean_ap import overlaps
+from edgednn.outputs.yolo2 import Yolo2
 from edgednn.training import yolo
 from edgednn.training.augmentation import augment_images
 from edgednn.training.backend import keras
 from edgednn.training.initializers import initial_kernel
 from edgednn.training.optimizers import optimizer_for
 from edgednn.training.recipe import AugmentSettings
-from firmware_sim.maixpy.yolo import decode
 from tests.support.training import arrays, fit, job_for, network_for, rings, stripes
 
 
@@ -75,9 +75,10 @@ def test_a_head_that_meets_its_targets_decodes_to_the_boxes_in_the_firmware():
     centre = target[..., :2].clip(0.002, 0.998)
     parts = np.log(centre / (1 - centre)), np.log(target[..., 2:4].clip(0.1) / anchors), 14 * target[..., 4:5] - 7
     head = np.concatenate([*parts, 7 * np.eye(2)[target[..., 5].astype(int)]], axis=-1).reshape(*grid, -1)
-    found = sorted(decode(yolo_head(head, False), anchors, 0.5, 0.3), key=lambda detection: detection.class_id)
-    assert [detection.class_id for detection in found] == [0, 1]
-    assert overlaps(corners(found), truth.corners).diagonal().min() > 0.75
+    output = Yolo2("head", head.shape, anchors=tuple(map(tuple, anchors)))
+    found = sorted(output.decode([head[None]], (), [WHOLE], 0.5)[0].objects, key=lambda each: each.index)
+    assert [each.index for each in found] == [0, 1]
+    assert overlaps(np.array([each.box for each in found]), truth.corners).diagonal().min() > 0.75
     right, wrong = (float(yolo.loss(target[None], h[None].astype("f"), anchors)) for h in (head, np.roll(head, 1, 1)))
     assert right < 1 < wrong
 
@@ -97,7 +98,7 @@ def test_normalization_is_part_of_the_model(tmp_path, method):
 
 def test_images_are_standardized(tmp_path):
     job = job_for(stripes(tmp_path), input={"normalize": "standard"})
-    values = source_input(job.input, job.split.train.samples)
+    values = job.input.to_source(job.split.train.samples)
     assert abs(values.mean()) < 0.02 and values.std() == pytest.approx(1, abs=0.01)
 
 

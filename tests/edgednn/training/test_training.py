@@ -77,7 +77,7 @@ def test_the_command_reports_float_and_integer_scores(points):
 def test_a_detector_finds_its_objects(tmp_path):
     settings = {"network": {"widths": [8, 16, 24, 24]}, "training": {"epochs": 40, "learning_rate": 0.01}}
     trained = train(shapes(tmp_path / "blocks"), tmp_path, target="k210", **settings)
-    assert len(trained.build.manifest.anchors) == 5
+    assert len(trained.build.manifest.outputs[0].anchors) == 5
     assert trained.verification.files[0].scores.mean_average_precision > 0.8
 
 
@@ -187,5 +187,5 @@ def test_the_bundled_models_work(tmp_path):
     assert build.files[0].file_bytes < 64 * 1024
 
     detector = edgednn.load(MODELS / "blood_cells" / "blood_cells.kmodel")
-    assert (detector.labels, len(detector.anchors)) == (("Platelets", "RBC", "WBC"), 5)
+    assert (detector.labels, len(detector.outputs[0].anchors)) == (("Platelets", "RBC", "WBC"), 5)
     assert detector.predict(np.zeros((1, 240, 320, 3), np.uint8))[0].shape == (1, 15, 20, 40)

@@ -11,7 +11,7 @@ from edgednn.errors import UnsupportedLayers
 from edgednn.graph import Graph, Node, activations, ops
 from edgednn.graph.simplify import simplify
 from edgednn.inference.fidelity import compare_layers
-from edgednn.manifest import Preprocessing
+from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.quantize import Calibration, quantize
 from edgednn.targets.k210 import compiler as k210
 from edgednn.targets.k210.bands import Banded, can_split
@@ -233,7 +233,7 @@ def assert_suggestion_fits(error, layers):
 
 def test_the_steps_that_compact_a_map_belong_to_the_strided_layer():
     trial = try_on_k210(chain((18, 18, 8), conv(8, stride=3, name="strided"), conv(4, name="next")), image=False)
-    assert next(purpose for layer, purpose in trial.compiled.layout.steps if layer == "next") == "convolution"
+    assert next(purpose for layer, purpose in trial.compiled.layout.steps if layer == "next") == ""
 
 
 @pytest.mark.parametrize("version", [3, 4])

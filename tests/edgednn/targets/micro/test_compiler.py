@@ -81,7 +81,8 @@ def check(graph, least_decibels=27, samples=None):
         if place.name in source:
             found = decoded(trace[place.steps[0]], place.encoding, place.shape)
             assert decibels(source[place.name], found) > least_decibels, place.name
-    assert [purpose.partition(":")[0] for _, purpose in compiled.layout.steps] == kinds(compiled)
+    for (_, purpose), kind in zip(compiled.layout.steps, kinds(compiled), strict=True):
+        assert not purpose or purpose.startswith(kind)
     return compiled
 
 

@@ -1,0 +1,13 @@
+"""What a model takes. `base.Input` is the interface."""
+
+from typing import TYPE_CHECKING
+
+from edgednn.registry import Registry
+
+if TYPE_CHECKING:
+    from edgednn.inputs.base import Input
+
+# The first kind that recognises a model takes it.
+INPUTS: "Registry[type[Input]]" = Registry(
+    "input kind", image="edgednn.inputs.image:ImageInput", features="edgednn.inputs.features:FeatureInput"
+)

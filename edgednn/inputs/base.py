@@ -1,0 +1,155 @@
+"""The interface of an input kind. An instance's fields are its keys in the manifest."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from edgednn.data import Dataset
+from edgednn.data.images import Region
+from edgednn.data.stores import wrong_shape
+from edgednn.inputs import INPUTS
+from edgednn.options import Options
+from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from edgednn.graph import Graph
+    from edgednn.inputs.image.camera import FrameResizing
+    from edgednn.quantize import Calibration
+    from edgednn.readers import Source
+
+# Enough to learn a model's size and speed.
+DRAFT_SAMPLES = 4
+# Enough to tell a good model from a collapsed one.
+CHECK_SAMPLES = 32
+# An estimate for the board's Python heap, where every float is an object of its own.
+LISTED_FLOAT_BYTES = 48
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InputEvidence:
+    """All that a conversion knows of its model's input."""
+
+    source: "Source"
+    # The source's graph, simplified.
+    graph: "Graph"
+    # The samples to calibrate on.
+    dataset: Dataset | None
+    options: Options
+    labels: tuple[str, ...]
+    # What `train` recorded, and whether the dataset is its own too.
+    recorded: "Input | None"
+    recorded_samples: bool
+    # A draft is for learning size and speed: it needs no data and no known range, and is not accurate.
+    draft: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """An input with its parameters settled, the graph that takes what the device gives it, and samples for that."""
+
+    input: "Input"
+    graph: "Graph"
+    calibration: "Calibration"
+    # Where the parameters come from, in words.
+    evidence: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Input(ABC):
+    registry: ClassVar = INPUTS
+    kind: ClassVar[str]
+    # What the samples are called, and what made-up ones are.
+    noun: ClassVar[str]
+    generated_noun: ClassVar[str]
+    # What stands for a user's file in a suggested command.
+    placeholder: ClassVar[str]
+    sample_type: ClassVar[type[np.generic]] = np.float32
+    # Jinja macros: its parts of the board's scripts and of the C header.
+    fragments: ClassVar[Path]
+
+    # Channels last.
+    shape: tuple[int, ...]
+    # The source takes channels first, and so do the user's float arrays.
+    channels_first: bool = False
+
+    @classmethod
+    @abstractmethod
+    def recognise(cls, evidence: InputEvidence, stated: bool) -> Self | None:
+        """None if the model takes something else. Where the user has `stated` this kind, that is an error."""
+
+    @abstractmethod
+    def feed(self, evidence: InputEvidence) -> Feed: ...
+
+    @abstractmethod
+    def from_file(self, path: Path) -> tuple[Array, Region]:
+        """One sample, and the part of the file's image that it shows."""
+
+    @abstractmethod
+    def from_array(self, values: Array, whole_numbers: bool, origin: str) -> Array:
+        """Samples from the rows of a user's array or table."""
+
+    @abstractmethod
+    def describe(self, evidence: str) -> list[str]:
+        """The lines that `convert` prints."""
+
+    @property
+    def source_shape(self) -> tuple[int, ...]:
+        """One sample as the source model takes it."""
+        return (self.shape[-1], *self.shape[:-1]) if self.channels_first else self.shape
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """Height, width and channels, if the samples are pixels."""
+        return None
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        """One sample as a dataset gives it."""
+        return self.image_shape or self.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def frame_resizing(self) -> "FrameResizing | None":
+        """How a board's script gets a sample from the camera, if it does."""
+        return None
+
+    @property
+    def pixel_map(self) -> tuple[float, float] | None:
+        """The scale and shift from a pixel to the source's input, for a compiled file to declare."""
+        return None
+
+    def script_heap_bytes(self, self_test: bool) -> int:
+        """What a sample takes of the board's Python heap."""
+        return LISTED_FLOAT_BYTES * self.size
+
+    def to_source(self, samples: Array) -> Array:
+        """What the float source takes for these samples, channels last."""
+        return samples
+
+    def from_calibration(self, values: Array, graph: "Graph") -> Array:
+        """The samples that the fed graph sees as these values."""
+        return values
+
+    def _channels_last(self, values: Array, origin: str, wanted: tuple[int, ...] = ()) -> Array:
+        if not same_layout(values.shape[1:], self.source_shape):
+            raise wrong_shape(origin, values.shape[1:], wanted or self.source_shape)
+        values = values.reshape(-1, *self.source_shape)
+        return np.moveaxis(values, 1, -1) if self.channels_first else values
+
+
+def same_layout(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Axes of length one do not matter, and a flat vector can be any shape of its size."""
+    first, second = ([side for side in shape if side != 1] for shape in (given, wanted))
+    return math.prod(given) == math.prod(wanted) and (first == second or min(len(first), len(second)) == 1)
+
+
+def spread(samples: Array, count: int) -> Array:
+    return samples[np.linspace(0, len(samples), min(count, len(samples)), endpoint=False, dtype=int)]

@@ -1,0 +1,158 @@
+"""Images: pixels from a camera or a file, with the model's own preprocessing folded into the compiled file."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from edgednn.data.images import Region, resized_image
+from edgednn.errors import EdgeDNNError
+from edgednn.inputs.base import Feed, Input, InputEvidence, same_layout
+from edgednn.inputs.image.camera import FrameResizing, ai_buffer_bytes, frame_resizing
+from edgednn.inputs.image.preprocessing import Preprocessing
+from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from edgednn.graph import Graph
+
+ImageShape = tuple[int, int, int]
+
+# How many grey levels preprocessed values may stray beyond 0 to 255, as bicubic resizing and added noise make them.
+_OVERSHOOT = 64
+
+
+@dataclass(frozen=True)
+class ImageInput(Input):
+    kind = "image"
+    noun = "images"
+    generated_noun = "generated images"
+    placeholder = "IMAGE"
+    sample_type: ClassVar[type[np.generic]] = np.uint8
+    fragments = Path(__file__).with_name("fragments.jinja")
+
+    # The manifest's key for `image_shape`. The model's own input may be flat, as in (784,).
+    picture: ImageShape = field(kw_only=True)
+    preprocessing: Preprocessing = field(default=Preprocessing(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        if math.prod(self.image_shape) != self.size or min(self.image_shape) < 1:
+            raise EdgeDNNError("The image size does not match the input shape.")
+        self.preprocessing.scale_and_shift(self.image_shape[-1])
+
+    @classmethod
+    def of(cls, shape: ImageShape, preprocessing: Preprocessing, channels_first: bool = False) -> Self:
+        return cls(shape, channels_first, picture=shape, preprocessing=preprocessing)
+
+    @classmethod
+    def recognise(cls, evidence: InputEvidence, stated: bool) -> Self | None:
+        """A stated kind decides, else the data, else the shape."""
+        shape, dataset = evidence.graph.input.shape, evidence.dataset
+        image = as_image(shape, dataset.sample_shape if dataset else None)
+        if image is None:
+            if stated or (dataset and dataset.sample_shape is None):
+                raise EdgeDNNError(
+                    f"The model's input {shape} is no grey or RGB image. "
+                    "Give --data as an array or table of its features."
+                )
+            return None
+        # Spectrograms and sensor windows are grey too, but long and thin.
+        shorter, longer = sorted(image[:2])
+        looks_so = len(shape) > 1 and shorter >= 4 and longer <= (4 if image[2] == 3 else 2) * shorter
+        # Floats are features, unless both the options and the model's shape say that they were made from images.
+        stated |= evidence.options.describes_pixels and len(shape) == 3 and looks_so
+        if stated or (dataset.holds_images if dataset else looks_so):
+            return cls(shape, evidence.source.channels_first, picture=image)
+        return None
+
+    def feed(self, evidence: InputEvidence) -> Feed:
+        from edgednn.inputs.image.calibration import feed
+
+        return feed(self, evidence)
+
+    def from_file(self, path: Path) -> tuple[Array, Region]:
+        return resized_image(path, self.image_shape, self.preprocessing.fit, self.preprocessing.background)
+
+    def from_array(self, values: Array, whole_numbers: bool, origin: str) -> Array:
+        """Whole numbers are raw pixels, and other values are already preprocessed."""
+        if not whole_numbers:
+            preprocessed = self._channels_last(values, origin).reshape(-1, *self.image_shape)
+            return _pixels_behind(preprocessed, self.preprocessing, origin)
+        if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
+            raise EdgeDNNError(
+                f"{origin} holds whole numbers from {values.min():g} to {values.max():g}, but pixels go from 0 to 255. "
+                "Give uint8 pixels, or preprocessed values as float32."
+            )
+        if not same_layout(values.shape[1:], self.image_shape):
+            values = self._channels_last(values, origin, wanted=self.image_shape)
+        return values.reshape(-1, *self.image_shape).astype(np.uint8, copy=False)
+
+    def describe(self, evidence: str) -> list[str]:
+        from edgednn.inputs.image.input_range.conventions import describe
+
+        height, width, channels = self.image_shape
+        colours = "grey" if channels == 1 else "colour"
+        return [
+            f"Input: {height}x{width} {colours} images",
+            f"Input range: {describe(self.preprocessing)} ({evidence})",
+        ]
+
+    @property
+    def image_shape(self) -> ImageShape:
+        return self.picture
+
+    @property
+    def frame_resizing(self) -> FrameResizing:
+        return frame_resizing(self.image_shape, self.preprocessing.fit)
+
+    @property
+    def pixel_map(self) -> tuple[float, float]:
+        """The identity, where no single pair says it."""
+        pairs = set(zip(*(x.tolist() for x in self.preprocessing.scale_and_shift(self.image_shape[-1])), strict=True))
+        return pairs.pop() if len(pairs) == 1 and not self.preprocessing.bgr else (1.0, 0.0)
+
+    def script_heap_bytes(self, self_test: bool) -> int:
+        drawn = 2 * math.prod(self.image_shape[:2]) + ai_buffer_bytes(self.image_shape)
+        return drawn if self_test else self.frame_resizing.heap_bytes
+
+    def to_source(self, samples: Array) -> Array:
+        return self.preprocessing.apply(samples).reshape(-1, *self.shape)
+
+    def from_calibration(self, values: Array, graph: "Graph") -> Array:
+        assert graph.input.qparams
+        pixels: Array = np.rint(values + graph.input.qparams.zero_point).clip(0, 255).astype(np.uint8)
+        return pixels
+
+
+def as_image(shape: tuple[int, ...], sample_shape: tuple[int, ...] | None) -> ImageShape | None:
+    if len(shape) == 1 and sample_shape and len(sample_shape) > 1 and math.prod(sample_shape) == shape[0]:
+        shape = sample_shape
+    match shape:
+        case (height, width, 1 | 3 as channels):
+            return height, width, channels
+        case (height, width) | (1, height, width):
+            return height, width, 1
+        case (size,):
+            squares = ((math.isqrt(size // channels),) * 2 + (channels,) for channels in (1, 3))
+            return next(((h, w, c) for h, w, c in squares if h * w * c == size and h >= 8), None)
+    return None
+
+
+# An overflow is refused as too wide.
+@np.errstate(all="ignore")
+def _pixels_behind(values: Array, preprocessing: Preprocessing, origin: str) -> Array:
+    pixels = preprocessing.undo(values)
+    rounded = np.rint(pixels)
+    too_wide = not -_OVERSHOOT <= pixels.min() <= pixels.max() <= 255 + _OVERSHOOT
+    # Such as 0 to 1 for a model of 0 to 255: every image would round to black.
+    too_narrow = pixels.min() < pixels.max() < 1.01 and np.abs(pixels - rounded).max() > 0.01
+    if too_wide or too_narrow:
+        ends = preprocessing.apply(np.array([[0], [255]], np.uint8).repeat(values.shape[-1], axis=1))
+        raise EdgeDNNError(
+            f"{origin} holds floats from {values.min():.4g} to {values.max():.4g}, but this model's preprocessed input "
+            f"goes from {ends.min():.4g} to {ends.max():.4g}. Floats go to the model as they are: "
+            "give raw pixels as uint8, or preprocess them as in training."
+        )
+    result: Array = rounded.clip(0, 255).astype(np.uint8)
+    return result

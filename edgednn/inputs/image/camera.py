@@ -1,0 +1,53 @@
+"""From the camera's frame to the model's image, as training resized it, in calls that every firmware build has.
+
+The camera can only crop, and most cameras only at the top left. resize() picks single pixels of a colour image, and
+ignores a change of shape in a grey one. So the frame is resized in colour to a whole multiple of the model's size, and
+whole blocks of that are averaged.
+"""
+
+import math
+from dataclasses import dataclass
+
+from edgednn.data.images import Fit, visible_region
+from firmware_sim.board.profiles import QVGA
+
+# Left, top, width and height, in pixels of the frame.
+Window = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class FrameResizing:
+    window: Window
+    # Method calls that each make a new image. With none, the camera itself fills the model's buffer.
+    copies: tuple[str, ...]
+    # Calls that then work on the last of these in place. The firmware's copying forms of them leave the AI buffer
+    # unfilled or its pointer wild.
+    changes: tuple[str, ...]
+    # What they take from the Python heap, all together.
+    heap_bytes: int
+
+
+def frame_resizing(image: tuple[int, int, int], fit: Fit) -> FrameResizing:
+    height, width, channels = image
+    left, top, right, bottom = (
+        round(edge * side) for edge, side in zip(visible_region(QVGA, image, fit), QVGA * 2, strict=True)
+    )
+    seen = max(right - left, 1), max(bottom - top, 1)
+    window = (left, top, *seen)
+    across, down = max(seen[0] // width, 1), max(seen[1] // height, 1)
+    multiple = width * across, height * down
+    changes = ["to_grayscale()"] if channels == 1 else []
+    if across * down > 1:
+        changes.append(f"mean_pool({across}, {down})")
+    copies = {} if seen == QVGA else {f"cut{window}": seen}
+    # Even where the size is right, changes need a copy: the frame is still to be shown.
+    if multiple != seen or (changes and not copies):
+        copies[f"resize{multiple}"] = multiple
+    heap_bytes = sum(2 * math.prod(size) for size in copies.values()) + (ai_buffer_bytes(image) if copies else 0)
+    return FrameResizing(window, tuple(copies), tuple(changes), heap_bytes)
+
+
+def ai_buffer_bytes(image: tuple[int, int, int]) -> int:
+    """At most: pix_to_ai() pads the rows of a colour image to 64 pixels."""
+    height, width, channels = image
+    return -(-width // 64) * 64 * height * channels

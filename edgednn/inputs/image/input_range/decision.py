@@ -1,0 +1,194 @@
+"""Weighing the user's options against the evidence."""
+
+from dataclasses import dataclass, replace
+
+from edgednn import progress
+from edgednn.errors import EdgeDNNError
+from edgednn.graph.ops import Shape
+from edgednn.inputs.image.input_range import conventions
+from edgednn.inputs.image.input_range.conventions import as_options, describe
+from edgednn.inputs.image.input_range.evidence import Evidence, batch_statistics, input_qparams, own_scaling
+from edgednn.inputs.image.input_range.trial import Trial
+from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.options import Options
+from edgednn.readers.source import Source
+from firmware_sim.kernels import Array
+
+# The standard errors by which labelled images must favour another range to overrule...
+_NOTHING = 0.0
+_A_GUESS = 1.0
+_EVIDENCE = 2.0
+_THE_USER = 3.0
+
+
+@dataclass(frozen=True)
+class Decision:
+    preprocessing: Preprocessing
+    # Completes "It comes from ...".
+    evidence: str
+    # The model tells the images' classes apart, but numbers them in another order than their labels do.
+    misnumbered: bool = False
+
+
+def decide(
+    source: Source,
+    shape: Shape,
+    options: Options,
+    recorded: Preprocessing | None = None,
+    images: Array | None = None,
+    class_ids: Array | None = None,
+    numbered: bool = True,
+) -> Decision:
+    """How pixels become the source's input. `images` are uint8 [N, *shape] in RGB, `class_ids` their classes.
+
+    Unless `numbered`, the labels only tell which images belong together.
+    """
+    channels = shape[-1]
+    stated = _stated(options, channels)
+    if recorded:
+        return _against_record(stated, options, recorded, channels)
+    if stated and options.force:
+        return Decision(stated, "your options, forced")
+
+    with progress.task("Finding the input range"):
+        graph = source.graph
+        built_in = own_scaling(graph, channels) or input_qparams(graph, channels)
+        evidence = built_in or batch_statistics(graph, shape, images)
+        expected = stated or (evidence.suggestion if evidence else None)
+        given = Trial.of(graph, images, class_ids) if numbered or not expected else None
+        trial = given and _in_model_order(given, numbered, expected, _guess(source, None, channels), channels)
+        if stated:
+            decision = _checked(Decision(stated, "your options"), evidence, trial, channels)
+        elif built_in:
+            decision = Decision(_ordered(built_in.suggestion, options.bgr), built_in.origin)
+            if trial and not options.bgr:
+                decision = _by_trial(decision, trial, [], _EVIDENCE, channels)
+            decision = decision if options.force else _checked(decision, None, trial, channels)
+        else:
+            decision = _inferred(source, options, evidence, trial, channels)
+        return replace(decision, misnumbered=numbered and trial is not given)
+
+
+def _in_model_order(
+    trial: Trial, numbered: bool, expected: Preprocessing | None, guess: Decision, channels: int
+) -> Trial | None:
+    """Folders may hold only some classes, or sort in another order than the model's, and still be evidence."""
+    usual = conventions.usual(channels)
+    suspects = [expected] if expected else [guess.preprocessing, *usual]
+    if not numbered:
+        return trial.renumbered(suspects)
+    if any(map(trial.works, suspects)):
+        return trial
+    renumbered = trial.renumbered(suspects)
+    return renumbered if renumbered and not any(map(trial.works, usual)) else trial
+
+
+def _stated(options: Options, channels: int) -> Preprocessing | None:
+    problems = []
+    if options.bgr and channels != 3:
+        problems.append(f"--bgr needs three channels, but the model takes {channels}.")
+    for name, values in (("mean", options.mean), ("std", options.std)):
+        if values is not None and len(values) not in (1, channels):
+            problems.append(
+                f"--{name} has {len(values)} values. Give one, or one per channel: the model has {channels}."
+            )
+    span, mean, std = options.input_range, options.mean or (0.0,), options.std or (1.0,)
+    if span and span[0] == span[1]:
+        problems.append("--input-range needs two different ends, as in 0:1.")
+    if min(std) <= 0:
+        problems.append("--std must be above zero.")
+    if problems:
+        raise EdgeDNNError("\n".join(problems))
+    if not (span or options.mean or options.std):
+        return None
+    # Without a range, a mean of 127.5 can only be meant in pixel values.
+    low, high = span or (0.0, 255.0 if max(*mean, *std) > 2 else 1.0)
+    return Preprocessing((low, high), mean, std, options.bgr)
+
+
+def _against_record(stated: Preprocessing | None, options: Options, recorded: Preprocessing, channels: int) -> Decision:
+    origin = "what `edgednn train` recorded"
+    wanted = replace(stated or _ordered(recorded, options.bgr), fit=recorded.fit, background=recorded.background)
+    if conventions.equivalent(wanted, recorded, channels):
+        return Decision(recorded, origin)
+    if not options.force:
+        raise _contradiction(Decision(wanted, "your options"), recorded, origin)
+    return Decision(wanted, "your options, forced")
+
+
+def _presumable(source: Source, channels: int) -> bool:
+    return source.format == "keras" or channels == 1
+
+
+def _guess(source: Source, evidence: Evidence | None, channels: int) -> Decision:
+    if evidence:
+        return Decision(evidence.suggestion, evidence.origin)
+    # With nothing to presume, the guess only breaks ties. Channels come first in models from PyTorch.
+    torchvision = source.channels_first and channels == 3 and not _presumable(source, channels)
+    usual = conventions.IMAGENET if torchvision else conventions.UNIT
+    return Decision(usual, "the default, as the model holds no evidence; --input-range sets another")
+
+
+def _inferred(
+    source: Source, options: Options, evidence: Evidence | None, trial: Trial | None, channels: int
+) -> Decision:
+    presumable = evidence or _presumable(source, channels)
+    guess = _guess(source, evidence, channels)
+    guess = replace(guess, preprocessing=_ordered(guess.preprocessing, options.bgr))
+    if trial:
+        candidates = [_ordered(convention, options.bgr) for convention in conventions.usual(channels)]
+        decision = _by_trial(
+            guess, trial, candidates, _EVIDENCE if presumable else _A_GUESS, 0 if options.bgr else channels
+        )
+        if decision != guess:
+            return decision
+        if trial.works(guess.preprocessing):
+            tried = f"your labelled images ({trial.tally(guess.preprocessing)})"
+            return Decision(guess.preprocessing, f"{tried} and {evidence.origin}" if evidence else tried)
+    if presumable:
+        return guess
+    hint = "The labelled images did not settle it. Give" if trial else "Give --data with a folder per class, or"
+    raise EdgeDNNError(
+        "Nothing in the model tells which input range it was trained on, and a wrong one gives wrong answers.\n"
+        f"{hint} the options that match its training. The usual ones:\n{conventions.usual_options(channels)}"
+    )
+
+
+def _by_trial(guess: Decision, trial: Trial, rivals: list[Preprocessing], doubt: float, channels: int) -> Decision:
+    """The best of the guess and its rivals and then, with three channels, the better order of them."""
+    best = trial.winner(guess.preprocessing, rivals, doubt)
+    if best != guess.preprocessing:
+        best = trial.winner(best, (rival for rival in rivals if rival != guess.preprocessing), _NOTHING)
+    if channels == 3:
+        best = trial.winner(best, [replace(best, bgr=not best.bgr)], max(doubt, _EVIDENCE))
+    if best == guess.preprocessing:
+        return guess
+    beaten = f"{describe(guess.preprocessing)} gets {trial.tally(guess.preprocessing)}"
+    return Decision(best, f"your labelled images ({trial.tally(best)}; {beaten})")
+
+
+def _checked(decision: Decision, evidence: Evidence | None, trial: Trial | None, channels: int) -> Decision:
+    used = decision.preprocessing
+    if evidence and evidence.rules_out(used):
+        # Frozen layers keep the statistics of an earlier training, so labelled images have the last word.
+        vindicated = trial and trial.works(used) and not trial.beats(evidence.suggestion, used, _A_GUESS)
+        if not vindicated:
+            raise _contradiction(decision, evidence.suggestion, evidence.origin)
+    if trial:
+        rivals = [rival for rival in conventions.usual(channels) if not conventions.equivalent(rival, used, channels)]
+        better = _by_trial(decision, trial, rivals, _THE_USER, channels)
+        if better != decision:
+            raise _contradiction(decision, better.preprocessing, better.evidence)
+    return decision
+
+
+def _ordered(preprocessing: Preprocessing, bgr: bool) -> Preprocessing:
+    return replace(preprocessing, bgr=True) if bgr else preprocessing
+
+
+def _contradiction(used: Decision, better: Preprocessing, origin: str) -> EdgeDNNError:
+    return EdgeDNNError(
+        f"The input range {describe(used.preprocessing)}, from {used.evidence}, would give wrong answers.\n"
+        f"  The evidence for {describe(better)} is {origin}.\n"
+        f"  Use {as_options(better)}, or add --force if you are sure."
+    )

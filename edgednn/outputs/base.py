@@ -1,0 +1,174 @@
+"""The interface of an output kind. An instance's fields are its keys in the manifest.
+
+The defaults read a vector as scores for classes, and anything else as plain numbers.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+import numpy as np
+
+from edgednn.data.images import Region
+from edgednn.options import Options
+from edgednn.outputs import OUTPUTS
+from edgednn.outputs.answers import Answer, Ranked
+from edgednn.outputs.fidelity import Fidelity
+from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
+from edgednn.outputs.scoring import ClassScorer, Scorer, Truth, ValueScorer
+from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from edgednn.outputs.canvas import Canvas
+
+Ending = Literal["softmax", "sigmoid"]
+
+_RANKS = 5
+_VALUES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What a source or a compiled file shows of one of its results."""
+
+    name: str
+    shape: tuple[int, ...]
+    ending: Ending | None = None
+    log_softmax_axis: int | None = None
+    channels_first: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    registry: ClassVar = OUTPUTS
+    kind: ClassVar[str]
+    # The function that the model ends in, by which this kind is recognised.
+    ending: ClassVar[Ending | None] = None
+    finds_objects: ClassVar[bool] = False
+    # For the C header.
+    meaning: ClassVar[str] = "plain values, not probabilities"
+
+    name: str
+    # As the source model returns it.
+    shape: tuple[int, ...]
+    # The source ends in a log-softmax along this axis of the shape. The compiled files stop at the logits.
+    log_softmax_axis: int | None = None
+    # The numbers of the model's other tensors that belong to this answer, such as a detector's further heads.
+    parts: tuple[int, ...] = field(default=(), kw_only=True)
+
+    @classmethod
+    def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> Self | None:
+        """The output that starts with this one of the model's tensors, if it is of this kind."""
+        tensor = tensors[number]
+        return cls(tensor.name, tensor.shape, tensor.log_softmax_axis) if tensor.ending == cls.ending else None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def classes(self) -> int | None:
+        """How many it tells apart. None for a map, or one plain number."""
+        return self.size if self.size == max(self.shape) > 1 else None
+
+    def class_names(self, labels: Sequence[str]) -> tuple[str, ...]:
+        return tuple(labels if len(labels) == self.classes else map(str, range(self.classes or 0)))
+
+    def class_scores(self, values: Array) -> Array:
+        """[N, classes]"""
+        return values.reshape(len(values), -1)
+
+    def best_classes(self, values: Array) -> Array:
+        """A tie goes to the lowest index."""
+        best: Array = self.class_scores(values).argmax(axis=1)
+        return best
+
+    def decode(
+        self, tensors: Sequence[Array], labels: Sequence[str], regions: Sequence[Region], threshold: float
+    ) -> list[Answer]:
+        """An answer for each sample of a batch. `regions` are the parts of their images that the model saw."""
+        names, scores = self.class_names(labels), self.class_scores(tensors[0])[:, : self.classes or 0]
+        order = np.argsort(-scores, axis=1, kind="stable")[:, :_RANKS]
+        ranks = zip(order.tolist(), np.take_along_axis(scores, order, axis=1).tolist(), tensors[0], strict=True)
+        return [
+            Answer(self.name, self.kind, list(map(Ranked, best, (names[index] for index in best), top)), values)
+            for best, top, values in ranks
+        ]
+
+    def headline(self, answer: Answer, labelled: bool) -> str:
+        """The answer in one line."""
+        values = answer.values
+        if values.size <= _VALUES_SHOWN:
+            return ", ".join(f"{value:.5g}" for value in values.ravel().tolist())
+        return (
+            f"{'x'.join(map(str, values.shape))} values from {values.min():.5g} to {values.max():.5g}; --json has all"
+        )
+
+    def details(self, answer: Answer, labelled: bool, alone: bool) -> list[tuple[str, str]]:
+        """Rows of a label and its figures, to go below the headline. A sample that runs `alone` has room for more."""
+        return []
+
+    def to_json(self, answer: Answer) -> object:
+        return answer
+
+    def draw(self, answer: Answer, canvas: "Canvas") -> None:
+        for best in answer.top[:1]:
+            canvas.headline(f"{best.label} {best.score:.0%}" if self.ending else best.label, best.index)
+
+    def classifies(self, truth: Truth | None = None) -> bool:
+        """Whether each sample gets one class, so that two answers are the same or not."""
+        return self.classes is not None
+
+    def scorer(self, truth: Truth) -> Scorer:
+        return ClassScorer(self, truth) if self.classifies(truth) else ValueScorer(truth)
+
+    def collapse(self, fidelity: Fidelity, exact: Array, *, generated: bool, images: bool) -> str | None:
+        """The symptom, if quantizing has destroyed these answers. `exact` holds the float model's."""
+        return f"has an SQNR of {fidelity.sqnr_db:.1f} dB" if fidelity.collapsed else None
+
+    def collapse_hint(self, exact: Array) -> str:
+        return (
+            "Check that --data and the input range are those of training. If they are, that layer's values span more "
+            "than 8 bits can hold: train again with batch normalisation or ReLU6 there, and with targets around zero."
+        )
+
+    def script(self, slot: ScriptSlot) -> ScriptFragment:
+        planes = self.shape[-1] if slot.planar else 1
+        # The firmware may store the source's last axis first.
+        place = f"i % {planes} * {self.size // planes} + i // {planes}" if 1 < planes < self.size else "i"
+        text = f'", ".join(["%.5g" % values[{place}] for i in range({min(self.size, 16)})])'
+        text += ' + ", ..."' * (self.size > 16)
+        if self.classes:
+            return slot.describing(f'return {text} + " (largest: index %d)" % best(values, {self.size})')
+        return slot.describing(f"return {text}" + ' + " (logits)"' * (self.log_softmax_axis is not None))
+
+    @property
+    def maixpy_heap_bytes(self) -> int:
+        """What MaixPy's own decoder for it borrows from the system heap."""
+        return 0
+
+    @property
+    def maixpy_caveats(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def c_tables(self) -> tuple[CTable, ...]:
+        return ()
+
+
+def recognise_outputs(tensors: Sequence[Tensor], options: Options) -> tuple[Output, ...]:
+    """One for each tensor. Those that another output spans are its parts."""
+    from edgednn.outputs.values import Part, Values
+
+    kinds = [*OUTPUTS.chosen()][::-1]
+    outputs: list[Output] = []
+    for number, tensor in enumerate(tensors):
+        facts = tensor.name, tensor.shape, tensor.log_softmax_axis
+        if any(number in output.parts for output in outputs):
+            outputs.append(Part(*facts))
+        else:
+            outputs.append(
+                next(filter(None, (kind.recognise(tensors, number, options) for kind in kinds)), Values(*facts))
+            )
+    return tuple(outputs)

@@ -1,0 +1,48 @@
+"""What an output contributes to the board's script and to the C sources."""
+
+from dataclasses import dataclass
+
+from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True)
+class ScriptFragment:
+    # MicroPython that defines describe_N(values) or, with labels, describe_N(values, labels). It may call best().
+    definitions: str
+    # An expression over the list `outputs` that gives describe_N its values, unless those are the raw tensor.
+    decode: str = ""
+    # Statements that draw on `frame`, in place of a line of text.
+    draw: str = ""
+    # An estimate of what it takes of the Python heap.
+    heap_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class ScriptSlot:
+    """An output's place in a script."""
+
+    number: int
+    labelled: bool
+    # The firmware stores the tensor's last axis first.
+    planar: bool
+    # The part of the camera's frame that the model sees: left, top, width and height.
+    window: tuple[int, int, int, int]
+    # The variable that holds the labels for the screen.
+    screen_labels: str
+
+    def class_name(self, labels: str = "labels") -> str:
+        """An expression for the name of class i."""
+        return f"{labels}[i]" if self.labelled else '"class %d" % i'
+
+    def describing(self, *statements: str) -> ScriptFragment:
+        head = f"def describe_{self.number}(values{', labels' * self.labelled}):"
+        return ScriptFragment("\n    ".join((head, *statements)))
+
+
+@dataclass(frozen=True, eq=False)
+class CTable:
+    """Becomes NAME_ROW_COUNT, and the float array name_rows."""
+
+    row: str
+    comment: str
+    values: Array

@@ -1,0 +1,152 @@
+"""A raw YOLOv2 head, decoded as the board's script does it."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from edgednn.data.images import Region
+from edgednn.errors import EdgeDNNError
+from edgednn.options import Options
+from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Found
+from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
+from edgednn.outputs.mean_ap import BoxScorer
+from edgednn.outputs.scoring import Scorer, Truth
+from firmware_sim.board.budget import decoder_bytes
+from firmware_sim.kernels import Array
+from firmware_sim.maixpy import yolo
+
+if TYPE_CHECKING:
+    from edgednn.outputs.canvas import Canvas
+
+# A box gives way to a better one of its class that overlaps it by more than this.
+OVERLAP = 0.3
+# x, y, width, height and objectness come before the classes.
+_BOX_FIELDS = 5
+# Estimates for the board's Python heap.
+_BOX_BYTES = 256
+_BOXES_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Yolo2(Output):
+    kind = "yolo2"
+    finds_objects = True
+    meaning = "a raw YOLOv2 grid"
+
+    # (width, height) pairs in grid cells.
+    anchors: tuple[tuple[float, float], ...] = field(kw_only=True)
+    channels_first: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if any(len(anchor) != 2 or min(anchor) <= 0 for anchor in self.anchors):
+            raise EdgeDNNError("Anchors are pairs of positive numbers: a width and a height in grid cells.")
+        count = len(self.anchors)
+        if len(self.shape) < 3 or not count or self._channels % count or self.classes < 1:
+            raise EdgeDNNError(
+                f"The output {self.shape} is no YOLOv2 head for {count} anchors: that is a grid with, for each anchor, "
+                "5 channels plus one for every class. Use the anchors from training."
+            )
+
+    @classmethod
+    def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> Self | None:
+        if number or not options.anchors:
+            return None
+        pairs = [options.anchors[start : start + 2] for start in range(0, len(options.anchors), 2)]
+        head = tensors[0]
+        return cls(head.name, head.shape, anchors=tuple(pairs), channels_first=head.channels_first)  # type: ignore[arg-type]
+
+    @property
+    def _channels(self) -> int:
+        rows, columns = self.shape[-2:] if self.channels_first else self.shape[:2]
+        return self.size // max(rows * columns, 1)
+
+    @property
+    def classes(self) -> int:
+        return self._channels // len(self.anchors) - _BOX_FIELDS
+
+    def _head(self, values: Array) -> Array:
+        """One sample as [channels, rows, columns], whether or not the anchors have an axis of their own."""
+        if self.channels_first:
+            return values.reshape(-1, *values.shape[-2:])
+        return np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+
+    def decode(
+        self, tensors: Sequence[Array], labels: Sequence[str], regions: Sequence[Region], threshold: float
+    ) -> list[Answer]:
+        names, answers = self.class_names(labels), []
+        for values, (left, top, right, bottom) in zip(tensors[0], regions, strict=True):
+            found = yolo.decode(self._head(values), np.array(self.anchors), threshold, OVERLAP)
+            found.sort(key=lambda each: -each.score)
+            centres, sides = np.hsplit(np.nan_to_num(np.array([each.box for each in found]).reshape(-1, 4)), 2)
+            corners = np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, 1)
+            boxes = map(tuple, (corners * ((right - left, bottom - top) * 2) + (left, top) * 2).tolist())
+            objects = [Found(each.class_id, names[each.class_id], each.score, next(boxes)) for each in found]
+            answers.append(Answer(self.name, self.kind, objects, values))
+        return answers
+
+    def headline(self, answer: Answer, labelled: bool) -> str:
+        return f"{len(answer.top) or 'no'} object{'' if len(answer.top) == 1 else 's'}"
+
+    def details(self, answer: Answer, labelled: bool, alone: bool) -> list[tuple[str, str]]:
+        row = "{0:6.1%}  x {1:.0%} to {3:.0%}, y {2:.0%} to {4:.0%}"
+        return [(found.label, row.format(found.score, *found.box)) for found in answer.objects]
+
+    def to_json(self, answer: Answer) -> object:
+        """The raw grid is long, and means nothing undecoded."""
+        return {"name": answer.name, "kind": answer.kind, "objects": answer.top}
+
+    def draw(self, answer: Answer, canvas: "Canvas") -> None:
+        # The best is drawn last, so that it lies on top.
+        for found in reversed(answer.objects):
+            canvas.box(found.box, f"{found.label} {found.score:.0%}", found.index)
+
+    def classifies(self, truth: Truth | None = None) -> bool:
+        return False
+
+    def scorer(self, truth: Truth) -> Scorer:
+        return super().scorer(truth) if truth.dataset.boxes is None else BoxScorer(self, truth)
+
+    def script(self, slot: ScriptSlot) -> ScriptFragment:
+        from edgednn.templates import render
+
+        # Each value's place goes through the layout that `decode` uses, so the script cannot differ.
+        places = np.arange(self.size)
+        head = self._head((places.reshape(self.shape[-1], -1).T if slot.planar else places).reshape(self.shape))
+        head = head.reshape(len(self.anchors), -1, *head.shape[1:])
+        steps = [int(head.take(1, axis).flat[0]) if side > 1 else 0 for axis, side in enumerate(head.shape)]
+        facts = {"sides": head.shape, "steps": steps, "threshold": DETECTION_THRESHOLD, "overlap": OVERLAP}
+        definitions = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, anchors=self.anchors, **facts)
+        draw = f"""\
+            for i, score, box in outputs[{slot.number}]:
+                frame.draw_rectangle(box, color=(0, 255, 0), thickness=2)
+                text = "%s %.0f%%" % ({slot.class_name(slot.screen_labels)}, 100 * score)
+                frame.draw_string(box[0] + 3, box[1] + 3, text, color=(0, 255, 0))"""
+        heap_bytes = _BOX_BYTES * min(self._boxes, _BOXES_AT_ONCE)
+        return ScriptFragment(
+            definitions.rstrip(), f"detect(outputs[{slot.number}])", textwrap.dedent(draw), heap_bytes
+        )
+
+    @property
+    def _boxes(self) -> int:
+        return self.size // (self.classes + _BOX_FIELDS)
+
+    @property
+    def maixpy_heap_bytes(self) -> int:
+        return decoder_bytes(self._boxes, self.classes)
+
+    @property
+    def maixpy_caveats(self) -> tuple[str, ...]:
+        caveat = (
+            f"MaixPy's run_yolo2 works only with {yolo.FIRMWARE_ANCHORS} anchors, and this detector has "
+            f"{len(self.anchors)}. Use the script of edgednn deploy, which decodes any number."
+        )
+        return (caveat,) * (len(self.anchors) != yolo.FIRMWARE_ANCHORS)
+
+    @property
+    def c_tables(self) -> tuple[CTable, ...]:
+        return (CTable("anchor", "Width and height of each anchor, in grid cells.", np.array(self.anchors)),)
