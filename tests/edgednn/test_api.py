@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import edgednn
 from edgednn import EdgeDNNError, limits, readers
@@ -63,6 +64,10 @@ def test_a_keras_model_replaces_its_own_copy_and_no_other_file(tmp_path):
         (lambda: tf.data.Dataset.from_tensor_slices(X).batch(4), False),
         (lambda: lambda: ([sample[None]] for sample in X), False),
         (lambda: lambda: ({"in": sample[None]} for sample in X), False),
+        (lambda: tf.data.Dataset.from_tensor_slices((X, Y)).filter(lambda x, y: y >= 0).batch(7), True),
+        (lambda: tf.data.Dataset.from_tensor_slices((X, {"class": Y, "size": Y / 2})).batch(7), False),
+        (lambda: tf.data.Dataset.from_tensor_slices((X, (Y, np.eye(3)[Y]))).batch(2), False),
+        (lambda: (X, {"class": Y, "size": Y / 2}), False),
         (lambda: zip(X, Y, strict=True), True),
         (lambda: [X[:10], X[10:]], False),
         (lambda: iter(X), False),
@@ -75,9 +80,28 @@ def test_every_form_of_data_gives_the_same_samples(build, data, labelled):
     np.testing.assert_array_equal(dataset.labels, Y if labelled else None)
 
 
-def test_endless_data_is_cut_off_and_says_so(monkeypatch):
+def test_image_paths_may_come_as_any_iterable(build, tmp_path):
+    for number in range(3):
+        Image.fromarray(X[number]).save(tmp_path / f"{number}.png")
+    paths = sorted(tmp_path.glob("*.png"))
+    assert [result.label for result in edgednn.run(iter(paths), build)] == list(COLOURS)
+    dataset = open_dataset([str(path) for path in paths], input_size=X[0].size)
+    np.testing.assert_array_equal(dataset.load(build.manifest.input), X[:3])
+
+
+def test_answers_in_a_reused_buffer_are_kept():
+    def refilled():
+        answer = np.zeros(1, int)
+        for sample, answer[0] in zip(X, Y, strict=True):
+            yield sample[None], answer
+
+    np.testing.assert_array_equal(open_dataset(refilled, input_size=X[0].size).labels, Y)
+
+
+@pytest.mark.parametrize("endless", [itertools.cycle, lambda x: tf.data.Dataset.from_tensor_slices(x).repeat()])
+def test_endless_data_is_cut_off_and_says_so(monkeypatch, endless):
     monkeypatch.setattr(limits, "ITERATED_SAMPLES", 50)
-    dataset = open_dataset(itertools.cycle(X), input_size=X[0].size)
+    dataset = open_dataset(endless(X), input_size=X[0].size)
     assert (len(dataset), dataset.warnings) == (50, ("Only the data's first 50 samples are used.",))
 
 
@@ -88,6 +112,9 @@ def test_endless_data_is_cut_off_and_says_so(monkeypatch):
         (lambda b: edgednn.convert(keras.Sequential()), "keras.Input"),
         (lambda b: edgednn.convert(keras_classifier(), 42), "The data is a path, an array"),
         (lambda b: edgednn.convert(keras_classifier(), iter(())), "no samples"),
+        (lambda b: edgednn.run(lambda count: X[:count], b), "function without arguments"),
+        (lambda b: edgednn.run(keras_classifier(), b), "cannot be of type Sequential"),
+        (lambda b: edgednn.run([{"image": X[0], "label": 0}], b), "keys image, label"),
         (lambda b: edgednn.convert("m.h5", input_range="0:1"), "input_range should be a list of 2"),
         (lambda b: edgednn.convert("m.h5", ram="64k"), "ram should be a whole number"),
         (lambda b: edgednn.convert("m.h5", labels="abc"), "list of class names"),
