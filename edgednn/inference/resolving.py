@@ -100,8 +100,8 @@ def resolve(
         return _set(*found, target, need, source=path)
     if file and wanted and not suits:
         raise EdgeDNNError(
-            f"{path} is a {file.target.suffix}, for {file.target.title}: use edgednn {file.target.command}, "
-            f"or leave out the target. For {wanted.title}, name a manifest or a {wanted.suffix}."
+            f"{path} is for {file.target.title}, and edgednn {file.target.command} takes it. "
+            f"For {wanted.title}, name a manifest or a {wanted.suffix}."
         )
     raise EdgeDNNError(
         f"No manifest (*{SUFFIX}) for {path} lies beside it or in the current folder. "

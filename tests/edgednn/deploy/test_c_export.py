@@ -238,4 +238,5 @@ def test_a_damaged_file_is_explained_and_nothing_is_written(tmp_path):
 
 def test_a_kmodel_is_pointed_to_deploy(tmp_path):
     kmodel = converted.line(tmp_path).with_name("model.kmodel")
-    assert "edgednn deploy" in CliRunner().invoke(main, ["export", str(kmodel)]).stderr
+    refusal = CliRunner().invoke(main, ["export", str(kmodel)]).stderr
+    assert "edgednn deploy" in refusal and "leave out" not in refusal
