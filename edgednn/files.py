@@ -1,5 +1,6 @@
-"""Writing results so that a failure leaves earlier ones whole."""
+"""Writing results so that no file of the user's is lost, and a failure leaves earlier results whole."""
 
+import hashlib
 import itertools
 import os
 from collections.abc import Collection, Mapping
@@ -7,6 +8,50 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgednn.errors import EdgeDNNError
+
+# A signed file ends in its own checksum, so it needs no record elsewhere, and is known after any move or copy.
+# Text has it in a comment, and images and arrays after their data, where readers do not look.
+_SIGNATURES = {
+    **dict.fromkeys((".c", ".h", ".cc", ".cpp"), "/* edgednn checksum {} */\n"),
+    **dict.fromkeys((".html", ".htm"), "<!-- edgednn checksum {} -->\n"),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".npy"), "edgednn {}"),
+}
+
+
+def write_keeping(contents: Mapping[Path, bytes], ours: Collection[Path] = ()) -> list[str]:
+    """Like `write_together`, but keeps as NAME.N.bak each file that edgednn did not write, or that was edited since.
+
+    The result has a note for each. `ours` are files that carry no signature, but which a manifest shows to be intact.
+    """
+    backups, notes = {}, []
+    for path, content in contents.items():
+        if path.is_file() and path not in ours and (old := _read(path)) != content and not _is_signed(path, old):
+            backup = next(free for number in itertools.count(1) if not os.path.lexists(free := f"{path}.{number}.bak"))
+            backups[Path(backup)] = old
+            notes.append(f"{path} was not written by edgednn, or was edited, so it is kept as {Path(backup).name}.")
+    write_together(backups | {path: content + _signature(path, content) for path, content in contents.items()})
+    return notes
+
+
+def is_ours(path: Path) -> bool:
+    """Whether the file is signed, and as edgednn wrote it."""
+    return path.is_file() and _is_signed(path, _read(path))
+
+
+def _signature(path: Path, content: bytes) -> bytes:
+    return _SIGNATURES.get(path.suffix.lower(), "").format(hashlib.sha256(content).hexdigest()[:16]).encode()
+
+
+def _is_signed(path: Path, stored: bytes) -> bool:
+    length = len(_signature(path, b""))
+    return stored[-length:] == _signature(path, stored[:-length]) != b""
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise EdgeDNNError(f"Cannot read {path} to keep a copy: {error.strerror}. Choose another place.") from error
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edgednn.cli.convert import print_build, print_next_step
-from edgednn.cli.output import json_option, print_json, quoted, say
+from edgednn.cli.output import json_option, print_json, quoted, say, warn
 from edgednn.cli.run import print_results
 
 _SHADES = " .:+#@"
@@ -23,16 +23,15 @@ _SHADES = " .:+#@"
 @json_option
 def command(output_dir: Path, as_json: bool) -> None:
     """Convert the bundled digit classifier and run it on an image."""
-    from edgednn.files import write_together
+    from edgednn.files import write_keeping
     from edgednn.inference.loading import load
     from edgednn.inference.results import open_inputs, results
     from edgednn.pipeline.conversion import convert
 
     source, image = output_dir / "digits.h5", output_dir / "digit.png"
     bundled = {path: (resources.files("edgednn_demo") / path.name).read_bytes() for path in (source, image)}
-    if foreign := [path for path, content in bundled.items() if path.exists() and path.read_bytes() != content]:
-        raise click.ClickException(f"The demo would replace {foreign[0]}. Choose another folder with -o.")
-    write_together(bundled)
+    for note in write_keeping(bundled):
+        warn(note)
     build = convert(source, output_dir=output_dir)
     model = load(build)
     (inputs,) = open_inputs([image], model)

@@ -31,6 +31,8 @@ def command(as_json: bool, **settings: Any) -> None:
     from edgednn.deploy.c_export import export
 
     result = export(**settings)
+    for note in result.notes:
+        warn(note)
     if result.reference_kernels_only:
         warn("This model's memory plan overlaps tensors: build TFLite Micro with its reference kernels only.")
     if as_json:

@@ -33,7 +33,7 @@ def command(model: Path | None, as_json: bool, **settings: Any) -> None:
     from edgednn.cli.inspect import print_verdict
 
     result = report(model, **settings)
-    for warning in result.verification.warnings:
+    for warning in (*result.verification.warnings, *result.notes):
         warn(warning)
     if as_json:
         print_json(result)

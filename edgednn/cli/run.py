@@ -53,7 +53,7 @@ def command(
     if save:
         from edgednn.inference.drawing import ImageWriter
 
-        found = ImageWriter(save, datasets, model.input).saving(found)
+        found = ImageWriter(save, datasets, model.input).saving(found, warn)
     if not as_json:
         print_results(model, found, in_detail=sum(map(len, datasets)) == 1)
         if save:

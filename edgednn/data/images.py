@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
+from edgednn.files import write_keeping
 from firmware_sim.kernels import Array
 
 # Left, top, right and bottom, as fractions of the upright image.
@@ -50,10 +50,11 @@ def open_image(path: Path, background: tuple[int, int, int], shortest_side: int 
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error) or "it is damaged") from error
 
 
-def save_image(image: Image.Image, path: Path, format: str, **options: Any) -> None:
+def save_image(image: Image.Image, path: Path, format: str, **options: Any) -> list[str]:
+    """The result has a note if the user's file of that name was kept as a backup."""
     content = io.BytesIO()
     image.save(content, format, **options)
-    write_together({path: content.getvalue()})
+    return write_keeping({path: content.getvalue()})
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -6,6 +6,7 @@ from typing import Any
 from PIL import Image
 
 from edgednn.data.images import save_image
+from edgednn.files import is_ours
 from firmware_sim.kernels import Array
 
 GIF_MILLISECONDS = 100
@@ -18,6 +19,7 @@ class ScreenRecorder:
         self._path = path
         self._animation: list[Image.Image] = []
         self.files: list[Path] = []
+        self.notes: list[str] = []
 
     def add(self, screen: Array) -> None:
         image = Image.fromarray(screen)
@@ -33,13 +35,14 @@ class ScreenRecorder:
         elif self.files:
             # What a longer run left here would pass for part of this one.
             number = len(self.files) + 1
-            while self._numbered(number).is_file():
-                self._numbered(number).unlink()
+            while (stale := self._numbered(number)).is_file():
+                if is_ours(stale):
+                    stale.unlink()
                 number += 1
 
     def _numbered(self, number: int) -> Path:
         return self._path / f"screen-{number:04}.png"
 
     def _save(self, path: Path, image: Image.Image, format: str, **options: Any) -> None:
-        save_image(image, path, format, **options)
+        self.notes += save_image(image, path, format, **options)
         self.files.append(path)

@@ -1,5 +1,6 @@
 """Delivery as files on the PC: to an SD card, or as a flash package with its script."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
 from edgednn.files import backup_name, write_together
 from firmware_sim.formats import kfpkg
+
+# Where Linux and macOS mount cards.
+_MOUNT_FOLDERS = ("/media", "/run/media", "/mnt", "/Volumes")
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,24 @@ class FileChanges:
 
 
 def for_card(plan: Plan, card: Path) -> FileChanges:
+    place = card.absolute()
+    if not card.exists() and (not place.parent.is_dir() or _is_mount_place(place)):
+        raise EdgeDNNError(f"There is no card at {card}. Insert and mount it, or give the folder where it is mounted.")
     files = {plan.payload.file_name: plan.payload.data, plan.board.startup_script: plan.script}
     entries = _entries(card)
     boot = entries.get("boot.py") if "boot.py" not in files else None
     blocking = [boot] if boot and boot.is_file() and may_never_end(boot.read_bytes(), entries) else []
-    return _changes(card, files, blocking, ["Eject the card, put it in the board, and switch on."])
+    next_step = (
+        "Eject the card, put it in the board, and switch on."
+        if os.path.ismount(card.resolve())
+        else f"{card} is a folder, not a mounted card. Copy its files to the top of a card, and put that in the board."
+    )
+    return _changes(card, files, blocking, [next_step])
+
+
+def _is_mount_place(path: Path) -> bool:
+    """As /media/CARD or /media/USER/CARD. Deeper folders lie on a disk that is mounted there."""
+    return not os.path.ismount(path.parent) and any(above.as_posix() in _MOUNT_FOLDERS for above in path.parents[:2])
 
 
 def for_package(plan: Plan, path: Path) -> FileChanges:

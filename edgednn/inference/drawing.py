@@ -1,6 +1,6 @@
 """Saving images with the model's answer drawn on them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -40,13 +40,14 @@ class ImageWriter:
             if _identity(path) in inputs or (among_inputs and path.exists()):
                 raise EdgeDNNError(f"Saving to {place} would replace the image {path}. Choose another place.")
 
-    def saving(self, results: Iterable[Result]) -> Iterator[Result]:
+    def saving(self, results: Iterable[Result], on_backup: Callable[[str], None]) -> Iterator[Result]:
         """The same results, each saved as it passes."""
         for result in results:
-            self._save(result)
+            for note in self._save(result):
+                on_backup(note)
             yield result
 
-    def _save(self, result: Result) -> None:
+    def _save(self, result: Result) -> list[str]:
         if result.from_file:
             image = open_image(Path(result.input), self._background)
         else:
@@ -55,7 +56,7 @@ class ImageWriter:
         canvas = Canvas(image)
         for output, answer in result.answers:
             output.draw(answer, canvas)
-        save_image(canvas.image, path, _FORMATS[path.suffix.lower()])
+        return save_image(canvas.image, path, _FORMATS[path.suffix.lower()])
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

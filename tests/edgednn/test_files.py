@@ -7,9 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from edgednn.data.images import open_image, save_image
+from edgednn.data.screens import ScreenRecorder
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
+from edgednn.files import is_ours, write_keeping, write_together
 from tests.support.converted import cli, colour_classifier, tinted
 from tests.support.datasets import plain_image, write
 
@@ -91,3 +94,64 @@ def test_a_command_that_fails_to_write_changes_nothing(colours, tmp_path, monkey
             fail_once(patch, method, failure, call=int(len(snapshot(Path("out"))) > 1))
             assert words in cli(*command.split()).output
         assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export -o out",
+        "report model.edgednn.json --data data.npy -o out/page.html",
+        "run image.png --save out",
+        "sim show.py --screen out",
+        "sim show.py --screen out/screen.gif",
+    ],
+)
+def test_a_command_replaces_its_own_files_and_keeps_edited_ones(colours, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(shutil.copytree(colours, tmp_path / "work"))
+    write(Path("show.py"), "import image, lcd\nlcd.init()\nlcd.display(image.Image())\n")
+    assert cli(*command.split()).exit_code == 0
+    written = snapshot(Path("out"))
+    assert ".bak" not in cli(*command.split()).output
+    assert written and snapshot(Path("out")).keys() == written.keys()
+
+    edited = {write(path, b" " + content): b" " + content for path, content in written.items()}
+    assert cli(*command.split()).exit_code == 0
+    assert {path: Path(f"{path}.1.bak").read_bytes() for path in written} == edited
+
+
+@pytest.mark.parametrize("name", ["a.c", "a.png", "a.unsigned"])
+def test_every_version_of_the_users_is_kept(tmp_path, name):
+    for version in (b"", b"mine"):
+        assert len(write_keeping({write(tmp_path / name, version): b"new"})) == 1
+    assert [(tmp_path / f"{name}.{number}.bak").read_bytes() for number in (1, 2)] == [b"", b"mine"]
+    assert write_keeping({tmp_path / name: b"new"}) == write_keeping({tmp_path / name: b"2"}, [tmp_path / name]) == []
+
+
+@pytest.mark.parametrize("format", ["png", "jpeg", "bmp", "gif", "tiff", "webp"])
+def test_a_signed_image_opens_and_is_known_after_a_move(tmp_path, format):
+    save_image(Image.new("RGB", (5, 3), "white"), tmp_path / f"a.{format}", format)
+    moved = (tmp_path / f"a.{format}").rename(tmp_path / f"b.{format}")
+    assert is_ours(moved) and np.asarray(open_image(moved, (0, 0, 0))).min() > 250
+
+
+def test_a_shorter_run_removes_only_its_own_screens(tmp_path):
+    for count in (3, 1):
+        recorder = ScreenRecorder(tmp_path)
+        for _ in range(count):
+            recorder.add(np.zeros((2, 2, 3), np.uint8))
+        recorder.finish()
+        write(tmp_path / "screen-0002.png", "mine")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["screen-0001.png", "screen-0002.png"]
+
+
+def test_only_a_mounted_card_is_to_be_ejected(colours, tmp_path, monkeypatch):
+    def deploy(card):
+        return cli("deploy", colours / "model.edgednn.json", "--sd", card).output
+
+    monkeypatch.setattr("edgednn.deploy.folders._MOUNT_FOLDERS", ((tmp_path / "media").as_posix(),))
+    (tmp_path / "media/me").mkdir(parents=True)
+    for absent in (tmp_path / "media/me/CARD", tmp_path / "no/such/CARD"):
+        assert "There is no card" in deploy(absent) and not absent.exists()
+    assert "not a mounted card" in deploy(tmp_path / "card")
+    monkeypatch.setattr("os.path.ismount", lambda path: True)
+    assert "Eject" in deploy(tmp_path / "card")

@@ -9,7 +9,7 @@ from edgednn.analysis.report.samples import exhibits
 from edgednn.analysis.verification import Comparison, Verification
 from edgednn.data import Data
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
+from edgednn.files import write_keeping
 from edgednn.options import Labels, Options, PathName, as_path
 
 
@@ -18,6 +18,8 @@ class Report:
     path: Path
     verification: Verification = field(repr=False)
     inspection: Inspection = field(repr=False)
+    # On a page of the user's that was kept as a backup.
+    notes: tuple[str, ...] = ()
 
     def _repr_html_(self) -> str:
         return render("summary", self.verification, self.inspection, path=self.path)
@@ -43,8 +45,8 @@ def report(
     path = _destination(as_path(output or "", "output"), comparison.found.name)
     inspection, verification = inspect_resolved(comparison.found, options), comparison.run(native)
     page = render("page", verification, inspection, exhibits=exhibits(comparison, verification))
-    write_together({path: page.encode(errors="xmlcharrefreplace")})
-    return Report(path, verification, inspection)
+    notes = write_keeping({path: page.encode(errors="xmlcharrefreplace")})
+    return Report(path, verification, inspection, tuple(notes))
 
 
 def _destination(path: Path, name: str) -> Path:

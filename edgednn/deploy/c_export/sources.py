@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgednn.deploy.c_export import syntax
-from edgednn.files import write_together
+from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
 from edgednn.inference.model import CompiledModel
 from edgednn.inference.resolving import resolve
@@ -48,6 +48,8 @@ class Export:
     activation_bytes: int
     operators: tuple[str, ...]
     reference_kernels_only: bool
+    # On files of the user's that were kept as backups.
+    notes: tuple[str, ...] = ()
 
 
 def export(
@@ -74,8 +76,8 @@ def export(
     )
     context = _context(result, loaded) | {"data": data}
     templates = {path: Path(__file__).with_name(f"model{path.suffix}.jinja") for path in (result.header, result.source)}
-    write_together({path: render(template, _FILTERS, **context).encode() for path, template in templates.items()})
-    return result
+    contents = {path: render(template, _FILTERS, **context).encode() for path, template in templates.items()}
+    return replace(result, notes=tuple(write_keeping(contents)))
 
 
 def resolver_method(kind: str) -> str:
