@@ -7,8 +7,10 @@ import click
 
 from edgednn.cli.options import board_options, byte_count, camera_option, card_option, parsed_by
 from edgednn.cli.output import json_option, print_json, printable, say, table
+from edgednn.cli.stimuli import stimulus_options
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
+from firmware_sim.maixpy.stimuli import Message, Press
 
 if TYPE_CHECKING:
     from firmware_sim.maixpy.device import Run
@@ -61,6 +63,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
     help="The Python heap that the board has stored with Maix.utils.gc_heap_size(). Default: the firmware's.",
 )
 @click.option("--apply-flips", is_flag=True, help="Let the script's set_vflip and set_hmirror flip the images.")
+@stimulus_options
 @json_option
 def command(
     script: Path,
@@ -73,6 +76,8 @@ def command(
     firmware: str | None,
     python_heap: int | None,
     apply_flips: bool,
+    presses: list[Press],
+    messages: list[Message],
     as_json: bool,
 ) -> None:
     """Run a MaixPy or CanMV script on the PC.
@@ -92,7 +97,7 @@ def command(
     chosen = FIRMWARES[firmware] if firmware else firmware_for(source, profile)
     images = read_frames(camera) if camera else ()
     hardware = Hardware(profile, chosen, card=sd, pictures=images, apply_flips=apply_flips)
-    hardware.python_heap_bytes = python_heap
+    hardware.python_heap_bytes, hardware.presses, hardware.messages = python_heap, presses, messages
     for address, path in flash:
         hardware.flash.install(path, address)
     if not as_json:

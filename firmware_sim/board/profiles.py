@@ -11,6 +11,7 @@ FLASH_BYTES = 0x1000000
 FLASH_BLOCK = 0x10000  # addresses are safest as multiples of this: how much the flasher erases is not known
 MODEL_AREA = range(0x300000, 0xD00000)
 FILE_SYSTEM_AREA = range(0xD00000, FLASH_BYTES)
+BUTTONS = {"BOOT_KEY": 16, "BUTTON_A": 36, "BUTTON_B": 37}  # their pins; the last two are the M5StickV's
 
 
 @dataclass(frozen=True)

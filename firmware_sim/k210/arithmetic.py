@@ -48,9 +48,10 @@ def library(function: np.ufunc) -> Callable[[Array], Array]:
 exp = library(np.exp)
 
 
-def round_half_up(x: Array) -> Array:
-    """Halves away from zero, for values whose negatives saturate anyway."""
-    return np.floor(x.astype(np.float64) + 0.5)
+def roundf(x: Array) -> Array:
+    """MaixPy and CanMV link their own in place of the C library's, and it drops the fraction."""
+    result: Array = np.trunc(x)
+    return result
 
 
 def saturate(x: Array) -> Array:

@@ -15,7 +15,7 @@ from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats.kpu import MIN_SIDE, Map
 from firmware_sim.formats.records import align
 from firmware_sim.k210 import steps
-from firmware_sim.k210.arithmetic import ONE, exp, fma, fused_dot, ordered_sum, round_half_up, saturate
+from firmware_sim.k210.arithmetic import ONE, exp, fma, fused_dot, ordered_sum, roundf, saturate
 from firmware_sim.k210.kpu import KpuLayer
 from firmware_sim.k210.lattice import Lattice
 from firmware_sim.k210.memory import BYTE, FLOAT, Flat, Mapped, Memory, Region, overlap
@@ -181,7 +181,7 @@ def _pool(layer: v3.Pooling) -> LoadedLayer:
 @_layer.register
 def _quantize(layer: v3.Quantize) -> LoadedLayer:
     scale, bias = np.float32(layer.scale), np.float32(layer.bias)
-    return _mapping(layer, FLOAT, lambda x: saturate(round_half_up((x - bias) * (ONE / scale))), 20)
+    return _mapping(layer, FLOAT, lambda x: saturate(roundf((x - bias) * (ONE / scale))), 20)
 
 
 @_layer.register

@@ -8,6 +8,7 @@ from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import HeapUse
 from firmware_sim.maixpy.interpreter import Interpreter
 from firmware_sim.maixpy.session import Ending, Event, Finding, Record, Session
+from firmware_sim.maixpy.stimuli import Timeline
 
 MAX_RESETS = 5
 FRAMES_WITHOUT_IMAGES = 10
@@ -18,12 +19,12 @@ class Device:
 
     def __init__(self, hardware: Hardware, frame_limit: int | None = None) -> None:
         self.hardware, self._frame_limit = hardware, frame_limit
-        self.record = Record()
+        self.record, self._timeline = Record(), Timeline(hardware.presses, hardware.messages)
         self.reset()
 
     def reset(self) -> None:
         """Flash, files and stored settings stay. No start-up script is run."""
-        self.session = Session(self.hardware, self.record, self._frame_limit)
+        self.session = Session(self.hardware, self.record, self._timeline, self._frame_limit)
         self._interpreter = Interpreter(self.session)
         self.files = self._interpreter.files
 
@@ -64,15 +65,21 @@ def firmware_for(source: bytes, board: Board) -> Firmware:
     ]
 
 
+def default_frames(hardware: Hardware) -> int:
+    """Once through the images, and to the end of the scripted input."""
+    last_change = Timeline(hardware.presses, hardware.messages).last_change
+    return max(len(hardware.pictures) or FRAMES_WITHOUT_IMAGES, last_change)
+
+
 def run_script(source: str | bytes, hardware: Hardware, frames: int | None = None, name: str = "main.py") -> Run:
-    """Run a script as the start-up script, so again after each reset, by default once through the images."""
+    """Run a script as the start-up script, so again after each reset."""
     printed: list[str] = []
 
     def console(text: str) -> None:
         printed.append(text)
         hardware.console(text)
 
-    device = Device(replace(hardware, console=console), frames or len(hardware.pictures) or FRAMES_WITHOUT_IMAGES)
+    device = Device(replace(hardware, console=console), frames or default_frames(hardware))
     ending, traceback = device.execute(source, name)
     for _ in range(MAX_RESETS):
         if ending is Ending.RESET:
@@ -83,7 +90,7 @@ def run_script(source: str | bytes, hardware: Hardware, frames: int | None = Non
     session, record = device.session, device.record
     times = session.frame_times
     fps = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 and times[-1] > times[0] else None
-    return Run(
+    run = Run(
         ending,
         "".join(printed),
         traceback,
@@ -94,3 +101,9 @@ def run_script(source: str | bytes, hardware: Hardware, frames: int | None = Non
         system_heap=session.system_heap.peak,
         python_heap=session.python_heap.peak,
     )
+    if not record.unused_models or run.failed:
+        return run
+    cure = f" The script looks for input, which you can give with {' or '.join(session.wiring.wanted)}."
+    message = "The model that is loaded here never ran." + cure * bool(session.wiring.wanted)
+    never_ran = [Finding("never-ran", *place, message) for place in sorted(record.unused_models)]
+    return replace(run, findings=run.findings + never_ran, estimated_fps=None)

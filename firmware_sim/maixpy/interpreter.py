@@ -11,7 +11,7 @@ from typing import Any
 from firmware_sim.maixpy import library
 from firmware_sim.maixpy.compiler import ENDLESS_PASS, compile_script
 from firmware_sim.maixpy.files import Files
-from firmware_sim.maixpy.session import PULSE, Ending, Finding, Halt, Interrupt, Session, in_script
+from firmware_sim.maixpy.session import PULSE, Ending, Finding, Halt, Interrupt, Session, in_script, script_places
 from firmware_sim.maixpy.values import buffer, explained, module, public, single_precision
 
 _MAIXPY_ONLY = "This is MaixPy's module. CanMV has `from maix import KPU, GPIO, utils`."
@@ -107,11 +107,7 @@ class Interpreter:
 
     def _report(self, error: BaseException) -> str:
         """The traceback as MicroPython prints it. An explanation that the error carries becomes a finding."""
-        places = [
-            (frame.f_code.co_filename, line, f", in {frame.f_code.co_name}")
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if in_script(frame)
-        ]
+        places = [(file, line, f", in {function}") for file, line, function in script_places(error)]
         # MicroPython has none of CPython's finer exception classes.
         coarse = (OSError, ImportError, NameError, UnicodeError, KeyboardInterrupt)
         kind = next((kind for kind in coarse if isinstance(error, kind)), type(error))

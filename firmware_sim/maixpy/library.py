@@ -21,7 +21,7 @@ from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.image import image_module
 from firmware_sim.maixpy.kpu import Kpu
 from firmware_sim.maixpy.lcd import Lcd
-from firmware_sim.maixpy.pins import peripherals
+from firmware_sim.maixpy.peripherals import peripherals
 from firmware_sim.maixpy.sensor import Sensor
 from firmware_sim.maixpy.session import Ending, Session
 from firmware_sim.maixpy.values import buffer, module, public
@@ -105,7 +105,7 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
             reset=lambda: session.halt(Ending.RESET),
             unique_id=lambda: bytes(32),
         ),
-        module("fpioa_manager", fm=pins.fm, board_info=pins.board_info),
+        module("fpioa_manager", **public(pins, "fm board_info FPIOA")),
         module("pmu", axp192=pins.axp192),
         module("audio", Audio=pins.Audio),
         module("modules", ws2812=pins.ws2812),

@@ -93,6 +93,8 @@ class Network:
         except type(out_of_memory):
             self.free()
             raise
+        self._loaded_at = script_position()
+        session.record.unused_models.add(self._loaded_at)
         session.pulse(size * LOAD_TIME_PER_BYTE)
 
     @property
@@ -125,6 +127,7 @@ class Network:
     def run(self, values: Array) -> None:
         """The firmware takes the input's bytes on trust, whatever their type and number."""
         self.check_loaded()
+        self._session.record.unused_models.discard(self._loaded_at)
         port = self.model.input
         size = int(np.prod(port.shape))
         if (values.dtype, values.size) != (port.dtype, size) or (values.ndim == 3 and values.shape != port.shape[-3:]):

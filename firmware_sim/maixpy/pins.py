@@ -1,60 +1,108 @@
-"""Pins, buses and timers, with nothing connected: they record what the script does."""
+"""The pin matrix and the GPIO lines. They record what the script does, and read the scripted buttons."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
+from firmware_sim.board.profiles import BUTTONS
 from firmware_sim.maixpy.session import Session
-from firmware_sim.maixpy.values import buffer, integer
+from firmware_sim.maixpy.values import integer
 
 _MAIX_PINS = (
     {f"PIN{number}": number for number in range(48)}
-    | {"BOOT_KEY": 16, "LED_R": 13, "LED_G": 12, "LED_B": 14}
-    | {"WIFI_TX": 6, "WIFI_RX": 7, "WIFI_EN": 8}
+    | {"LED_R": 13, "LED_G": 12, "LED_B": 14, "WIFI_TX": 6, "WIFI_RX": 7, "WIFI_EN": 8, "ISP_RX": 4, "ISP_TX": 5}
+    | {"MIC0_WS": 19, "MIC0_DATA": 20, "MIC0_BCK": 18, "I2S_WS": 33, "I2S_DA": 34, "I2S_BCK": 35}
+    | {"JTAG_TCK": 0, "JTAG_TDI": 1, "JTAG_TMS": 2, "JTAG_TDO": 3}
 )
 _M5STICKV_PINS = (
-    {"LED_W": 7, "LED_R": 6, "LED_G": 9, "LED_B": 8, "BUTTON_A": 36, "BUTTON_B": 37, "CONNEXT_A": 35, "CONNEXT_B": 34}
+    {"LED_W": 7, "LED_R": 6, "LED_G": 9, "LED_B": 8, "CONNEXT_A": 35, "CONNEXT_B": 34, "WIFI_TX": 39, "WIFI_RX": 38}
     | {"SPK_LRCLK": 14, "SPK_BCLK": 15, "SPK_DIN": 17, "SPK_SD": 25, "MIC_LRCLK": 10, "MIC_DAT": 12, "MIC_CLK": 13}
     | {"MPU_SDA": 29, "MPU_SCL": 28, "MPU_INT": 23}
 )
-_POWER_CHIP_ADDRESS = 0x34
-# A faster timer would keep the PC busy with its callbacks alone.
-_SHORTEST_PERIOD = 0.001
 
 
-class Constants:
-    """Constants, such as what a pin can be mapped to. Each stands for itself by name, as the record should show it."""
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}{number}" for number in range(count)]
 
-    def __getattr__(self, name: str) -> str:
-        if not name.isupper():
-            raise AttributeError(name)
-        return name
+
+def _signals(units: str, *signals: str) -> list[str]:
+    return [f"{unit}_{signal}" for unit in units.split() for signal in signals]
+
+
+_LINES = (*_numbered("GPIOHS", 32), *_numbered("GPIO", 8))
+_SPI = (*_numbered("D", 8), *_numbered("SS", 4), "ARB", "SCLK")
+_MODEM = "CTS DSR DCD RI SIR_IN DTR RTS OUT2 OUT1 SIR_OUT BAUD RE DE RS485_EN"
+# What a pin can be mapped to, in the chip's order. Scripts do arithmetic on the numbers.
+_FUNCTIONS = (
+    *_signals("JTAG", "TCLK", "TDI", "TMS", "TDO"),
+    *_signals("SPI0", *_SPI),
+    *("UARTHS_RX", "UARTHS_TX", "RESV6", "RESV7", "CLK_SPI1", "CLK_I2C1", *_LINES),
+    *_signals("UART1 UART2 UART3", "RX", "TX"),
+    *_signals("SPI1", *_SPI),
+    *_signals("SPI_SLAVE", "D0", "SS", "SCLK"),
+    *_signals("I2S0 I2S1 I2S2", "MCLK", "SCLK", "WS", *_numbered("IN_D", 4), *_numbered("OUT_D", 4)),
+    *_numbered("RESV", 6),
+    *_signals("I2C0 I2C1 I2C2", "SCLK", "SDA"),
+    *_signals("CMOS", "XCLK", "RST", "PWDN", "VSYNC", "HREF", "PCLK", *_numbered("D", 8)),
+    *_signals("SCCB", "SCLK", "SDA"),
+    *_signals("UART1 UART2 UART3", *_MODEM.split()),
+    *_signals("TIMER0 TIMER1 TIMER2", *_numbered("TOGGLE", 5)[1:]),
+    *("CLK_SPI2", "CLK_I2C2"),
+)
+_FIRST_LINE, _UNUSED = _FUNCTIONS.index("GPIOHS0"), _FUNCTIONS.index("RESV0")
+_READING_TIME = 20e-6  # an estimate
 
 
 class Peripheral:
     session: ClassVar[Session]
 
+    @classmethod
+    def wired(cls, session: Session, **constants: int) -> Any:
+        return type(cls.__name__, (cls,), {"session": session, **constants})
 
-class FPIOA(Peripheral, Constants):
-    def set_function(self, pin: int, function: str, **ignored: Any) -> None:
-        self.session.log(f"pin {pin}", f"mapped to {function}")
+
+class FPIOA(Peripheral):
+    def set_function(self, pin: int, func: int, *electrical: int, **ignored: int) -> None:
+        if integer(pin) not in range(49):
+            raise ValueError("Don't have this Pin")
+        if integer(func) not in range(len(_FUNCTIONS)):
+            raise ValueError("This function is invalid")
+        wiring = self.session.wiring
+        wiring.functions = {other: mapped for other, mapped in wiring.functions.items() if mapped != func} | {pin: func}
+        self.session.log(f"pin {pin}", "released" if func == _UNUSED else f"mapped to {_FUNCTIONS[func]}")
+
+    def get_Pin_num(self, func: int) -> int | None:
+        return self.session.wiring.pin(func)
+
+    def help(self, func: int = 0) -> None:
+        self.session.print("\n".join(_FUNCTIONS))
 
 
 class PinManager(Peripheral):
-    def __init__(self) -> None:
-        self.fpioa = Constants()
-        self._functions: dict[int, str] = {}
+    """`fm`, accepting what any release did."""
 
-    def register(self, pin: int, function: str, force: bool = True) -> None:
-        self._functions[pin] = function
-        self.session.log(f"pin {pin}", f"mapped to {function}")
+    def __init__(self, fpioa: FPIOA) -> None:
+        self.fpioa, self.get_pin_by_function, self.help = fpioa, fpioa.get_Pin_num, fpioa.help
 
-    def unregister(self, pin: int, function: str | None = None) -> None:
-        self._functions.pop(pin, None)
-        self.session.log(f"pin {pin}", "released")
+    def register(self, pin: int | None = None, function: int | None = None, force: bool = True) -> None:
+        if pin is None or function is None:
+            message = "fm.register() needs a pin and a function. Firmware since 2021 raises a TypeError without them."
+            self.session.note("pins", message)
+            self.session.print("Please enter Pin and function")
+        else:
+            self.fpioa.set_function(pin, function)
 
-    def get_pin_by_function(self, function: str) -> int | None:
-        return next((pin for pin, mapped in self._functions.items() if mapped == function), None)
+    def unregister(self, pin: int | None = None, function: int | None = None) -> None:
+        pin = self.get_pin_by_function(function) if pin is None and function is not None else pin
+        if pin is not None:
+            self.fpioa.set_function(pin, _UNUSED)
+
+    def str_function(self, function: int) -> str:
+        return f"fm.fpioa.{_FUNCTIONS[function]}" if _FUNCTIONS[function] in _LINES else "unknown"
+
+    def get_gpio_used(self) -> list[tuple[str, int | None]]:
+        functions = range(_FIRST_LINE, _FIRST_LINE + len(_LINES))
+        return [(self.str_function(function), self.get_pin_by_function(function)) for function in functions]
 
 
 class GPIO(Peripheral):
@@ -63,240 +111,82 @@ class GPIO(Peripheral):
     IRQ_NONE, IRQ_FALLING, IRQ_RISING, IRQ_BOTH = range(4)
     WAKEUP_NOT_SUPPORT = 0
 
-    def __init__(self, line: str, mode: int = IN, pull: int = PULL_NONE, value: int | None = None) -> None:
-        self._name = line
-        # Buttons pull their line low, so an input that nothing touches reads high.
-        self._level = int(mode == self.IN and pull != self.PULL_DOWN)
-        self.mode(mode)
-        self.value(value)
-
-    def mode(self, mode: int) -> None:
-        self.session.log(self._name, "input" if mode == self.IN else "output")
-
-    def value(self, level: int | None = None) -> int | None:
-        if level is None:
-            return self._level
-        self._level = int(bool(level))
-        self.session.log(self._name, f"set to {self._level}")
-        return None
-
-    def irq(self, handler: Any = None, *args: Any, **keywords: Any) -> None:
-        self.session.log(self._name, "interrupt handler set")
-
-    def disirq(self) -> None:
-        self.session.log(self._name, "interrupt handler removed")
-
-
-class UART(Peripheral):
-    UART1, UART2, UART3, UARTHS = "UART1", "UART2", "UART3", "UARTHS"
-    PARITY_ODD, PARITY_EVEN = 1, 2
-
-    def __init__(self, port: str | int, *args: Any, **keywords: Any) -> None:
-        self._name = port if isinstance(port, str) else f"UART{port + 1}"
+    def __init__(self, line: int, *args: Any, **keywords: Any) -> None:
+        if integer(line) not in range(len(_LINES)):
+            raise ValueError("invalid pin")
+        self._line, self._name, self._function = line, _LINES[line], _FIRST_LINE + line
+        self._mode, self._output = self.IN, 0
         self.init(*args, **keywords)
 
-    def init(self, baudrate: int = 115200, *framing: Any, timeout: int = 1000, **ignored: Any) -> None:
-        self._baud, self._timeout = baudrate, timeout / 1000
-        self.session.log(self._name, f"opened at {baudrate} baud")
-
-    def deinit(self) -> None:
-        self.session.log(self._name, "closed")
-
-    def write(self, data: Any) -> int:
-        sent = buffer(data)
-        self.session.log(self._name, f"wrote {sent!r}")
-        self.session.pulse(10 * len(sent) / self._baud)
-        return len(sent)
-
-    def read(self, size: int | None = None) -> None:
-        self.session.pulse(0 if size is None else self._timeout)
-
-    readline = read
-
-    def any(self) -> int:
-        return 0
-
-
-class Timer(Peripheral):
-    TIMER0, TIMER1, TIMER2 = range(3)
-    CHANNEL0, CHANNEL1, CHANNEL2, CHANNEL3 = range(4)
-    MODE_ONE_SHOT, MODE_PERIODIC, MODE_PWM = range(3)
-    UNIT_NS, UNIT_US, UNIT_MS, UNIT_S = range(4)
-
-    def __init__(self, timer: int, channel: int, **settings: Any) -> None:
-        if integer(timer) not in range(3) or integer(channel) not in range(4):
-            raise ValueError("[MAIXPY]Timer:Invalid timer")
-        self.name = f"timer {timer}.{channel}"
-        self.init(**settings)
-
-    def init(
-        self,
-        *,
-        mode: int = MODE_ONE_SHOT,
-        period: int = 1000,
-        unit: int = UNIT_MS,
-        callback: Any = None,
-        arg: Any = None,
-        start: bool = True,
-        priority: int = 1,
-        div: int = 0,
-    ) -> None:
-        if mode != self.MODE_PWM and not callable(callback):
-            raise ValueError("[MAIXPY]Timer:Invalid callback")
-        self._mode, self._period, self._unit, self._callback, self._arg = mode, integer(period), unit, callback, arg
-        if start and mode != self.MODE_PWM:
-            self.start()
-
-    def callback(self, function: Callable[[Self], object]) -> None:
-        self._callback = function
-
-    def callback_arg(self) -> Any:
-        return self._arg
-
-    def period(self, period: int | None = None, unit: int | None = None) -> int:
-        if period is not None:
-            self._period, self._unit = integer(period), self._unit if unit is None else unit
-        return self._period
-
-    def start(self) -> None:
-        self.session.log(self.name, f"started for {self._seconds:g} s{' at a time' * self._repeats}")
-        self._set_alarm()
-
-    def stop(self) -> None:
-        self.session.log(self.name, "stopped")
-        self.session.alarms.pop(self._ring, None)
-
-    restart, deinit = start, stop
-
-    @property
-    def _seconds(self) -> float:
-        return float(self._period * 1000**self._unit / 1e9)
-
-    @property
-    def _repeats(self) -> bool:
-        return self._mode == self.MODE_PERIODIC
-
-    def _set_alarm(self) -> None:
-        self.session.alarms[self._ring] = self.session.seconds + max(self._seconds, _SHORTEST_PERIOD)
-
-    def _ring(self) -> None:
-        if self._repeats:
-            self._set_alarm()
-        try:
-            self._callback(self)
-        # The board prints it, and the script goes on.
-        except Exception as error:
-            self.session.print(f"{type(error).__name__}: {error}")
-
-
-class PWM(Peripheral):
-    def __init__(self, tim: Timer, freq: float, duty: float, pin: int | None = None, enable: bool = True) -> None:
-        self._name = f"PWM on {tim.name if pin is None else f'pin {pin}'}"
-        self.freq(freq)
-        self.duty(duty)
-        if enable:
-            self.enable()
-
-    def freq(self, hertz: float | None = None) -> float:
-        if hertz is not None:
-            self._hertz = hertz
-            self.session.log(self._name, f"{hertz:g} Hz")
-        return self._hertz
-
-    def duty(self, percent: float | None = None) -> float:
-        if percent is not None:
-            self._percent = percent
-            self.session.log(self._name, f"duty {percent:g}%")
-        return self._percent
-
-    def enable(self) -> None:
-        self.session.log(self._name, "on")
-
-    def disable(self) -> None:
-        self.session.log(self._name, "off")
-
-    deinit = disable
-
-
-class I2C(Peripheral):
-    """Every address takes what is written, and reads as zeros."""
-
-    I2C0, I2C1, I2C2, I2C3, I2C4, I2C5 = range(6)
-    I2C_SOFT = I2C3
-    MODE_MASTER, MODE_SLAVE = range(2)
-
-    def __init__(self, id: int, **settings: Any) -> None:
-        self._name = f"I2C{id}"
-        self.init(**settings)
-
-    def init(self, freq: int = 400_000, **ignored: Any) -> None:
-        self.session.log(self._name, f"opened at {freq} Hz")
-
-    def deinit(self) -> None:
-        self.session.log(self._name, "closed")
-
-    def scan(self) -> list[int]:
-        return [_POWER_CHIP_ADDRESS] if self.session.hardware.board.name == "m5stickv" else []
-
-    def writeto(self, address: int, data: Any, stop: bool = True) -> int:
-        self.session.log(self._name, f"wrote {_bus_bytes(data)!r} to {address:#x}")
-        return len(_bus_bytes(data))
-
-    def writeto_mem(self, address: int, register: int, data: Any, mem_size: int = 8) -> None:
-        self.session.log(self._name, f"wrote {_bus_bytes(data)!r} to register {register:#x} of {address:#x}")
-
-    def readfrom(self, address: int, size: int, stop: bool = True) -> bytes:
-        self.session.log(self._name, f"read {size} byte(s) from {address:#x}")
-        return bytes(size)
-
-    def readfrom_mem(self, address: int, register: int, size: int, mem_size: int = 8) -> bytes:
-        self.session.log(self._name, f"read {size} byte(s) from register {register:#x} of {address:#x}")
-        return bytes(size)
-
-
-def _bus_bytes(data: Any) -> bytes:
-    return bytes([data & 0xFF]) if isinstance(data, int) else buffer(data)
-
-
-class Recorder(Constants):
-    """Both the class and the object of a part that is not simulated. Any call is recorded, and gives 0."""
-
-    def __init__(self, session: Session, name: str) -> None:
-        self._session, self._name = session, name
-
-    def __call__(self, *args: Any, **keywords: Any) -> Self:
-        self._record("opened", *args, **keywords)
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        if name.isupper() or name.startswith("_"):
-            return super().__getattr__(name)
-        return lambda *args, **keywords: self._record(name, *args, **keywords)
-
     def __repr__(self) -> str:
-        return self._name
+        return f"Pin({self._line % 32})"
 
-    def _record(self, call: str, /, *args: Any, **keywords: Any) -> int:
-        arguments = [*map(repr, args), *(f"{name}={value!r}" for name, value in keywords.items())]
-        self._session.log(self._name, f"{call}({', '.join(arguments)})")
-        return 0
+    def init(self, mode: int | None = None, pull: int | None = None, *, value: int | None = None) -> None:
+        pulled = pull not in (None, self.PULL_NONE)
+        if mode == self.OUT and pulled:
+            raise ValueError("When this pin is in output mode, it is not allowed to pull up and down.")
+        if mode is not None:
+            self.mode(integer(pull if pulled else mode))
+        if value is not None:
+            self.value(value)
+
+    def mode(self, mode: int = -1) -> int | None:
+        if mode == -1:
+            return self._mode
+        self._mode = mode
+        self.session.log(self._name, "output" if mode == self.OUT else "input")
+        return None
+
+    def value(self, level: int | None = None) -> int | None:
+        if level is not None:
+            self._output = int(bool(level))
+            self.session.log(self._name, f"set to {self._output}")
+            return None
+        if self._mode != self.OUT:
+            self._poll()
+        return self._level
+
+    __call__ = value
+
+    def irq(self, handler: Callable[..., object] | None = None, trigger: int = IRQ_BOTH, *args: Any, **_: Any) -> None:
+        self.session.log(self._name, "interrupt handler set" if handler else "interrupt handler removed")
+        level = self._level
+
+        def watch() -> None:
+            nonlocal level
+            before, level = level, self._level
+            if handler and level != before and trigger & (self.IRQ_RISING if level else self.IRQ_FALLING):
+                self.session.call_back(handler, self)
+
+        if self._name.startswith("GPIOHS"):  # the others have no interrupt
+            self.session.wiring.watchers[self._function] = watch
+            self._poll()
+
+    def disirq(self) -> None:
+        self.irq(None)
+
+    @property
+    def _level(self) -> int:
+        if self._mode == self.OUT:
+            return self._output
+        # A button pulls its line away from where it rests, which is high unless it is pulled down.
+        return int(self.session.wiring.is_pressed(self._function) == (self._mode == self.PULL_DOWN))
+
+    def _poll(self) -> None:
+        self.session.pulse(_READING_TIME)
+        if (pin := self.session.wiring.pin(self._function)) is not None:
+            self.session.wiring.poll(f"--press FRAME:{pin}", self.session.seconds)
 
 
-def peripherals(session: Session) -> SimpleNamespace:
-    """The classes and objects that scripts import, wired to this session."""
-
-    def wired(kind: type[Peripheral], **constants: str) -> type[Peripheral]:
-        return type(kind.__name__, (kind,), {"session": session, **constants})
-
-    names = [f"GPIO{number}" for number in range(8)] + [f"GPIOHS{number}" for number in range(32)]
-    lines = {name: name for name in names}
+def pin_classes(session: Session) -> SimpleNamespace:
+    """What scripts import, wired to this session."""
+    fpioa = FPIOA.wired(session, **{name: number for number, name in enumerate(_FUNCTIONS)})
     # Every name exists on every board, so that a script runs without --board. The board's own numbers come first.
     m5 = session.hardware.board.firmware == "m5stickv"
+    pins = BUTTONS | (_MAIX_PINS | _M5STICKV_PINS if m5 else _M5STICKV_PINS | _MAIX_PINS)
     return SimpleNamespace(
-        **{kind.__name__: wired(kind) for kind in (UART, Timer, PWM, I2C)},
-        **{name: Recorder(session, name) for name in ("WDT", "I2S", "Audio", "axp192", "ws2812")},
-        GPIO=wired(GPIO, **lines),
-        FPIOA=wired(FPIOA, **lines),
-        fm=wired(PinManager)(),
-        board_info=SimpleNamespace(**(_MAIX_PINS | _M5STICKV_PINS if m5 else _M5STICKV_PINS | _MAIX_PINS)),
+        GPIO=GPIO.wired(session, **{name: number for number, name in enumerate(_LINES)}),
+        FPIOA=fpioa,
+        fm=PinManager.wired(session)(fpioa()),
+        board_info=SimpleNamespace(**pins),
     )

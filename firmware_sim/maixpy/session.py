@@ -1,6 +1,7 @@
 """One run of the firmware, from reset to reset: its time, its heaps and what it has to tell the user."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,7 +13,9 @@ from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
 from firmware_sim.board.profiles import FIRMWARES, KIB
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import CollectedHeap, Heap, HeapBlock
+from firmware_sim.maixpy.stimuli import Timeline
 from firmware_sim.maixpy.values import Error
+from firmware_sim.maixpy.wiring import Wiring
 from firmware_sim.units import byte_size
 
 # The builtin through which scripts call `Session.pulse`. It also tells a script's stack frames from ours.
@@ -74,6 +77,8 @@ class Record:
     frames: int = 0
     findings: list[Finding] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    # Where each model that has not run yet was loaded.
+    unused_models: set[tuple[str, int]] = field(default_factory=set)
 
     def add(self, finding: Finding) -> None:
         place = finding.kind, finding.file, finding.line
@@ -93,9 +98,16 @@ def script_position() -> tuple[str, int]:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
 
 
+def script_places(error: BaseException) -> list[tuple[str, int, str]]:
+    """The file, line and function of each call of the script's that an exception came through."""
+    calls = traceback.walk_tb(error.__traceback__)
+    return [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in calls if in_script(frame)]
+
+
 class Session:
-    def __init__(self, hardware: Hardware, record: Record, frame_limit: int | None) -> None:
+    def __init__(self, hardware: Hardware, record: Record, timeline: Timeline, frame_limit: int | None) -> None:
         self.hardware, self.record, self._frame_limit = hardware, record, frame_limit
+        self.wiring = Wiring(timeline)
         self.seconds = 0.0
         self.ending: Ending | None = None
         self.pc_error: Exception | None = None
@@ -154,6 +166,7 @@ class Session:
         if self.alarms and not self._in_alarm:
             self._ring_alarms(min(until, self._deadline))
         self.seconds = max(self.seconds, until)
+        self.wiring.wait_until(self.seconds)
         if isinstance(error := sys.exception(), KeyboardInterrupt) and not isinstance(error, Interrupt):
             raise error  # a script's `except` must not swallow Ctrl-C on the PC
         if self.ending or self.seconds > self._deadline:
@@ -161,6 +174,17 @@ class Session:
         if self.interrupted:
             self.interrupted = False
             raise Interrupt
+
+    def call_back(self, function: Callable[..., object], *args: object) -> None:
+        """The board prints a callback's exception, and the script goes on."""
+        try:
+            function(*args)
+        except Exception as error:
+            text = f"{type(error).__name__}: {error}"
+            self.print(text)
+            place = places[-1] if (places := script_places(error)) else script_position()
+            message = f"A callback raised {text}. The board prints that and goes on, with the callback's work undone."
+            self.record.add(Finding("callback", place[0], place[1], message))
 
     def _ring_alarms(self, until: float) -> None:
         self._in_alarm = True
@@ -181,6 +205,7 @@ class Session:
             self._deadline = self.seconds + IDLE_TIME
         self.record.frames += 1
         self.hardware.on_frame(1)
+        self.wiring.begin_frame(self.seconds)
 
     def start_camera(self) -> None:
         """From now on snapshots are the frames, and not the loop passes that stood in for them."""

@@ -125,6 +125,7 @@ class CpuV3(Cpu):
     def quantize(self, source: Span, gain: Array, offset: Array) -> Span:
         target = Span.new(source.count)
         gain = np.where(np.abs(gain) < 1e-30, 1e-30, gain)
+        offset = offset + 0.5  # MaixPy's QUANTIZE truncates
         for run in constant_runs(gain, offset):
             parts = source.part(run.start, len(run)), target.part(run.start, len(run))
             self._layer("quantize", v3.Quantize, *parts, len(run), 1 / gain[run.start], -(offset / gain)[run.start])

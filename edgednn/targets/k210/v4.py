@@ -156,7 +156,14 @@ class CpuV4(Cpu):
             source = self._with_constants("scale", v4.BinaryOp.MUL, source, gain)
             source = self._with_constants("shift", v4.BinaryOp.ADD, source, offset.astype(float))
             gain, offset = np.ones(1), np.zeros(1)
-        return self._node("quantize", v4.Quantize, (source, Span.new(source.count)), int(offset[0]), float(gain[0]))
+        target, even, fields = Span.new(source.count), source.count & ~1, (int(offset[0]), float(gain[0]))
+        if even:
+            self._node("quantize", v4.Quantize, (source.part(0, even), target.part(0, even)), *fields)
+        if even < source.count:
+            # MaixPy rounds elements in pairs, and truncates one that is left over.
+            last = self._with_constants("quantize", v4.BinaryOp.ADD, source.part(even, 1), 0.5 / gain[:1])
+            self._node("quantize", v4.Quantize, (last, target.part(even, 1)), *fields)
+        return target
 
     def dequantize(self, source: Span, qparams: QuantParams) -> Span:
         plane = source.count // len(qparams.scale)

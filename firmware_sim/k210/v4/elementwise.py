@@ -9,7 +9,7 @@ import numpy as np
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.k210 import steps
-from firmware_sim.k210.arithmetic import ONE, exp, fma, ordered_sum, round_half_up, saturate
+from firmware_sim.k210.arithmetic import ONE, exp, fma, ordered_sum, roundf, saturate
 from firmware_sim.k210.memory import BYTE, FLOAT
 from firmware_sim.k210.program import LoadedLayer
 from firmware_sim.k210.v4.arithmetic import BINARY, UNARY, checked_shift, clamp, rescale
@@ -34,9 +34,9 @@ def _quantize(node: v4.Quantize) -> LoadedLayer:
     def compute(x: Array) -> Array:
         scaled = fma(x, node.scale, np.float32(node.zero_point))
         rounded = np.rint(scaled)
-        # The firmware works in pairs, and rounds an odd last element in another way.
+        # The firmware works in pairs, and truncates an odd last element.
         if x.shape[1] % 2:
-            rounded[:, -1] = round_half_up(scaled[:, -1])
+            rounded[:, -1] = roundf(scaled[:, -1])
         return saturate(rounded)
 
     return _mapping(node, (FLOAT, BYTE), compute, 9)

@@ -24,7 +24,7 @@ CASES = [
     (v3.Add(0, 96, AT, 24), X, X[:, 0] + X[:, 1]),
     (v3.GlobalAveragePool(0, AT, 24, 2), X, X.mean(axis=(2, 3))),
     (v3.AveragePool(0, AT, SHAPE, Map(2, 1, 6), (9, 1), (1, 1), (2, 0)), X, X.mean(axis=2)),
-    (v3.Quantize(0, AT, 48, 1 / 64, -1), X, np.floor((X + 1) * 64 + 0.5).clip(0, 255).astype(np.uint8)),
+    (v3.Quantize(0, AT, 48, 1 / 64, -1), X, np.floor((X + 1) * 64).clip(0, 255).astype(np.uint8)),
     (v3.Dequantize(0, AT, 48, 0.5, -3), BYTES, BYTES * np.float32(0.5) - 3),
     (
         v3.ChannelwiseDequantize(0, AT, 2, 24, [[1, 0], [2, 5]]),

@@ -45,12 +45,12 @@ def test_an_unwritten_input_byte_is_found_wherever_it_changes_an_output(case):
         assert not found or element
 
 
-def test_quantize_rounds_ties_to_even_but_for_an_odd_last_element():
-    x = np.float32([[[[0.5, 1.5, np.nan, -np.inf, 2.5]]]])
+def test_quantize_rounds_ties_to_even_but_truncates_an_odd_last_element():
+    x = np.float32([[[[0.5, 1.5, np.nan, -np.inf, 2.9]]]])
     target = place(64, Q.ravel()[:5])
     data = v4_of(v4.Quantize(place(0, x), target, 0, 1), source=place(0, x), shape=x.shape, outputs=[target])
 
-    assert firmware_sim.load(data).run(x)[0].tolist() == [[0, 2, 255, 0, 3]]
+    assert firmware_sim.load(data).run(x)[0].tolist() == [[0, 2, 255, 0, 2]]
 
 
 def test_products_are_fused():

@@ -199,8 +199,8 @@ def test_an_address_inside_the_firmware_is_pointed_out():
     flash = Flash()
     flash.write(0x200000, echo_model())
     script = LOAD.replace("0x3", "0x2")
-    assert kinds(run(script, flash=flash)) == [("flash-overlap", 1)]
-    assert kinds(run(script, flash=flash, firmware=FIRMWARES["minimum"])) == []
+    assert kinds(run(script, flash=flash)) == [("flash-overlap", 1), ("never-ran", 1)]
+    assert kinds(run(script, flash=flash, firmware=FIRMWARES["minimum"])) == [("never-ran", 1)]
 
 
 def test_damaged_models_end_in_a_result_or_an_explanation():
