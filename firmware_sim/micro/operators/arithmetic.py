@@ -10,7 +10,7 @@ from firmware_sim.micro.op_context import Kernel, OpContext, Refusal, recentre, 
 from firmware_sim.micro.requantize import Requantizer
 
 # ADD and SUB bring both inputs to a common scale with this many bits to spare.
-_HEADROOM = 20
+HEADROOM = 20
 _LARGEST_PRODUCT = 255**2
 
 
@@ -22,17 +22,23 @@ def subtract(context: OpContext) -> Kernel:
     return _sum(context, np.subtract)
 
 
+def sum_gains(context: OpContext) -> tuple[Multiplier, ...]:
+    """Of ADD and SUB: from each input to the common scale, and from there to the output's."""
+    common = 2 * max(tensor.scale for tensor in context.inputs)
+    gains = *(tensor.scale / common for tensor in context.inputs), common / (2**HEADROOM * context.output.scale)
+    return tuple(map(Multiplier.of, gains))
+
+
 def _sum(context: OpContext, combine: np.ufunc) -> Kernel:
     """Looking up the result for each pair of codes is faster than three roundings."""
-    common = 2 * max(tensor.scale for tensor in context.inputs)
-    gain = Multiplier.of(common / (2**_HEADROOM * context.output.scale))
+    *to_common, gain = sum_gains(context)
     require(gain.exponent <= 0, "has an output scale so far below its inputs' that TFLite Micro aborts")
     lows = [value_range(tensor)[0] for tensor in context.inputs]
     terms = [
-        Multiplier.of(tensor.scale / common).times(np.arange(low, low + 256) << _HEADROOM).astype(np.float64)
-        for tensor, low in zip(context.inputs, lows, strict=True)
+        multiplier.times(np.arange(low, low + 256) << HEADROOM).astype(np.float64)
+        for multiplier, low in zip(to_common, lows, strict=True)
     ]
-    table = Requantizer(gain, context.limits(), 2**16, 256 << _HEADROOM)(combine.outer(*terms)).astype(np.int16).ravel()
+    table = Requantizer(gain, context.limits(), 2**16, 256 << HEADROOM)(combine.outer(*terms)).astype(np.int16).ravel()
     origin = np.float32(256 * lows[0] + lows[1])
 
     def look_up(left: Array, right: Array) -> Array:

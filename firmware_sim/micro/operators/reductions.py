@@ -47,14 +47,18 @@ def _pooled_maps(context: OpContext) -> tuple[int, ...]:
     return -1, *context.input.shape[1:]
 
 
-def mean(context: OpContext) -> Kernel:
+def mean_gain(context: OpContext) -> Multiplier:
     """The division by the count is folded into the multiplier, which truncates it."""
-    axes = _reduced_axes(context)
     count = context.input.size // context.output.size
     mantissa, exponent = Multiplier.of(context.input.scale / context.output.scale)
     shift = min(count.bit_length() - 1, 31 + int(exponent))
-    gain = Multiplier((mantissa << shift) // count, exponent - shift)
-    requantize = Requantizer(gain, context.limits(), context.output.size, 255 * count)
+    return Multiplier((mantissa << shift) // count, exponent - shift)
+
+
+def mean(context: OpContext) -> Kernel:
+    axes = _reduced_axes(context)
+    count = context.input.size // context.output.size
+    requantize = Requantizer(mean_gain(context), context.limits(), context.output.size, 255 * count)
     every = list(range(len(context.input.shape) + 1))
     kept, shape = [axis for axis in every if axis not in axes], (-1, *context.output.shape)
     exact = np.float32 if 255 * count < 2**24 else np.float64
@@ -80,18 +84,23 @@ def arg_max(context: OpContext) -> Kernel:
     return lambda x: x.argmax(axis).astype(np.int32).reshape(shape)
 
 
-def softmax(context: OpContext) -> Kernel:
-    """Exponentials depend only on the distance to the row's maximum, so they come from a table."""
-    depth, shape = _row_length(context), (-1, *context.output.shape)
-    require(
-        (context.output.scale, context.output.zero_point) == (1 / 256, -128), "needs scale 1/256 and zero point -128"
-    )
+def softmax_exponentials(context: OpContext) -> Array:
+    """Q0, for each distance in codes to the row's maximum."""
     gain = context.options.beta * context.input.scale * 2**26
     require(gain > 1, "has a beta times input scale so small that TFLite Micro aborts")
     to_fixed = Multiplier.of(min(gain, fixed_point.ONE))
     distances = np.arange(256)
     in_range = distances <= math.floor(math.ldexp(31, 26 - int(to_fixed.exponent)))
-    table = fixed_point.exp_of_negative(to_fixed.times(-distances * in_range), 5) * in_range
+    table: Array = fixed_point.exp_of_negative(to_fixed.times(-distances * in_range), 5) * in_range
+    return table
+
+
+def softmax(context: OpContext) -> Kernel:
+    depth, shape = _row_length(context), (-1, *context.output.shape)
+    require(
+        (context.output.scale, context.output.zero_point) == (1 / 256, -128), "needs scale 1/256 and zero point -128"
+    )
+    table = softmax_exponentials(context)
     terms = shift_right(table, _SUM_BITS)
 
     def run(x: Array) -> Array:

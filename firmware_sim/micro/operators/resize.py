@@ -9,11 +9,11 @@ from firmware_sim.micro.operators.movement import rearranging
 
 
 def nearest(context: OpContext) -> Kernel:
-    rows, columns = (_nearest_sources(context, *sizes) for sizes in _sizes(context))
+    rows, columns = (nearest_sources(context, *sizes) for sizes in _sizes(context))
     return rearranging(context, lambda x: x.take(columns, axis=3).take(rows, axis=2))
 
 
-def _nearest_sources(context: OpContext, before: int, after: int) -> Array:
+def nearest_sources(context: OpContext, before: int, after: int) -> Array:
     corners = context.options.align_corners
     step = np.float32(before - 1) / (after - 1) if corners and after > 1 else np.float32(before) / after
     places = (np.arange(after, dtype=np.float32) + 0.5 * context.options.half_pixel_centers) * step
@@ -26,7 +26,7 @@ def bilinear(context: OpContext) -> Kernel:
     require(
         not (context.options.align_corners and context.options.half_pixel_centers), "aligns both corners and centres"
     )
-    (above, below, down), (left, right, across) = (_neighbours(context, *sizes) for sizes in _sizes(context))
+    (above, below, down), (left, right, across) = (neighbours(context, *sizes) for sizes in _sizes(context))
     down, across, zero_point = down[:, None, None], across[:, None], context.input.zero_point
 
     def blend(x: Array) -> Array:
@@ -38,7 +38,7 @@ def bilinear(context: OpContext) -> Kernel:
     return rearranging(context, blend)
 
 
-def _neighbours(context: OpContext, before: int, after: int) -> tuple[Array, Array, Array]:
+def neighbours(context: OpContext, before: int, after: int) -> tuple[Array, Array, Array]:
     """For each output position, the two inputs around it and the weight of the second."""
     places = bilinear_places(before, after, context.options.align_corners, context.options.half_pixel_centers)
     require(places[-1] < before, f"enlarges {before} to {after}, for which TFLite Micro reads beyond its input")

@@ -101,6 +101,13 @@ def fully_connected(context: OpContext) -> Kernel:
     return lambda x: requantize(x.reshape(-1, depth).dot(matrix)).reshape(shape)
 
 
+def channel_gains(context: OpContext, source: int) -> Multiplier:
+    """From sums of products to the output's scale: one gain, or one for each channel."""
+    quantization = context.inputs[1].quantization
+    assert quantization is not None
+    return Multiplier.of(context.inputs[source].scale * quantization.scales.astype(np.float64) / context.output.scale)
+
+
 def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tuple[Array, Requantizer]:
     """Integer weights [..., outputs] as floats, and what turns their sums into the output."""
     channels, quantization = weights.shape[-1], context.inputs[1].quantization
@@ -115,8 +122,5 @@ def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tupl
     largest_input = max(map(abs, value_range(context.inputs[source])))
     magnitudes = np.abs(weights.astype(np.int16))
     bound = magnitudes.sum(axis=tuple(range(weights.ndim - 1)), dtype=np.int64) * float(largest_input)
-    multiplier = Multiplier.of(
-        context.inputs[source].scale * quantization.scales.astype(np.float64) / context.output.scale
-    )
-    requantize = Requantizer(multiplier, context.limits(), context.output.size, bound, biases)
+    requantize = Requantizer(channel_gains(context, source), context.limits(), context.output.size, bound, biases)
     return weights.astype(exact_float_type(bound.max()), copy=False), requantize
