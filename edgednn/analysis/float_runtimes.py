@@ -14,6 +14,7 @@ import numpy as np
 from edgednn.graph.evaluation import evaluate
 from edgednn.outputs.fidelity import ErrorMeter
 from edgednn.readers import Source
+from edgednn.readers.outline import WHOLE
 from firmware_sim.kernels import Array
 
 Run = Callable[[Array], list[Array]]
@@ -39,6 +40,8 @@ def best_runtime(path: Path, source: Source, probe: Array) -> FloatRuntime:
 
     `probe` is a small batch on which the runtime is tried, and held against our own reading of the file.
     """
+    if source.resized or source.part != WHOLE:
+        return own_runtime(source)
     try:
         opened = {"keras": _keras, "onnx": _onnxruntime, "tflite": _litert}[source.format](path)
         if opened is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from edgednn.readers import onnx, tflite
 from edgednn.readers.keras import activations, layers, operations
-from edgednn.readers.onnx.operators import OLDEST_OPSET
+from edgednn.readers.onnx import opsets
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Section
 
@@ -30,7 +30,7 @@ def _keras() -> Section:
 
 
 def _other_readers() -> Section:
-    rows = ((f"ONNX, opset {OLDEST_OPSET} on", _listed(onnx.OPERATORS)), ("TFLite", _listed(tflite.OPERATORS)))
+    rows = ((f"ONNX, up to opset {opsets.NEWEST}", _listed(onnx.OPERATORS)), ("TFLite", _listed(tflite.OPERATORS)))
     note = "Operators of shape arithmetic, such as Shape, Range and Floor, are read where their operands are constant."
     return Section("reader", "Read from ONNX and TFLite", ("Format", "Operators"), rows, (note,))
 

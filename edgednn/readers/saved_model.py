@@ -9,8 +9,9 @@ from pathlib import Path
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
-from edgednn.graph import Graph
 from edgednn.readers import tflite
+from edgednn.readers.dataflow.walk import SourceProgram, translate
+from edgednn.readers.outline import WHOLE, Outline, Part
 from edgednn.readers.source import Source
 from firmware_sim.units import byte_size
 
@@ -21,7 +22,15 @@ _FILE_READERS = ("ImmutableConst", "MatchingFiles", "ReadFile")
 _CHECKPOINT_WRITERS = ("MergeV2Checkpoints", "SaveV2")
 
 
-def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
+def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
+    return translate(_program(path), input_size, part)
+
+
+def read_outline(path: Path) -> Outline:
+    return _program(path).outline
+
+
+def _program(path: Path) -> SourceProgram:
     folder = path if path.is_dir() else path.parent
     if find_spec("tensorflow") is None:
         raise EdgeDNNError(
@@ -34,12 +43,11 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
     if any(folder.resolve() not in file.resolve().parents for file in files):
         raise EdgeDNNError(f"{folder} has links to files outside it. Copy those files into the folder.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    source = tflite.read_bytes(_to_tflite(folder), str(folder), input_size)
+    program = tflite.parse(_to_tflite(folder), str(folder))
     # The converter shuffles the outputs. TensorFlow orders them by name, and output_10 belongs after output_9.
-    named = zip(source.output_names, source.graph.outputs, strict=True)
-    numbered = all(name.removeprefix("output_").isdecimal() for name in source.output_names)
-    names, outputs = zip(*sorted(named, key=lambda pair: (numbered * len(pair[0]), pair[0])), strict=True)
-    return replace(source, graph=Graph(outputs), output_names=names)
+    numbered = all(port.name.removeprefix("output_").isdecimal() for port in program.outline.outputs)
+    outputs = sorted(program.outline.outputs, key=lambda port: (numbered * len(port.name), port.name))
+    return replace(program, outline=replace(program.outline, outputs=outputs))
 
 
 def _to_tflite(folder: Path) -> bytes:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from edgednn.graph import Graph
+from edgednn.readers.outline import WHOLE, Outline, Part
 
 
 @dataclass(frozen=True)
@@ -18,3 +19,8 @@ class Source:
     format: Literal["keras", "tflite", "onnx"] = field(kw_only=True)
     # What training stored beside the network, by name.
     attachments: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
+    # Of the whole file, of which the graph is the `part`.
+    outline: Outline = field(default=Outline("", (), (), ()), kw_only=True, repr=False)
+    part: Part = field(default=WHOLE, kw_only=True)
+    # The file fixes another input size than the graph's.
+    resized: bool = field(default=False, kw_only=True)

@@ -1,7 +1,7 @@
 """One operator of a file, and what its translation gets to see."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,24 +11,14 @@ from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph.layout import View
 from edgednn.readers.dataflow.quantization import Quantization
+from edgednn.readers.dataflow.resizing import Former
+from edgednn.readers.outline import SourceOp
 from firmware_sim.kernels import Array
 
 # A tensor either depends on the model's input or is known already.
 Value = View | Array
-Key = Hashable
 
 _MOST_AXES = 12
-
-
-@dataclass(frozen=True)
-class SourceOp:
-    """An input that was left out is None."""
-
-    operator: str
-    name: str
-    inputs: tuple[Key | None, ...]
-    outputs: tuple[Key, ...]
-    options: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -38,6 +28,8 @@ class Call:
     # The batch size that the file's constants were written for. Views hold one sample, whatever it is.
     batch: int
     quantization: Quantization
+    # Set where the model is read at another size than the file fixes.
+    former: Former | None = None
 
     @property
     def name(self) -> str:

@@ -101,12 +101,15 @@ def dense(call: Call, x: View, weights: Array, bias: Array | None = None) -> Vie
     return View.of(Node(op, (node,), call.name), (*x.shape[:-1], outputs)).transpose(inverse(order))
 
 
-def pool(op: ops.MaxPool | ops.AveragePool, x: View, name: str) -> View:
+def pool(call: Call, op: ops.MaxPool | ops.AveragePool, x: View) -> View:
+    if call.former and not op.window.padded and call.former.maps.get(op.window.size) == x.shape[1:3]:
+        # A window that was all of the map is so at any size.
+        op = type(op)(Window((x.shape[1], x.shape[2])))
     if any(max(sides) >= span for sides, span in zip(op.window.padding, op.window.span, strict=True)):
         raise Refusal("its padding is as large as its window")
     node = map_of(x)
     check_size([size + sum(sides) for size, sides in zip(node.shape, (*op.window.padding, (0, 0)), strict=True)])
-    return View.of(Node(op, (node,), name))
+    return View.of(Node(op, (node,), call.name))
 
 
 def pointwise(x: View, build: Callable[[Node], Node]) -> View:

@@ -44,11 +44,12 @@ class Arrangement:
         return self.view(Node(op, self.nodes, name))
 
 
-def reshape(x: Value, shape: Sequence[int], batch: int = 1) -> Value:
+def reshape(call: Call, shape: Sequence[int]) -> Value:
     """One size may be -1. A shape that counts a whole batch is cut down to one sample."""
-    shape = list(shape)
-    if isinstance(x, View) and shape and shape[0] % batch == 0 and math.prod(shape) != x.size:
-        shape[0] //= batch
+    x = call.value()
+    shape = call.former.reshaped(x.shape) if call.former else list(shape)
+    if isinstance(x, View) and shape and shape[0] % call.batch == 0 and math.prod(shape) != x.size:
+        shape[0] //= call.batch
     if shape.count(-1) == 1:
         shape[shape.index(-1)] = x.size // max(-math.prod(shape), 1)
     return x.reshape(shape)
@@ -101,6 +102,14 @@ def crop(x: Value, slices: dict[int, slice], name: str) -> Value:
         return x
     arranged = Arrangement.of([x], touched)
     return arranged.apply(ops.Slice(tuple(kept[axis] for axis in arranged.axes)), name)
+
+
+def sliced(call: Call, slices: dict[int, slice]) -> Value:
+    """The first operand, cropped as the file says."""
+    x = call.value()
+    if call.former:
+        slices = {axis: call.former.slice(axis, part, x.shape) for axis, part in slices.items()}
+    return crop(x, slices, call.name)
 
 
 def split(x: Value, axis: int, sizes: Sequence[int], name: str) -> list[Value]:

@@ -1,43 +1,41 @@
 """From a list of operators to a graph, with every problem reported at once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Literal
 
 import numpy as np
 
 from edgednn import limits
-from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
+from edgednn.errors import EdgeDNNError, Problem, Refusal
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
-from edgednn.readers.dataflow.call import Call, Key, SourceOp, Translation, Value, check_size
+from edgednn.readers.dataflow.call import Call, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
-from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER
+from edgednn.readers.dataflow.resizing import Former
+from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER, UnreadableLayers
+from edgednn.readers.outline import Key, Outline, Part, Port, SourceOp
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
+from firmware_sim.kernels.windows import Pair
 from firmware_sim.units import byte_size
 
 # What NumPy and Python raise when a damaged file's operands and options do not go together.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
 
 
-@dataclass(frozen=True)
-class Port:
-    """An input or output of the model. An open size is None."""
-
-    key: Key
-    name: str
-    shape: tuple[int | None, ...] = ()
+# With the batch. An open size is None.
+OpenShape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
 class SourceProgram:
-    title: str
+    outline: Outline
     format: Literal["tflite", "onnx"]
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
-    steps: Sequence[SourceOp]
+    # Of the tensor that is to be the input.
+    shape: Callable[[Port], OpenShape]
     operators: Mapping[str, Translation]
     # For operators that users often meet and that have no translation.
     hints: Mapping[str, str]
@@ -47,28 +45,35 @@ class SourceProgram:
     finish: Callable[[Key, View, Quantization], View] = lambda key, view, quantization: view
 
 
-def translate(program: SourceProgram, input_size: tuple[int, int] | None) -> Source:
-    if len(program.inputs) != 1:
-        names = ", ".join(repr(port.name) for port in program.inputs) or "none"
-        raise EdgeDNNError(f"{program.title} has to have one input, but has: {names}. Join them into one tensor.")
-    if not program.outputs:
-        raise EdgeDNNError(f"{program.title} has no outputs. Export the model again.")
-    if len(program.steps) > limits.LAYERS:
-        raise EdgeDNNError(f"{program.title} has {len(program.steps):,} operators; the limit is {limits.LAYERS:,}.")
+def translate(program: SourceProgram, input_size: tuple[int, int] | None, part: Part) -> Source:
+    whole = program.outline
+    if not whole.outputs:
+        raise EdgeDNNError(f"{whole.title} has no outputs. Export the model again.")
+    if len(whole.steps) > limits.LAYERS:
+        raise EdgeDNNError(f"{whole.title} has {len(whole.steps):,} operators; the limit is {limits.LAYERS:,}.")
+    outline = whole.cut(part)
+    if len(outline.inputs) != 1:
+        names = ", ".join(repr(port.name) for port in outline.inputs) or "none"
+        raise EdgeDNNError(f"{whole.title} has to have one input, but has: {names}. Join them into one tensor.")
+    program, shape = replace(program, outline=outline), program.shape(outline.inputs[0])
 
-    # Neither format says where an input's channels are. Guess from the shape, then see whether the layers agree.
-    shape = program.inputs[0].shape
-    first = _looks_channels_first(shape, program.format)
     with np.errstate(all="ignore"):
-        graph = _Walk(program, first, input_size).graph()
-        if len(shape) > 2 and None not in shape[1:] and _starts_rearranged(graph):
-            other = _Walk(program, not first, input_size).graph()
-            if _rearrangements(other) < _rearrangements(graph):
-                graph, first = other, not first
-    return Source(graph, tuple(port.name for port in program.outputs), first, format=program.format)
+        # Neither format says where an input's channels are. Guess from the shape, then see whether the layers agree.
+        first = _looks_channels_first(shape, program.format)
+        walk = _Walk(program, shape, first, input_size)
+        if len(shape) > 2 and None not in shape[1:] and _starts_rearranged(walk.graph):
+            other = _Walk(program, shape, not first, input_size)
+            if _rearrangements(other.graph) < _rearrangements(walk.graph):
+                walk, first = other, not first
+        graph = walk.graph
+        if resized := bool(input_size and len(graph.input.shape) == 3 and graph.input.shape[:2] != input_size):
+            opened = (*shape[:2], None, None) if first else (shape[0], None, None, shape[3])
+            graph = _Walk(program, opened, first, input_size, former=walk).graph
+    outputs = tuple(port.name for port in outline.outputs)
+    return Source(graph, outputs, first, format=program.format, outline=whole, part=part, resized=resized)
 
 
-def _looks_channels_first(shape: tuple[int | None, ...], format: str) -> bool:
+def _looks_channels_first(shape: OpenShape, format: str) -> bool:
     if len(shape) < 3 or shape[1] is None:
         return False
     if shape[-1] is None:
@@ -91,26 +96,39 @@ def _rearrangements(graph: Graph) -> tuple[int, int]:
 
 
 class _Walk:
-    def __init__(self, program: SourceProgram, channels_first: bool, input_size: tuple[int, int] | None) -> None:
+    """`former` is the walk at the file's own input size, if this one is at another."""
+
+    def __init__(
+        self,
+        program: SourceProgram,
+        shape: OpenShape,
+        channels_first: bool,
+        input_size: tuple[int, int] | None,
+        former: "_Walk | None" = None,
+    ) -> None:
         self.program = program
+        self.outline = outline = program.outline
+        self.former = former
+        self.maps: dict[Pair, Pair] = {}
+        self.title = f"{outline.title} at {input_size[0]}x{input_size[1]}" if former and input_size else outline.title
         self.quantization = Quantization()
         self.values: dict[Key, Value] = {}
         self.problems: list[Problem] = []
         # Tensors that are unknown because of a problem already on the list.
         self.lost: set[Key] = set()
         self.constant_bytes = 0
-        self.steps, self.wanted = _needed(program)
-        (port,) = program.inputs
-        self.batch = (port.shape[0] or 1) if len(port.shape) > 1 else 1
+        self.wanted = {port.key for port in outline.outputs}.union(*(step.inputs for step in outline.steps))
+        (port,) = outline.inputs
+        self.batch = (shape[0] or 1) if len(shape) > 1 else 1
         try:
-            view = _input(port, channels_first, input_size)
-            self.values[port.key] = program.finish(port.key, view, self.quantization)
+            self._store(port.key, _input(port.name, shape, channels_first, input_size))
         except (Refusal, *_MALFORMED) as refusal:
             self.problems.append(Problem(port.name, str(refusal)))
             self.lost.add(port.key)
 
+    @cached_property
     def graph(self) -> Graph:
-        for step in self.steps:
+        for step in self.outline.steps:
             try:
                 self._run(step)
             except Refusal as refusal:
@@ -119,13 +137,13 @@ class _Walk:
                 self.problems.append(Problem(step.name, f"this {step.operator} is malformed ({error})."))
             self.lost.update(key for key in step.outputs if key not in self.values)
         outputs = []
-        for port in self.program.outputs:
+        for port in self.outline.outputs:
             if isinstance(view := self.values.get(port.key), View):
                 outputs.append(view.as_node(sample_shape(view.shape)))
             elif port.key not in self.lost:
                 self.problems.append(Problem(port.name, "this output does not depend on the input. Leave it out."))
         if self.problems:
-            raise UnsupportedLayers(f"Cannot read {self.program.title}", self.problems)
+            raise UnreadableLayers(f"Cannot read {self.title}", self.problems, self.outline)
         return self.quantization.annotate(Graph(tuple(outputs)))
 
     def _run(self, step: SourceOp) -> None:
@@ -135,14 +153,14 @@ class _Walk:
         if self.lost.intersection(step.inputs):
             return
         inputs = [None if key is None else self._value(key) for key in step.inputs]
-        results = self.program.operators[step.operator](Call(step, inputs, self.batch, self.quantization))
+        call = Call(step, inputs, self.batch, self.quantization, self._former(step))
+        results = self.program.operators[step.operator](call)
         scales = self.quantization.scales
         for key, result in zip(step.outputs, results if isinstance(results, list) else [results], strict=False):
             check_size(result.shape)
             if isinstance(result, View):
                 unchanged = any(isinstance(x, View) and x.name == result.name and _alike(x, result) for x in inputs)
-                named = result if unchanged else replace(result, name=step.name)
-                self.values[key] = self.program.finish(key, named, self.quantization)
+                self._store(key, result if unchanged else replace(result, name=step.name))
             else:
                 self.values[key] = constant = np.asarray(result)
                 self._count(constant)
@@ -150,6 +168,18 @@ class _Walk:
                     scales.setdefault(key, scales[step.inputs[0]])
         if unsupported := [key for key in step.outputs if key in self.wanted and key not in self.values]:
             raise Refusal(f"the output {unsupported[0]!r} of {step.operator} is not supported")
+
+    def _store(self, key: Key, view: View) -> None:
+        self.values[key] = self.program.finish(key, view, self.quantization)
+        if self.former and isinstance(view.node.op, ops.Input | ops.Conv | ops.MaxPool | ops.AveragePool):
+            then = self.former.values[key]
+            if isinstance(then, View) and len(old := then.node.shape) == len(new := view.node.shape) == 3:
+                self.maps.setdefault((old[0], old[1]), (new[0], new[1]))
+
+    def _former(self, step: SourceOp) -> Former | None:
+        if not (self.former and (operands := self.outline.operands(step))):
+            return None
+        return Former(self.former.values[operands[0]].shape, self.former.values[step.outputs[0]].shape, self.maps)
 
     def _value(self, key: Key) -> Value:
         if key not in self.values:
@@ -165,36 +195,25 @@ class _Walk:
     def _count(self, constant: Array) -> None:
         self.constant_bytes += constant.nbytes
         if self.constant_bytes > 2 * limits.FILE_BYTES:
-            raise EdgeDNNError(f"The constants of {self.program.title} take over {byte_size(2 * limits.FILE_BYTES)}.")
+            raise EdgeDNNError(f"The constants of {self.title} take over {byte_size(2 * limits.FILE_BYTES)}.")
 
 
 def _alike(first: View, second: View) -> bool:
     return (first.shape, first.loops) == (second.shape, second.loops)
 
 
-def _input(port: Port, channels_first: bool, input_size: tuple[int, int] | None) -> View:
-    rank = len(port.shape)
+def _input(name: str, declared: OpenShape, channels_first: bool, input_size: tuple[int, int] | None) -> View:
+    rank = len(declared)
     order = channels_last(rank) if channels_first else tuple(range(rank))
-    shape = [port.shape[axis] for axis in (order[1:] or order)]
+    shape = [declared[axis] for axis in (order[1:] or order)]
     if input_size and len(shape) in (2, 3):
         shape[:-1] = [size or given for size, given in zip(shape[:-1], input_size[3 - len(shape) :], strict=True)]
     sizes = tuple(size for size in shape if size is not None)
     if len(sizes) < len(shape):
         raise Refusal(
-            f"its shape {port.shape} leaves more than the batch size open",
+            f"its shape {declared} leaves more than the batch size open",
             "Give the input size, as in --input-size 96x96, or export the model with a fixed one.",
         )
     check_size(sizes)
-    node = Node(ops.Input(sizes), (), port.name)
+    node = Node(ops.Input(sizes), (), name)
     return View.of(node).transpose(inverse(order)) if rank > 1 else View.of(node, sizes)
-
-
-def _needed(program: SourceProgram) -> tuple[list[SourceOp], set[Key]]:
-    """The steps and the tensors that the outputs depend on."""
-    wanted: set[Key] = {port.key for port in program.outputs}
-    steps = []
-    for step in reversed(program.steps):
-        if wanted.intersection(step.outputs):
-            wanted.update(step.inputs)
-            steps.append(step)
-    return steps[::-1], wanted

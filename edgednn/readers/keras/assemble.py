@@ -1,77 +1,93 @@
 """Calling a network's layers on graph nodes, and collecting every layer's objections on the way."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from graphlib import TopologicalSorter
-from itertools import count
-from pathlib import Path
 from typing import Any
 
-from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
-from edgednn.graph import Graph, Node, ops
+from edgednn.graph import Graph, Node, compose, ops
+from edgednn.readers.hints import UnreadableLayers
 from edgednn.readers.keras import layers, operations
+from edgednn.readers.keras.flattening import FlatNetwork, flatten_network
 from edgednn.readers.keras.layer import MALFORMED, KerasLayer
-from edgednn.readers.keras.network import Call, LayerEntry, Network, Tensor, flatten
-
-# None stands for what follows a refused layer.
-Outputs = list[Node] | None
-
-
-def assemble(network: Network, path: Path, input_size: tuple[int, int] | None) -> tuple[Graph, tuple[str, ...]]:
-    """The graph and the names of its outputs."""
-    source = _input(network, path, input_size)
-    assembler = _Assembler(network)
-    outputs = assembler.run(network, [source])
-    if assembler.problems or outputs is None:
-        raise UnsupportedLayers(f"{path} has layers that cannot be converted", assembler.problems)
-    if not outputs:
-        raise ValueError("the model has no output")
-    names = [name for name, _ in network.outputs] or [network.steps[-1].layer.name] * len(outputs)
-    unique = (f"{name}:{index}" if names.count(name) > 1 else name for index, name in enumerate(names))
-    return Graph(tuple(outputs)), tuple(unique)
+from edgednn.readers.keras.network import Call, LayerEntry, Network, flatten
+from edgednn.readers.outline import Key, Outline, Part, SourceOp
+from edgednn.readers.source import Source
 
 
-def _input(network: Network, path: Path, size: tuple[int, int] | None) -> Node:
-    if len(network.input_shapes) != 1:
+def assemble(network: Network, title: str, input_size: tuple[int, int] | None, part: Part) -> Source:
+    flat = flatten_network(network, title)
+    outline = flat.outline.cut(part)
+    if len(outline.inputs) != 1:
         raise EdgeDNNError(
-            f"{path} has {len(network.input_shapes)} inputs ({', '.join(map(repr, network.input_shapes))}), and a "
-            "converted model takes one. Join them into one input and slice it inside the model."
+            f"{title} has {len(outline.inputs)} inputs ({', '.join(repr(port.name) for port in outline.inputs)}), and "
+            "a converted model takes one. Join them into one input and slice it inside the model."
         )
-    ((name, shape),) = network.input_shapes.items()
+    (port,) = outline.inputs
+    assembler = _Assembler(flat)
+    for _, entry in network.leaves():
+        if entry.layer.kind == "InputLayer" and part.input is None:
+            assembler.prepare(entry)
+    if port.key in flat.outline.producers:
+        shape = _inner_shape(network, flat, port.key, outline)
+    else:
+        shape = network.input_shapes[port.name]
+    own = _input(shape, port.name, title, input_size)
+    values = assembler.run(outline, own)
+    resized = bool(input_size and len(own.shape) == 3 and own.shape[:2] != input_size and not assembler.problems)
+    if resized:
+        values = assembler.run(outline, _input([None, None, own.shape[2]], port.name, title, input_size), values)
+    if assembler.problems:
+        at_size = f" at {input_size[0]}x{input_size[1]}" if input_size and resized else ""
+        raise UnreadableLayers(f"{title} has layers that cannot be converted{at_size}", assembler.problems, outline)
+    graph, names = Graph(tuple(values[port.key] for port in outline.outputs)), (port.name for port in outline.outputs)
+    return Source(graph, tuple(names), format="keras", outline=flat.outline, part=part, resized=resized)
+
+
+def _inner_shape(network: Network, flat: FlatNetwork, key: Key, part: Outline) -> list[Any] | None:
+    """What the layers before a tensor make of the input. Those that cannot be read are taken to keep its shape."""
+    if recorded := next((flat.calls[step][-1][0].input_shape for step in part.readers[key]), None):
+        return recorded
+    before = flat.outline.cut(Part(outputs=(flat.outline.name_of(key),)))
+    if (shape := network.input_shapes[before.inputs[0].name]) is None:
+        return None
+    # A size that is still the same for two trial inputs does not depend on those that are open.
+    shapes = []
+    for trial in (256, 320):
+        start = _input([size or trial for size in shape], before.inputs[0].name, before.title, None)
+        assembler = _Assembler(flat, skip_unknown=True)
+        if key not in (values := assembler.run(before, start)):
+            raise UnsupportedLayers(f"The shape at which {before.title} is cut is unknown", assembler.problems)
+        shapes.append(values[key].shape)
+    return [first if first == second else None for first, second in zip(*shapes, strict=True)]
+
+
+def _input(shape: list[Any] | None, name: str, title: str, size: tuple[int, int] | None) -> Node:
     if shape is None:
-        raise EdgeDNNError(f"{path} was saved before it had an input shape. Begin it with keras.Input(shape).")
+        raise EdgeDNNError(f"{title} was saved before it had an input shape. Begin it with keras.Input(shape).")
     if size and len(shape) in (2, 3):
         spatial = zip(shape[:-1], size[3 - len(shape) :], strict=True)
         shape = [*(given if own is None else own for own, given in spatial), shape[-1]]
     if None in shape:
         raise EdgeDNNError(
-            f"The input {name!r} of {path} has the open shape {tuple(shape)}, and a microcontroller needs fixed sizes. "
-            "Give the input size, as in --input-size 96x96 (1xLENGTH for a sequence), or fix it in keras.Input."
+            f"The input {name!r} of {title} has the open shape {tuple(shape)}, and a microcontroller needs fixed "
+            "sizes. Give the input size, as in --input-size 96x96 (1xLENGTH for a sequence), or fix it in keras.Input."
         )
     if not all(type(extent) is int for extent in shape):
         raise ValueError("its input shape is not made of whole numbers")
     try:
         return Node(ops.Input(tuple(shape)), (), name)
     except Refusal as refusal:
-        raise UnsupportedLayers(f"{path} cannot be converted", [Problem(name, str(refusal))]) from refusal
+        raise UnsupportedLayers(f"{title} cannot be converted", [Problem(name, str(refusal))]) from refusal
 
 
 class _Assembler:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, flat: FlatNetwork, skip_unknown: bool = False) -> None:
         self.problems: list[Problem] = []
-        self._calls = count(1)
-        self._functions: dict[LayerEntry, layers.Function] = {}
-        leaves = list(network.leaves())
-        uses = Counter(step.layer.name for _, step in leaves)
-        # Settings and weights need no shapes, so they are checked even where an earlier layer is refused.
-        for parents, step in leaves:
-            if uses[step.layer.name] > 1:
-                step.layer.name = "/".join(layer.name for layer in (*parents, step.layer))
-            with self._blaming(step.layer):
-                self._functions[step] = _prepare(step)
+        self._calls = flat.calls
+        self._skip_unknown = skip_unknown
+        self._functions: dict[LayerEntry, layers.Function | None] = {}
 
     @contextmanager
     def _blaming(self, layer: KerasLayer) -> Iterator[None]:
@@ -83,39 +99,43 @@ class _Assembler:
             explanation = f"its settings or weights contradict each other ({error!s:.120}). Save the model again."
             self.problems.append(Problem(layer.name, explanation))
 
-    def run(self, network: Network, inputs: Outputs) -> Outputs:
-        if network.is_sequential:
-            for step in network.steps:
-                inputs = self._apply(step, Call([inputs], {}), is_known=inputs is not None)
-            return inputs
-        names = network.input_shapes
-        given = [None] * len(names) if inputs is None else [[node] for node in inputs]
-        results: dict[tuple[str, int], Outputs] = {(name, 0): nodes for name, nodes in zip(names, given, strict=True)}
-        wiring = network.wiring
-        order = TopologicalSorter({key: [(x.layer, x.call) for x in call.tensors] for key, (_, call) in wiring.items()})
-        for key in order.static_order():
-            if key not in results:
-                step, call = wiring[key]
-                is_known = all(results[tensor.layer, tensor.call] is not None for tensor in call.tensors)
-                resolved = Call(_resolve(call.args, results), _resolve(call.kwargs, results))
-                results[key] = self._apply(step, resolved, is_known)
-        outputs: list[Node] = _resolve([tensor for _, tensor in network.outputs], results)
-        return outputs if all(outputs) else None
+    def prepare(self, entry: LayerEntry) -> layers.Function | None:
+        if entry not in self._functions:
+            self._functions[entry] = (lambda x, **_: x) if self._skip_unknown else None
+            with self._blaming(entry.layer):
+                self._functions[entry] = _prepare(entry)
+        return self._functions[entry]
 
-    def _apply(self, step: LayerEntry, call: Call, is_known: bool) -> Outputs:
-        if next(self._calls) > limits.LAYERS:
-            raise EdgeDNNError(f"The model makes more than {limits.LAYERS:,} calls of layers, which is the limit.")
-        with self._blaming(step.layer):
-            if not operations.is_operation(step):
-                call = _without_call_options(step.layer, call)
-            if step.body:
-                return self.run(step.body, flatten(call.args) if is_known else None)
-            if is_known and step in self._functions:
-                outputs = flatten(self._functions[step](*call.args, **call.kwargs))
-                if not all(isinstance(output, Node) for output in outputs):
-                    raise Refusal("its result does not come from the model's input")
-                return outputs
+    def run(self, outline: Outline, start: Node, former: dict[Key, Node] | None = None) -> dict[Key, Node]:
+        """Every tensor that follows from the input. `former` holds them at the file's own input size."""
+        values = {outline.inputs[0].key: start}
+        for step in outline.steps:
+            *parents, (entry, call) = self._calls[step]
+            for parent, parent_call in parents:
+                with self._blaming(parent.layer):
+                    _without_call_options(parent.layer, parent_call)
+            # Settings and weights need no shapes, so they are checked even where an earlier layer is refused.
+            function = self.prepare(entry)
+            with self._blaming(entry.layer):
+                if not operations.is_operation(entry):
+                    call = _without_call_options(entry.layer, call)
+                if function and all(key in values for key in step.inputs):
+                    call, pooled = call.map(values.__getitem__), former and _still_global(step, former, values)
+                    results = flatten(pooled or function(*call.args, **call.kwargs))
+                    if not all(isinstance(result, Node) for result in results):
+                        raise Refusal("its result does not come from the model's input")
+                    values |= zip(step.outputs, results[: len(step.outputs)], strict=True)
+        return values
+
+
+def _still_global(step: SourceOp, former: dict[Key, Node], values: dict[Key, Node]) -> Node | None:
+    """A pooling whose window was all of the map is so at any size."""
+    pool, x = former[step.outputs[0]].op, step.inputs[0]
+    if not isinstance(pool, ops.MaxPool | ops.AveragePool) or pool.window.padded:
         return None
+    if pool.window.size != former[x].shape[:2] or former[step.outputs[0]].inputs != (former[x],):
+        return None
+    return compose.reduce(values[x], step.name, "max" if isinstance(pool, ops.MaxPool) else "mean", (0, 1), True)
 
 
 def _prepare(step: LayerEntry) -> layers.Function:
@@ -135,15 +155,3 @@ def _without_call_options(layer: KerasLayer, call: Call) -> Call:
     if any(value is not None for value in flatten([positional, options])):
         raise Refusal(f"it is called with further arguments ({', '.join(options) or 'by position'})", "Remove them.")
     return Call([inputs], {})
-
-
-def _resolve(value: Any, results: dict[tuple[str, int], Outputs]) -> Any:
-    match value:
-        case Tensor(layer, call, index):
-            nodes = results[layer, call]
-            return nodes and nodes[index]
-        case list():
-            return [_resolve(item, results) for item in value]
-        case dict():
-            return {key: _resolve(item, results) for key, item in value.items()}
-    return value

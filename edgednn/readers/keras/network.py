@@ -1,8 +1,7 @@
 """The layers of a model and how they are wired, from the JSON of Keras 2 or 3."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -14,7 +13,7 @@ from edgednn.readers.keras.layer import KerasLayer
 _BARE_LAYERS = ("InputLayer", "SpatialDropout")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tensor:
     """One output of one call of a layer, in the same network."""
 
@@ -34,6 +33,10 @@ class Call:
     def tensors(self) -> list[Tensor]:
         return [item for item in flatten([self.args, self.kwargs]) if isinstance(item, Tensor)]
 
+    def map(self, function: Callable[[Tensor], Any]) -> "Call":
+        """With each tensor replaced."""
+        return Call(*_map_tensors([self.args, self.kwargs], function))
+
 
 @dataclass(eq=False)
 class LayerEntry:
@@ -47,6 +50,13 @@ class LayerEntry:
     is_custom: bool = False
     # The same object occurs elsewhere in the model.
     is_shared: bool = False
+    # Without the batch, where the file says what the layer was built for.
+    input_shape: list[Any] | None = None
+
+
+# By the layer's name and the number of the call.
+Wiring = dict[tuple[str, int], tuple[LayerEntry, Call]]
+NamedTensors = list[tuple[str, Tensor]]
 
 
 @dataclass(eq=False)
@@ -57,9 +67,8 @@ class Network:
     is_sequential: bool
     # By name, without the batch. A size is None where the model leaves it open; a shape, where it was never built.
     input_shapes: dict[str, list[Any] | None]
-    outputs: list[tuple[str, Tensor]] = field(default_factory=list)
-    # By the layer's name and the number of the call.
-    wiring: dict[tuple[str, int], tuple[LayerEntry, Call]] = field(default_factory=dict)
+    outputs: NamedTensors = field(default_factory=list)
+    wiring: Wiring = field(default_factory=dict)
 
     def leaves(self, parents: tuple[KerasLayer, ...] = ()) -> Iterator[tuple[tuple[KerasLayer, ...], LayerEntry]]:
         """Every plain layer at any depth, with the nested models that lead to it."""
@@ -75,6 +84,17 @@ def flatten(structure: Any) -> list[Any]:
     if isinstance(structure, dict):
         structure = [structure[key] for key in sorted(structure)]
     return [leaf for item in structure for leaf in flatten(item)] if isinstance(structure, list) else [structure]
+
+
+def _map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
+    match value:
+        case Tensor():
+            return function(value)
+        case list():
+            return [_map_tensors(item, function) for item in value]
+        case dict():
+            return {key: _map_tensors(item, function) for key, item in value.items()}
+    return value
 
 
 def parse(model: Any, keras_major: int) -> Network:
@@ -117,7 +137,7 @@ class _Parser:
         }
         inputs = [tensor.layer for tensor in flatten(_with_tensors(config["input_layers"]))]
         outputs = _named(_with_tensors(config["output_layers"]))
-        self._renumber_calls(by_name, [call for _, call in wiring.values()], [tensor for _, tensor in outputs])
+        wiring, outputs = self._renumbered(by_name, wiring, outputs)
         return Network(steps, False, {name: _input_shape(by_name[name]) for name in inputs}, outputs, wiring)
 
     def _step(self, entry: Any, depth: int) -> LayerEntry:
@@ -133,22 +153,25 @@ class _Parser:
             is_operation=self._major == 3 and "trainable" not in config and not (body or kind.startswith(_BARE_LAYERS)),
             is_custom=str(module).partition(".")[0] not in ("keras", "tf_keras", "tensorflow"),
             is_shared="shared_object_id" in entry,
+            input_shape=_built_shape(entry),
         )
 
-    def _renumber_calls(self, steps: dict[str, LayerEntry], calls: list[Call], outputs: list[Tensor]) -> None:
+    def _renumbered(
+        self, steps: dict[str, LayerEntry], wiring: Wiring, outputs: NamedTensors
+    ) -> tuple[Wiring, NamedTensors]:
         """Number every layer's calls from 0. Keras sometimes counts a nested model's construction as its first call."""
         if self._major == 3:
-            for tensor in outputs:
-                body = steps[tensor.layer].body
-                tensor.call -= bool(body and not body.is_sequential and tensor.call)
-        uses = defaultdict(list)
-        for tensor in outputs + [tensor for call in calls for tensor in call.tensors]:
-            uses[tensor.layer].append(tensor)
+            functional = {name for name, step in steps.items() if step.body and not step.body.is_sequential}
+            outputs = [(name, replace(x, call=max(x.call - (x.layer in functional), 0))) for name, x in outputs]
+        uses = [x for _, x in outputs] + [x for _, call in wiring.values() for x in call.tensors]
         # Only calls that lead to an output are saved, so the lowest number in use is the first.
-        for tensors in uses.values():
-            first = min(tensor.call for tensor in tensors)
-            for tensor in tensors:
-                tensor.call -= first
+        first = {x.layer: x.call for x in sorted(uses, key=lambda x: -x.call)}
+
+        def renumbered(x: Tensor) -> Tensor:
+            return replace(x, call=x.call - first[x.layer])
+
+        wiring = {key: (step, call.map(renumbered)) for key, (step, call) in wiring.items()}
+        return wiring, [(name, renumbered(x)) for name, x in outputs]
 
 
 def _sequential(steps: list[LayerEntry], built_shape: Any) -> Network:
@@ -159,6 +182,15 @@ def _sequential(steps: list[LayerEntry], built_shape: Any) -> Network:
     return Network(steps, True, {name: shape})
 
 
+def _built_shape(entry: Any) -> list[Any] | None:
+    match entry:
+        case {"build_config": {"input_shape": [None | int(), *shape]}}:
+            return shape
+        case {"inbound_nodes": [{"args": [{"config": {"shape": [_, *shape]}}]}]}:
+            return shape
+    return None
+
+
 def _input_shape(step: LayerEntry) -> list[Any] | None:
     if step.body:
         return next(iter(step.body.input_shapes.values()))
@@ -166,7 +198,7 @@ def _input_shape(step: LayerEntry) -> list[Any] | None:
     return list(shape[1:]) if shape else None
 
 
-def _named(outputs: Any) -> list[tuple[str, Tensor]]:
+def _named(outputs: Any) -> NamedTensors:
     """An output goes by its key in a dict, or else by its layer."""
     if isinstance(outputs, dict):
         return [(key, tensor) for key in sorted(outputs) for tensor in flatten(outputs[key])]

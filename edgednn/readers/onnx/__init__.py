@@ -1,31 +1,37 @@
-"""ONNX files, opset 11 and later."""
+"""ONNX files."""
 
 import re
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, shape_inference
 
 from edgednn.errors import EdgeDNNError, Refusal
-from edgednn.readers.dataflow.call import Key, SourceOp
 from edgednn.readers.dataflow.names import short_names
-from edgednn.readers.dataflow.walk import Port, SourceProgram, translate
-from edgednn.readers.onnx import protobuf
-from edgednn.readers.onnx.operators import HINTS, OLDEST_OPSET, OPERATORS
+from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
+from edgednn.readers.onnx import opsets, protobuf
+from edgednn.readers.onnx.operators import HINTS, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
+from edgednn.readers.outline import WHOLE, Key, Outline, Part, Port, SourceOp
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
-__all__ = ["OPERATORS", "read"]
+__all__ = ["OPERATORS", "read", "read_outline"]
 
-_STANDARD = ("", "ai.onnx")
 _INPUT_TYPES = ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8")
 
 
-def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
-    model = protobuf.parse(path)
-    opset = max((entry.version for entry in model.opset_import if entry.domain in _STANDARD), default=0)
-    if opset < OLDEST_OPSET:
-        raise EdgeDNNError(f"{path} uses ONNX opset {opset}. Export it again with opset {OLDEST_OPSET} or later.")
+def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
+    return translate(_program(path), input_size, part)
+
+
+def read_outline(path: Path) -> Outline:
+    return _program(path).outline
+
+
+def _program(path: Path) -> SourceProgram:
+    model, opset = opsets.in_known_opset(protobuf.parse(path), path)
     graph = model.graph
     _spell_out_input_zero_points(graph)
     stored: dict[Key, TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
@@ -48,11 +54,19 @@ def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
         )
         for node, name in zip(graph.node, names[len(inputs) :], strict=True)
     ]
-    ports = [_input(value, name, path) for value, name in zip(inputs, names, strict=False)]
-    outputs = [Port(value.name, protobuf.text(value.name)) for value in graph.output]
-    steps = fuse_unit_length(steps)
-    program = SourceProgram(str(path), "onnx", ports, outputs, steps, operators=OPERATORS, hints=HINTS, load=load)
-    return translate(program, input_size)
+    tensors = (key for node in graph.node for key in node.output)
+    outline = Outline(
+        str(path),
+        [Port(value.name, name) for value, name in zip(inputs, names, strict=False)],
+        [Port(value.name, protobuf.text(value.name)) for value in graph.output],
+        fuse_unit_length(steps),
+        aliases=[
+            *(replace(step, name=protobuf.text(node.name)) for step, node in zip(steps, graph.node, strict=True)),
+            *(SourceOp("", protobuf.text(key), (key,), (key,)) for key in tensors),
+        ],
+        constant=lambda key: load(key)[0],
+    )
+    return SourceProgram(outline, "onnx", partial(_shape, model, path), OPERATORS, HINTS, load=load)
 
 
 def _spell_out_input_zero_points(graph: GraphProto) -> None:
@@ -66,7 +80,7 @@ def _spell_out_input_zero_points(graph: GraphProto) -> None:
 
 def _is_standard(node: NodeProto) -> bool:
     """ONNX Runtime's quantizer may write its own, equivalent, QuantizeLinear and DequantizeLinear."""
-    return node.domain in _STANDARD or (node.domain == "com.microsoft" and node.op_type[-13:] == "uantizeLinear")
+    return node.domain in opsets.STANDARD or (node.domain == "com.microsoft" and node.op_type[-13:] == "uantizeLinear")
 
 
 def _path(node: NodeProto) -> str:
@@ -93,10 +107,15 @@ def _path(node: NodeProto) -> str:
     return name
 
 
-def _input(value: ValueInfoProto, name: str, path: Path) -> Port:
-    tensor = value.type.tensor_type
-    if (kind := protobuf.type_name(tensor.elem_type)) not in _INPUT_TYPES:
-        raise EdgeDNNError(f"The input {name!r} of {path} has the type {kind}. Export the model with a float input.")
-    if not tensor.shape.dim:
-        raise EdgeDNNError(f"The input {name!r} of {path} has no shape. Export the model with a fixed one.")
-    return Port(value.name, name, tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim))
+def _shape(model: ModelProto, path: Path, port: Port) -> OpenShape:
+    values = list(model.graph.input)
+    if all(value.name != port.key for value in values):
+        values = list(shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
+    tensor = next((value.type.tensor_type for value in values if value.name == port.key), None)
+    if tensor and (kind := protobuf.type_name(tensor.elem_type)) not in _INPUT_TYPES:
+        raise EdgeDNNError(
+            f"The input {port.name!r} of {path} has the type {kind}. Export the model with a float input."
+        )
+    if not (tensor and tensor.shape.dim):
+        raise EdgeDNNError(f"The input {port.name!r} of {path} has no shape. Export the model with a fixed one.")
+    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)

@@ -15,8 +15,6 @@ from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT
 from edgednn.readers.onnx import protobuf, spatial
 from firmware_sim.kernels import Array
 
-OLDEST_OPSET = 11
-
 
 def _gemm(call: Call) -> Value:
     x, weights, options = call.view(), call.constant(1), call.options
@@ -109,7 +107,7 @@ def _reshape(call: Call) -> Value:
     x, shape = call.value(), call.integers(1)
     if not call.options.get("allowzero"):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
-    return moves.reshape(x, shape, call.batch)
+    return moves.reshape(call, shape)
 
 
 def _flatten(call: Call) -> Value:
@@ -120,7 +118,7 @@ def _flatten(call: Call) -> Value:
 def _slice(call: Call) -> Value:
     starts, ends = call.integers(1), call.integers(2)
     axes, steps = call.integers(3) or range(len(starts)), call.integers(4) or [1] * len(starts)
-    return moves.crop(call.value(), dict(zip(axes, map(slice, starts, ends, steps), strict=True)), call.name)
+    return moves.sliced(call, dict(zip(axes, map(slice, starts, ends, steps), strict=True)))
 
 
 def _split(call: Call) -> list[Value]:

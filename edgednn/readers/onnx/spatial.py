@@ -115,7 +115,7 @@ def pool(call: Call, x: View) -> View:
         assert isinstance(padded, View)
         x = padded
     kind = ops.MaxPool if call.step.operator == "MaxPool" else ops.AveragePool
-    return layers.pool(kind(replace(window, padding=(padding[0], padding[1]))), x, call.name)
+    return layers.pool(call, kind(replace(window, padding=(padding[0], padding[1]))), x)
 
 
 @_on_map
@@ -140,6 +140,10 @@ def resize(call: Call) -> Value:
         raise Refusal(f"this {mode} Resize is not supported", "Use nearest or bilinear, stretched to the size.")
     axes = [axis_of(axis, x.ndim) for axis in options.get("axes", range(x.ndim))]
     if sizes := call.integers(3):
+        if call.former and x.ndim == 4:
+            spatial = (2, 3) if call.former.operand[1] == call.former.result[1] else (1, 2)
+            new = dict(zip(spatial, call.former.size(spatial, x.shape), strict=True))
+            sizes = [new.get(axis, x.shape[axis]) for axis in axes]
         targets = {axis: (size, size / x.shape[axis]) for axis, size in zip(axes, sizes, strict=True) if axis}
     else:
         scales = zip(axes, call.constant(2), strict=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from edgednn.readers.dataflow.call import Key, SourceOp
+from edgednn.readers.outline import Key, SourceOp
 
 # The operators from the final one back to x, leaving out any Expand and the floor that guards against zero.
 _SPELLINGS = (

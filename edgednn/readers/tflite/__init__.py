@@ -6,28 +6,36 @@ import numpy as np
 
 from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.graph.layout import View
-from edgednn.readers.dataflow.call import Key, SourceOp
 from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.quantization import Quantization, dequantize
-from edgednn.readers.dataflow.walk import Port, SourceProgram, translate
+from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
+from edgednn.readers.outline import WHOLE, Key, Outline, Part, Port, SourceOp
 from edgednn.readers.source import Source
 from edgednn.readers.tflite.operators import HINTS, OPERATORS
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 
-__all__ = ["OPERATORS", "read", "read_bytes"]
+__all__ = ["OPERATORS", "parse", "read", "read_bytes", "read_outline"]
 
 _FLOATS = ("float32", "float16", "float64")
 _CONSTANT_TYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64", "bool")
 _OTHER_TYPES = "Convert the model in float32, float16 or int8."
 
 
-def read(path: Path, input_size: tuple[int, int] | None = None) -> Source:
-    return read_bytes(path.read_bytes(), str(path), input_size)
+def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
+    return read_bytes(path.read_bytes(), str(path), input_size, part)
 
 
-def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None) -> Source:
+def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
+    return translate(parse(data, name), input_size, part)
+
+
+def read_outline(path: Path) -> Outline:
+    return parse(path.read_bytes(), str(path)).outline
+
+
+def parse(data: bytes, name: str) -> SourceProgram:
     """`name` is what messages call the model."""
     try:
         model = tflite.loads(data)
@@ -54,21 +62,26 @@ def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None
         )
         for operator, layer in zip(operators, names, strict=False)
     ]
-    program = SourceProgram(
+    outline = Outline(
         name,
-        "tflite",
-        [Port(key, layer, _shape(tensors[key])) for key, layer in zip(model.inputs, names[len(steps) :], strict=True)],
+        [Port(key, layer) for key, layer in zip(model.inputs, names[len(steps) :], strict=True)],
         [Port(key, paths[key]) for key in model.outputs],
         steps,
+        aliases=[SourceOp("", tensor.name, (key,), (key,)) for key, tensor in tensors.items()],
+        constant=lambda key: _constant(tensors[key])[0],
+    )
+    return SourceProgram(
+        outline,
+        "tflite",
+        lambda port: _shape(tensors[port.key]),
         OPERATORS,
         HINTS,
         load=lambda key: _constant(tensors[key]),
         finish=lambda key, view, quantization: _stored_as(tensors[key], view, quantization),
     )
-    return translate(program, input_size)
 
 
-def _shape(tensor: tflite.Tensor) -> tuple[int | None, ...]:
+def _shape(tensor: tflite.Tensor) -> OpenShape:
     """The converter writes 1 for an open size, and -1 in the signature."""
     return tuple(
         None if size == 1 and tensor.shape_signature[axis : axis + 1] == (-1,) else size

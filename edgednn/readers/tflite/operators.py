@@ -52,9 +52,11 @@ def _conv(order: tuple[int, ...]) -> Translation:
 
 def _transpose_conv(call: Call) -> View:
     shape, weights = tuple(call.integers(0)), call.constant(1).transpose(1, 2, 3, 0)
-    return layers.transposed_conv(
-        call, call.view(2), weights, 3, _window(call, weights.shape, shape), (shape[1], shape[2])
-    )
+    x = call.view(2)
+    if call.former:
+        strides = (0, call.options["stride_h"], call.options["stride_w"], 0)
+        shape = tuple(np.add(shape, np.subtract(x.shape, call.former.operand) * strides).tolist())
+    return layers.transposed_conv(call, x, weights, 3, _window(call, weights.shape, shape), (shape[1], shape[2]))
 
 
 def _fully_connected(call: Call) -> Value:
@@ -78,7 +80,7 @@ def _batch_matmul(call: Call) -> View:
 def _pool(kind: type[ops.MaxPool | ops.AveragePool]) -> Translation:
     def translate(call: Call) -> View:
         window = _window(call, (call.options["filter_h"], call.options["filter_w"]), call.view().shape)
-        return layers.pool(kind(window), call.view(), call.name)
+        return layers.pool(call, kind(window), call.view())
 
     return translate
 
@@ -88,7 +90,7 @@ def _reduce(kind: layers.Reduction) -> Translation:
 
 
 def _resize(call: Call) -> View:
-    height, width = call.integers(1)
+    height, width = call.former.size((1, 2), call.view().shape) if call.former else call.integers(1)
     corners, centres = call.options["align_corners"], call.options["half_pixel_centers"]
     if corners and centres:
         raise Refusal("it asks for both aligned corners and half-pixel centres")
@@ -127,7 +129,7 @@ def _mirror_pad(call: Call) -> Value:
 def _slice(call: Call) -> Value:
     ranges = zip(call.integers(1), call.integers(2), strict=True)
     slices = (slice(start, None if size == -1 else start + size) for start, size in ranges)
-    return moves.crop(call.value(), dict(enumerate(slices)), call.name)
+    return moves.sliced(call, dict(enumerate(slices)))
 
 
 def _strided_slice(call: Call) -> Value:
@@ -153,7 +155,7 @@ def _strided_slice(call: Call) -> Value:
             slices[axis] = slice(None if "begin" in flags else begin, None if "end" in flags else stop, step)
             origins.append(axis)
             axis += 1
-    x = moves.crop(x, slices, call.name)
+    x = moves.sliced(call, slices)
     return x.reshape([1 if origin is None else x.shape[origin] for origin in (*origins, *range(axis, x.ndim))])
 
 
@@ -267,7 +269,7 @@ OPERATORS: dict[str, Translation] = {
     "PACK": _pack,
     "PAD": _pad,
     "PADV2": _pad,
-    "RESHAPE": lambda call: moves.reshape(call.value(), call.integers(1, "new_shape"), call.batch),
+    "RESHAPE": lambda call: moves.reshape(call, call.integers(1, "new_shape")),
     "REVERSE_V2": lambda call: moves.crop(call.value(), dict.fromkeys(call.integers(1), np.s_[::-1]), call.name),
     "SLICE": _slice,
     "SPACE_TO_BATCH_ND": _space_to_batch,

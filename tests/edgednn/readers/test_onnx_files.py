@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx as onnx_package
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.graph import ops
@@ -141,8 +141,8 @@ def test_an_open_image_size_has_to_be_given(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda model: setattr(model.opset_import[0], "version", 9), "opset 11 or later"),
-        (lambda model: model.graph.input.append(helper.make_tensor_value_info("y", 1, [1])), "'x', 'y'"),
+        (lambda model: setattr(model.opset_import[0], "version", 99), "only up to opset"),
+        (lambda model: model.graph.input.add(name=model.graph.initializer.pop().name), "'x', 'c0'"),
         (lambda model: setattr(model.graph.input[0].type.tensor_type, "elem_type", TensorProto.STRING), "STRING"),
         (lambda model: setattr(model.graph.initializer[0], "data_type", TensorProto.BFLOAT16), "BFLOAT16"),
         (lambda model: model.graph.initializer.pop(), "nothing before it computes"),
