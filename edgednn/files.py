@@ -38,6 +38,12 @@ def is_ours(path: Path) -> bool:
     return path.is_file() and _is_signed(path, _read(path))
 
 
+def unsigned(path: Path) -> bytes:
+    """The content that was given to `write_keeping`."""
+    stored = _read(path)
+    return stored[: -len(_signature(path, b""))] if _is_signed(path, stored) else stored
+
+
 def _signature(path: Path, content: bytes) -> bytes:
     return _SIGNATURES.get(path.suffix.lower(), "").format(hashlib.sha256(content).hexdigest()[:16]).encode()
 
@@ -51,7 +57,7 @@ def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise EdgeDNNError(f"Cannot read {path} to keep a copy: {error.strerror}. Choose another place.") from error
+        raise EdgeDNNError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:

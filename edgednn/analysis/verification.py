@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -102,11 +103,13 @@ class Comparison:
         self.found = resolve(model, options.target, need="source")
         self.models = {file.target.name: amended(self.found.load(file), options) for file in self.found.files}
         self.first = first = next(iter(self.models.values()))
-        dataset = open_dataset(data, first.labels, first.input.size)
+        spec = first.input
+        read = partial(open_dataset, data, input_size=spec.size, columns=spec.columns, output_size=first.output_size)
+        dataset = read(first.labels)
         # Without labels, folders such as "3" and "7" are those two of the model's classes.
         numbers = first.outputs[_scored_output(first, dataset)].class_names(first.labels)
         if set() < set(dataset.classes) < set(numbers):
-            dataset = open_dataset(data, numbers, first.input.size)
+            dataset = read(numbers)
         self.dataset = dataset.split(typed(str, split, "split")) if split else dataset
         self.truth = Truth(self.dataset, first.labels, first.input.size)
         # The number of the output that the data's answers are about.

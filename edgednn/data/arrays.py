@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 from edgednn import limits
 from edgednn.data.dataset import Dataset
 from edgednn.data.labels import number_classes
-from edgednn.data.stores import ArrayRows, Rows
+from edgednn.data.stores import ArrayRows, PillowImages, Rows
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
@@ -165,7 +165,7 @@ def _dataset(
     return with_answers(ArrayRows(origin, shape, x.dtype, open_rows, x.dtype.kind in "iu"), y, labels)
 
 
-def with_answers(store: ArrayRows, y: Array | None, labels: Sequence[str]) -> Dataset:
+def with_answers(store: ArrayRows | PillowImages, y: Array | None, labels: Sequence[str]) -> Dataset:
     """`y` holds class names, class numbers, one-hot rows or regression targets."""
     dataset = Dataset(store.origin, store, np.arange(len(store)), tuple(labels))
     if y is None:

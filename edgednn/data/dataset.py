@@ -9,7 +9,7 @@ import numpy as np
 from edgednn import progress
 from edgednn.data.boxes import Boxes
 from edgednn.data.images import Region
-from edgednn.data.stores import ArrayRows, ImageFiles, Sampler
+from edgednn.data.stores import ArrayRows, Images, Sampler
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
@@ -23,6 +23,14 @@ class UnreadableImages(EdgeDNNError):
         self.problems = tuple(problems)
         listing = some_of(problems, 20, "\n")
         super().__init__(f"{listing}\nMend or remove {'that file' if len(problems) == 1 else 'those files'}.")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table's headings, in the order of the model's values. Empty where it has none."""
+
+    features: tuple[str, ...] = ()
+    answers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +48,7 @@ class Dataset:
     """Only names and labels are in memory. The samples are read when asked for, resized to a model's input."""
 
     origin: str
-    store: ImageFiles | ArrayRows
+    store: Images | ArrayRows
     # The store's rows that belong to this dataset. Everything below is in this order.
     rows: Array
     # Empty where the data does not name its classes.
@@ -54,6 +62,7 @@ class Dataset:
     splits: Mapping[str, Array] = field(default_factory=dict)
     # What was left out or assumed, by file name.
     warnings: tuple[str, ...] = ()
+    columns: Columns = Columns()
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,6 +1,8 @@
 """Opening and saving images, and the one rule that resizes them for a model."""
 
 import io
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,22 +18,31 @@ from firmware_sim.kernels import Array
 Region = tuple[float, float, float, float]
 WHOLE: Region = (0.0, 0.0, 1.0, 1.0)
 
+ImageSource = Path | Image.Image
+
 Fit = Literal["stretch", "crop"]
 MODES = {1: "L", 3: "RGB"}
 
 # Pillow draws EPS by running Ghostscript on it, and an IPTC file can wrap one.
 _PROGRAMS = ("EPS", "IPTC")
+# Cameras store these many bits in a 16-bit file, and the file does not say which.
+_BIT_DEPTHS = (8, 10, 12, 16)
 
 
 class UnreadableImage(EdgeDNNError):
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: ImageSource, cause: str) -> None:
         super().__init__(f"Cannot read the image {path}: {cause.rstrip('.')}.")
 
 
-def open_image(path: Path, background: tuple[int, int, int], shortest_side: int | None = None) -> Image.Image:
-    """The image upright and opaque, in 8-bit grey or RGB. A large JPEG may come reduced, down to `shortest_side`."""
+def open_image(
+    path: ImageSource, background: tuple[int, int, int], shortest_side: int | None = None, bit_depth: int = 8
+) -> Image.Image:
+    """The image upright and opaque, in 8-bit grey or RGB. A large JPEG may come reduced, down to `shortest_side`.
+
+    Deep grey is taken to have `bit_depth` bits, or more if its levels need them.
+    """
     try:
-        with Image.open(path) as image:
+        with _opened(path) as image:
             if image.format in _PROGRAMS:
                 raise ValueError(f"{image.format} files can hold a program; save it as PNG or JPEG")
             if image.width * image.height > limits.IMAGE_PIXELS:
@@ -42,7 +53,7 @@ def open_image(path: Path, background: tuple[int, int, int], shortest_side: int 
             if shortest_side:
                 image.draft(None, (shortest_side, shortest_side))
             ImageOps.exif_transpose(image, in_place=True)
-            return _opaque(_eight_bit(image), background)
+            return _opaque(_eight_bit(image, bit_depth), background)
     except UnidentifiedImageError as error:
         raise UnreadableImage(path, "it is damaged, or in no format that Pillow opens") from error
     # Pillow's decoders meet damage with many types of exception.
@@ -57,16 +68,34 @@ def save_image(image: Image.Image, path: Path, format: str, **options: Any) -> l
     return write_keeping({path: content.getvalue()})
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def shared_bit_depth(sources: Iterable[ImageSource]) -> int:
+    """What the brightest of these images needs, so that a dark one stays dark. 8 unless they are deep grey."""
+    depth = 8
+    for source in sources:
+        # Reading the image reports its damage.
+        with suppress(Exception), _opened(source) as image:
+            if not image.mode.startswith("I") or image.width * image.height > limits.IMAGE_PIXELS:
+                break
+            depth = max(depth, _bits_needed(np.asarray(image)))
+    return depth
+
+
+def _opened(source: ImageSource) -> AbstractContextManager[Image.Image]:
+    """The caller's own image is never changed."""
+    return nullcontext(source.copy()) if isinstance(source, Image.Image) else Image.open(source)
+
+
+def _bits_needed(levels: Array) -> int:
+    return next((bits for bits in _BIT_DEPTHS if levels.max() < 2**bits), _BIT_DEPTHS[-1])
+
+
+def _eight_bit(image: Image.Image, bit_depth: int) -> Image.Image:
     """Pillow's own conversion clips deep grey at 255 instead of scaling it."""
     if not image.mode.startswith(("I", "F")):
         return image
     levels: Array = np.nan_to_num(np.asarray(image, np.float32))
-    if image.mode.startswith("I;16") or levels.max() > 255:
-        levels = levels / 257
-    elif image.mode == "F" and levels.max() <= 1:
-        levels = levels * 255
-    return Image.fromarray(np.rint(levels.clip(0, 255)).astype(np.uint8))
+    white = 1 if image.mode == "F" and levels.max() <= 1 else 2 ** max(bit_depth, _bits_needed(levels)) - 1
+    return Image.fromarray(np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8))
 
 
 def _opaque(image: Image.Image, background: tuple[int, int, int]) -> Image.Image:
@@ -85,14 +114,14 @@ def visible_region(size: tuple[int, int], shape: tuple[int, int, int], fit: Fit)
 
 
 def resized_image(
-    path: Path, shape: tuple[int, int, int], fit: Fit, background: tuple[int, int, int]
+    path: ImageSource, shape: tuple[int, int, int], fit: Fit, background: tuple[int, int, int], bit_depth: int = 8
 ) -> tuple[Array, Region]:
     """An image file as uint8 pixels of `shape`, and the region of it that they show."""
     height, width, channels = shape
     if channels not in MODES:
         raise EdgeDNNError(f"The model takes {channels} channels, and images have 1 or 3. Give it a .npy or .npz.")
     # With three source pixels to each of the model's, JPEG's fast reduction leaves no trace in the result.
-    image = open_image(path, background, shortest_side=3 * max(height, width))
+    image = open_image(path, background, shortest_side=3 * max(height, width), bit_depth=bit_depth)
     left, top, right, bottom = region = visible_region(image.size, shape, fit)
     box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
     if image.mode == "RGB" and channels == 1:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from edgednn.data.dataset import Dataset
+from edgednn.data.dataset import Columns, Dataset
 from edgednn.data.stores import ImageFiles
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
@@ -16,16 +16,24 @@ Data: TypeAlias = (
     str | os.PathLike[str] | Array | tuple[Array, Array] | Iterable[Any] | Callable[[], Iterable[Any]] | Dataset
 )
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def open_dataset(
-    data: Data, labels: Sequence[str] = (), input_size: int | None = None, target: str | int | None = None
+    data: Data,
+    labels: Sequence[str] = (),
+    input_size: int | None = None,
+    target: str | int | None = None,
+    *,
+    columns: Columns | None = None,
+    output_size: int | None = None,
+    needs_answers: bool = False,
 ) -> Dataset:
     """Open a folder, an image, a .npy, .npz or CSV file, an array, arrays (x, y), or an iterable of samples or batches.
 
-    `labels` sets the order of the classes. `input_size`, the number of values that the model takes, tells a table's
-    answers from its features, and a lone sample from a batch. `target` names a table's column of answers outright.
+    `labels` sets the order of the classes. `input_size` and `output_size`, the numbers of values that the model takes
+    and gives, tell a table's answers from its features, and a lone sample from a batch. `columns` are found by their
+    headings, and `target` names one column of answers outright. With `needs_answers`, one at an end is taken.
     """
     if isinstance(data, Dataset):
         return data
@@ -43,17 +51,20 @@ def open_dataset(
         from edgednn.data.arrays import from_npy, from_npz
 
         return (from_npy if suffix == ".npy" else from_npz)(path, labels, input_size)
-    if suffix in _TABLE_SUFFIXES:
+    if suffix in TABLE_SUFFIXES:
+        from edgednn.data.columns import Request
         from edgednn.data.tables import from_table
 
-        return from_table(path, labels, input_size, target)
+        return from_table(path, labels, Request(input_size, output_size, columns or Columns(), target, needs_answers))
     if suffix in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".json", ".parquet"):
         hint = "Unpack it" if suffix == ".zip" else "Save it as CSV, .npy or .npz"
         raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {hint} first.")
     return image_files([str(path)])
 
 
-def open_samples(data: Data, input_size: int) -> Dataset:
+def open_samples(
+    data: Data, input_size: int, columns: Columns | None = None, output_size: int | None = None
+) -> Dataset:
     """Like `open_dataset`, for running a model: a folder gives all its images, labelled or not."""
     if isinstance(data, str | os.PathLike) and Path(data).is_dir():
         from edgednn.data.folders import unlabelled
@@ -61,7 +72,7 @@ def open_samples(data: Data, input_size: int) -> Dataset:
 
         listing = list_folder(Path(data))
         return unlabelled(listing, listing.images)
-    return open_dataset(data, input_size=input_size)
+    return open_dataset(data, input_size=input_size, columns=columns, output_size=output_size)
 
 
 def image_files(paths: Sequence[str]) -> Dataset:

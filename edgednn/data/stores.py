@@ -1,22 +1,26 @@
-"""The two kinds of store that a dataset reads from: image files, and the rows of an array."""
+"""The two kinds of store that a dataset reads from: images, and the rows of an array."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+from PIL.Image import Image
 
-from edgednn.data.images import WHOLE, Region, UnreadableImage
+from edgednn.data.images import WHOLE, ImageSource, Region, UnreadableImage, shared_bit_depth
 from edgednn.errors import EdgeDNNError
 from firmware_sim.batching import cores
 from firmware_sim.kernels import Array
 
 # Below this file size an image's time goes to Python, which threads do not share out.
 _THREADED_BYTES = 16 * 2**10
+# How many deep grey images are looked at to tell their bit depth.
+_DEPTH_IMAGES = 128
 
 
 class Sampler(Protocol):
@@ -30,7 +34,7 @@ class Sampler(Protocol):
     @property
     def source_shape(self) -> tuple[int, ...]: ...
 
-    def from_file(self, path: Path) -> tuple[Array, Region]: ...
+    def from_file(self, path: ImageSource, bit_depth: int = 8) -> tuple[Array, Region]: ...
 
     def from_array(self, values: Array, whole_numbers: bool, origin: str) -> Array: ...
 
@@ -52,23 +56,30 @@ class Chunk:
     failures: dict[int, UnreadableImage]
 
 
-@dataclass(frozen=True, eq=False)
-class ImageFiles:
-    paths: Sequence[str]
+class Images(ABC):
+    """Images of any size, which are resized for the model."""
+
     holds_images: ClassVar = True
     sample_shape: ClassVar = None
 
-    def __len__(self) -> int:
-        return len(self.paths)
+    @abstractmethod
+    def __len__(self) -> int: ...
 
-    def name(self, row: int) -> str:
-        return self.paths[row]
+    @abstractmethod
+    def name(self, row: int) -> str: ...
+
+    @abstractmethod
+    def source(self, row: int) -> ImageSource: ...
+
+    @cached_property
+    def bit_depth(self) -> int:
+        return shared_bit_depth(map(self.source, range(0, len(self), math.ceil(len(self) / _DEPTH_IMAGES))))
 
     def read(self, requests: Iterable[Array], spec: Sampler) -> Iterator[Chunk]:
         with ExitStack() as stack:
             each = self._mapper(stack)
             for rows in requests:
-                results = list(each(partial(_sample_or_failure, spec), (self.paths[row] for row in rows)))
+                results = list(each(partial(_sample_or_failure, spec, self.bit_depth), map(self.source, rows)))
                 samples = [result for result in results if isinstance(result, tuple)]
                 yield Chunk(
                     np.array([pixels for pixels, _ in samples], spec.sample_type).reshape(-1, *spec.sample_shape),
@@ -77,17 +88,46 @@ class ImageFiles:
                 )
 
     def _mapper(self, stack: ExitStack) -> Callable[..., Iterator[Any]]:
-        first = Path(self.paths[0])
-        if len(self) < 4 or not first.is_file() or first.stat().st_size < _THREADED_BYTES:
+        first = self.source(0)
+        if len(self) < 4 or not (isinstance(first, Path) and first.is_file()) or first.stat().st_size < _THREADED_BYTES:
             return map
         from concurrent.futures import ThreadPoolExecutor
 
         return stack.enter_context(ThreadPoolExecutor(min(cores(), 8))).map
 
 
-def _sample_or_failure(spec: Sampler, path: str) -> tuple[Array, Region] | UnreadableImage:
+@dataclass(frozen=True, eq=False)
+class ImageFiles(Images):
+    paths: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
+    def source(self, row: int) -> Path:
+        return Path(self.paths[row])
+
+
+@dataclass(frozen=True, eq=False)
+class PillowImages(Images):
+    images: Sequence[Image]
+    origin: ClassVar = "The images"
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def name(self, row: int) -> str:
+        return f"{self.origin}[{row}]"
+
+    def source(self, row: int) -> Image:
+        return self.images[row]
+
+
+def _sample_or_failure(spec: Sampler, bit_depth: int, source: ImageSource) -> tuple[Array, Region] | UnreadableImage:
     try:
-        return spec.from_file(Path(path))
+        return spec.from_file(source, bit_depth)
     except UnreadableImage as error:
         # Its traceback and cause would keep the half-read image in memory.
         error.__cause__ = error.__context__ = None
@@ -106,6 +146,7 @@ class ArrayRows:
     open: Callable[[], AbstractContextManager[Rows]]
     # To an image model, these are raw pixels.
     whole_numbers: bool
+    bit_depth: ClassVar = 8
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "biuf":

@@ -2,13 +2,18 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from edgednn.data.numbers import DecimalMark, is_number, parse_number
 from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
 
 # A line number, and the cells on that line.
 Row = tuple[int, list[str]]
@@ -33,8 +38,33 @@ class TableLayout:
     # The first rows of data.
     preview: Sequence[list[str]]
 
+    @cached_property
+    def keys(self) -> list[str]:
+        """The headings as they are compared."""
+        return list(map(_key, self.header))
+
+    @cached_property
+    def _columns_by_key(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, key in enumerate(self.keys):
+            columns.setdefault(key, []).append(column)
+        return columns
+
+    def find(self, name: str) -> list[int]:
+        """The columns of this heading. Case and spacing count only where they tell two apart."""
+        alike = self._columns_by_key.get(_key(name), [])
+        return [column for column in alike if self.header[column].lstrip("# ") == name] or alike
+
+    def previewed(self, column: int) -> Array:
+        """A column's first numbers, with NaN for what is none."""
+        return np.array([parse_number(cells[column], self.mark or ".") for cells in self.preview] or [None], float)
+
     def column_name(self, column: int) -> str:
         return repr(self.header[column]) if self.header and self.header[column] else str(column + 1)
+
+
+def _key(heading: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", heading).lstrip("# ").casefold().split())
 
 
 def rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -67,7 +97,10 @@ def detect(lines: Sequence[str], path: Path) -> TableLayout:
     if not data or not numeric:
         raise EdgeDNNError(f"{path} has no column of numbers. Give a table with one sample a row.")
     above = [row for row in found if row[0] < data[0][0]]
-    header_line, header = max((row for row in above if len(row[1]) == width), key=_filled, default=(data[0][0], []))
+    # Columns that are yet to be filled in still have their headings and separators.
+    written = len(next(csv.reader(lines[data[0][0] - 1 :], delimiter=separator, skipinitialspace=True)))
+    headers = [(line, cells[:width]) for line, cells in above if width <= len(cells) <= max(written, width)]
+    header_line, header = max(headers, key=_filled, default=(data[0][0], []))
     # Under the header only a row of units is passed over: anything with digits is data, and its faults are reported.
     first_line = next(
         (line for line, cells in above if line > header_line and re.search(r"\d", "".join(cells))), data[0][0]

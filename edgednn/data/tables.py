@@ -1,4 +1,4 @@
-"""CSV tables: one sample a row, perhaps with a column of answers."""
+"""CSV tables: one sample a row, perhaps with columns of answers."""
 
 import csv
 import tempfile
@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -13,96 +14,40 @@ import numpy as np
 
 from edgednn import progress
 from edgednn.data.arrays import StoredArray, with_answers
+from edgednn.data.columns import Request, Table
 from edgednn.data.dataset import Dataset
 from edgednn.data.numbers import parse_number
 from edgednn.data.stores import ArrayRows
 from edgednn.data.table_layout import Row, TableLayout, decimal_mark, detect, is_remark, rows
-from edgednn.data.text import bounded_lines, open_text, some_of
+from edgednn.data.text import bounded_lines, open_text
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
-_ANSWER_NAMES = ("label", "labels", "class", "target", "category", "species", "output")
-_ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
 _PREVIEW_LINES = 60
 _CHUNK_CELLS = 2**16
 
 
-def from_table(path: Path, labels: Sequence[str], input_size: int | None, target: str | int | None) -> Dataset:
+def from_table(path: Path, labels: Sequence[str], request: Request) -> Dataset:
+    def column_values(column: int) -> Array:
+        return np.concatenate([_numbers(chunk, [column], layout, path)[:, 0] for chunk in _chunks(path, layout)])
+
     try:
         with open_text(path) as stream:
             layout = detect(list(islice(bounded_lines(stream, path), _PREVIEW_LINES)), path)
-        features, answer, warnings = _choose_columns(layout, input_size, target, path)
-        store, answers = _read(path, layout, features, answer)
+        table = Table(path, layout, cache(column_values), request)
+        choice = table.choose()
+        store, answers = _read(path, layout, choice.features, choice.answers)
     except csv.Error as error:
         raise EdgeDNNError(f"{path} is no CSV table: {error}.") from error
     # Numbers are names, not places, where the labels spell them all: classes 1, 2 and 3, say.
-    if answers is not None and answers.dtype.kind == "f" and labels:
+    if answers is not None and answers.dtype.kind == "f" and answers.ndim == 1 and labels:
         names = [f"{value:.0f}" if value.is_integer() else "" for value in answers.tolist()]
         answers = np.array(names) if set(names) <= set(labels) else answers
-    return replace(with_answers(store, answers, labels), warnings=warnings)
-
-
-def _choose_columns(
-    layout: TableLayout, input_size: int | None, target: str | int | None, path: Path
-) -> tuple[list[int], int | None, tuple[str, ...]]:
-    """The columns of features, the column of answers, and what the user should know of the choice."""
-    names = [name.lstrip("# ").casefold() for name in layout.header]
-    features = [column for column in layout.numeric if not names or names[column] not in _ROW_NUMBER_NAMES]
-    answer = _named_answer(layout, names, target, path)
-    warnings = []
-    if answer is None and input_size == len(features) - 1:
-        answer = _answer_at_an_end(layout, features)
-        if not names or names[answer] != "y":
-            warnings.append(
-                f"{path} has one column more than the model takes: column {layout.column_name(answer)} "
-                "is read as the answers. Head a column 'label' to choose another."
-            )
-    elif answer is None and names and input_size is None and names[features[-1] if features else 0] == "y":
-        answer = features[-1] if features else None
-    elif answer is None and layout.textual:
-        answer = layout.textual[-1]
-        if input_size is None and features and answer < features[-1]:
-            warnings.append(
-                f"{path}: column {layout.column_name(answer)} is read as the answers, because it holds text. "
-                "Head a column 'label' to choose another."
-            )
-    features = [column for column in features if column != answer]
-    if not features:
-        raise EdgeDNNError(f"{path} has no column of numbers to give to a model.")
-    if input_size not in (None, len(features)):
-        raise EdgeDNNError(
-            f"{path} has {len(features)} columns of features ({some_of(map(layout.column_name, features))}), "
-            f"but the model takes {input_size} values. Keep those columns, and at most one more headed 'label'."
-        )
-    if ignored := [layout.column_name(column) for column in layout.textual if column != answer]:
-        warnings.append(f"{path}: these columns hold text and are left out: {some_of(ignored)}.")
-    return features, answer, tuple(warnings)
-
-
-def _named_answer(layout: TableLayout, names: Sequence[str], target: str | int | None, path: Path) -> int | None:
-    if target is None:
-        return next((names.index(name) for name in _ANSWER_NAMES if name in names), None)
-    if isinstance(target, int) and -layout.width <= target < layout.width:
-        return target % layout.width
-    if isinstance(target, str) and target.casefold() in names:
-        return names.index(target.casefold())
-    columns = some_of(map(layout.column_name, range(layout.width)), 20)
-    raise EdgeDNNError(f"{path} has no column {target!r}. Its columns are {columns}.")
-
-
-def _answer_at_an_end(layout: TableLayout, columns: Sequence[int]) -> int:
-    """The last column, unless only the first looks like class numbers, as in the usual tables of digits."""
-
-    def could_be_classes(column: int) -> bool:
-        values = {cells[column] for cells in layout.preview}
-        return len(values) > 1 and all(value.isdecimal() and len(value) < 3 for value in values)
-
-    last_varies = len({cells[columns[-1]] for cells in layout.preview}) > 1
-    return columns[0] if could_be_classes(columns[0]) and not last_varies else columns[-1]
+    return replace(with_answers(store, answers, labels), columns=table.names(choice), warnings=choice.warnings)
 
 
 def _read(
-    path: Path, layout: TableLayout, features: Sequence[int], answer: int | None
+    path: Path, layout: TableLayout, features: Sequence[int], answer: Sequence[int]
 ) -> tuple[ArrayRows, Array | None]:
     # The numbers go to a temporary file, so that a long table takes no more memory than a short one.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
@@ -114,7 +59,7 @@ def _read(
         spool.write(values.tobytes())
         count, highest = count + len(values), max(highest, values.max())
         whole = whole and bool((values == np.rint(values)).all())
-        if answer is not None:
+        if answer:
             answers.append(_answers(chunk, answer, layout, path))
     stored = replace(stored, shape=(count, len(features)))
     # A table of only 0 and 1 is black and white after preprocessing, not two shades of black.
@@ -164,7 +109,10 @@ def _numbers(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, 
     return values.reshape(len(chunk), len(columns))
 
 
-def _answers(chunk: Sequence[Row], column: int, layout: TableLayout, path: Path) -> Array:
+def _answers(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
+    if len(columns) > 1:
+        return _numbers(chunk, columns, layout, path)
+    (column,) = columns
     if column in layout.numeric:
         return _numbers(chunk, [column], layout, path)[:, 0]
     for line, cells in chunk:

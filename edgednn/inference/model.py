@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgednn.data import Data, open_samples
+from edgednn.data import Data, Dataset, open_samples
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.encodings import decode, encode, layer_values
 from edgednn.inputs.base import Input
@@ -38,12 +38,19 @@ class CompiledModel:
         `x` holds uint8 images [N, height, width, channels], or floats just as the source model takes them. It may
         also be the path of an image, a folder, an array or a table.
         """
-        dataset = open_samples(x, self.input.size)
+        dataset = self.open_samples(x)
         results = [np.empty((len(dataset), *output.shape), np.float32) for output in self.outputs]
         for batch in dataset.batches(self.input, doing="Running"):
             for result, values in zip(results, self.run(batch.x), strict=True):
                 result[batch.indices] = values
         return results
+
+    def open_samples(self, data: Data) -> Dataset:
+        return open_samples(data, self.input.size, self.input.columns, self.output_size)
+
+    @property
+    def output_size(self) -> int:
+        return sum(output.size for output in self.outputs)
 
     def run(self, samples: Array) -> list[Array]:
         """Like `predict`, for samples that a dataset has already resized and checked."""

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from edgednn.data import Data, Dataset, open_samples
+from edgednn.data import Data, Dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.data.sources import image_files
 from edgednn.data.stores import ImageFiles
@@ -75,7 +75,7 @@ def run(
 
 def open_inputs(inputs: Sequence[Data], model: CompiledModel) -> list[Dataset]:
     """A dataset for each input, but one for images named in a row, so that they run as batches."""
-    opened = [open_samples(each, model.input.size) for each in inputs]
+    opened = [model.open_samples(each) for each in inputs]
     datasets = []
     for are_images, group in groupby(opened, lambda dataset: isinstance(dataset.store, ImageFiles)):
         if are_images:

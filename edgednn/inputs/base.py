@@ -2,14 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from edgednn.data import Dataset
-from edgednn.data.images import Region
+from edgednn.data import Columns, Dataset
+from edgednn.data.images import ImageSource, Region
 from edgednn.data.stores import wrong_shape
 from edgednn.inputs import INPUTS
 from edgednn.options import Options
@@ -76,6 +76,8 @@ class Input(ABC):
     shape: tuple[int, ...]
     # The source takes channels first, and so do the user's float arrays.
     channels_first: bool = False
+    # The headings of the table that it was trained or calibrated on. Later tables are matched by them.
+    columns: Columns | None = field(default=None, kw_only=True)
 
     @classmethod
     @abstractmethod
@@ -86,7 +88,7 @@ class Input(ABC):
     def feed(self, evidence: InputEvidence) -> Feed: ...
 
     @abstractmethod
-    def from_file(self, path: Path) -> tuple[Array, Region]:
+    def from_file(self, path: ImageSource, bit_depth: int = 8) -> tuple[Array, Region]:
         """One sample, and the part of the file's image that it shows."""
 
     @abstractmethod

@@ -59,8 +59,13 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
         raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
     labels = options.labels or (recorded.labels if recorded else ())
     data = recorded_samples if data is None else data
-    dataset = None if data is None else open_dataset(data, labels, graph.input.size)
+    columns, output_size = recorded.input.columns if recorded else None, sum(node.size for node in graph.outputs)
+    dataset = None
+    if data is not None:
+        dataset = open_dataset(data, labels, graph.input.size, columns=columns, output_size=output_size)
     warnings = list(dataset.warnings) if dataset else []
+    if data is None and recorded and recorded.calibration:
+        warnings.append(f"{recorded.calibration.path} is not beside the model. Put it there, or give --data.")
 
     results = zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
     tensors = [Tensor(name, node.shape, _ending(node), axis, source.channels_first) for name, node, axis in results]
@@ -85,7 +90,7 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
         options=options,
         labels=labels,
         recorded=recorded.input if recorded else None,
-        recorded_samples=data is recorded_samples,
+        recorded_samples=data is not None and data is recorded_samples,
         draft=draft,
     )
     stated = options.input_kind or (recorded.input.kind if recorded else None)

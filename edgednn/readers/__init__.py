@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -36,7 +37,7 @@ def read(
             f"The input of {path} has the fixed shape {shape}, so it cannot be {input_size[0]}x{input_size[1]}. "
             "Leave out the input size, or save the model again with the size you want."
         )
-    return source
+    return replace(source, path=Path(path))
 
 
 def read_outline(path: str | PathLike[str]) -> Outline:

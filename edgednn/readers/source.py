@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from edgednn.graph import Graph
@@ -24,3 +25,4 @@ class Source:
     part: Part = field(default=WHOLE, kw_only=True)
     # The file fixes another input size than the graph's.
     resized: bool = field(default=False, kw_only=True)
+    path: Path | None = field(default=None, kw_only=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgednn.data import Dataset
 from edgednn.data.images import UnreadableImage, open_image
+from edgednn.data.sources import TABLE_SUFFIXES
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.inputs.image import as_image
@@ -80,7 +81,7 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
     network, base = recipe.network, recipe.base
     in_steps = recipe.training.decay in ("step", "exponential"), 'training.decay = "step" or "exponential"'
     needs = {
-        "data.column": (is_table(Path(dataset.origin)), "a table as data"),
+        **dict.fromkeys(("data.column", "data.columns", "data.features"), (is_table(dataset), "a table as data")),
         "input.fit": (dataset.sample_shape is None, "image files as data"),
         "network.head": (recipe.task != "detect", "a task other than detection"),
         "network.activation": (bool(network.widths), "hidden layers; the last layer's is network.output"),
@@ -100,8 +101,8 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
             yield f"{key} has no effect here. It needs {need}."
 
 
-def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
+def is_table(dataset: Dataset) -> bool:
+    return Path(dataset.origin).suffix.lower() in TABLE_SUFFIXES and dataset.sample_shape is not None
 
 
 def guess_task(dataset: Dataset) -> Task:
@@ -109,8 +110,8 @@ def guess_task(dataset: Dataset) -> Task:
         return "detect"
     if dataset.labels is None and dataset.targets is None:
         raise EdgeDNNError(
-            f"{dataset.origin} holds no answers to learn. Put images in one folder for each class, or give VOC or "
-            "YOLO labels, a table with a column of answers, or an .npz with x and y."
+            f"{dataset.origin} holds no answers to learn. Put images in one folder for each class, or give VOC, "
+            "YOLO or COCO labels, a table with a column of answers, or an .npz with x and y."
         )
     if dataset.targets is None or (dataset.labels is not None and dataset.targets[0].size > 1):
         return "classify"

@@ -4,11 +4,12 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from edgednn.data import Boxes, Dataset, open_dataset
+from edgednn.data import Boxes, Columns, Dataset, open_dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
@@ -55,20 +56,17 @@ class Split:
 
 
 def open_data(path: Path, settings: DataSettings, task: Task | None) -> Dataset:
-    column: str | int | None = settings.column
-    dataset = open_dataset(path, settings.labels, target=column)
-    if not is_table(path):
+    columns = Columns(settings.features, settings.columns)
+    read = partial(open_dataset, path, target=settings.column, columns=columns, needs_answers=True)
+    dataset = read(settings.labels)
+    if not is_table(dataset) or dataset.targets is None or dataset.classes:
         return dataset
-    if dataset.labels is None and dataset.targets is None:
-        column = -1
-        dataset = open_dataset(path, settings.labels, target=column)
-        note = f"{path}: the last column is read as the answers. Head a column 'label' to choose another."
-        dataset = replace(dataset, warnings=(*dataset.warnings, note))
-    if dataset.targets is None or dataset.classes or (task or guess_task(dataset)) != "classify":
+    if (task or guess_task(dataset)) != "classify":
         return dataset
+    if dataset.targets.ndim > 1:
+        return replace(dataset, classes=dataset.columns.answers)
     # In a table, classes 1, 2 and 3, or -1 and 1, are names.
-    names = [f"{value:.0f}" for value in np.unique(dataset.targets)]
-    return replace(open_dataset(path, names, target=column), warnings=dataset.warnings)
+    return read([f"{value:.0f}" for value in np.unique(dataset.targets)])
 
 
 def divide(dataset: Dataset, spec: Input, recipe: Recipe) -> Split:

@@ -67,9 +67,9 @@ def prepare_job(document: Document, data: Path, folder: Path) -> Job:
         image = (*given.size, given.channels)
         preprocessing = base.input.preprocessing if base and isinstance(base.input, ImageInput) else Preprocessing()
         preprocessing = replace(preprocessing, input_range=given.range or preprocessing.input_range, fit=given.fit)
-        spec: Input = ImageInput.of(image, preprocessing)
+        spec: Input = replace(ImageInput.of(image, preprocessing), bit_depth=dataset.store.bit_depth)
     else:
-        spec = FeatureInput(dataset.sample_shape or ())
+        spec = FeatureInput(dataset.sample_shape or (), columns=dataset.columns if dataset.columns.features else None)
     split = divide(dataset, spec, recipe)
     if isinstance(spec, ImageInput) and given.normalize != "none":
         spec = replace(spec, preprocessing=_standardized(spec.preprocessing, split.train.sample(256).samples))

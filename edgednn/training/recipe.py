@@ -33,6 +33,9 @@ class DataSettings:
     path: str | None = None
     # A table's column of answers.
     column: str | None = None
+    # Several columns of answers, and the columns of features.
+    columns: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
     validation: float = _between(0, 0.45, 0.15)
     test: float = _between(0, 0.45, 0.15)
@@ -183,6 +186,8 @@ def _bad_values(recipe: Recipe) -> Iterator[str]:
         yield f"network.widths should list at most {_MOST_LAYERS} layers"
     if len(set(recipe.data.labels)) < len(recipe.data.labels):
         yield "data.labels names a class twice"
+    if recipe.data.column is not None and recipe.data.columns:
+        yield "give data.column or data.columns, not both"
     if any(factor < 0 for _, factor in recipe.training.rate_multipliers):
         yield "training.rate_multipliers cannot be negative"
 

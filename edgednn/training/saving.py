@@ -12,7 +12,7 @@ from edgednn.inputs.base import Input
 from edgednn.options import Options
 from edgednn.pipeline.compilation import Candidate, compile_for
 from edgednn.pipeline.preparation import prepare
-from edgednn.pipeline.record import TrainingRecord, to_attachments
+from edgednn.pipeline.record import SAMPLES_SUFFIX, TrainingRecord, to_attachments, with_samples
 from edgednn.readers.keras.attachments import attach
 from edgednn.targets.base import Target
 from edgednn.training.backend import keras
@@ -34,20 +34,22 @@ def calibration_samples(train: Examples, spec: Input) -> Array:
 
 
 @contextmanager
-def saved(model: Any, record: TrainingRecord, samples: Array, suffix: str) -> Iterator[Path]:
-    """A temporary file of the model, with no optimizer or loss, so that plain Keras loads it."""
+def saved(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) -> Iterator[tuple[Path, Path]]:
+    """Temporary files of the model and its samples. It has no optimizer or loss, so that plain Keras loads it."""
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"model.{suffix}")
+        path, samples_path = (Path(folder, recipe.name + suffix) for suffix in (f".{recipe.format}", SAMPLES_SUFFIX))
+        record, content = with_samples(record, samples, recipe.name)
+        samples_path.write_bytes(content)
         keras.Model(model.input, model.output, name=model.name).save(path)
-        attach(path, to_attachments(record, samples))
-        yield path
+        attach(path, to_attachments(record))
+        yield path, samples_path
 
 
 def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe, target: Target) -> Candidate:
     """Whether a model compiles, and the room that it takes, depend on its shapes alone."""
     options = Options(board=recipe.board, firmware=recipe.firmware)
     try:
-        with progress.task("Proving that it compiles"), saved(model, record, samples, recipe.format) as path:
+        with progress.task("Proving that it compiles"), saved(model, record, samples, recipe) as (path, _):
             candidate = compile_for(target, prepare(readers.read(path), None, options), options)
     except EdgeDNNError as error:
         raise EdgeDNNError(f"Nothing was trained, because this network does not compile. {error}\n{_HINT}") from error

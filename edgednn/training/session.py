@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from edgednn import readers
 from edgednn.analysis.verification import Verification, verify
 from edgednn.errors import EdgeDNNError
-from edgednn.files import write_together
+from edgednn.files import write_keeping, write_together
 from edgednn.inference.loading import load
-from edgednn.manifest import SUFFIX, FileRef
+from edgednn.manifest import SUFFIX, FileRef, read
 from edgednn.options import as_path
 from edgednn.pipeline.conversion import Build, convert
 from edgednn.pipeline.record import TrainingRecord
@@ -70,7 +72,7 @@ def train(
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     **settings: object,
 ) -> Trained:
-    """Train on a recipe or straight on data, and write NAME.keras, its compiled files and NAME.training.png.
+    """Train on a recipe or straight on data, and write NAME.keras, its samples, compiled files and NAME.training.png.
 
     `settings` override the recipe's, as in `board="dock", training={"epochs": 5}`, and `data` is either other data
     or such a table. An interrupted run resumes. Only `force` replaces an earlier model, or another run's checkpoint.
@@ -133,8 +135,9 @@ def train(
     if history.diverged and (not history.best or history.epochs[history.best].score <= history.chance):
         checkpoint_path.unlink(missing_ok=True)
         raise EdgeDNNError("\n  ".join(("Training failed, so no model was written.", *map(str, diagnoses))))
-    with saving.saved(model, record, samples, recipe.format) as draft:
-        write_together({model_path: draft.read_bytes(), plot_path: plots.plot(history, split.train, None)})
+    with saving.saved(model, record, samples, recipe) as drafts:
+        contents = {output / draft.name: draft.read_bytes() for draft in drafts}
+    backups = write_keeping(contents | {plot_path: plots.plot(history, split.train, None)}, _trained_before(model_path))
     checkpoint_path.unlink(missing_ok=True)
 
     try:
@@ -147,7 +150,7 @@ def train(
             f'Interrupted, but the model is trained and saved. To finish: edgednn convert "{model_path}" -o "{output}"'
         ) from interrupt
     if not job.input.image_shape:
-        write_together({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
+        write_keeping({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
     parts = {"test": split.test, "validation": split.validation, "training": split.train}
     scored_on = next(name for name, examples in parts.items() if len(examples))
     verification = verify(build.manifest_path, parts[scored_on].dataset, native=False)
@@ -158,7 +161,7 @@ def train(
         model_path,
         plot_path,
         recipe_path,
-        build=build,
+        build=replace(build, notes=(*build.notes, *backups)),
         scored_on=scored_on,
         verification=verification,
     )
@@ -173,6 +176,15 @@ def _check_free(output: Path, document: Document, force: bool) -> None:
     nearest = next(folder for folder in (output, *output.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise EdgeDNNError(f"{nearest} is no folder that you can write to. Choose another with -o.")
+
+
+def _trained_before(model_path: Path) -> list[Path]:
+    """The model, if it is as `train` left it. A manifest alone shows only that it was converted."""
+    with suppress(EdgeDNNError):
+        converted = read(model_path.with_name(model_path.stem + SUFFIX)).source.describes(model_path)
+        if converted and readers.read(model_path).attachments:
+            return [model_path]
+    return []
 
 
 def _write_recipe(job: Job, output: Path) -> tuple[Path | None, tuple[str, ...]]:

@@ -86,8 +86,8 @@ def test_a_version_1_record_of_a_detector_becomes_a_version_2_record(tmp_path):
     assert (migrated.output.anchors, migrated.output.classes) == (((1, 2),), 1)
     np.testing.assert_array_equal(images, IMAGES)
 
-    attachments = record.to_attachments(migrated, images)
+    attachments = record.to_attachments(migrated)
     assert record.from_source(replace(source, attachments=attachments))[0] == migrated
-    for name, content in attachments.items():
+    for name, content in stored.items():
         with pytest.raises(edgednn.EdgeDNNError, match="damaged"):
-            record.from_source(replace(source, attachments={**attachments, name: content[:40]}))
+            record.from_source(replace(source, attachments={**stored, name: content[:40]}))

@@ -22,6 +22,11 @@ def write(path, text):
     return path
 
 
+def table(path, columns, header=True):
+    rows = [columns] * header + list(zip(*columns.values(), strict=True))
+    return write(path, "".join(",".join(map(str, row)) + "\n" for row in rows))
+
+
 def plain_image(path, colour=(10, 20, 30), size=(8, 8)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, colour).save(path)

@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from edgednn.data.images import Region
+from edgednn.data.images import ImageSource, Region
+from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Feed, Input, InputEvidence
 from firmware_sim.kernels import Array
@@ -33,7 +34,9 @@ class FeatureInput(Input):
                 "--input-range, --mean, --std and --bgr describe images, but this input is taken as features, "
                 "which go to the model as they are. If they are images, add --input-kind image."
             )
-        return cls(evidence.graph.input.shape, evidence.source.channels_first)
+        named = evidence.dataset.columns if evidence.dataset and evidence.dataset.columns.features else None
+        columns = (evidence.recorded.columns if evidence.recorded else None) or named
+        return cls(evidence.graph.input.shape, evidence.source.channels_first, columns=columns)
 
     def feed(self, evidence: InputEvidence) -> Feed:
         from edgednn.inputs.features.calibration import from_data, made_up
@@ -44,7 +47,7 @@ class FeatureInput(Input):
         largest = float(np.abs(calibration.samples).max())
         return Feed(replace(self, largest_feature=largest), evidence.graph, calibration, warnings=warnings)
 
-    def from_file(self, path: Path) -> tuple[Array, Region]:
+    def from_file(self, path: ImageSource, bit_depth: int = 8) -> tuple[Array, Region]:
         raise EdgeDNNError(
             f"{path} is an image, but the model takes features of shape {self.source_shape}. "
             "Give a .npy, .npz or CSV file, or convert the model with --input-kind image."
@@ -60,4 +63,5 @@ class FeatureInput(Input):
         return self._channels_last(values, origin).astype(np.float32, copy=False)
 
     def describe(self, evidence: str) -> list[str]:
-        return [f"Input: features of shape {'x'.join(map(str, self.source_shape))}"]
+        names = f" ({some_of(self.columns.features)})" if self.columns else ""
+        return [f"Input: features of shape {'x'.join(map(str, self.source_shape))}{names}"]

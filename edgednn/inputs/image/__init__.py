@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from edgednn.data.images import Region, resized_image
+from edgednn.data.images import ImageSource, Region, resized_image
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Feed, Input, InputEvidence, same_layout
 from edgednn.inputs.image.camera import FrameResizing, ai_buffer_bytes, frame_resizing
@@ -35,10 +35,14 @@ class ImageInput(Input):
     # The manifest's key for `image_shape`. The model's own input may be flat, as in (784,).
     picture: ImageShape = field(kw_only=True)
     preprocessing: Preprocessing = field(default=Preprocessing(), kw_only=True)
+    # Of the deep grey files that it was trained or calibrated on, so that a dark one alone is read like them.
+    bit_depth: int = field(default=8, kw_only=True)
 
     def __post_init__(self) -> None:
         if math.prod(self.image_shape) != self.size or min(self.image_shape) < 1:
             raise EdgeDNNError("The image size does not match the input shape.")
+        if not 8 <= self.bit_depth <= 16:
+            raise EdgeDNNError("The bit depth should be from 8 to 16.")
         self.preprocessing.scale_and_shift(self.image_shape[-1])
 
     @classmethod
@@ -63,7 +67,9 @@ class ImageInput(Input):
         # Floats are features, unless both the options and the model's shape say that they were made from images.
         stated |= evidence.options.describes_pixels and len(shape) == 3 and looks_so
         if stated or (dataset.holds_images if dataset else looks_so):
-            return cls(shape, evidence.source.channels_first, picture=image)
+            recorded = evidence.recorded.bit_depth if isinstance(evidence.recorded, ImageInput) else 8
+            bit_depth = max(recorded, dataset.store.bit_depth if dataset else 8)
+            return cls(shape, evidence.source.channels_first, picture=image, bit_depth=bit_depth)
         return None
 
     def feed(self, evidence: InputEvidence) -> Feed:
@@ -71,8 +77,9 @@ class ImageInput(Input):
 
         return feed(self, evidence)
 
-    def from_file(self, path: Path) -> tuple[Array, Region]:
-        return resized_image(path, self.image_shape, self.preprocessing.fit, self.preprocessing.background)
+    def from_file(self, path: ImageSource, bit_depth: int = 8) -> tuple[Array, Region]:
+        fit, background = self.preprocessing.fit, self.preprocessing.background
+        return resized_image(path, self.image_shape, fit, background, max(bit_depth, self.bit_depth))
 
     def from_array(self, values: Array, whole_numbers: bool, origin: str) -> Array:
         """Whole numbers are raw pixels, and other values are already preprocessed."""

@@ -1,13 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from edgednn import limits
+from edgednn.data import open_dataset
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.image import ImageInput
 from edgednn.inputs.image.preprocessing import Preprocessing
 from tests.support.damage import survivors
-from tests.support.datasets import plain_image, write
+from tests.support.datasets import image_spec, plain_image, write
 
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
@@ -35,6 +38,30 @@ def test_every_mode_gives_the_same_grey(tmp_path, mode, channels):
 def test_deep_grey_is_scaled_not_clipped(tmp_path, name, level):
     Image.fromarray(np.full((4, 4), level)).save(tmp_path / name)
     assert (fitted(tmp_path / name, (4, 4, 1)) == 100).all()
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_a_dark_frame_has_the_bit_depth_of_the_others(tmp_path, bits):
+    for name, level in (("a.png", 10), ("b.png", 200)):
+        Image.fromarray(np.full((4, 4), round(level * (2**bits - 1) / 255), np.uint16)).save(tmp_path / name)
+    spec = image_spec(1, 1, 1)
+    assert open_dataset(tmp_path).load(spec).ravel().tolist() == [10, 200]
+    assert fitted(tmp_path / "b.png", (1, 1, 1)) == 200
+    assert replace(spec, bit_depth=bits).from_file(tmp_path / "a.png")[0] == 10
+
+
+def test_pillow_images_of_any_size_are_resized_like_files(tmp_path):
+    images = [Image.fromarray(NOISE), Image.fromarray(NOISE).resize((33, 20)).convert("LA")]
+    for number, image in enumerate(images):
+        image.save(tmp_path / f"{number}.png")
+    spec = image_spec(4, 4, 3, fit="crop")
+    expected = open_dataset(tmp_path).load(spec)
+    np.testing.assert_array_equal(open_dataset(images[1]).load(spec), expected[1:])
+    for unlabelled in (images, tuple(images), iter(images)):
+        np.testing.assert_array_equal(open_dataset(unlabelled).load(spec), expected)
+    for labelled in ((images, ["b", "a"]), zip(images, "ba", strict=True), tuple(zip(images, "ba", strict=True))):
+        dataset = open_dataset(labelled)
+        assert dataset.labels.tolist() == [1, 0] and (dataset.load(spec) == expected).all()
 
 
 def test_the_background_shows_through_alpha_and_a_transparent_palette_entry(tmp_path):

@@ -2,8 +2,10 @@
 
 import json
 import runpy
+import shutil
 import subprocess
 import sys
+import zipfile
 from unittest.mock import Mock
 
 import numpy as np
@@ -16,7 +18,7 @@ from edgednn.cli import main
 from edgednn.errors import EdgeDNNError
 from edgednn.training import train
 from edgednn.training.backend import keras
-from tests.support.datasets import write
+from tests.support.datasets import table, write
 from tests.support.training import MODELS, arrays, rings, shapes, stripes
 
 TINY = {"widths": [4, 8]}
@@ -38,13 +40,31 @@ def test_a_folder_of_images_needs_nothing_else(tmp_path):
         line.startswith(("Task", "Data", "Network", "It compiles", "  epoch")) for line in done.stderr.splitlines()
     )
     written = {path.name.removeprefix("my photos") for path in tmp_path.iterdir()}
-    assert written == {"", ".keras", ".toml", ".training.png", ".kmodel", ".tflite", ".edgednn.json"}
+    assert written == {
+        "",
+        ".keras",
+        ".toml",
+        ".training.png",
+        ".calibration.npy",
+        ".kmodel",
+        ".tflite",
+        ".edgednn.json",
+    }
 
     # The Keras file knows all that convert needs, and plain Keras loads it.
     build = edgednn.convert(tmp_path / "my photos.keras", output_dir=tmp_path / "again")
     assert build.manifest.labels == ("across", "down")
     assert build.files[0].path.read_bytes() == (tmp_path / "my photos.kmodel").read_bytes()
     assert keras.models.load_model(tmp_path / "my photos.keras").output_shape == (None, 2)
+
+    # The images lie beside it, not in it, and it converts without them too.
+    samples = np.load(tmp_path / "my photos.calibration.npy")
+    with zipfile.ZipFile(tmp_path / "my photos.keras") as archive:
+        assert not any(samples[0].tobytes() in archive.read(name) for name in archive.namelist())
+    shared = shutil.copy(tmp_path / "my photos.keras", tmp_path / "again")
+    np.save(tmp_path / "again/my photos.calibration.npy", samples[:3])
+    alone = edgednn.convert(shared, output_dir=tmp_path / "again", target="tflite")
+    assert build.has_data and not alone.has_data and "is not beside the model" in alone.notes[0]
 
     refused = CliRunner().invoke(main, ["train", str(tmp_path / "my photos.toml"), "-o", str(tmp_path)])
     assert refused.exit_code == 1 and "exists already" in refused.output
@@ -159,6 +179,25 @@ def test_an_edited_recipe_is_not_replaced(tmp_path):
     edited = write(tmp_path / "data.toml", "# mine\n")
     trained = train(rings(tmp_path), tmp_path, force=True, target="tflite", training={"epochs": 1})
     assert edited.read_text() == "# mine\n" and "neither used nor changed" in trained.plan.warnings[-1]
+
+
+def test_force_keeps_the_users_model_but_not_its_own(tmp_path):
+    for name in ("data.keras", "data.training.png"):
+        write(tmp_path / name, "mine")
+    for seed in (0, 1):
+        train(rings(tmp_path), tmp_path, force=True, target="tflite", training={"epochs": 5}, seed=seed)
+    kept = {path.name: path.read_text() for path in tmp_path.glob("*.bak")}
+    assert kept == {"data.keras.1.bak": "mine", "data.training.png.1.bak": "mine"}
+
+
+def test_columns_are_matched_by_name_ever_after(tmp_path):
+    a, b = np.random.default_rng(0).normal(size=(2, 200))
+    log = {"timestamp": 16 * np.arange(200), "a": a, "b": b, "target_sum": a + b, "target_double": 2 * a}
+    trained = train(table(tmp_path / "log.csv", log), tmp_path, target="k210", training={"epochs": 20})
+    later = table(tmp_path / "later.csv", {"B": [0.5], "battery": [3.7], "a": [-1]})
+    np.testing.assert_allclose(edgednn.load(trained.build).predict(later)[0], [[-0.5, -2]], atol=0.2)
+    backwards = table(tmp_path / "backwards.csv", dict(reversed(log.items())))
+    assert edgednn.verify(trained.build, backwards, native=False).float_scores.rms_error < 0.2
 
 
 def test_force_does_not_replace_the_base(tmp_path):

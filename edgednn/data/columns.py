@@ -1,0 +1,248 @@
+"""Which of a table's columns are features, which are answers, and which only count or time the rows."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgednn.data.dataset import Columns
+from edgednn.data.table_layout import TableLayout
+from edgednn.data.text import some_of
+from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
+
+_ANSWER_NAMES = ("label", "labels", "class", "target", "category", "species", "output")
+_NUMBERED_ANSWER = re.compile(r"(?:label|target|output)[\W_\d].*")
+_ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
+# These words make a column a clock or counter only if it rises: a "time" may also be how long something took.
+_CLOCK_WORDS = re.compile(
+    r"\b(?:t|ts|time|date|datetime|uptime|elapsed|epoch|unix|millis|micros|ms|us|s|secs?|seconds|ticks?"
+    r"|id|idx|index|row|no|nr|n|seq|counter|frame|sample|step)\b"
+)
+_UNIX_TIME = 10**9
+# Fewer rows may rise by chance.
+_ROWS_TO_JUDGE = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is known of a table's columns before it is read: the keywords of `open_dataset`."""
+
+    input_size: int | None
+    output_size: int | None
+    columns: Columns
+    target: str | int | None
+    needs_answers: bool
+
+
+@dataclass(frozen=True)
+class Choice:
+    features: Sequence[int]
+    answers: Sequence[int]
+    # What the user should know of it.
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    layout: TableLayout
+    # A whole column of numbers. It costs a pass over the file.
+    values: Callable[[int], Array]
+    request: Request
+
+    def choose(self) -> Choice:
+        layout, known, warnings = self.layout, self.request.columns, list[str]()
+        by_name = bool(known.features and layout.header)
+        features = self._find(known.features) if by_name else []
+        answers = self._named_answers(taken=features)
+        if not by_name:
+            usable = [column for column in layout.numeric if column not in answers]
+            features = self._without_clocks(usable, answers_among_them=not answers and not self._texts(), say=warnings)
+        if not (answers or by_name):
+            answers = list(self._unnamed_answers(features, warnings))
+        elif not (answers or known.answers):
+            free = [column for column in layout.numeric if column not in features]
+            others = [column for column in free if not self._is_row_number(column) and not self._is_clock(column)]
+            answers = self._texts()[-1:] or (others if len(others) == self.request.output_size else others[-1:])
+        features = [column for column in features if column not in answers]
+        if not features:
+            raise EdgeDNNError(f"{self.path} has no column of numbers to give to a model.")
+        if self.request.input_size not in (None, len(features)):
+            raise EdgeDNNError(
+                f"{self.path} has {len(features)} columns of features ({self._listed(features)}), but the model takes "
+                f"{self.request.input_size} values. Keep those columns, and head any answers 'label', or "
+                "'target1', 'target2' and so on."
+            )
+        if not by_name and (ignored := [column for column in layout.textual if column not in answers]):
+            warnings.append(f"{self.path}: these columns hold text and are left out: {self._listed(ignored)}.")
+        return Choice(features, answers, tuple(warnings))
+
+    def names(self, choice: Choice) -> Columns:
+        """The headings, as far as they would find the same columns again."""
+
+        def headings(columns: Sequence[int]) -> tuple[str, ...]:
+            names = tuple(self.layout.header[column].lstrip("# ") for column in columns) if self.layout.header else ()
+            return names if all(name and len(self.layout.find(name)) == 1 for name in names) else ()
+
+        return Columns(headings(choice.features), headings(choice.answers))
+
+    def _listed(self, columns: Sequence[int]) -> str:
+        return some_of(map(self.layout.column_name, columns), 20)
+
+    def _find(self, names: Sequence[str]) -> list[int]:
+        places = [self.layout.find(name) for name in names]
+        if missing := [repr(name) for name, found in zip(names, places, strict=True) if len(found) != 1]:
+            raise EdgeDNNError(
+                f"{self.path} has no column {some_of(missing)}, or has it twice. Its columns are "
+                f"{self._listed(range(self.layout.width))}. Columns are matched by name, so mend the headings."
+            )
+        return [found[0] for found in places]
+
+    def _named_answers(self, taken: Sequence[int]) -> list[int]:
+        layout, known, target = self.layout, self.request.columns, self.request.target
+        if isinstance(target, int) and -layout.width <= target < layout.width:
+            return [target % layout.width]
+        if target is not None:
+            return self._find([str(target)])
+        # A table to run a model on needs no answers.
+        if known.answers and (self.request.input_size is None or any(map(layout.find, known.answers))):
+            return self._find(known.answers)
+        free = [column for column in range(len(layout.keys)) if column not in taken]
+        if named := [column for name in _ANSWER_NAMES for column in layout.find(name) if column in free]:
+            return named[:1]
+        several = [column for column in free if _NUMBERED_ANSWER.fullmatch(layout.keys[column])]
+        room = len(layout.numeric) - len(several) >= (self.request.input_size or 1)
+        # An "output_voltage" may be a feature, so they have to come last.
+        return several if len(several) > 1 and room and several == free[-len(several) :] else []
+
+    def _texts(self) -> list[int]:
+        """The columns of text that could name classes. Dates and file names differ in every row."""
+
+        def could_be_classes(cells: Sequence[str]) -> bool:
+            unique = len(set(cells)) == len(cells) >= 2 * _ROWS_TO_JUDGE
+            return not unique and not all(re.search(r"\d:\d\d|\d[-/.]\d\d?[-/.]\d", cell) for cell in cells)
+
+        return [each for each in self.layout.textual if could_be_classes([row[each] for row in self.layout.preview])]
+
+    def _without_clocks(self, columns: list[int], answers_among_them: bool, say: list[str]) -> list[int]:
+        columns = [column for column in columns if not self._is_row_number(column)]
+        # Someone's model may take the time, and a curve over time has no other feature.
+        spare = len(columns) - (self.request.input_size or 1 + answers_among_them)
+        candidates = columns[:-1] if answers_among_them and not self.request.input_size else columns
+        clocks = [column for column in candidates if spare > 0 and self._is_clock(column)][:spare]
+        if clocks:
+            say.append(f"{self.path}: left out, because they only time or count the rows: {self._listed(clocks)}.")
+        return [column for column in columns if column not in clocks]
+
+    def _is_row_number(self, column: int) -> bool:
+        return bool(self.layout.keys) and self.layout.keys[column] in _ROW_NUMBER_NAMES
+
+    def _is_clock(self, column: int) -> bool:
+        layout = self.layout
+        heading = layout.header[column] if layout.header else ""
+        # "timeMs" and "time_ms" are two words each, and the unit in "speed (m/s)" is none.
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", re.sub(r"[(\[].*", "", heading)).lower()
+        if "timestamp" in words.replace(" ", ""):
+            return True
+        named = bool(_CLOCK_WORDS.search(words)) or heading == "#"
+        start = layout.previewed(column)
+        if not (named or column == layout.numeric[0] or start[0] >= _UNIX_TIME) or not _rises(start):
+            return False
+        if not _rises(values := self.values(column)):
+            return False
+        if named or values[0] >= _UNIX_TIME:
+            return len(np.unique(values)) >= min(len(values), _ROWS_TO_JUDGE)
+        steps = np.diff(values)
+        step = np.median(steps)
+        if len(values) < _ROWS_TO_JUDGE or not np.median(np.abs(steps - step)) < step / 4:
+            return False
+        if (
+            self.request.input_size
+            or self.request.columns.features
+            or (_whole(values) and (not heading or (step == 1 and values[0] in (0, 1))))
+        ):
+            return True
+        raise EdgeDNNError(
+            f"{self.path}: column {layout.column_name(column)} rises evenly from row to row, as a clock does. If it is "
+            "one, head it 'timestamp'. If the model should learn from it, list it in the recipe's data.features."
+        )
+
+    def _unnamed_answers(self, columns: Sequence[int], say: list[str]) -> Sequence[int]:
+        texts, keys = self._texts(), self.layout.keys
+        surplus = len(columns) - (self.request.input_size or len(columns))
+        last = self._numbered_tail(columns)
+        if not self.request.input_size and last and self._stem(last[0]) == "y" and len(last) < len(columns):
+            return last
+        if surplus == 1 or (self.request.needs_answers and not texts and len(columns) > 1):
+            answers = [self._answer_at_an_end(columns)]
+        elif surplus > 1 and surplus in (len(last), self.request.output_size):
+            answers = list(columns[-surplus:])
+        elif not self.request.input_size and texts and columns and texts[-1] < columns[-1]:
+            answers = texts[-1:]
+        else:
+            return texts[-1:]
+        if not keys or self._stem(answers[0]) != "y":
+            say.append(
+                f"{self.path}: the answers are read from column {self._listed(answers)}. "
+                "Head a column 'label' to choose another."
+            )
+        return answers
+
+    def _stem(self, column: int) -> str:
+        return self.layout.keys[column].rstrip("0123456789_+ ")
+
+    def _numbered_tail(self, columns: Sequence[int]) -> list[int]:
+        """The last columns, as far as they are headed alike: next1, next2, next3."""
+        if not (self.layout.keys and columns):
+            return []
+        alike = [column for column in columns if self._stem(column) == self._stem(columns[-1])]
+        return alike if alike == list(columns[-len(alike) :]) else []
+
+    def _answer_at_an_end(self, columns: Sequence[int]) -> int:
+        """The last column, unless the first holds classes and the last does not."""
+        first, last, tail = columns[0], columns[-1], self._numbered_tail(columns)
+        if 1 < len(tail) == len(columns) - 1:
+            return first
+        if not self.request.input_size and 1 < len(tail) < len(columns):
+            raise EdgeDNNError(
+                f"{self.path} does not say which columns are the answers. Head one 'label', or several 'target1', "
+                "'target2' and so on, or list them in the recipe's data.columns."
+            )
+        if not _whole(self.layout.previewed(first)) or not _whole(labels := self.values(first)):
+            return last
+        ending, classes = self.values(last), np.unique(labels)
+        if ending.min() == ending.max() and len(classes) > 1 and classes[-1] < 100:
+            return first
+        if not self._holds_classes(labels) or self._holds_classes(ending):
+            return last
+        if (self.request.output_size or 1) > 1:
+            return first
+        # A heading such as "rooms" is a feature's, and one output cannot choose among three classes.
+        if self.layout.header or (self.request.output_size and len(classes) > 2):
+            return last
+        in_runs = np.count_nonzero(np.diff(labels)) < len(labels) / _ROWS_TO_JUDGE
+        if in_runs or (classes[0] == 0 and len(classes) > 2):
+            return first
+        raise EdgeDNNError(
+            f"{self.path} has no header, and either its first column or its last could hold the answers. "
+            "Add a line of headings, with 'label' over the answers."
+        )
+
+    def _holds_classes(self, values: Array) -> bool:
+        classes, outputs = np.unique(values), self.request.output_size or 1
+        if outputs > 1:
+            return _whole(classes) and 1 < len(classes) <= outputs
+        return _whole(classes) and 1 < len(classes) <= len(values) / 2 and np.abs(classes).max() <= 2 * len(classes)
+
+
+def _whole(values: Array) -> bool:
+    return bool((values == np.rint(values)).all())
+
+
+def _rises(values: Array) -> bool:
+    """A clock may tick more slowly than rows come, and start again with each recording."""
+    steps = np.diff(values)
+    return int(np.sum(steps > 0)) > max(8 * int(np.sum(steps < 0)), len(steps) / 20)
