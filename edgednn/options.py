@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from edgednn.data import read_labels
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError
+from edgednn.readers.outline import WHOLE, Part
 from edgednn.records import from_plain, to_plain
 
 PathName: TypeAlias = str | PathLike[str]
@@ -25,8 +26,10 @@ class Options:
 
     target: str | None = None
 
+    part: Part = WHOLE
+
     input_kind: str | None = None
-    # (height, width), for a model that leaves its image size open.
+    # (height, width). It replaces the size of a convolutional model that fixes one.
     input_size: tuple[int, int] | None = None
     input_range: tuple[float, float] | None = None
     mean: tuple[float, ...] | None = None
@@ -70,6 +73,11 @@ def typed(kind: Any, value: object, name: str) -> Any:
         return from_plain(kind, to_plain(value), name)
     except ValueError as error:
         raise EdgeDNNError(f"The argument {error}.") from None
+
+
+def as_part(inputs: object, outputs: object) -> Part:
+    layers = [name.strip() for name in outputs.split(",")] if isinstance(outputs, str) else outputs or ()
+    return Part(typed(str | None, inputs, "inputs"), typed(tuple[str, ...], layers, "outputs"))
 
 
 def as_path(value: object, name: str, others: str = "") -> Path:

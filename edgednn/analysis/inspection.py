@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from edgednn import readers
 from edgednn.analysis.untrained import revived
 from edgednn.errors import EdgeDNNError, naming
 from edgednn.graph import Graph
@@ -14,8 +13,9 @@ from edgednn.graph.ops import Shape, Weighted
 from edgednn.inference.resolving import ModelFile, Resolved, resolve
 from edgednn.inputs import INPUTS
 from edgednn.inputs.base import Input
-from edgednn.options import Options, PathName
+from edgednn.options import Options, PathName, as_part
 from edgednn.pipeline.source_file import source_file
+from edgednn.readers.trimming import read_trimmed
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Signature, Target
 from edgednn.targets.costs import Costs, LayerCost, StepCost
@@ -78,6 +78,8 @@ def inspect(
     firmware: str | None = None,
     ram: int | None = None,
     flash: int | None = None,
+    inputs: str | None = None,
+    outputs: str | Sequence[str] = (),
     input_kind: str | None = None,
     input_size: tuple[int, int] | None = None,
     anchors: Sequence[float] | Sequence[tuple[float, float]] = (),
@@ -89,6 +91,7 @@ def inspect(
 
     Nothing is written: a source model is compiled in memory, on a few made-up samples.
     """
+    part = as_part(inputs, outputs)
     options = Options.of(locals())
     with source_file(Path() if model is None else model) as given:
         found = resolve(given.path, options.target, need="nothing")
@@ -135,7 +138,7 @@ def _trial(found: Resolved, targets: Iterable[Target], options: Options) -> Insp
     from edgednn.pipeline.compilation import compile_for
     from edgednn.pipeline.preparation import prepare
 
-    source, files, refusals = readers.read(found.source_path, options.input_size), [], {}
+    source, files, refusals = read_trimmed(found.source_path, options.input_size, options.part), [], {}
     prepared = prepare(source, None, options, draft=True)
     feed = prepared.feed
     prepared = replace(prepared, feed=replace(feed, graph=revived(feed.graph, feed.calibration.samples)))

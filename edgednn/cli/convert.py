@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @options.preprocessing_options
 @options.input_kind_option
 @options.input_size_option
+@options.part_options
 @options.labels_option
 @options.anchors_option
 @options.kmodel_version_option

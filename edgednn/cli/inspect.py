@@ -27,6 +27,7 @@ _COLOURS = {True: "green", False: "red", None: None}
 @options.microcontroller_options
 @options.input_kind_option
 @options.input_size_option
+@options.part_options
 @options.anchors_option
 @options.kmodel_version_option
 @click.option("--overlap", is_flag=True, help="Plan the .tflite's arena as convert --overlap does.")

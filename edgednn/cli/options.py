@@ -84,7 +84,11 @@ anchors_option = click.option(
     help="Take the output as a YOLOv2 detector's, with these anchors in grid cells, or a file of them.",
 )
 input_size_option = click.option(
-    "--input-size", metavar="HxW", callback=parsed_by(_size, "96x128"), help="For a model that leaves its size open."
+    "--input-size", metavar="HxW", callback=parsed_by(_size, "96x128"), help="Fill in or replace the model's size."
+)
+part_options = together(
+    click.option("--inputs", metavar="LAYER", help="Start the model at this layer."),
+    click.option("--outputs", metavar="LAYER,...", help="End the model with these layers."),
 )
 kmodel_version_option = click.option(
     "--kmodel-version", type=click.Choice([3, 4]), help="[default: 3, unless the model needs 4]"

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from edgednn import readers
 from edgednn.errors import EdgeDNNError, naming
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import SUFFIX, CompiledFile, Manifest, finding, read
@@ -13,9 +14,6 @@ from edgednn.options import Options, PathName, as_path
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Target
 from firmware_sim.formats import files
-
-if TYPE_CHECKING:
-    from edgednn.readers import Source
 
 _SOURCE_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".pb")
 
@@ -49,16 +47,13 @@ class Resolved:
     manifest: Manifest | None = None
 
     @cached_property
-    def source(self) -> "Source":
-        """At the size that it was converted for, should the file leave that open."""
-        from edgednn import readers
-
-        match self.manifest.input.shape if self.manifest else ():
-            case (height, width, _):
-                return readers.read(self.source_path, (height, width))
-            case (length, _):
-                return readers.read(self.source_path, (1, length))
-        return readers.read(self.source_path)
+    def source(self) -> readers.Source:
+        """The part that was converted, at the size that it was converted for."""
+        if self.manifest is None:
+            return readers.read(self.source_path)
+        shape, part = self.manifest.input.shape, self.manifest.part
+        size = (shape[0], shape[1]) if len(shape) == 3 else (1, shape[0]) if len(shape) == 2 else None
+        return readers.read(self.source_path, size, inputs=part.input, outputs=part.outputs)
 
     def load(self, file: ModelFile) -> CompiledModel:
         with naming("load", file.path):

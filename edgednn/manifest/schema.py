@@ -6,6 +6,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.manifest.fingerprints import FileRef
 from edgednn.outputs.base import Output
+from edgednn.readers.outline import WHOLE, Part
 from edgednn.records import compact_json, to_plain
 
 FORMAT_VERSION = 2
@@ -67,6 +68,8 @@ class Manifest:
     outputs: tuple[Output, ...]
     compiled: tuple[CompiledFile, ...]
     labels: tuple[str, ...] = field(default=(), repr=False)
+    # Of the source, which `verify` and `report` cut alike.
+    part: Part = field(default=WHOLE, repr=False)
 
     def to_bytes(self) -> bytes:
         return f"{compact_json({'format_version': FORMAT_VERSION, **to_plain(self)})}\n".encode()

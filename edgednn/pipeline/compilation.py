@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.inference.fidelity import compare_layers
 from edgednn.inference.model import CompiledModel
 from edgednn.options import Options
 from edgednn.outputs.fidelity import ErrorMeter, Fidelity
 from edgednn.pipeline.preparation import Prepared
+from edgednn.readers.hints import with_cutting_hint
 from edgednn.targets.base import Compiled, Target
 from edgednn.targets.verdict import Verdict
 from firmware_sim.kernels import Array
@@ -29,7 +30,10 @@ class Candidate:
 
 
 def compile_for(target: Target, prepared: Prepared, options: Options) -> Candidate:
-    compiled = target.compile(prepared.feed, prepared.outputs, options)
+    try:
+        compiled = target.compile(prepared.feed, prepared.outputs, options)
+    except UnsupportedLayers as refusal:
+        raise with_cutting_hint(refusal, prepared.source.outline.cut(prepared.source.part)) from None
     verdict = target.verdict(compiled.data, prepared, options)
     return Candidate(target, compiled, verdict, (*compiled.notes, *target.caveats(prepared)))
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from edgednn import readers
 from edgednn.data import Data
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.graph.evaluation import evaluate
 from edgednn.manifest import Manifest
-from edgednn.options import Labels, Options, PathName, as_path
+from edgednn.options import Labels, Options, PathName, as_part, as_path
 from edgednn.outputs.fidelity import Fidelity
 from edgednn.pipeline.compilation import Candidate, compile_for, run_against_source
 from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
 from edgednn.pipeline.source_file import source_file
+from edgednn.readers.trimming import read_trimmed, trimming_notes
 from edgednn.targets import TARGETS
 from firmware_sim.batching import serial_blas
 
@@ -62,6 +62,8 @@ def convert(
     output_dir: PathName = ".",
     *,
     target: str | None = None,
+    inputs: str | None = None,
+    outputs: str | Sequence[str] = (),
     input_kind: str | None = None,
     input_size: tuple[int, int] | None = None,
     input_range: tuple[float, float] | None = None,
@@ -84,15 +86,17 @@ def convert(
 
     The keywords are the options of `edgednn convert`. Nothing is written unless the files follow the float model.
     """
+    part = as_part(inputs, outputs)
     options, folder = Options.of(locals()), as_path(output_dir, "output_dir")
     require_folder(folder)
     # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
     with source_file(model) as source, serial_blas:
-        prepared = prepare(readers.read(source.path, options.input_size), data, options)
+        prepared = prepare(read_trimmed(source.path, options.input_size, part), data, options)
         candidates, refusals = _compile_all(prepared, options)
         reference = evaluate(prepared.source.graph, prepared.input.to_source(prepared.check_samples))
         checked = {candidate: run_against_source(candidate, prepared, reference) for candidate in candidates}
-        notes = [*prepared.warnings, *map(str, refusals.values()), *_notes(checked, options)]
+        notes = [*trimming_notes(prepared.source, part), *prepared.warnings]
+        notes += [*map(str, refusals.values()), *_notes(checked, options)]
         manifest_path, manifest, changes = write_build(source, folder, prepared, candidates, list(refusals), options)
 
     def built(candidate: Candidate) -> BuiltFile:

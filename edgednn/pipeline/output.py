@@ -63,7 +63,9 @@ def write_build(
             target.name, add(path, candidate.compiled.data), candidate.compiled.layout, **device
         )
 
-    manifest = Manifest(source.name, origin, prepared.input, prepared.outputs, (), prepared.labels)
+    manifest = Manifest(
+        source.name, origin, prepared.input, prepared.outputs, (), prepared.labels, prepared.source.part
+    )
     # A file for a target that was not asked for this time stays in the set, if it is still of the same model.
     same_model = earlier and replace(earlier, compiled=()) == manifest
     others = [entry for entry in intact if entry.target not in entries]

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -108,6 +107,8 @@ class Outline:
 
     def step(self, name: str) -> SourceOp:
         if name not in self._by_name:
+            from difflib import get_close_matches
+
             close = get_close_matches(name, self._by_name, cutoff=0.5) or [step.name for step in self.steps[-3:]]
             raise EdgeDNNError(
                 f"{self.title} has no layer or tensor {name!r}. Among its names are: {', '.join(close)}."

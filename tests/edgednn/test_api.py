@@ -159,6 +159,6 @@ def test_every_command_resolves_a_model_alike(tmp_path, monkeypatch):
 
 def test_a_report_reads_its_source_once(build, tmp_path, monkeypatch):
     read, calls = readers.read, []
-    monkeypatch.setattr(readers, "read", lambda *arguments: calls.append(arguments) or read(*arguments))
+    monkeypatch.setattr(readers, "read", lambda *arguments, **part: calls.append(arguments) or read(*arguments, **part))
     edgednn.report(build, X, tmp_path, native=False)
     assert len(calls) == 1

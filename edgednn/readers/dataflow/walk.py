@@ -9,13 +9,13 @@ from typing import Literal
 import numpy as np
 
 from edgednn import limits
-from edgednn.errors import EdgeDNNError, Problem, Refusal
+from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
 from edgednn.readers.dataflow.call import Call, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.dataflow.resizing import Former
-from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER, UnreadableLayers
+from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER, with_cutting_hint
 from edgednn.readers.outline import Key, Outline, Part, Port, SourceOp
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
@@ -143,7 +143,7 @@ class _Walk:
             elif port.key not in self.lost:
                 self.problems.append(Problem(port.name, "this output does not depend on the input. Leave it out."))
         if self.problems:
-            raise UnreadableLayers(f"Cannot read {self.title}", self.problems, self.outline)
+            raise with_cutting_hint(UnsupportedLayers(f"Cannot read {self.title}", self.problems), self.outline)
         return self.quantization.annotate(Graph(tuple(outputs)))
 
     def _run(self, step: SourceOp) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, compose, ops
-from edgednn.readers.hints import UnreadableLayers
+from edgednn.readers.hints import with_cutting_hint
 from edgednn.readers.keras import layers, operations
 from edgednn.readers.keras.flattening import FlatNetwork, flatten_network
 from edgednn.readers.keras.layer import MALFORMED, KerasLayer
@@ -40,7 +40,8 @@ def assemble(network: Network, title: str, input_size: tuple[int, int] | None, p
         values = assembler.run(outline, _input([None, None, own.shape[2]], port.name, title, input_size), values)
     if assembler.problems:
         at_size = f" at {input_size[0]}x{input_size[1]}" if input_size and resized else ""
-        raise UnreadableLayers(f"{title} has layers that cannot be converted{at_size}", assembler.problems, outline)
+        refusal = UnsupportedLayers(f"{title} has layers that cannot be converted{at_size}", assembler.problems)
+        raise with_cutting_hint(refusal, outline)
     graph, names = Graph(tuple(values[port.key] for port in outline.outputs)), (port.name for port in outline.outputs)
     return Source(graph, tuple(names), format="keras", outline=flat.outline, part=part, resized=resized)
 

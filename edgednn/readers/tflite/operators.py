@@ -59,6 +59,21 @@ def _transpose_conv(call: Call) -> View:
     return layers.transposed_conv(call, x, weights, 3, _window(call, weights.shape, shape), (shape[1], shape[2]))
 
 
+def _mediapipe_transpose_conv(call: Call) -> View:
+    """Its options are the start of a C struct: the padding (1 is same, 2 valid), and the strides across and down."""
+    padding, across, down = np.frombuffer(call.options["custom"], "<i4", 3).tolist()
+    if padding not in (1, 2):
+        raise Refusal(f"its padding {padding} is unknown")
+    x, weights = call.view(), call.constant(1).transpose(1, 2, 3, 0)
+    sizes, crops = [], []
+    for extent, taps, stride in zip(x.shape[1:3], weights.shape[:2], (down, across), strict=True):
+        excess = max(taps - (extent - 1) % stride - 1, 0) if padding == 1 else 0
+        sizes.append(stride * (extent - 1) + taps - excess)
+        crops.append((excess // 2, 0))
+    window = Window((weights.shape[0], weights.shape[1]), (down, across), padding=(crops[0], crops[1]))
+    return layers.transposed_conv(call, x, weights, 2, window, (sizes[0], sizes[1]))
+
+
 def _fully_connected(call: Call) -> Value:
     if call.options["weights_format"]:
         raise Refusal("its weights are shuffled", "Convert the model again.")
@@ -221,6 +236,7 @@ OPERATORS: dict[str, Translation] = {
     "AVERAGE_POOL_2D": _fused(_pool(ops.AveragePool)),
     "BATCH_MATMUL": _batch_matmul,
     "CONV_2D": _fused(_conv((1, 2, 3, 0))),
+    "CUSTOM:Convolution2DTransposeBias": _mediapipe_transpose_conv,
     "DEPTHWISE_CONV_2D": _fused(_conv((1, 2, 0, 3))),
     "FULLY_CONNECTED": _fused(_fully_connected),
     "L2_NORMALIZATION": _fused(lambda call: layers.along_axis(ops.L2Normalize(), call.view(), -1, call.name)),

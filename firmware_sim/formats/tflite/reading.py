@@ -143,7 +143,8 @@ def _operator(table: Table, kinds: list[str]) -> Operator:
         if name in schema.OPTION_NAMES:
             value = _item(schema.OPTION_NAMES[name], value, name)
         values[name] = bool(value) if field.code == "?" else value
-    return Operator(kind, table.integers("inputs"), table.integers("outputs"), Options(**values))
+    custom = table.array("custom", "u1").tobytes()
+    return Operator(kind, table.integers("inputs"), table.integers("outputs"), Options(**values, custom=custom))
 
 
 def _signature(table: Table) -> Signature:

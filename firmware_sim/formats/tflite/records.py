@@ -98,6 +98,8 @@ class Options:
     adj_x: bool = False
     adj_y: bool = False
     approximate: bool = False
+    # A custom operator's options, in a form of its own.
+    custom: bytes = b""
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,7 @@ class _Writer:
             outputs=self._numbers(operator.outputs),
             options=self._table(layout, **values) if layout else 0,
             options_type=number,
+            custom=self._builder.CreateByteVector(custom) if (custom := operator.options.custom) else 0,
         )
 
     def _operator_code(self, kind: str, version: int) -> int:

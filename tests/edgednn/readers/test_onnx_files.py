@@ -103,7 +103,7 @@ def test_every_problem_is_listed_at_once(tmp_path):
     expected = {
         "stem": "NaN",
         "norm": "LRN",
-        "head": "Remove the final argmax",
+        "head": "final argmax",
         "QuantizeLinear": "int16",
         "root": "constants only",
     }
