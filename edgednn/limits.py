@@ -5,6 +5,8 @@ FILE_BYTES = 512 * 2**20
 TEXT_BYTES = 32 * 2**20
 # One image's annotation, or a data set's YAML file.
 ANNOTATION_BYTES = 2**20
+# A zipped data set, unpacked.
+ARCHIVE_BYTES = 4 * 2**30
 TABLE_LINE_BYTES = 8 * 2**20
 # An iterable of samples may never end, so only this much of it is read.
 ITERATED_SAMPLES = 100_000

@@ -33,8 +33,9 @@ _SECONDS_BETWEEN_LINES = 2
 def command(source: Path, epochs: int | None, as_json: bool, **settings: Any) -> None:
     """Train a model in Keras, convert it and score it.
 
-    DATA is a folder with one folder of images for each class, a VOC or YOLO folder, a CSV table, or an .npz with x
-    and y. The settings chosen for it are written as NAME.toml, a recipe to edit. After Ctrl-C, run it again to resume.
+    DATA is a folder with one folder of images for each class, a VOC, YOLO, COCO or Edge Impulse export, a zip of
+    one of those, a CSV table, or an .npz with x and y. The settings chosen for it are written as NAME.toml, a recipe to
+    edit. After Ctrl-C, run it again to resume.
     """
     from edgednn.training import train
 

@@ -1,28 +1,41 @@
 """Folders of images with boxes, in Pascal VOC or YOLO form."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 
 import numpy as np
 
-from edgednn import limits, progress
-from edgednn.data.annotations import Marked, read_voc, read_yolo
+from edgednn import progress
+from edgednn.data.annotations import Annotation, may_be_pose, read_voc, read_yolo
 from edgednn.data.boxes import Boxes, area
 from edgednn.data.dataset import Dataset
 from edgednn.data.folders import unlabelled
-from edgednn.data.labels import number_classes, read_labels
-from edgednn.data.listing import SPLIT_NAMES, Listing, group_splits
-from edgednn.data.text import read_text, some_of
+from edgednn.data.images import stored_orientation
+from edgednn.data.labels import names_in, number_classes, read_labels
+from edgednn.data.listing import Listing
+from edgednn.data.splits import SPLITS, is_split_list, listed_splits, split_named, stated_splits, without_split_folders
+from edgednn.data.text import read_yaml, some_of
 from edgednn.errors import EdgeDNNError
 
 _ANNOTATION_FOLDERS = ("annotations", "labels", "anns", "xml")
 _IMAGE_FOLDERS = ("jpegimages", "images", "imgs")
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
-_OTHER_TEXTS = ("readme", "license", "trainval", "classes", "labels", *SPLIT_NAMES)
+_OTHER_TEXTS = ("readme", "license", "trainval", "classes", "labels")
 # Boxes that reach this fraction of the image beyond its edge are merely rounded.
 _SLACK = 0.02
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """What a data.yaml says."""
+
+    file: str = ""
+    names: tuple[str, ...] = ()
+    keypoints: tuple[int, int] | None = None
+    # Folders, or files that list images.
+    splits: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 def from_annotated_folder(listing: Listing, labels: Sequence[str]) -> Dataset | None:
@@ -34,39 +47,95 @@ def from_annotated_folder(listing: Listing, labels: Sequence[str]) -> Dataset | 
     return None
 
 
+def with_boxes(
+    listing: Listing,
+    annotations: Mapping[str, Annotation],
+    classes: tuple[str, ...],
+    places: Mapping[str, int],
+    splits: Mapping[str, Collection[str]],
+    warnings: list[str],
+) -> Dataset:
+    annotations = _upright(listing, annotations, warnings)
+    images = sorted(annotations)
+    most_points = max((len(marked.points) for each in annotations.values() for marked in each.objects), default=0)
+    boxes = [_boxes(annotations[image], places, most_points, warnings) for image in images]
+    rows = {name: np.flatnonzero([image in splits.get(name, ()) for image in images]) for name in SPLITS}
+    filled = {name: chosen for name, chosen in rows.items() if len(chosen)}
+    return replace(unlabelled(listing, images), classes=classes, boxes=boxes, splits=filled, warnings=tuple(warnings))
+
+
 def _read(listing: Listing, files: Sequence[str], pairs: Mapping[str, str], labels: Sequence[str]) -> Dataset | None:
-    is_voc = files[0].lower().endswith(".xml")
-    objects: dict[str, list[Marked]] = {}
+    is_voc, settings = files[0].lower().endswith(".xml"), _settings(listing)
+    found: dict[str, Annotation] = {}
     warnings = []
     for image, file in progress.track(pairs.items(), "Reading annotations"):
         try:
             path = listing.root / file
-            objects[image] = read_voc(path, listing.root / image) if is_voc else read_yolo(path)
+            found[image] = read_voc(path, listing.root / image) if is_voc else read_yolo(path, settings.keypoints)
         except EdgeDNNError as error:
             warnings.append(f"{error} Its image is left out.")
-    if not any(objects.values()):
+    names = {marked.name for each in found.values() for marked in each.objects}
+    if not names:
         if warnings and any(part in _ANNOTATION_FOLDERS for part in files[0].lower().split("/")):
             raise EdgeDNNError(f"No annotation in {listing.root} has a usable box:\n" + some_of(warnings, 8, "\n"))
         return None
+    if not (is_voc or settings.file) and all(may_be_pose(listing.root / pairs[image]) is not False for image in found):
+        raise EdgeDNNError(
+            f"The labels in {listing.root} could be outlines, or boxes with points. Add a data.yaml with the classes' "
+            "names and, if they are points, with kpt_shape: [POINTS, 2]."
+        )
 
-    if orphans := sorted(set(files) - set(pairs.values())):
+    if orphans := [file for file in sorted(set(files) - set(pairs.values())) if not is_split_list(file)]:
         warnings.append(f"{listing.root}: left out, because they have no image: {some_of(orphans)}.")
     if bare := [image for image in listing.images if image not in pairs]:
         # In YOLO's convention an image without a file shows no object.
         fate = "left out" if is_voc else "taken to show no object"
         warnings.append(f"{listing.root}: {fate}, because they have no annotation: {some_of(bare)}.")
-        objects |= {} if is_voc else {image: [] for image in bare}
+        found |= {} if is_voc else {image: Annotation(image, ()) for image in bare}
+    numbering = number_classes(names, labels, listing.root) if is_voc else _yolo_classes(listing, names, labels)
+    return with_boxes(listing, found, *numbering, _splits(listing, settings, warnings), warnings)
 
-    names = {marked.name for found in objects.values() for marked in found}
-    classes, places = number_classes(names, labels, listing.root) if is_voc else _yolo_classes(listing, names, labels)
-    images = sorted(objects)
-    boxes = [_boxes(objects[image], places, listing.full(pairs.get(image, "")), warnings) for image in images]
-    splits = _listed_splits(listing, images) or group_splits([_folder_split(image) for image in images])
-    return replace(unlabelled(listing, images), classes=classes, boxes=boxes, splits=splits, warnings=tuple(warnings))
+
+def _splits(listing: Listing, settings: _Settings, warnings: list[str]) -> Mapping[str, Collection[str]]:
+    stated = stated_splits(listing, settings.splits, settings.file.rpartition("/")[0])
+    if lost := [entry for name, entries in settings.splits.items() if not stated.get(name) for entry in entries]:
+        warnings.append(f"{listing.full(settings.file)} names splits that have no images: {some_of(lost)}.")
+    for splits in (stated, listed_splits(listing)):
+        if any(splits.values()):
+            return splits
+    by_folder = list(zip(listing.images, without_split_folders(listing, ())[1], strict=True))
+    return {name: {image for image, split in by_folder if split == name} for name in SPLITS}
+
+
+def _upright(listing: Listing, annotations: Mapping[str, Annotation], warnings: list[str]) -> dict[str, Annotation]:
+    """Some tools ignore a photo's EXIF orientation. The size that they state shows it, where the photo's sides swap."""
+    turned: dict[str, tuple[int, bool | None]] = {}
+    for image, annotation in progress.track(annotations.items(), "Reading orientations"):
+        if annotation.size and annotation.objects:
+            orientation, (width, height) = stored_orientation(listing.root / image)
+            agreement = (annotation.size[0] - annotation.size[1]) * (width - height)
+            if orientation != 1:
+                turned[image] = orientation, agreement > 0 if orientation > 4 and abs(agreement) > 0 else None
+    habits = {ignored for _, ignored in turned.values()} - {None}
+    upright = dict(annotations)
+    for image, (orientation, ignored) in turned.items():
+        if ignored is None and len(habits) != 1:
+            warnings.append(
+                f"{listing.full(image)} is left out: EXIF turns it, and its annotation does not show whether the boxes "
+                "were drawn before or after that. Save it as your labelling tool shows it, without EXIF."
+            )
+            del upright[image]
+        elif ignored or (ignored is None and habits == {True}):
+            objects = [marked.upright(orientation) for marked in upright[image].objects]
+            upright[image] = replace(upright[image], objects=objects)
+    if not upright:
+        raise EdgeDNNError(some_of(warnings, 8, "\n"))
+    return upright
 
 
 def _is_other_text(path: str) -> bool:
-    return "imagesets/" in path.lower() or PurePosixPath(path).name.lower().partition(".")[0] in _OTHER_TEXTS
+    name = PurePosixPath(path).name.lower().partition(".")[0]
+    return "imagesets/" in path.lower() or name in _OTHER_TEXTS or (name.isalpha() and is_split_list(path))
 
 
 def _pair(images: Sequence[str], files: Sequence[str]) -> dict[str, str]:
@@ -88,7 +157,8 @@ def _pair(images: Sequence[str], files: Sequence[str]) -> dict[str, str]:
     return {image: file for image, file in pairs.items() if file}
 
 
-def _boxes(objects: Sequence[Marked], places: Mapping[str, int], file: str, warnings: list[str]) -> Boxes:
+def _boxes(annotation: Annotation, places: Mapping[str, int], most_points: int, warnings: list[str]) -> Boxes:
+    objects, file = annotation.objects, annotation.file
     given = np.array([marked.corners for marked in objects]).reshape(-1, 4).clip(-1e6, 1e6)
     corners = given.clip(0, 1).astype(np.float32)
     kept = area(corners) > 0
@@ -97,7 +167,10 @@ def _boxes(objects: Sequence[Marked], places: Mapping[str, int], file: str, warn
         outcome = "reaches beyond its image, and is cut to it" if kept[number] else f"{fault}, and is left out"
         warnings.append(f"{file}: box {number + 1} ({objects[number].name}) {outcome}.")
     numbers = np.array([places[marked.name] for marked in objects], np.int64)
-    return Boxes(corners[kept], numbers[kept], np.array([marked.difficult for marked in objects], bool)[kept])
+    difficult = np.array([marked.difficult for marked in objects], bool)
+    padded = [(*marked.points, *[(0, 0, 0)] * (most_points - len(marked.points))) for marked in objects]
+    points = np.clip(padded, -1e6, 1e6).astype(np.float32).reshape(-1, most_points, 3)[kept] if most_points else None
+    return Boxes(corners[kept], numbers[kept], difficult[kept], points)
 
 
 def _yolo_classes(listing: Listing, numbers: set[str], labels: Sequence[str]) -> tuple[tuple[str, ...], dict[str, int]]:
@@ -113,42 +186,26 @@ def _yolo_classes(listing: Listing, numbers: set[str], labels: Sequence[str]) ->
 
 
 def _yolo_names(listing: Listing) -> tuple[str, ...]:
+    texts = sorted(listing.texts, key=lambda path: path.count("/"))
+    lists = (text for text in texts if PurePosixPath(text).name.lower() in _CLASS_LISTS or text.endswith(".names"))
+    return _settings(listing).names or next((read_labels(listing.root / text) for text in lists), ())
+
+
+def _settings(listing: Listing) -> _Settings:
     for text in sorted(listing.texts, key=lambda path: path.count("/")):
-        name = PurePosixPath(text).name.lower()
-        if name in _CLASS_LISTS or name.endswith(".names"):
-            return read_labels(listing.root / text)
-        if name.endswith((".yaml", ".yml")) and (names := _yaml_names(listing.root / text)):
-            return names
-    return ()
-
-
-def _yaml_names(path: Path) -> tuple[str, ...]:
-    import yaml
-
-    try:
-        # The base loader keeps every value as text, so a class called "no" is not False.
-        document = yaml.load(read_text(path, limits.ANNOTATION_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise EdgeDNNError(f"{path} is not readable YAML: {error}") from error
-    names = document.get("names", []) if isinstance(document, dict) else []
-    if isinstance(names, dict):
-        names = [names.get(str(number)) for number in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise EdgeDNNError(f"{path}: 'names' should list the classes in order, from 0.")
-    return tuple(names)
-
-
-def _listed_splits(listing: Listing, images: Sequence[str]) -> dict[str, np.ndarray]:
-    """From VOC's ImageSets/Main/train.txt and Darknet's train.txt. Their lines only choose among the images found."""
-    split_of = {}
-    for text in listing.texts:
-        path = PurePosixPath(text.lower())
-        if path.stem in SPLIT_NAMES and path.suffix == ".txt" and path.parent.name not in ("layout", "segmentation"):
-            for line in read_text(listing.root / text).split("\n"):
-                split_of[line.strip().replace("\\", "/").rpartition("/")[2].casefold()] = SPLIT_NAMES[path.stem]
-    names = (PurePosixPath(image.casefold()) for image in images)
-    return group_splits([split_of.get(name.stem) or split_of.get(name.name) for name in names])
-
-
-def _folder_split(image: str) -> str | None:
-    return next((SPLIT_NAMES[part] for part in image.lower().split("/")[:-1] if part in SPLIT_NAMES), None)
+        path = listing.root / text
+        document = read_yaml(path) if path.suffix.lower() in (".yaml", ".yml") else None
+        if not isinstance(document, dict) or not {"names", "train", "kpt_shape"} & document.keys():
+            continue
+        match document.get("kpt_shape"):
+            case None:
+                keypoints = None
+            case [str(count), "2" | "3" as values] if count.isdecimal() and len(count) < 5:
+                keypoints = int(count), int(values)
+            case _:
+                raise EdgeDNNError(f"{path}: 'kpt_shape' should be [POINTS, 2] or [POINTS, 3].")
+        stated = {split_named(key): value for key, value in document.items() if key.isalpha() and value}
+        listed = {name: value if isinstance(value, list) else [value] for name, value in stated.items() if name}
+        splits = {name: [entry for entry in entries if isinstance(entry, str)] for name, entries in listed.items()}
+        return _Settings(text, names_in(document, path) if "names" in document else (), keypoints, splits)
+    return _Settings()

@@ -7,7 +7,8 @@ import numpy as np
 
 from edgednn.data.dataset import Dataset
 from edgednn.data.labels import match_classes, number_classes
-from edgednn.data.listing import SPLIT_NAMES, Listing, group_splits
+from edgednn.data.listing import Listing
+from edgednn.data.splits import group_splits, without_split_folders
 from edgednn.data.stores import ImageFiles
 from edgednn.data.text import some_of
 
@@ -18,54 +19,51 @@ def unlabelled(listing: Listing, images: Sequence[str]) -> Dataset:
 
 
 def from_class_folders(listing: Listing, labels: Sequence[str]) -> Dataset:
-    depth, divided = _class_depth(listing, labels)
-    nested = [image for image in listing.images if image.count("/") > depth]
-    loose = [image for image in listing.images if image.count("/") <= depth]
-    filled = {_part(image, depth) for image in nested}
-    root = listing.root
+    root, (plain, splits) = listing.root, without_split_folders(listing, labels)
+    # Beside a folder to train on, others that are no split's hold images to try the model with.
+    divided = "train" in splits
+    kept = [row for row, split in enumerate(splits) if split or not divided]
+    depth = _class_depth([plain.images[row] for row in kept], plain.folders, labels)
+    nested = {row: _part(plain.images[row], depth) for row in kept if plain.images[row].count("/") > depth}
+    loose = [row for row in range(len(splits)) if row not in nested]
+    filled, labelled_splits = set(nested.values()), {splits[row] for row in nested}
 
-    if len(loose) > len(nested) or (labels and not match_classes(sorted(filled), labels)):
-        cause = "most images are in no class folder" if len(loose) > len(nested) else "no folder is named as a label"
+    mostly_loose = not nested or sum(splits[row] in labelled_splits for row in loose) > len(nested)
+    if mostly_loose or (labels and not match_classes(sorted(filled), labels)):
+        cause = "most images are in no class folder" if mostly_loose else "no folder is named as a label"
         notes = (f"{root}: {cause}, so its images count as unlabelled.",) if nested else ()
-        splits = _splits(listing.images, depth, divided)
-        return replace(unlabelled(listing, listing.images), classes=tuple(labels), splits=splits, warnings=notes)
+        everything = unlabelled(listing, listing.images)
+        return replace(everything, classes=tuple(labels), splits=group_splits(splits), warnings=notes)
 
-    warnings = [f"{root}: left out, because they are in no class folder: {some_of(loose)}."] if loose else []
-    parents = {"/".join(image.split("/")[:depth]) for image in nested}
-    beside = {name for parent, _, name in (folder.rpartition("/") for folder in listing.folders) if parent in parents}
+    left_out = some_of(listing.images[row] for row in loose)
+    warnings = [f"{root}: left out, because they are in no class folder: {left_out}."] if loose else []
+    parents = {"/".join(plain.images[row].split("/")[:depth]) for row in nested}
+    beside = {name for parent, _, name in (folder.rpartition("/") for folder in plain.folders) if parent in parents}
+    beside -= {_part(plain.images[row], depth) for row in loose} - filled
     if empty := sorted(beside - filled):
         warnings.append(f"{root}: these class folders hold no images: {some_of(empty)}.")
     # Keras numbers empty folders too.
     classes, places = number_classes(filled if labels else beside, labels, root)
     return replace(
-        unlabelled(listing, nested),
+        unlabelled(listing, [listing.images[row] for row in nested]),
         classes=classes,
-        labels=np.fromiter((places[_part(image, depth)] for image in nested), np.int64),
-        splits=_splits(nested, depth, divided),
+        labels=np.fromiter(map(places.__getitem__, nested.values()), np.int64),
+        splits=group_splits([splits[row] for row in nested]),
         warnings=tuple(warnings),
     )
 
 
-def _class_depth(listing: Listing, labels: Sequence[str]) -> tuple[int, bool]:
-    """How deep the class folders lie, and whether those just above them are train, val and test."""
+def _class_depth(images: Sequence[str], folders: Sequence[str], labels: Sequence[str]) -> int:
     depth = 0
     while True:
-        names = sorted({_part(image, depth) for image in listing.images if image.count("/") > depth})
+        names = sorted({_part(image, depth) for image in images if image.count("/") > depth})
         if not names or match_classes(names, labels):
-            return depth, False
-        if all(name.lower() in SPLIT_NAMES for name in names):
-            return depth + 1, True
+            return depth
         # A lone folder, as unpacking an archive leaves, is no class; beside empty ones, it is.
-        siblings = sum(folder.count("/") == depth for folder in listing.folders)
-        if siblings > 1 and (len(names) > 1 or not any(image.count("/") > depth + 1 for image in listing.images)):
-            return depth, False
+        siblings = sum(folder.count("/") == depth for folder in folders)
+        if siblings > 1 and (len(names) > 1 or not any(image.count("/") > depth + 1 for image in images)):
+            return depth
         depth += 1
-
-
-def _splits(images: Sequence[str], depth: int, divided: bool) -> dict[str, np.ndarray]:
-    if not divided:
-        return {}
-    return group_splits([SPLIT_NAMES.get(_part(image, depth - 1).lower()) for image in images])
 
 
 def _part(path: str, depth: int) -> str:

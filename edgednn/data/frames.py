@@ -1,6 +1,5 @@
 """Images in sequence: what the simulated camera sees."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from PIL import Image, ImageSequence
 
 from edgednn import limits
 from edgednn.data.images import UnreadableImage, open_image
-from edgednn.data.listing import list_folder
+from edgednn.data.listing import in_natural_order, list_folder
 from firmware_sim.kernels import Array
 
 BLACK = (0, 0, 0)
@@ -23,7 +22,7 @@ class _Folder(Sequence[Array]):
 
     def __init__(self, folder: Path) -> None:
         names = list_folder(folder).images
-        names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+        names.sort(key=in_natural_order)
         self._paths = [folder / name for name in names]
 
     def __len__(self) -> int:

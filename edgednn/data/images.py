@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
@@ -66,6 +66,15 @@ def save_image(image: Image.Image, path: Path, format: str, **options: Any) -> l
     content = io.BytesIO()
     image.save(content, format, **options)
     return write_keeping({path: content.getvalue()})
+
+
+def stored_orientation(path: Path) -> tuple[int, tuple[int, int]]:
+    """The EXIF orientation, which is 1 for upright, and the size before turning. Only the header is read."""
+    # Reading the image reports its damage.
+    with suppress(Exception), Image.open(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+        return orientation if orientation in range(1, 9) else 1, image.size
+    return 1, (0, 0)
 
 
 def shared_bit_depth(sources: Iterable[ImageSource]) -> int:

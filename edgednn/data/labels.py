@@ -1,19 +1,30 @@
 """Class names: reading them from a file, and numbering the names that data uses."""
 
+import ast
 import csv
+import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from edgednn.data.text import read_text, some_of
+from edgednn import limits
+from edgednn.data.text import read_text, read_yaml, some_of
 from edgednn.errors import EdgeDNNError
+
+# Where Ultralytics, Hugging Face, Teachable Machine and others keep the names among their settings.
+_NAME_KEYS = ("names", "id2label", "labels", "classes", "class_names", "class_indices", "label2id")
 
 
 def read_labels(path: Path | str) -> tuple[str, ...]:
-    """Names in the order of the model's outputs: one a line, perhaps numbered from 0, or all in one list."""
+    """Names in the order of the model's outputs: one a line, perhaps numbered from 0, or a list or dictionary."""
+    if Path(path).suffix.lower() in (".yaml", ".yml"):
+        return names_in(read_yaml(Path(path)), path)
     text = unicodedata.normalize("NFC", read_text(Path(path))).strip()
+    if mapping := re.fullmatch(r"(?:\w+\s*=\s*)?((?:\{|\[\s*\{).*|\[\s*\".*\\.*\])", text, re.DOTALL):
+        return names_in(_literal(mapping[1], path), path)
     if listed := re.fullmatch(r"(?:\w+\s*=\s*)?\[\s*([\"'].*)\]", text, re.DOTALL):
         names = _split_list(listed[1].replace("\n", " "), path)
     elif "\n" not in text:
@@ -23,6 +34,33 @@ def read_labels(path: Path | str) -> tuple[str, ...]:
     if not names:
         raise EdgeDNNError(f"{path} holds no labels. Write one class name a line, in the order of the model's outputs.")
     return tuple(names)
+
+
+def names_in(document: object, path: Path | str) -> tuple[str, ...]:
+    """From a list, or a dictionary of names to numbers or of numbers to names, which may lie among other settings."""
+    if isinstance(document, dict):
+        document = next((document[key] for key in _NAME_KEYS if isinstance(document.get(key), list | dict)), document)
+    if isinstance(document, dict):
+        # Keras's class_indices may have digits as names, so the values are asked first.
+        by_name = all(type(value) is int for value in document.values())
+        numbered = {str(number): name for number, name in (pair[:: 1 - 2 * by_name] for pair in document.items())}
+        if len(numbered) == len(document):
+            document = [numbered.get(str(number)) for number in range(len(numbered))]
+    if isinstance(document, list) and document:
+        # ImageNet's index has ["n01440764", "tench"].
+        names = [name[-1] if isinstance(name, list) and name else name for name in document]
+        if all(isinstance(name, str | int) for name in names):
+            return tuple(unicodedata.normalize("NFC", str(name)) for name in names)
+    raise EdgeDNNError(f"{path} should number the classes' names from 0, without gaps, or list them in order.")
+
+
+def _literal(text: str, path: Path | str) -> object:
+    """JSON, or what Python prints."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text[: limits.ANNOTATION_BYTES])
+    raise EdgeDNNError(f"{path} is no valid JSON. Mend it, or write one class name a line.")
 
 
 def _split_list(line: str, path: Path | str) -> list[str]:

@@ -1,28 +1,23 @@
 """What a folder holds, without the files that operating systems leave in it."""
 
 import os
+import re
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from edgednn.errors import EdgeDNNError
-from firmware_sim.kernels import Array
 
 # Pillow claims more, such as .h5 and .pdf. HEIC is here to be reported, not passed over in silence.
 _IMAGE_SUFFIXES = frozenset((
     "apng", "avif", "bmp", "dds", "dib", "gif", "heic", "heif", "ico", "j2k", "jfif", "jp2", "jpe", "jpeg", "jpg",
     "jxl", "mpo", "pbm", "pcx", "pfm", "pgm", "png", "pnm", "ppm", "psd", "qoi", "sgi", "tga", "tif", "tiff", "webp",
 ))  # fmt: skip
-_TEXT_SUFFIXES = frozenset(("xml", "txt", "names", "labels", "yaml", "yml"))
+_TEXT_SUFFIXES = frozenset(("xml", "txt", "names", "labels", "yaml", "yml", "json"))
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 # `train` may have drawn its curves into the data's folder.
 _PLOT = ".training.png"
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 @dataclass
@@ -71,6 +66,37 @@ def list_folder(root: Path) -> Listing:
     return listing
 
 
-def group_splits(split_of_each: list[str | None]) -> dict[str, Array]:
-    names = [name for name in dict.fromkeys(SPLIT_NAMES.values()) if name in split_of_each]
-    return {name: np.flatnonzero([split == name for split in split_of_each]) for name in names}
+class Finder:
+    """Finds the file or folder that a path means, though it was written on another computer or from another folder."""
+
+    def __init__(self, paths: Iterable[str], by_stem: bool = True) -> None:
+        self._by_ending: dict[tuple[str, ...], list[str]] = {}
+        for path in paths:
+            *folders, name = _parts(path)
+            # VOC's lists leave out the suffix.
+            for last in {name, name.rpartition(".")[0] * by_stem or name}:
+                for start in range(len(folders) + 1):
+                    self._by_ending.setdefault((*folders[start:], last), []).append(path)
+
+    def find(self, written: str, base: str, near: str = "") -> str | None:
+        """The path with the longest ending in common, from the folder `base`. Of several, the one nearest to it."""
+        parts, home = _parts(written), _parts(near or base)
+        endings = (*_parts(base), *parts), *(parts[start:] for start in range(len(parts)))
+        found = next(filter(None, map(self._by_ending.get, endings)), []) if parts else []
+
+        def nearness(path: str) -> tuple[int, int]:
+            # `near` may be a file: annotations/instances_val2017 is near to val2017.
+            folders = _parts(path)[:-1]
+            return sum(any(part.endswith(folder) for part in home) for folder in folders), -len(folders)
+
+        best = sorted(found, key=nearness)[-2:] if len(found) > 1 else found
+        return best[-1] if best and (len(best) == 1 or nearness(best[0]) < nearness(best[1])) else None
+
+
+def in_natural_order(name: str) -> str:
+    """A sorting key that puts frame2 before frame10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(part for part in re.split(r"[/\\]", unicodedata.normalize("NFC", path).casefold()) if part.strip("."))

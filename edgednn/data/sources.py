@@ -17,6 +17,7 @@ Data: TypeAlias = (
 )
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
 def open_dataset(
@@ -29,7 +30,7 @@ def open_dataset(
     output_size: int | None = None,
     needs_answers: bool = False,
 ) -> Dataset:
-    """Open a folder, an image, a .npy, .npz or CSV file, an array, arrays (x, y), or an iterable of samples or batches.
+    """Open a folder or zip, an image, a .npy, .npz or CSV file, arrays, or an iterable of samples or batches.
 
     `labels` sets the order of the classes. `input_size` and `output_size`, the numbers of values that the model takes
     and gives, tell a table's answers from its features, and a lone sample from a batch. `columns` are found by their
@@ -41,12 +42,17 @@ def open_dataset(
         from edgednn.data.iterables import from_python
 
         return from_python(data, labels, input_size)
-    path = Path(data)
+    path = _located(data)
     suffix = path.suffix.lower()
-    if not path.exists():
-        raise EdgeDNNError(f"{path} does not exist.")
     if path.is_dir():
         return _open_folder(path, labels)
+    if _describes_folder(path):
+        # COCO keeps its JSON files in a folder beside those of the images.
+        file = path.absolute() if path.absolute().parent.name.lower() == "annotations" else path
+        dataset = _open_folder(file.parents[file.parent.name.lower() == "annotations"], labels, file)
+        if dataset.boxes is None and (dataset.labels is None or suffix != ".labels"):
+            raise EdgeDNNError(f"{path} labels no images. Give a table as CSV, and arrays as .npy or .npz.")
+        return dataset
     if suffix in (".npy", ".npz"):
         from edgednn.data.arrays import from_npy, from_npz
 
@@ -56,8 +62,8 @@ def open_dataset(
         from edgednn.data.tables import from_table
 
         return from_table(path, labels, Request(input_size, output_size, columns or Columns(), target, needs_answers))
-    if suffix in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle", ".json", ".parquet"):
-        hint = "Unpack it" if suffix == ".zip" else "Save it as CSV, .npy or .npz"
+    if suffix in (".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".parquet", *_OTHER_ARCHIVES):
+        hint = "Unpack it" if suffix in _OTHER_ARCHIVES else "Save it as CSV, .npy or .npz"
         raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {hint} first.")
     return image_files([str(path)])
 
@@ -66,11 +72,11 @@ def open_samples(
     data: Data, input_size: int, columns: Columns | None = None, output_size: int | None = None
 ) -> Dataset:
     """Like `open_dataset`, for running a model: a folder gives all its images, labelled or not."""
-    if isinstance(data, str | os.PathLike) and Path(data).is_dir():
+    if isinstance(data, str | os.PathLike) and (path := _located(data)).is_dir():
         from edgednn.data.folders import unlabelled
         from edgednn.data.listing import list_folder
 
-        listing = list_folder(Path(data))
+        listing = list_folder(path)
         return unlabelled(listing, listing.images)
     return open_dataset(data, input_size=input_size, columns=columns, output_size=output_size)
 
@@ -79,10 +85,28 @@ def image_files(paths: Sequence[str]) -> Dataset:
     return Dataset(paths[0], ImageFiles(paths), np.arange(len(paths)))
 
 
-def _open_folder(path: Path, labels: Sequence[str]) -> Dataset:
+def _located(data: str | os.PathLike[str]) -> Path:
+    if not (path := Path(data)).exists():
+        raise EdgeDNNError(f"{path} does not exist.")
+    if path.suffix.lower() != ".zip" or path.is_dir():
+        return path
+    from edgednn.data.archives import unpacked
+
+    return unpacked(path)
+
+
+def _open_folder(path: Path, labels: Sequence[str], chosen: Path | None = None) -> Dataset:
+    """Of the folder's data.yaml and JSON files, only a `chosen` one is read."""
     from edgednn.data.detection import from_annotated_folder
+    from edgednn.data.exports import from_export
     from edgednn.data.folders import from_class_folders
     from edgednn.data.listing import list_folder
 
     listing = list_folder(path)
-    return from_annotated_folder(listing, labels) or from_class_folders(listing, labels)
+    if chosen:
+        listing.texts = [text for text in listing.texts if not _describes_folder(Path(text)) or path / text == chosen]
+    return from_annotated_folder(listing, labels) or from_export(listing, labels) or from_class_folders(listing, labels)
+
+
+def _describes_folder(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml", ".json", ".labels")

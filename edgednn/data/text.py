@@ -30,6 +30,16 @@ def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
     return text
 
 
+def read_yaml(path: Path) -> object:
+    import yaml
+
+    try:
+        # The base loader keeps every value as text, so a class called "no" is not False.
+        return yaml.load(read_text(path, limits.ANNOTATION_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise EdgeDNNError(f"{path} is not readable YAML: {error}") from error
+
+
 def bounded_lines(stream: TextIO, path: Path) -> Iterator[str]:
     """A table may be of any length, but each line is held whole."""
     while line := stream.readline(limits.TABLE_LINE_BYTES + 1):

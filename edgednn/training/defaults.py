@@ -83,6 +83,7 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
     needs = {
         **dict.fromkeys(("data.column", "data.columns", "data.features"), (is_table(dataset), "a table as data")),
         "input.fit": (dataset.sample_shape is None, "image files as data"),
+        "training.balance": (recipe.task == "classify", 'task = "classify"'),
         "network.head": (recipe.task != "detect", "a task other than detection"),
         "network.activation": (bool(network.widths), "hidden layers; the last layer's is network.output"),
         "network.batch_norm": (bool(network.widths or base), "hidden layers"),

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from edgednn.data.text import some_of
 from edgednn.training.history import History
 from edgednn.training.recipe import Recipe
 
@@ -15,12 +16,17 @@ Fault = Literal[
     "overfitting",
     "too little capacity",
     "vanishing gradients",
+    "harmful augmentation",
+    "rare class",
 ]
 
 # As a share of the way from guessing to a perfect score. Boxes are rarely as right as classes.
 _LEARNT = {"classify": 0.85, "regress": 0.85, "detect": 0.6}
 # With this share in one class, a poor accuracy can look good.
 _LOPSIDED = 0.6
+# A class is rare with under this share of the commonest one's samples, and missed with under this recall.
+_RARE = 0.25
+_MISSED = 0.5
 _OVERFITTING_GAP = 0.08
 _VANISHED = 1e-3
 _SMALL_BATCH = 8
@@ -34,6 +40,7 @@ _UNMOVED = 0.2
 _FEWEST_TO_SETTLE = 5
 # The loss is still falling if, near the end, it does so at this share of its average pace.
 _STILL_FALLING = 0.4
+_OFF = {"flip": '"none"'}
 
 
 @dataclass(frozen=True)
@@ -71,11 +78,18 @@ def _learning(history: History, recipe: Recipe, overfits: bool) -> Diagnosis | N
         remedy = 'Set network.activation = "relu" with network.initializer = "msra", or network.batch_norm = true'
         return Diagnosis("vanishing gradients", evidence, remedy)
 
+    # Such labels are noise to the network, so its loss may also jump about or creep down.
+    if poor and history.blurrings and history.movement >= _UNMOVED / 10:
+        changes = (f"augment.{each.setting} = {_OFF.get(each.setting, 0)}" for each in history.blurrings)
+        return Diagnosis("harmful augmentation", f"{history.blurrings[0]}, and {reached}", f"Set {', '.join(changes)}")
+
     unrest = _unrest(history, single_batches_count=training.batch >= _SMALL_BATCH)
     batch = training.batch * training.accumulate
     if unrest and batch < _SMALL_BATCH:
         remedy = f"Raise training.batch to 32, or training.accumulate to {32 // training.batch}"
         return Diagnosis("batch too small", f"{unrest}, with {batch} sample{'s' * (batch > 1)} to an update", remedy)
+    if not unrest and history.movement >= _UNMOVED / 10 and (rare := _rare_class(history, recipe, poor)):
+        return rare
     if not poor:
         return None
     if unrest:
@@ -91,6 +105,21 @@ def _learning(history: History, recipe: Recipe, overfits: bool) -> Diagnosis | N
         remedy = f"Raise training.learning_rate to {3 * training.learning_rate:g}, or training.epochs"
         return Diagnosis("learning rate too low", evidence, remedy)
     return Diagnosis("too little capacity", f"the loss has settled, yet {reached}", _more_capacity(recipe))
+
+
+def _rare_class(history: History, recipe: Recipe, poor: bool) -> Diagnosis | None:
+    """Only where the common classes are learnt: otherwise the fault is not in the classes' sizes."""
+    commonest = max((each.share for each in history.recalls), default=0)
+    rare = [each for each in history.recalls if each.share < _RARE * commonest]
+    common = [each.recall for each in history.recalls if each not in rare]
+    missed = [each for each in rare if each.recall < (_LEARNT[recipe.task] if poor else _MISSED)]
+    if not missed or recipe.training.balance or np.mean(common) < _LEARNT[recipe.task]:
+        return None
+    listed = (
+        f"{each.name!r} is {each.share:.1%} of the samples, and {each.recall:.0%} of it is found" for each in missed
+    )
+    remedy = "Add samples of it, or set training.balance = true, which finds more of it and gives more false alarms"
+    return Diagnosis("rare class", some_of(listed, 3, "; "), remedy)
 
 
 def _unrest(history: History, single_batches_count: bool) -> str | None:

@@ -17,9 +17,10 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.training.augmentation import add_noise, augment_images
 from edgednn.training.backend import keras, tf
+from edgednn.training.blurring import blurrings
 from edgednn.training.checkpoint import Checkpoint
 from edgednn.training.examples import Examples, Split
-from edgednn.training.history import Epoch, History
+from edgednn.training.history import Epoch, History, Recall
 from edgednn.training.networks import Network
 from edgednn.training.optimizers import optimizer_for
 from edgednn.training.recipe import Recipe
@@ -32,6 +33,8 @@ _MEASURED_VALUES = 2**23
 _MEASURED_SAMPLES = 1000
 _LOSS_WEIGHT = 0.1
 _TRAINING_VOTES = 2
+# With this recall in every class, augmentation has done no harm.
+_WELL_LEARNT = 0.9
 
 
 class Run:
@@ -40,7 +43,9 @@ class Run:
         self._recipe, self._spec, self._split, self._model, self._objective = recipe, spec, split, model, objective
         self._batch = min(recipe.training.batch, len(split.train))
         self._steps = math.ceil(len(split.train) / self._batch)
-        self._measured = split.train.sample(min(max(_MEASURED_VALUES // math.prod(spec.shape), 8), _MEASURED_SAMPLES))
+        self._balance = recipe.training.balance and recipe.task == "classify"
+        measured = min(max(_MEASURED_VALUES // math.prod(spec.shape), 8), _MEASURED_SAMPLES)
+        self._measured = split.train.sample(measured, balanced=self._balance)
         model.compile(optimizer_for(network, recipe, self._steps), objective.loss, jit_compile=False)
         self._variables = [*model.variables, *model.optimizer.variables]
         self._kernels = [weight for weight in model.trainable_weights if len(weight.shape) > 1]
@@ -107,7 +112,23 @@ class Run:
         movement = max(map(_relative_change, first_kernels, (kernel.numpy() for kernel in self._kernels)))
         model.set_weights(latest.best_weights)
         facts = self._objective.score_name, self._objective.chance, self._gradient_ratio
-        return History(latest.epochs, latest.best, *facts, movement, diverged)
+        recalls = self._recalls()
+        missed = any(each.recall < _WELL_LEARNT for each in recalls)
+        blurred = tuple(blurrings(self._split.train, self._recipe.augment)) if missed else ()
+        return History(latest.epochs, latest.best, *facts, movement, diverged, recalls=recalls, blurrings=blurred)
+
+    def _recalls(self) -> tuple[Recall, ...]:
+        if not (classify := self._objective.classify):
+            return ()
+        examples = self._split.train.sample(len(self._measured), balanced=True)
+        labels, counts = np.asarray(examples.dataset.labels), np.bincount(np.asarray(self._split.train.dataset.labels))
+        right = classify(self._predict(examples)) == labels
+        return tuple(
+            Recall(
+                self._split.classes[label], float(counts[label] / counts.sum()), float(right[labels == label].mean())
+            )
+            for label in np.unique(labels)
+        )
 
     def _shortfall(self, epoch: Epoch) -> float:
         """What the best epoch has least of.
@@ -131,7 +152,7 @@ class Run:
         for epoch in count(first_epoch):
             generator = np.random.default_rng((self._recipe.seed, epoch))
             # The last batch is filled up from the first: a few stragglers would upset batch normalisation.
-            for indices in np.resize(generator.permutation(len(train)), (self._steps, self._batch)):
+            for indices in np.resize(self._order(generator), (self._steps, self._batch)):
                 samples = train.samples[indices]
                 boxes: Sequence[Boxes] = [train.boxes[index] for index in indices] if train.boxes else ()
                 if self._spec.image_shape:
@@ -140,15 +161,25 @@ class Run:
                     samples = add_noise(samples, deviation, generator)
                 yield self._spec.to_source(samples), self._objective.targets(train, indices, boxes)
 
+    def _order(self, generator: np.random.Generator) -> Array:
+        labels = self._split.train.dataset.labels
+        if labels is None or not self._balance:
+            return generator.permutation(len(self._split.train))
+        weights = 1 / np.bincount(labels)[labels]
+        return generator.choice(len(labels), len(labels), p=weights / weights.sum())
+
     def _measure(self, number: int, peak_loss: float) -> Epoch:
         training = self._loss_and_score(self._measured)
         validation = self._loss_and_score(self._split.validation) if len(self._split.validation) else training
         return Epoch(number, float(self._model.optimizer.learning_rate), *training, *validation, peak_loss)
 
-    def _loss_and_score(self, examples: Examples) -> tuple[float, float]:
+    def _predict(self, examples: Examples) -> Array:
         size = max(_CHUNK_VALUES // math.prod(self._spec.shape), 1)
         chunks = (examples.samples[start : start + size] for start in range(0, len(examples), size))
-        values = np.concatenate([self._model.predict_on_batch(self._spec.to_source(chunk)) for chunk in chunks])
+        return np.concatenate([self._model.predict_on_batch(self._spec.to_source(chunk)) for chunk in chunks])
+
+    def _loss_and_score(self, examples: Examples) -> tuple[float, float]:
+        values = self._predict(examples)
         if not np.isfinite(values).all():
             return math.nan, math.nan
         loss = float(self._objective.loss(self._targets(examples), values))

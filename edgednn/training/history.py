@@ -21,6 +21,30 @@ class Epoch:
 
 
 @dataclass(frozen=True)
+class Blurring:
+    """A setting of augmentation, and a simple classifier's accuracy without it and with it."""
+
+    setting: str
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        return (
+            f"augment.{self.setting} makes the classes look alike, so that a simple classifier's accuracy falls from "
+            f"{self.before:.2f} to {self.after:.2f}"
+        )
+
+
+@dataclass(frozen=True)
+class Recall:
+    """A class's share of the training split, and how many of its samples there the kept weights get right."""
+
+    name: str
+    share: float
+    recall: float
+
+
+@dataclass(frozen=True)
 class History:
     epochs: tuple[Epoch, ...]
     # The epoch whose weights were kept.
@@ -34,3 +58,6 @@ class History:
     movement: float
     # The loss became NaN or infinite after the last epoch listed.
     diverged: bool
+    # Only for a classifier.
+    recalls: tuple[Recall, ...] = ()
+    blurrings: tuple[Blurring, ...] = ()

@@ -36,6 +36,8 @@ class Objective:
     units: tuple[Array, Array] | None = None
     # Where its kind cannot be told from the model.
     output: Output | None = None
+    # For a classifier: each sample's best class.
+    classify: Callable[[Array], Array] | None = None
 
 
 def objective_for(recipe: Recipe, split: Split, features: tuple[int, ...]) -> Objective:
@@ -61,13 +63,20 @@ def _classification(recipe: Recipe, split: Split) -> Objective:
     def labels(examples: Examples) -> Array:
         return np.asarray(examples.dataset.labels)
 
+    def score(examples: Examples, values: Array) -> float:
+        truth, balance = labels(examples), recipe.training.balance
+        weights = 1 / np.bincount(truth)[truth] if balance else None
+        return float(np.average(output.best_classes(values) == truth, weights=weights))
+
+    counts = np.bincount(labels(split.train))
     return Objective(
         np.zeros(rows.shape[1], np.float32),
         lambda examples, indices, _: rows[labels(examples)[indices]],
         _loss(recipe),
-        lambda examples, values: float(np.mean(output.best_classes(values) == labels(examples))),
-        "accuracy",
-        chance=float(np.bincount(labels(split.train)).max() / len(split.train)),
+        score,
+        "balanced accuracy" if recipe.training.balance else "accuracy",
+        chance=float(1 / np.count_nonzero(counts) if recipe.training.balance else counts.max() / len(split.train)),
+        classify=output.best_classes,
     )
 
 

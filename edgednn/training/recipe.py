@@ -85,6 +85,8 @@ class TrainingSettings:
     epochs: int = _between(1, 100_000, 30)
     batch: int = _between(1, 65_536, 32)
     accumulate: int = _between(1, 1024, 1)
+    # Draw each class equally often, however few samples it has.
+    balance: bool = False
     loss: Literal["cross_entropy", "mse"] = "cross_entropy"
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: float = _between(1e-12, 1e6, 0.003)

@@ -20,7 +20,7 @@ from edgednn.training.checkpoint import read_checkpoint
 from edgednn.training.diagnosis import Diagnosis, diagnose
 from edgednn.training.history import Epoch, History
 from edgednn.training.job import Job, is_recipe, prepare_job, read_request
-from edgednn.training.recipe import Document, Recipe, parse, to_toml
+from edgednn.training.recipe import AugmentSettings, Document, Recipe, parse, to_toml
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,8 @@ def train(
     # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
     from edgednn.training import fitting, networks, plots, saving
 
+    job = _with_harmless_defaults(job, document)
+    recipe = job.recipe
     network = networks.build(recipe, job.input, split, job.base)
     model, objective = network.model, network.objective
     record = TrainingRecord(job.input, split.classes, objective.output)
@@ -176,6 +178,18 @@ def _check_free(output: Path, document: Document, force: bool) -> None:
     nearest = next(folder for folder in (output, *output.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise EdgeDNNError(f"{nearest} is no folder that you can write to. Choose another with -o.")
+
+
+def _with_harmless_defaults(job: Job, document: Document) -> Job:
+    """Colour is all that some classes differ by. Harm by a warp is less sure, so it is only named afterwards."""
+    from edgednn.training.blurring import blurrings
+
+    augment = job.recipe.augment
+    default = AugmentSettings(colour=0 if "colour" in document.get("augment", {}) else augment.colour)
+    if not (found := next(blurrings(job.split.train, default), None)):
+        return job
+    recipe = replace(job.recipe, augment=replace(augment, colour=0.0))
+    return replace(job, recipe=recipe, warnings=(*job.warnings, f"{found}. It is set to 0."))
 
 
 def _trained_before(model_path: Path) -> list[Path]:

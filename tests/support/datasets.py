@@ -34,7 +34,10 @@ def plain_image(path, colour=(10, 20, 30), size=(8, 8)):
 
 
 def voc(*objects, size=(100, 50)):
-    """Each object is (name, left, top, right, bottom)."""
+    """Each object is (name, left, top, right, bottom), between pixels. VOC counts the pixels inside, from 1."""
     box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>"
-    listed = "".join(f"<object><name>{name}</name>{box.format(*edges)}</object>\n" for name, *edges in objects)
+    listed = "".join(
+        f"<object><name>{name}</name>{box.format(left + 1, top + 1, *ends)}</object>\n"
+        for name, left, top, *ends in objects
+    )
     return f"<annotation>\n<size><width>{size[0]}</width><height>{size[1]}</height></size>\n{listed}</annotation>\n"

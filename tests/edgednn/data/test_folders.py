@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,43 @@ def test_wrapping_and_split_folders_are_no_classes(tmp_path):
         dataset.split("test")
 
 
+@pytest.mark.parametrize(
+    ("pattern", "train", "test", "other"),
+    [
+        ("{split}/{name}", "training_set", "test_set", "single_prediction/a.png"),
+        ("{split}/{split}/{name}", "seg_train", "seg_test", "seg_pred/seg_pred/a.png"),
+        ("pets/{split}/images/{name}", "Train Data", "test2017", "pets/cover.png"),
+        ("{name}/{split}", "train", "testing", "a.png"),
+        ("{split}/{name}", "train", "test", "validation/a.png"),
+    ],
+)
+def test_a_splits_folder_is_never_a_class(tmp_path, pattern, train, test, other):
+    folder(
+        tmp_path, other, *(pattern.format(split=s, name=n) + "/a.png" for s in (train, test) for n in ("cat", "dog"))
+    )
+    dataset = open_dataset(tmp_path)
+    assert (dataset.classes, list(dataset.splits)) == (("cat", "dog"), ["train", "test"])
+    assert dataset.split("test").labels.tolist() == [0, 1] and test in dataset.split("test").name(0)
+
+
+@pytest.mark.parametrize("classes", [("car", "train"), ("invalid", "valid"), ("mask", "rapid_test")])
+@pytest.mark.parametrize("split", ["", "train/"])
+def test_a_class_may_resemble_a_split(tmp_path, split, classes):
+    assert open_dataset(folder(tmp_path, *(f"{split}{name}/a.png" for name in classes))).classes == classes
+
+
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_a_zip_is_read_like_its_folder(tmp_path, separator):
+    image = plain_image(tmp_path / "a.png").read_bytes()
+    with zipfile.ZipFile(tmp_path / "pets.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in ("pets/café/a.png", "pets/dog/a.png", "__MACOSX/pets/dog/._a.png"):
+            archive.writestr(name.replace("/", separator), image)
+    dataset = open_dataset(tmp_path / "pets.zip")
+    assert dataset.classes == ("café", "dog") and (dataset.load(SPEC) == (10, 20, 30)).all()
+    with pytest.raises(EdgeDNNError, match="Cannot unpack"):
+        open_dataset(write(tmp_path / "cut.zip", (tmp_path / "pets.zip").read_bytes()[:-30]))
+
+
 def test_a_link_back_up_is_not_followed(tmp_path):
     (folder(tmp_path, "a/1.png", "b/1.png") / "a/up").symlink_to(tmp_path)
     assert len(open_dataset(tmp_path)) == 2
@@ -81,7 +120,7 @@ def test_an_empty_folder_and_images_for_features_are_refused(tmp_path):
 
 def test_voc_boxes_splits_and_faults(tmp_path):
     folder(tmp_path, "JPEGImages/a.jpg", "JPEGImages/b.JPG", "JPEGImages/bare.jpg", "JPEGImages/broken.jpg")
-    write(tmp_path / "Annotations/a.xml", voc(("dog", 10, 5, 60, 25), ("cat", 9, 9, 9, 20), ("cat", 200, 0, 300, 9)))
+    write(tmp_path / "Annotations/a.xml", voc(("dog", 10, 5, 60, 25), ("cat", -1, 9, 0, 20), ("cat", 200, 0, 300, 9)))
     write(tmp_path / "Annotations/b.xml", voc(("cat", 50, 25, 150, 50)))
     write(tmp_path / "Annotations/broken.xml", "<annotation>")
     write(tmp_path / "Annotations/lost.xml", voc())
@@ -151,5 +190,5 @@ def test_damaged_annotations_are_explained(tmp_path, name, text):
 def test_the_blood_cell_set(corpus):
     dataset = open_dataset(corpus / "data/bccd")
     assert {name: len(rows) for name, rows in dataset.splits.items()} == {"train": 205, "val": 87, "test": 72}
-    assert np.bincount(np.concatenate([boxes.labels for boxes in dataset.boxes])).tolist() == [361, 4153, 372]
-    assert len(dataset.warnings) == 2
+    assert np.bincount(np.concatenate([boxes.labels for boxes in dataset.boxes])).tolist() == [361, 4155, 372]
+    assert not dataset.warnings

@@ -115,6 +115,12 @@ def test_damaged_tables_are_explained(tmp_path):
         "cat, hot dog",
         '[\n  "cat",\n  "hot dog"\n]\n',
         "labels = ['cat', 'hot dog']",
+        '["\\u0063at", "hot dog"]',
+        '{"hot dog": 1, "cat": 0}',
+        '{\n"1": "hot dog",\n"0": "cat"\n}',
+        '{"0": ["n01", "cat"], "1": ["n02", "hot dog"]}',
+        "names = {0: 'cat', 1: 'hot dog'}",
+        '{"size": 96, "id2label": {"0": "cat", "1": "hot dog"}}',
     ],
 )
 def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
@@ -123,6 +129,12 @@ def test_labels_read_the_same_however_they_were_saved(tmp_path, text):
 
 def test_labels_on_lines_keep_their_commas_and_numbers(tmp_path):
     assert read_labels(write(tmp_path / "a.txt", "tench, Tinca\n5 euro\n")) == ("tench, Tinca", "5 euro")
+
+
+@pytest.mark.parametrize("text", ['{"1": "cat", "2": "dog"}', '{"cat": 0, "dog": 0}', '{"cat": 0, "dog": 1', "{}"])
+def test_a_dictionary_that_gives_no_order_is_refused(tmp_path, text):
+    with pytest.raises(EdgeDNNError, match=r"from 0|no valid JSON"):
+        read_labels(write(tmp_path / "a.json", text))
 
 
 def test_an_empty_label_file_is_refused(tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from edgednn.training import train
 from edgednn.training.diagnosis import diagnose
 from tests.support.training import arrays, fit, job_for, network_for, rings
 
@@ -39,6 +40,32 @@ def test_faults_in_learning(tmp_path, settings, expected):
 def test_overfitting_goes_with_more_data(tmp_path, samples, epochs, expected):
     x = np.random.default_rng(0).normal(size=(samples, 40))
     assert faults(arrays(tmp_path, x, x[:, :20].sum(axis=1) > 0), epochs=epochs) == expected
+
+
+def test_a_rare_class_is_named_and_found_once_it_is_balanced(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.random(1500) < 0.04
+    data = arrays(tmp_path, rng.normal(1.0 * y[:, None], 1, (len(y), 2)), y)
+    assert faults(data, epochs=4) == ["rare class"]
+    job = job_for(data, training={"epochs": 4, "balance": True})
+    assert min(each.recall for each in fit(job, network_for(job)).recalls) > 0.6
+
+
+def test_only_the_augmentation_that_destroys_the_classes_is_blamed(tmp_path):
+    y = np.arange(100) % 2
+    ramps = np.linspace(-60, 60, 12) * (2 * y - 1)[:, None, None]
+    x = np.random.default_rng(0).normal(128 + ramps, 20, (len(y), 12, 12)).astype(np.uint8)
+    settings = {"network": {"widths": [4]}, "augment": {"flip": "horizontal"}, "training": {"epochs": 8}}
+    job = job_for(arrays(tmp_path, x, y), **settings)
+    diagnosis = diagnose(fit(job, network_for(job)), job.recipe)[0]
+    assert (diagnosis.fault, diagnosis.remedy) == ("harmful augmentation", 'Set augment.flip = "none"')
+
+
+def test_the_default_colour_changes_are_off_where_classes_differ_by_brightness(tmp_path):
+    y = np.arange(150) % 3
+    x = np.random.default_rng(0).normal(100 + 15 * y, 5, (8, 8, len(y))).T.astype(np.uint8)
+    settings = {"network": {"widths": [4]}, "training": {"epochs": 1}, "target": "tflite"}
+    assert train(arrays(tmp_path, x, y), tmp_path, **settings).plan.recipe.augment.colour == 0
 
 
 def test_both_curves_are_measured_on_the_same_mix_of_classes(tmp_path):

@@ -132,7 +132,7 @@ def test_one_usable_class_is_refused(tmp_path):
 
 def test_bad_boxes_and_lone_labels_are_named(tmp_path):
     shapes(tmp_path, 12)
-    write(tmp_path / "Annotations" / "0.xml", voc(("red", 5, 5, 5, 9), size=(96, 64)))
+    write(tmp_path / "Annotations" / "0.xml", voc(("red", -1, 5, 0, 9), size=(96, 64)))
     write(tmp_path / "Annotations" / "1.xml", voc(("red", 200, 5, 220, 9), size=(96, 64)))
     write(tmp_path / "Annotations" / "lost.xml", voc(("red", 1, 1, 9, 9)))
     job = job_for(tmp_path)

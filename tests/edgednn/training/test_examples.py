@@ -1,0 +1,41 @@
+"""Near copies stay on one side of a split."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edgednn.data.scenes import scenes
+from tests.support.training import arrays, job_for
+
+
+def clips(count, frames, seed=0):
+    """A camera pans over each scene, by a pixel a frame."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        scene = np.asarray(Image.fromarray(rng.integers(0, 256, (4, 6, 3), np.uint8)).resize((48 + frames, 48)))
+        yield [(scene[:, x : x + 48] + rng.normal(0, 3, (48, 48, 3))).clip(0, 255) for x in range(frames)]
+
+
+def split_of(folder, count, frames, seed=0):
+    x = np.concatenate(list(clips(count, frames, seed))).astype(np.uint8)
+    return job_for(arrays(folder, x, np.arange(len(x)) // frames % 2), seed=seed).split
+
+
+@pytest.mark.parametrize("count", [6, 16])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clip_is_never_divided(tmp_path, seed, count):
+    split = split_of(tmp_path, count, 12, seed)
+    parts = split.train, split.validation, split.test
+    assert sorted(clip for part in parts for clip in set(part.dataset.rows // 12)) == list(range(count))
+    assert all(set(part.dataset.labels) == {0, 1} for part in parts) and not split.warnings
+
+
+def test_a_single_recording_is_cut_into_stretches(tmp_path):
+    split = split_of(tmp_path, 2, 70)
+    assert np.count_nonzero(np.diff(split.test.dataset.rows) > 1) <= 1 and "will flatter" in split.warnings[0]
+
+
+def test_separate_images_of_one_kind_are_separate_scenes(corpus):
+    with np.load(corpus / "data/cifar10_test.npz") as data:
+        images = data["x"][data["y"] == 0]
+    assert len(set(scenes(images))) > 0.85 * len(images)
