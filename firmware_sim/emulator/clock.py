@@ -1,0 +1,85 @@
+"""Emulated time: a cycle for each instruction of core 0, plus what is skipped while the program only waits."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from firmware_sim.emulator.processor import Core
+
+Alarm = Callable[[], None]
+
+# A program waits if it reads the time again and again from one place, with at most this many instructions between.
+_WAITING_GAP = 6000
+_READINGS_BEFORE_SKIPPING = 3
+_LONGEST_SKIP = 400_000
+
+
+@dataclass
+class _Wait:
+    """One core's current series of readings."""
+
+    places: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=2))
+    readings: int = 0
+    executed: int = 0
+    cycles: int = 0
+
+
+class Clock:
+    core: Core
+
+    def __init__(self, hertz: Callable[[], float]) -> None:
+        self._hertz = hertz
+        self._skipped = 0
+        self._alarms: dict[Alarm, int] = {}
+        self._waits = _Wait(), _Wait()
+        # Core 0's instructions that did nothing but wait.
+        self.wasted = 0
+
+    @property
+    def now(self) -> int:
+        return self.core.executed + self._skipped
+
+    @property
+    def seconds(self) -> float:
+        return self.now / self._hertz()
+
+    def cycles(self, seconds: float) -> int:
+        return round(seconds * self._hertz())
+
+    def until_alarm(self, at_most: int) -> int:
+        now = self.now
+        return max(min(min(self._alarms.values(), default=now + at_most) - now, at_most), 0)
+
+    def set(self, alarm: Alarm, cycle: int) -> None:
+        self._alarms[alarm] = cycle
+        self.core.end_run(cycle - self.now)
+
+    def cancel(self, alarm: Alarm) -> None:
+        self._alarms.pop(alarm, None)
+
+    def ring(self) -> None:
+        now = self.now
+        for alarm in [alarm for alarm, cycle in self._alarms.items() if cycle <= now]:
+            self.cancel(alarm)
+            alarm()
+
+    def skip(self, cycles: int) -> None:
+        self._skipped += cycles
+        self.core.end_run(self.until_alarm(2**31))
+
+    def read(self, core: Core, address: int) -> int:
+        """A core's reading of the cycle counter. A delay ends at most an eighth late."""
+        wait, place, executed = self._waits[core.number], (address, core.return_address), core.executed
+        gap, wait.executed = executed - wait.executed, executed
+        if place not in wait.places or gap > _WAITING_GAP:
+            wait.places.append(place)
+            wait.readings = wait.cycles = 0
+            return self.now
+        wait.readings += 1
+        if wait.readings >= _READINGS_BEFORE_SKIPPING:
+            skip = self.until_alarm(min(wait.cycles // 8, _LONGEST_SKIP + wait.cycles // 64))
+            self.skip(skip)
+            wait.cycles += skip
+            self.wasted += 0 if core.number else gap
+        wait.cycles += gap
+        return self.now

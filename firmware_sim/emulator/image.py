@@ -1,0 +1,49 @@
+"""A firmware image, as the boot ROM copies it into RAM."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from firmware_sim.errors import FirmwareError
+from firmware_sim.formats import kfpkg
+from firmware_sim.formats.records import MAX_FILE_BYTES
+from firmware_sim.units import byte_size
+
+MAX_BYTES = 6 * 2**20
+# The vendor's start-up code begins with a jump over 0xDEADBEEF.
+_SIGNATURE = bytes.fromhex("21a8efbeadde")
+_WAY_OUT = "Give a MaixPy or CanMV .bin, such as one from https://dl.sipeed.com/shareURL/MAIX/MaixPy/release."
+
+
+@dataclass(frozen=True)
+class FirmwareImage:
+    name: str
+    data: bytes = field(repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A .bin, or the firmware inside a .kfpkg."""
+        if path.suffix.lower() != ".kfpkg":
+            return cls.checked(path.name, _read(path, MAX_BYTES))
+        if image := cls.in_package(path):
+            return image
+        raise FirmwareError(f"{path.name} holds no firmware. {_WAY_OUT}")
+
+    @classmethod
+    def in_package(cls, path: Path) -> Self | None:
+        entries = kfpkg.loads(_read(path, MAX_FILE_BYTES))
+        return next((cls.checked(entry.name, entry.data) for entry in entries if entry.firmware), None)
+
+    @classmethod
+    def checked(cls, name: str, data: bytes) -> Self:
+        if not data.startswith(_SIGNATURE) or len(data) > MAX_BYTES:
+            raise FirmwareError(f"{name} is no K210 firmware. {_WAY_OUT}")
+        if b"MicroPython" not in data:
+            raise FirmwareError(f"{name} is a K210 program without MicroPython, or is cut short. {_WAY_OUT}")
+        return cls(name, data)
+
+
+def _read(path: Path, limit: int) -> bytes:
+    if (size := path.stat().st_size) > limit:
+        raise FirmwareError(f"{path.name} has {byte_size(size)}, which is too much for K210 firmware. {_WAY_OUT}")
+    return path.read_bytes()

@@ -1,0 +1,101 @@
+"""A board with a firmware image, across its resets, and the raw REPL on its console."""
+
+import re
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from firmware_sim.emulator.bus import Crash
+from firmware_sim.emulator.chip import Chip, Wiring
+from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.errors import FirmwareError
+
+INTERRUPT, RUN = b"\x03", b"\x04"
+# What follows a command's output in the raw REPL: its traceback, between two marks.
+COMMAND_END = re.compile(rb"\x04([^\x04]*)\x04(?:>|\[\w+\]: soft reboot)")
+PROMPT = re.compile(rb">>> ")
+
+_RAW_MODE, _RAW_PROMPT, _ACCEPTED = b"\x01", re.compile(rb"raw REPL; CTRL-B to exit\r\n>"), re.compile(rb"OK")
+_FILE_CHUNK = 4096
+# Many times what a boot or one of our commands takes.
+_PATIENCE_SECONDS, _PATIENCE_INSTRUCTIONS = 20, 400_000_000
+_QUOTED_CHARACTERS = 200
+
+
+class Machine:
+    def __init__(self, image: FirmwareImage, wiring: Wiring) -> None:
+        self.image, self._wiring = image, wiring
+        self._interrupted = False
+        self.reset()
+
+    def reset(self) -> None:
+        self.chip = Chip(self.image.data, self._wiring)
+
+    def step(self) -> None:
+        """Raises Crash. Afterwards, `chip.system.wants_reset` says whether to call `reset`."""
+        if self._interrupted:
+            raise KeyboardInterrupt
+        self.chip.step()
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Keeps Ctrl-C on the PC for the next step: within the engine's callbacks, Python would drop it."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = signal.signal(signal.SIGINT, lambda *_: setattr(self, "_interrupted", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    def expect(self, pattern: re.Pattern[bytes], doing: str) -> re.Match[bytes]:
+        """Run until the console shows a pattern. What it has shown up to there is used up."""
+        chip, heard = self.chip, self.chip.console.sent
+        seconds, executed = chip.clock.seconds, chip.cores[0].executed
+        while not (found := pattern.search(bytes(heard))):
+            try:
+                self.step()
+            except Crash as crash:
+                raise self._failure(f"crashed while {doing}: {crash}") from None
+            if chip.system.wants_reset:
+                raise self._failure(f"reset the board while {doing}")
+            busy = sum(core.executed for core in chip.cores) - executed
+            if chip.clock.seconds - seconds > _PATIENCE_SECONDS or busy > _PATIENCE_INSTRUCTIONS:
+                raise self._failure(f"hung while {doing}")
+        del heard[: found.end()]
+        return found
+
+    def enter_raw_repl(self) -> None:
+        self.chip.console.receive(_RAW_MODE)
+        self.expect(_RAW_PROMPT, "entering its raw REPL")
+
+    def start(self, code: str) -> None:
+        self.chip.console.receive(code.encode() + RUN)
+        self.expect(_ACCEPTED, "reading a command")
+
+    def execute(self, code: str) -> str:
+        """What a short piece of code prints."""
+        self.start(code)
+        end = self.expect(COMMAND_END, "running a command")
+        if end[1]:
+            raise FirmwareError(f"{self.image.name} could not be set up: {decode(end[1]).splitlines()[-1]}")
+        return decode(end.string[: end.start()])
+
+    def write_file(self, path: str, content: bytes) -> None:
+        self.execute(f"_ = open({path!r}, 'wb')")
+        for start in range(0, len(content), _FILE_CHUNK):
+            self.execute(f"_.write({content[start : start + _FILE_CHUNK]!r})")
+        self.execute("_.close()\ndel _")
+
+    def _failure(self, what: str) -> FirmwareError:
+        words = " ".join(decode(self.chip.console.sent).split())[-_QUOTED_CHARACTERS:]
+        return FirmwareError(
+            f"{self.image.name} {what}. {f'Its last words were {words!r}. ' if words else ''}The file may be damaged, "
+            "or made for hardware that the emulator lacks. Download it again, or try a released MaixPy image."
+        )
+
+
+def decode(output: bytes | bytearray) -> str:
+    return re.sub(r"\r+\n", "\n", output.decode(errors="replace"))

@@ -1,0 +1,89 @@
+"""An image's first boot, on blank flash: what the firmware says about itself, and where its functions lie."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+
+from firmware_sim.board.flash import Flash
+from firmware_sim.board.profiles import FILE_SYSTEM_AREA
+from firmware_sim.emulator.chip import Wiring
+from firmware_sim.emulator.devices.sensors import Ov2640
+from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.emulator.machine import INTERRUPT, PROMPT, Machine
+from firmware_sim.maixpy.sensor import COLOUR_BARS
+
+STARTUP_SCRIPTS = ("boot.py", "main.py")
+_PAUSE = re.compile(rb"init end|>>> ")
+# A built-in function is an object whose last word points to its C code. Whatever a firmware lacks gives 0.
+_ASK = """
+def ask(text):
+    try:
+        return eval(text)
+    except Exception:
+        return 0
+for name in %r:
+    try:
+        exec("import " + name)
+    except Exception:
+        pass
+"""
+_MODULES = ("Maix", "maix", "KPU", "sensor", "lcd", "time", "gc", "os", "_thread")
+
+
+class Call(StrEnum):
+    """The functions that a run watches or calls, each under its names in MaixPy and CanMV."""
+
+    START_CAMERA = "sensor.reset"
+    SNAPSHOT = "sensor.snapshot"
+    DISPLAY = "lcd.display"
+    LOAD_MODEL = "KPU.load KPU.load_flash maix.KPU.load_kmodel maix.KPU.load"
+    RUN_MODEL = "KPU.forward KPU.run_yolo2 maix.KPU.run_with_output maix.KPU.run"
+    START_THREAD = "_thread.start_new_thread"
+    MARK = "time.ticks_cpu"
+    HEAP_FREE = "Maix.utils.heap_free maix.utils.heap_free"
+    COLLECT = "gc.collect"
+    ALLOCATED = "gc.mem_alloc"
+
+
+@dataclass(frozen=True)
+class Survey:
+    release: str
+    settings_module: str  # the one that has utils.gc_heap_size
+    # The system heap with the Python heap still to come out of it, if the firmware can tell.
+    heap_bytes: int | None
+    python_heap_bytes: int
+    functions: dict[Call, list[int]]
+    file_system: bytes  # formatted, with empty start-up scripts
+
+
+@lru_cache(maxsize=4)
+def survey(image: FirmwareImage) -> Survey:
+    flash = Flash()
+    machine = Machine(image, Wiring(flash, Ov2640, lambda: COLOUR_BARS))
+    with machine.interruptible():
+        # Ctrl-C in the firmware's pause forestalls its demonstration, which would keep a screen buffer.
+        machine.expect(_PAUSE, "starting")
+        machine.chip.console.receive(INTERRUPT)
+        machine.expect(PROMPT, "starting")
+        machine.enter_raw_repl()
+        machine.execute(_ASK % (_MODULES,))
+
+        def ask(*questions: str) -> list[str]:
+            return machine.execute(f"for text in {questions!r}: print(ask(text))").splitlines()
+
+        is_canmv, release = ask("bool(maix)", "os.uname().version")
+        module = "maix" if is_canmv == "True" else "Maix"
+        free, python_heap = map(int, ask(f"{module}.utils.heap_free()", f"{module}.utils.gc_heap_size()"))
+        objects = {call: ask(*(f"id({name})" for name in call.split())) for call in Call}
+        for name in STARTUP_SCRIPTS:
+            machine.write_file(f"/flash/{name}", b"")
+    functions = {call: [_code_of(machine, int(at)) for at in found if int(at)] for call, found in objects.items()}
+    file_system = flash.read(FILE_SYSTEM_AREA.start, len(FILE_SYSTEM_AREA))
+    return Survey(release, module, free + python_heap if free else None, python_heap, functions, file_system)
+
+
+def _code_of(machine: Machine, address: int) -> int:
+    """After its type, a function of any number of arguments has their limits, which are no address."""
+    _, second, third = machine.chip.bus.memory(address % 2**32, 24, "a function").view("<u8").tolist()
+    return int(second if second >> 31 == 1 else third)
