@@ -29,6 +29,7 @@ from firmware_sim.kernels import Array
 # Instructions in one turn. After a rest, turns start short, since most interrupts lead straight to the next rest.
 _SHORTEST_TURN, _LONGEST_TURN = 4000, 256_000
 _SECOND_CORE_TURN = 2_000_000
+_BOOT_INSTRUCTIONS = 50_000_000
 _LONGEST_REST = 4_000_000
 # The firmware of the M5StickV and of the Amigo does not start unless this I2C address answers.
 _POWER_CHIP = 0x34
@@ -96,7 +97,9 @@ class Chip:
         before = second.executed
         second.run(_SECOND_CORE_TURN)
         self.resting = waiting and second.waiting and second.executed - before < 16
-        self._turn = _SHORTEST_TURN if self.resting else min(2 * self._turn, _LONGEST_TURN)
+        # The start-up script does not wait for core 1 to mount the card, so that core must hear of its task at once.
+        mounting = self._card.awaits_driver and first.executed < _BOOT_INSTRUCTIONS
+        self._turn = _SHORTEST_TURN if self.resting or mounting else min(2 * self._turn, _LONGEST_TURN)
         if self.resting:
             self.clock.skip(self.clock.until_alarm(_LONGEST_REST))
 
@@ -115,6 +118,7 @@ class Chip:
         fast_gpio = FastGpio(matrix, wiring.on_output, lines(34, 32))
         self.gpio = fast_gpio, Gpio(matrix, wiring.on_output)
         self.kpu = Kpu(bus, clock, plic.line(25), transfers.resume)
+        self._card = SdCard(wiring.disk) if wiring.disk else EmptySlot()
         self.sensor = wiring.sensor(wiring.scene)
         self.screen = Screen(
             partial(fast_gpio.output, _SCREEN_DATA_LINE),
@@ -130,7 +134,7 @@ class Chip:
             0x50200000: self.gpio[1],
             0x50430000: Camera(bus, clock, plic.line(24), self.sensor.frame),
             0x52000000: spi.Spi(self.screen, spi.GENERAL, transfers.resume),
-            0x53000000: spi.Spi(SdCard(wiring.disk) if wiring.disk else EmptySlot(), spi.GENERAL, transfers.resume),
+            0x53000000: spi.Spi(self._card, spi.GENERAL, transfers.resume),
             0x54000000: spi.Spi(FlashChip(wiring.flash), spi.FLASH, transfers.resume),
         }
         buses: list[dict[int, i2c.I2cPart]] = [{_POWER_CHIP: i2c.I2cPart()}] * 2 + [{self.sensor.address: self.sensor}]

@@ -282,7 +282,7 @@ class _Runner:
         pictures = self._hardware.pictures
         if not len(pictures):
             self._note("no-images", "The camera shows colour bars. Give it images with --camera.")
-            return COLOUR_BARS
+            pictures = [COLOUR_BARS]
         scene: Array = pictures[max(self._record.frames - 1, 0) % len(pictures)]
         return scene
 

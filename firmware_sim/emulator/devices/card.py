@@ -15,6 +15,8 @@ _ANSWERS = {
 
 
 class EmptySlot:
+    awaits_driver = False
+
     def exchange(self, sent: bytes, wanted: int) -> bytes:
         return bytes(wanted)  # the driver would ask an idle line 65,535 times
 
@@ -22,6 +24,7 @@ class EmptySlot:
 class SdCard:
     def __init__(self, disk: FolderDisk) -> None:
         self._disk = disk
+        self.awaits_driver = True
         self._heard, self._answer = b"", b""
         self._next_read: int | None = None
         self._writing: int | None = None
@@ -41,6 +44,7 @@ class SdCard:
         return answer.ljust(wanted, b"\xff")
 
     def _obey(self, command: int, sector: int) -> None:
+        self.awaits_driver = False
         self._answer = _ANSWERS.get(command, _OK)
         self._next_read = sector if command == _READ_MANY else None
         self._writing = sector if command == _WRITE else None
