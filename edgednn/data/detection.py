@@ -1,5 +1,6 @@
 """Folders of images with boxes, in Pascal VOC or YOLO form."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ _ANNOTATION_FOLDERS = ("annotations", "labels", "anns", "xml")
 _IMAGE_FOLDERS = ("jpegimages", "images", "imgs")
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _OTHER_TEXTS = ("readme", "license", "trainval", "classes", "labels")
+_BACKGROUND_FOLDER = re.compile("background|negative|empty", re.IGNORECASE)
 # Boxes that reach this fraction of the image beyond its edge are merely rounded.
 _SLACK = 0.02
 
@@ -87,13 +89,21 @@ def _read(listing: Listing, files: Sequence[str], pairs: Mapping[str, str], labe
 
     if orphans := [file for file in sorted(set(files) - set(pairs.values())) if not is_split_list(file)]:
         warnings.append(f"{listing.root}: left out, because they have no image: {some_of(orphans)}.")
-    if bare := [image for image in listing.images if image not in pairs]:
-        # In YOLO's convention an image without a file shows no object.
-        fate = "left out" if is_voc else "taken to show no object"
-        warnings.append(f"{listing.root}: {fate}, because they have no annotation: {some_of(bare)}.")
-        found |= {} if is_voc else {image: Annotation(image, ()) for image in bare}
+    bare = [image for image in listing.images if image not in pairs]
+    empty = [] if is_voc else _backgrounds(bare, pairs)
+    found |= {image: Annotation(image, ()) for image in empty}
+    for fate, images in (("taken to show no object", empty), ("left out", sorted(set(bare) - set(empty)))):
+        if images:
+            warnings.append(f"{listing.root}: {fate}, because they have no annotation: {some_of(images)}.")
     numbering = number_classes(names, labels, listing.root) if is_voc else _yolo_classes(listing, names, labels)
     return with_boxes(listing, found, *numbering, _splits(listing, settings, warnings), warnings)
+
+
+def _backgrounds(bare: Sequence[str], annotated: Collection[str]) -> list[str]:
+    """In YOLO's convention an image without a file shows no object. A whole folder of them is merely not labelled."""
+    labelled = {image.rpartition("/")[0] for image in annotated}
+    folders = {image: image.rpartition("/")[0] for image in bare}
+    return [image for image, folder in folders.items() if folder in labelled or _BACKGROUND_FOLDER.search(folder)]
 
 
 def _splits(listing: Listing, settings: _Settings, warnings: list[str]) -> Mapping[str, Collection[str]]:

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,14 +16,15 @@ from edgednn.data.dataset import Dataset
 from edgednn.data.detection import with_boxes
 from edgednn.data.folders import unlabelled
 from edgednn.data.images import UnreadableImage
-from edgednn.data.labels import number_classes
+from edgednn.data.labels import class_name, number_classes
 from edgednn.data.listing import Finder, Listing
 from edgednn.data.splits import group_splits, split_named, without_split_folders
-from edgednn.data.text import open_text, read_text, some_of
+from edgednn.data.text import read_text, some_of
 from edgednn.errors import EdgeDNNError
 
 _EDGE_IMPULSE_FILES = ("info.labels", "bounding_boxes.labels")
-_HEAD_CHARACTERS = 2**12
+_HEAD_BYTES = 2**12
+_COCO_KEYS = (b'"images"', b'"annotations"', b'"categories"', b'"licenses"')
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class _Entry:
     # In pixels.
     objects: Sequence[Marked] = ()
     size: tuple[float, float] | None = None
+
+
+_Reader = Callable[[Any, PurePosixPath, dict[str, None]], Iterator[_Entry]]
 
 
 @dataclass
@@ -102,16 +107,15 @@ def _gather(listing: Listing) -> _Export:
     return export
 
 
-def _reader_for(
-    listing: Listing, text: str
-) -> Callable[[Any, PurePosixPath, dict[str, None]], Iterator[_Entry]] | None:
+def _reader_for(listing: Listing, text: str) -> _Reader | None:
     if PurePosixPath(text).name.lower() in _EDGE_IMPULSE_FILES:
         return _edge_impulse
-    if not text.lower().endswith(".json"):
-        return None
-    with open_text(listing.root / text) as stream:
-        head = stream.read(_HEAD_CHARACTERS)
-    return _coco if any(f'"{key}"' in head for key in ("images", "annotations", "categories", "licenses")) else None
+    # A folder of images may hold other JSON files, in any state.
+    if text.lower().endswith(".json"):
+        with suppress(OSError), (listing.root / text).open("rb") as stream:
+            head = stream.read(_HEAD_BYTES).replace(b"\0", b"")
+            return _coco if any(key in head for key in _COCO_KEYS) else None
+    return None
 
 
 def _coco(document: Any, file: PurePosixPath, classes: dict[str, None]) -> Iterator[_Entry]:
@@ -119,7 +123,7 @@ def _coco(document: Any, file: PurePosixPath, classes: dict[str, None]) -> Itera
     if not (isinstance(document, dict) and {"images", "annotations", "categories"} <= document.keys()):
         return
     categories = sorted(document["categories"], key=lambda category: float(category["id"]))
-    names = {category["id"]: str(category["name"]).strip() for category in categories}
+    names = {category["id"]: class_name(category["name"]) for category in categories}
     objects, used = defaultdict(list), set()
     for item in document["annotations"]:
         if item["category_id"] not in names:
@@ -144,9 +148,9 @@ def _edge_impulse(document: Any, file: PurePosixPath, classes: dict[str, None]) 
     for item in document["files"] if "files" in document else ({"path": k, "boundingBoxes": v} for k, v in by_name):
         label = (item.get("label") or {}).get("label")
         boxes = item.get("boundingBoxes") or ()
-        objects = [_box(str(box["label"]), box["x"], box["y"], box["width"], box["height"]) for box in boxes]
+        objects = [_box(class_name(box["label"]), box["x"], box["y"], box["width"], box["height"]) for box in boxes]
         split = split_named(item.get("category") or "")
-        yield _Entry(str(item["path"]), split, None if label is None else str(label), objects)
+        yield _Entry(str(item["path"]), split, None if label in (None, "") else class_name(label), objects)
 
 
 def _box(name: str, *values: Any) -> Marked:

@@ -23,8 +23,9 @@ def read_labels(path: Path | str) -> tuple[str, ...]:
     if Path(path).suffix.lower() in (".yaml", ".yml"):
         return names_in(read_yaml(Path(path)), path)
     text = unicodedata.normalize("NFC", read_text(Path(path))).strip()
-    if mapping := re.fullmatch(r"(?:\w+\s*=\s*)?((?:\{|\[\s*\{).*|\[\s*\".*\\.*\])", text, re.DOTALL):
-        return names_in(_literal(mapping[1], path), path)
+    value = re.sub(r"\A\w+\s*=\s*", "", text)
+    if Path(path).suffix.lower() == ".json" or re.match(r'\{|\[\s*"[^\\]*\\u', value):
+        return names_in(_literal(value, path), path)
     if listed := re.fullmatch(r"(?:\w+\s*=\s*)?\[\s*([\"'].*)\]", text, re.DOTALL):
         names = _split_list(listed[1].replace("\n", " "), path)
     elif "\n" not in text:
@@ -41,17 +42,24 @@ def names_in(document: object, path: Path | str) -> tuple[str, ...]:
     if isinstance(document, dict):
         document = next((document[key] for key in _NAME_KEYS if isinstance(document.get(key), list | dict)), document)
     if isinstance(document, dict):
-        # Keras's class_indices may have digits as names, so the values are asked first.
-        by_name = all(type(value) is int for value in document.values())
-        numbered = {str(number): name for number, name in (pair[:: 1 - 2 * by_name] for pair in document.items())}
-        if len(numbered) == len(document):
-            document = [numbered.get(str(number)) for number in range(len(numbered))]
+        # Keras's class_indices may have digits as names too, so numbers as values come first.
+        by_name = all(isinstance(value, int | float) for value in document.values())
+        by_name |= not all(str(key).isdecimal() for key in document)
+        pairs = ((value, key) if by_name else (key, value) for key, value in document.items())
+        numbered = {str(number).removesuffix(".0"): name for number, name in pairs}
+        document = [numbered.get(str(number)) for number in range(len(document))]
     if isinstance(document, list) and document:
-        # ImageNet's index has ["n01440764", "tench"].
-        names = [name[-1] if isinstance(name, list) and name else name for name in document]
-        if all(isinstance(name, str | int) for name in names):
-            return tuple(unicodedata.normalize("NFC", str(name)) for name in names)
+        with suppress(ValueError):
+            # ImageNet's index has ["n01440764", "tench"].
+            return tuple(class_name(name[-1] if isinstance(name, list) and name else name) for name in document)
     raise EdgeDNNError(f"{path} should number the classes' names from 0, without gaps, or list them in order.")
+
+
+def class_name(value: object) -> str:
+    """From a value in JSON or YAML."""
+    if not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError("a class has no name")
+    return " ".join(unicodedata.normalize("NFC", str(value)).split())
 
 
 def _literal(text: str, path: Path | str) -> object:

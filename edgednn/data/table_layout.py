@@ -131,8 +131,9 @@ def _share_of_numbers(lines: Sequence[str], separator: str) -> float:
 
 
 def _is_value(cell: str) -> bool:
-    """NaN counts, so that it is reported and not taken for a class name or a heading."""
-    return is_number(cell) or cell.lower().lstrip("-#") in ("nan", "inf", "n/a")
+    """NaN and an accountant's (1.5) or 1.5- count, so that they are reported, not taken for names or headings."""
+    negative = re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", cell)
+    return is_number(cell) or bool(negative) or cell.lower().lstrip("-#") in ("nan", "inf", "n/a")
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:

@@ -24,6 +24,9 @@ SMALL_IMAGE = 64
 _PHOTO_SIZE = (96, 96)
 _IMAGES_LOOKED_AT = 16
 _SAMPLES_PER_CLASS = 5
+# Under these headings, a few numbers such as 10, 20 and 30 are codes for classes.
+_CLASS_HEADINGS = ("label", "labels", "class", "category", "species")
+_MOST_CODES = 20
 # Enough updates for these small networks to settle.
 _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
@@ -119,7 +122,9 @@ def guess_task(dataset: Dataset) -> Task:
     # Class numbers are whole, few and close together. Counts and prices are whole too, but spread out.
     values = np.unique(dataset.targets)
     whole = dataset.targets[0].size == 1 and (values == values.round()).all()
-    few = len(values) <= 2 or (len(values) * _SAMPLES_PER_CLASS <= len(dataset) and values[-1] <= len(values) + 1)
+    codes = any(name.lower() in _CLASS_HEADINGS for name in dataset.columns.answers) and len(values) <= _MOST_CODES
+    close = codes or values[-1] <= len(values) + 1
+    few = len(values) <= 2 or (len(values) * _SAMPLES_PER_CLASS <= len(dataset) and close)
     return "classify" if whole and few else "regress"
 
 

@@ -49,6 +49,14 @@ def test_points_that_could_be_an_outline_need_their_shape(tmp_path):
         open_dataset(tmp_path)
 
 
+def test_a_folder_without_labels_is_not_taken_for_backgrounds(tmp_path):
+    for name in ("train/a", "train/b", "backgrounds/c", "test/d"):
+        plain_image(tmp_path / f"images/{name}.png")
+    write(tmp_path / "labels/train/a.txt", "0 .5 .5 .2 .2\n")
+    dataset = open_dataset(tmp_path)
+    assert [dataset.name(row)[-5] for row in range(len(dataset))] == ["c", "a", "b"]
+
+
 def test_voc_counts_pixels_from_one(tmp_path):
     edges = "<xmin>1</xmin><ymin>11</ymin><xmax>100</xmax><ymax>11</ymax>"
     text = voc().replace("</annotation>", f"<object><name>line</name><bndbox>{edges}</bndbox></object></annotation>")

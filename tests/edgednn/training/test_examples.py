@@ -1,10 +1,11 @@
-"""Near copies stay on one side of a split."""
+"""How data becomes classes and splits. Near copies stay on one side."""
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from edgednn.data.scenes import scenes
+from tests.support.datasets import table
 from tests.support.training import arrays, job_for
 
 
@@ -33,6 +34,12 @@ def test_a_clip_is_never_divided(tmp_path, seed, count):
 def test_a_single_recording_is_cut_into_stretches(tmp_path):
     split = split_of(tmp_path, 2, 70)
     assert np.count_nonzero(np.diff(split.test.dataset.rows) > 1) <= 1 and "will flatter" in split.warnings[0]
+
+
+@pytest.mark.parametrize(("heading", "classes"), [("label", ("10", "20", "30")), ("price", ())])
+def test_codes_are_classes_under_a_heading_that_says_so(tmp_path, heading, classes):
+    path = table(tmp_path / "a.csv", {"a": np.sin(range(30)), heading: [10, 20, 30] * 10})
+    assert job_for(path).split.classes == classes
 
 
 def test_separate_images_of_one_kind_are_separate_scenes(corpus):
