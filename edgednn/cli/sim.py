@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from edgednn.cli.options import board_options, byte_count, camera_option, card_option, parsed_by
-from edgednn.cli.output import json_option, print_json, printable, say, table
+from edgednn.cli.output import json_option, print_json, printable, say, table, warn
 from edgednn.cli.stimuli import stimulus_options
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
@@ -108,6 +108,8 @@ def command(
         run = run_script(source, hardware, frames, script.name)
     if recorder:
         recorder.finish()
+        for note in recorder.notes:
+            warn(note)
     screens = recorder.files if recorder else []
     if as_json:
         print_json({"script": script, "board": profile.name, "firmware": chosen.name, **vars(run), "screens": screens})

@@ -115,7 +115,7 @@ def test_a_command_replaces_its_own_files_and_keeps_edited_ones(colours, tmp_pat
     assert written and snapshot(Path("out")).keys() == written.keys()
 
     edited = {write(path, b" " + content): b" " + content for path, content in written.items()}
-    assert cli(*command.split()).exit_code == 0
+    assert ".1.bak" in cli(*command.split()).output
     assert {path: Path(f"{path}.1.bak").read_bytes() for path in written} == edited
 
 
