@@ -1,8 +1,10 @@
 """Limits that a verification has to meet, for users' continuous integration."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from edgednn.analysis.verification import FileResult, Verification
+from edgednn.outputs.scoring import Scores
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,10 @@ class Thresholds:
         return [f"{file.path}: {line}" for file in verification.files for line in self._misses(verification, file)]
 
     def _misses(self, verification: Verification, file: FileResult) -> list[str]:
+        drops = map(_drop, _each(verification.float_scores), _each(file.scores))
         checks = (
-            ("top-1", file.scores.top1, self.min_top1, "below"),
-            ("the drop from float", _drop(verification, file), self.max_drop, "above"),
+            ("top-1", min(_known(each.accuracy for each in _each(file.scores)), default=None), self.min_top1, "below"),
+            ("the drop from float", max(_known(drops), default=None), self.max_drop, "above"),
             ("agreement", file.agreement, self.min_agreement, "below"),
             ("SQNR", file.sqnr_db, self.min_sqnr, "below"),
             ("mAP", file.scores.mean_average_precision, self.min_map, "below"),
@@ -37,10 +40,17 @@ class Thresholds:
         return misses
 
 
-def _drop(verification: Verification, file: FileResult) -> float | None:
-    before, after = verification.float_scores, file.scores
-    if before.top1 is not None and after.top1 is not None:
-        return before.top1 - after.top1
+def _each(scores: Scores) -> list[Scores]:
+    return [*scores.outputs.values()] or [scores]
+
+
+def _known(figures: Iterable[float | None]) -> list[float]:
+    return [figure for figure in figures if figure is not None]
+
+
+def _drop(before: Scores, after: Scores) -> float | None:
+    if before.accuracy is not None and after.accuracy is not None:
+        return before.accuracy - after.accuracy
     if before.mean_average_precision is not None and after.mean_average_precision is not None:
         return 100 * (before.mean_average_precision - after.mean_average_precision)
     return None

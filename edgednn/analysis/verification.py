@@ -1,7 +1,8 @@
 """The float source against the written files, on the user's data, from raw pixels."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from edgednn.analysis.float_runtimes import FloatRuntime, best_runtime, own_runt
 from edgednn.data import Batch, Data, Dataset, open_dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.errors import EdgeDNNError
+from edgednn.graph.evaluation import evaluate
 from edgednn.graph.simplify import simplify
 from edgednn.inference.fidelity import compare_layers
 from edgednn.inference.loading import amended
@@ -18,12 +20,15 @@ from edgednn.inference.model import CompiledModel
 from edgednn.inference.resolving import resolve
 from edgednn.inputs.base import Input
 from edgednn.options import Labels, Options, PathName, typed
-from edgednn.outputs.fidelity import ErrorMeter, Fidelity
-from edgednn.outputs.scoring import Scorer, Scores, Truth
+from edgednn.outputs.fidelity import Fidelity
+from edgednn.outputs.matching import Matching, ModelScorer, match
+from edgednn.outputs.scoring import Probe, Scorer, Scores, Truth
+from edgednn.pipeline import sampling
 from firmware_sim.kernels import Array
 
 # A layer's SQNR is a mean over many values, and settles long before a top-1 figure does.
 LAYER_SAMPLES = 64
+_FEW_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -107,18 +112,37 @@ class Comparison:
         read = partial(open_dataset, data, input_size=spec.size, columns=spec.columns, output_size=first.output_size)
         dataset = read(first.labels)
         # Without labels, folders such as "3" and "7" are those two of the model's classes.
-        numbers = first.outputs[_scored_output(first, dataset)].class_names(first.labels)
-        if set() < set(dataset.classes) < set(numbers):
-            dataset = read(numbers)
+        for numbers in (output.class_names(first.labels) for output in first.answering.values()):
+            if set() < set(dataset.classes) < set(numbers):
+                dataset = read(numbers)
+                break
         self.dataset = dataset.split(typed(str, split, "split")) if split else dataset
-        self.truth = Truth(self.dataset, first.labels, first.input.size)
-        # The number of the output that the data's answers are about.
-        self.scored = _scored_output(first, self.dataset)
+        self.matching = self._match()
+        self.models = {target: replace(model, outputs=self.matching.outputs) for target, model in self.models.items()}
+        self.first = next(iter(self.models.values()))
+        # The number of the output that gives the headline figures, and the answers about it.
+        self.scored, self.truth = next(iter(self.matching.truths.items()))
+
+    def _match(self) -> Matching:
+        spec, dataset, batches = self.first.input, self.dataset, list[Batch]()
+        # Plain numbers show what they are only on many samples. Any other kind of output is known already.
+        count = LAYER_SAMPLES if any(output.ending is None for output in self.first.outputs) else _FEW_SAMPLES
+        chosen = sampling.sample(dataset, np.arange(len(dataset)), count)
+        # The verification itself reports those.
+        with suppress(UnreadableImages):
+            batches += dataset.subset(chosen).batches(spec)
+        truth = Truth(dataset, self.first.labels, spec.source_inputs)
+        if not batches:
+            return Matching(self.first.outputs, {0: truth})
+        x, indices = np.concatenate([each.x for each in batches]), np.concatenate([each.indices for each in batches])
+        probe = Probe(chosen[indices], spec.source_inputs(x), bool(spec.image_shape))
+        exact = evaluate(self.found.source.graph, spec.to_source(x))
+        return match(self.first.outputs, self.first.labels, truth, probe, exact)
 
     def run(self, native: bool) -> Verification:
         spec, dataset, path = self.first.input, self.dataset, self.found.source_path
-        reference = self.first.outputs[self.scored].scorer(self.truth)
-        tallies = {target: _Tally(model, self.scored, self.truth) for target, model in self.models.items()}
+        reference = ModelScorer(self.matching)
+        tallies = {target: _Tally(model, self.matching) for target, model in self.models.items()}
         source, native = self.found.source, typed(bool, native, "native")
 
         warnings, samples = list(dataset.warnings), 0
@@ -128,7 +152,7 @@ class Comparison:
             x = spec.to_source(batch.x)
             runtime = runtime or (best_runtime(path, source, x[:4]) if native else own_runtime(source))
             exact = runtime.run(x)
-            reference.add(batch, self.first.tensors_of(self.scored, exact))
+            reference.add(batch, exact)
             for tally in tallies.values():
                 tally.add(batch, exact)
             kept.append(batch.x[np.isin(dataset.rows[batch.indices], traced)])
@@ -137,7 +161,7 @@ class Comparison:
             raise EdgeDNNError(f"{dataset.origin} holds no samples.")
 
         files = tuple(
-            tally.result(target, reference, compare_layers(source.graph, tally.model, np.concatenate(kept)))
+            tally.result(target, reference.first, compare_layers(source.graph, tally.model, np.concatenate(kept)))
             for target, tally in tallies.items()
         )
         notes = (*warnings, *runtime.warnings)
@@ -148,7 +172,7 @@ class Comparison:
             runtime.name,
             dataset.origin,
             samples,
-            classes=reference.names,
+            classes=reference.first.names,
             float_scores=reference.result(),
             files=files,
             warnings=notes,
@@ -159,26 +183,22 @@ class Comparison:
 class _Tally:
     """One compiled file's running figures."""
 
-    def __init__(self, model: CompiledModel, scored: int, truth: Truth) -> None:
-        self.model, self._scored, self._dataset = model, scored, truth.dataset
-        self._scorer = model.outputs[scored].scorer(truth)
-        self._meters = [
-            ErrorMeter(output.name, output.best_classes if output.classifies(truth) else None)
-            for output in model.outputs
-        ]
+    def __init__(self, model: CompiledModel, matching: Matching) -> None:
+        self.model, self._scored = model, next(iter(matching.truths))
+        self._scorer, self._meters = ModelScorer(matching), matching.meters()
 
     def add(self, batch: Batch, exact: Sequence[Array]) -> None:
         results = self.model.run(batch.x)
-        self._scorer.add(batch, self.model.tensors_of(self._scored, results))
+        self._scorer.add(batch, results)
         for meter, reference, result in zip(self._meters, exact, results, strict=True):
             meter.add(reference, result)
 
     def result(self, target: str, reference: Scorer, layers: tuple[Fidelity, ...]) -> FileResult:
-        names, truths, answers = reference.names, self._dataset.labels, self._scorer.answers
+        names, truths, answers = reference.names, reference.dataset.labels, self._scorer.first.answers
         changed = tuple(
             Change(
                 index,
-                self._dataset.name(index),
+                reference.dataset.name(index),
                 None if truths is None else names[truths[index]],
                 names[reference.answers[index]],
                 names[answers[index]],
@@ -197,15 +217,6 @@ class _Tally:
             changed=changed,
             layers=layers,
         )
-
-
-def _scored_output(model: CompiledModel, dataset: Dataset) -> int:
-    """Of the outputs with classes, the first that has as many as the data."""
-    truth = Truth(dataset, model.labels, model.input.size)
-    with_classes = [number for number, each in model.answering.items() if each.finds_objects or each.classifies(truth)]
-    count = len(dataset.classes) or (0 if dataset.labels is None else int(dataset.labels.max()) + 1)
-    matching = (number for number in with_classes if model.outputs[number].classes == count)
-    return next(matching, with_classes[0] if with_classes else 0)
 
 
 def _readable_batches(dataset: Dataset, spec: Input, warnings: list[str]) -> Iterator[Batch]:

@@ -58,29 +58,44 @@ def print_verification(result: "Verification") -> None:
     say(f"Data:  {result.data}, {result.samples:,} sample{'s' * (result.samples != 1)}")
     _print_layers(result)
     print_classes(result)
+    _print_errors(result)
     for file in result.files:
         _print_changes(file)
     print_summary(result)
 
 
 def print_summary(result: "Verification") -> None:
-    headings = ("", "top-1", "mAP@0.5", "RMS error", "agreement", "SQNR", "cosine", "largest error")
-    rows = [("float", *_score_cells(result.float_scores), *[""] * 4)]
+    headings = ("", "top-1", "label accuracy", "mAP@0.5", "RMS error", "agreement", "SQNR", "cosine", "largest error")
+    several = result.float_scores.outputs
+    rows = [("float", *_score_cells(None if several else result.float_scores), *[""] * 4)]
+    rows += [(f"  {name}", *_score_cells(scores), *[""] * 4) for name, scores in several.items()]
     for file in result.files:
-        scores = _score_cells(file.scores)
+        cells = _score_cells(None if several else file.scores)
         if len(file.outputs) == 1:
-            rows.append((file.path.name, *scores, *_fidelity_cells(file.outputs[0])))
+            rows.append((file.path.name, *cells, *_fidelity_cells(file.outputs[0])))
         else:
-            rows.append((file.path.name, *scores, *[""] * 4))
-            rows += [(f"  {output.name}", *[""] * 3, *_fidelity_cells(output)) for output in file.outputs]
-    rows = rows if any(rows[0][1:]) else rows[1:]
+            rows.append((file.path.name, *cells, *[""] * 4))
+            own = file.scores.outputs.get
+            rows += [(f"  {each.name}", *_score_cells(own(each.name)), *_fidelity_cells(each)) for each in file.outputs]
+    rows = rows if several or any(rows[0][1:]) else rows[1:]
     used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
     _heading("Result")
     table([headings[column] for column in used], ([row[column] for column in used] for row in rows))
 
 
-def _score_cells(scores: "Scores") -> tuple[str, ...]:
-    return _cell(scores.top1, ".1f", "%"), _cell(scores.mean_average_precision, ".3f"), _cell(scores.rms_error, ".4g")
+def _score_cells(scores: "Scores | None") -> tuple[str, ...]:
+    if scores is None:
+        return ("",) * 4
+    percents = (_cell(value, ".1f", "%") for value in (scores.top1, scores.label_accuracy))
+    return *percents, _cell(scores.mean_average_precision, ".3f"), _cell(scores.rms_error, ".4g")
+
+
+def _print_errors(result: "Verification") -> None:
+    columns = [result.float_scores.rms_errors, *(file.scores.rms_errors for file in result.files)]
+    if columns[0]:
+        _heading("RMS error by value")
+        rows = ((index, *(f"{error:.4g}" for error in row)) for index, row in enumerate(zip(*columns, strict=True)))
+        table(("value", "float", *(file.format for file in result.files)), rows)
 
 
 def _fidelity_cells(output: "Fidelity") -> tuple[str, ...]:
@@ -90,8 +105,9 @@ def _fidelity_cells(output: "Fidelity") -> tuple[str, ...]:
 def print_classes(result: "Verification") -> None:
     columns = [result.float_scores.classes, *(file.scores.classes for file in result.files)]
     rows = list(zip(*columns, strict=True))
-    detects = result.float_scores.top1 is None
+    detects = result.float_scores.accuracy is None
     title = "Average precision by class" if detects else "Top-1 by class"
+    title = title if result.float_scores.label_accuracy is None else "Accuracy by label"
     if len(rows) > _CLASSES_SHOWN:
         losses = ((min(cell.score for cell in row[1:]) - row[0].score, row) for row in rows)
         worst = [row for loss, row in sorted(losses, key=lambda pair: pair[0]) if loss < 0][:_CLASSES_SHOWN]

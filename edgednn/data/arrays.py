@@ -185,10 +185,10 @@ def with_answers(store: ArrayRows | PillowImages, y: Array | None, labels: Seque
     rows = y.reshape(len(y), -1)
     if not (finite := np.isfinite(rows).all(axis=1)).all():
         raise EdgeDNNError(f"The label of {store.name(int(finite.argmin()))} is NaN or infinite. Mend or remove it.")
-    return replace(dataset, targets=y, labels=_class_numbers(rows.astype(np.float64)))
+    return replace(dataset, targets=y, labels=class_numbers(rows.astype(np.float64)))
 
 
-def _class_numbers(rows: Array) -> Array | None:
+def class_numbers(rows: Array) -> Array | None:
     if (rows != np.rint(rows)).any() or rows.min() < 0 or rows.max() > limits.TENSOR_ELEMENTS:
         return None
     if rows.shape[1] == 1:

@@ -42,11 +42,13 @@ def encode(values: Array, encoding: Encoding, port: Port) -> Array:
 @np.errstate(invalid="ignore", over="ignore")
 def decode(stored: Array, encoding: Encoding, shape: tuple[int, ...]) -> Array:
     """What the firmware returned, as float32 [N, *shape]."""
-    _check(stored[0].size == math.prod(shape), shape[-1], encoding)
+    _check(stored[0].size == math.prod(shape), shape[-1], encoding, math.prod(shape))
     if encoding.planar:
         stored = np.moveaxis(stored.reshape(len(stored), shape[-1], -1), 1, -1)
-    centred = stored.reshape(len(stored), *shape).astype(np.float32) - np.array(encoding.zero_point, np.float32)
-    return centred * np.array(encoding.scale, np.float32)
+    scale, zero_point = (np.array(each, np.float32) for each in (encoding.scale, encoding.zero_point))
+    rows = stored.reshape(len(stored), -1, max(len(scale), len(zero_point))).astype(np.float32)
+    values: Array = ((rows - zero_point) * scale).reshape(len(stored), *shape)
+    return values
 
 
 def layer_values(trace: Mapping[int, Array], place: LayerPlace) -> Array:
@@ -68,6 +70,7 @@ def layer_values(trace: Mapping[int, Array], place: LayerPlace) -> Array:
     return decode(stored, place.encoding, place.shape)
 
 
-def _check(sizes_agree: bool, channels: int, encoding: Encoding) -> None:
-    if not sizes_agree or not {len(encoding.scale), len(encoding.zero_point)} <= {1, channels}:
+def _check(sizes_agree: bool, channels: int, encoding: Encoding, values: int = 1) -> None:
+    lengths = {len(encoding.scale), len(encoding.zero_point)} - {1}
+    if not sizes_agree or lengths not in (set(), {channels}, {values}):
         raise EdgeDNNError(f"The shapes in the manifest are not those of the compiled file. {_AGAIN}")

@@ -17,6 +17,7 @@ from firmware_sim.kernels import Array
 
 if TYPE_CHECKING:
     from edgednn.graph import Graph
+    from edgednn.graph.units import Units
     from edgednn.inputs.image.camera import FrameResizing
     from edgednn.quantize import Calibration
     from edgednn.readers import Source
@@ -36,7 +37,7 @@ class InputEvidence:
     source: "Source"
     # The source's graph, simplified.
     graph: "Graph"
-    # The samples to calibrate on.
+    # All the user's samples when the kind is recognised, and those to calibrate on when it is fed.
     dataset: Dataset | None
     options: Options
     labels: tuple[str, ...]
@@ -57,6 +58,10 @@ class Feed:
     # Where the parameters come from, in words.
     evidence: str = ""
     warnings: tuple[str, ...] = ()
+    # The dataset's samples, if they have been read, to spare reading them again.
+    loaded: Array | None = None
+    # The graph's last layers whose values need scales of their own.
+    units: "Units" = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -131,6 +136,19 @@ class Input(ABC):
     def script_heap_bytes(self, self_test: bool) -> int:
         """What a sample takes of the board's Python heap."""
         return LISTED_FLOAT_BYTES * self.size
+
+    def screened(self, dataset: Dataset, graph: "Graph") -> tuple[Dataset, Array]:
+        """The samples that are fit to calibrate on, and the indices of those that the ranges have to cover."""
+        return dataset, np.empty(0, np.intp)
+
+    def variations(self, samples: Array) -> Array | None:
+        """Other samples like these, to check on when none can be spared."""
+        return None
+
+    def source_inputs(self, samples: Array) -> Array:
+        """What the float source takes for these samples, in its own layout."""
+        values = self.to_source(samples)
+        return np.moveaxis(values, -1, 1) if self.channels_first else values
 
     def to_source(self, samples: Array) -> Array:
         """What the float source takes for these samples, channels last."""

@@ -68,6 +68,8 @@ class Manifest:
     outputs: tuple[Output, ...]
     compiled: tuple[CompiledFile, ...]
     labels: tuple[str, ...] = field(default=(), repr=False)
+    # A fingerprint of the labels that `convert` found, by which it later knows those that the user has set.
+    found_labels: str = field(default="", repr=False, kw_only=True)
     # Of the source, which `verify` and `report` cut alike.
     part: Part = field(default=WHOLE, repr=False)
 

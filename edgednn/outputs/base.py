@@ -14,9 +14,9 @@ from edgednn.data.images import Region
 from edgednn.options import Options
 from edgednn.outputs import OUTPUTS
 from edgednn.outputs.answers import Answer, Ranked
-from edgednn.outputs.fidelity import Fidelity
+from edgednn.outputs.fidelity import ErrorMeter, Fidelity
 from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
-from edgednn.outputs.scoring import ClassScorer, Scorer, Truth, ValueScorer
+from edgednn.outputs.scoring import ClassScorer, Probe, Scorer, Truth, ValueScorer
 from firmware_sim.kernels import Array
 
 if TYPE_CHECKING:
@@ -72,6 +72,24 @@ class Output:
         """How many it tells apart. None for a map, or one plain number."""
         return self.size if self.size == max(self.shape) > 1 else None
 
+    @property
+    def ranks_classes(self) -> bool:
+        """Whether the largest of its values is worth pointing out."""
+        return self.classes is not None
+
+    @property
+    def slice_axis(self) -> int:
+        """The axis along which its values may differ in unit: a vector's own, or a map's or a series' channels."""
+        return min(reversed(range(len(self.shape))), key=lambda axis: (self.shape[axis] == 1, self.shape[axis]))
+
+    def interpreted(self, exact: Array, probe: Probe, truth: Truth | None) -> "Output":
+        """What it turns out to be, by the model's results for the probe and the data's answers about it."""
+        return self
+
+    def named(self, labels: Sequence[str]) -> Self:
+        """What it is taken to be, given that the model has these class names."""
+        return self
+
     def class_names(self, labels: Sequence[str]) -> tuple[str, ...]:
         return tuple(labels if len(labels) == self.classes else map(str, range(self.classes or 0)))
 
@@ -121,11 +139,20 @@ class Output:
         return self.classes is not None
 
     def scorer(self, truth: Truth) -> Scorer:
-        return ClassScorer(self, truth) if self.classifies(truth) else ValueScorer(truth)
+        return ClassScorer(self, truth) if self.classifies(truth) else ValueScorer(self, truth)
+
+    def meter(self, centred: bool, truth: Truth | None = None) -> ErrorMeter:
+        """To judge compiled results by. They are `centred` if the samples show how much each value really varies."""
+        return ErrorMeter(self.name, self.best_classes if self.classifies(truth) else None)
+
+    def needs_own_scales(self, exact: Array, centred: bool) -> bool:
+        """Whether one 8-bit scale is too coarse for some of these values."""
+        return False
 
     def collapse(self, fidelity: Fidelity, exact: Array, *, generated: bool, images: bool) -> str | None:
         """The symptom, if quantizing has destroyed these answers. `exact` holds the float model's."""
-        return f"has an SQNR of {fidelity.sqnr_db:.1f} dB" if fidelity.collapsed else None
+        where = "" if fidelity.worst_value is None or self.size == 1 else f" in value {fidelity.worst_value}"
+        return f"has an SQNR of {fidelity.sqnr_db:.1f} dB{where}" if fidelity.collapsed else None
 
     def collapse_hint(self, exact: Array) -> str:
         return (
@@ -139,7 +166,7 @@ class Output:
         place = f"i % {planes} * {self.size // planes} + i // {planes}" if 1 < planes < self.size else "i"
         text = f'", ".join(["%.5g" % values[{place}] for i in range({min(self.size, 16)})])'
         text += ' + ", ..."' * (self.size > 16)
-        if self.classes:
+        if self.ranks_classes:
             return slot.describing(f'return {text} + " (largest: index %d)" % best(values, {self.size})')
         return slot.describing(f"return {text}" + ' + " (logits)"' * (self.log_softmax_axis is not None))
 
@@ -155,6 +182,12 @@ class Output:
     @property
     def c_tables(self) -> tuple[CTable, ...]:
         return ()
+
+
+def with_labels(outputs: Sequence[Output], labels: Sequence[str]) -> tuple[Output, ...]:
+    """Two names make one plain value a logit only if they are for no other output."""
+    taken = any(output.classes == len(labels) for output in outputs)
+    return tuple(output if taken and not output.classes else output.named(labels) for output in outputs)
 
 
 def recognise_outputs(tensors: Sequence[Tensor], options: Options) -> tuple[Output, ...]:

@@ -8,7 +8,10 @@ import numpy as np
 from edgednn.options import Options
 from edgednn.outputs.answers import Answer
 from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.fidelity import ErrorMeter
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
+from edgednn.outputs.scoring import LabelScorer, Probe, Scorer, Truth
+from edgednn.outputs.values import Values
 from firmware_sim.kernels import Array
 
 _BAR_WIDTH = 20
@@ -44,10 +47,36 @@ class Probabilities(Classes):
         return slot.describing(f"i = best(values, {self.size})", text) if self.classes else super().script(slot)
 
 
-class SeveralLabels(Classes):
-    kind = "scores"
+class Sigmoids(Classes):
     ending = "sigmoid"
+
+    def interpreted(self, exact: Array, probe: Probe, truth: Truth | None) -> Output:
+        """A sigmoid also ends regressions onto 0 to 1, and autoencoders."""
+        fractions = truth and truth.rows is not None and truth.rows.shape[1] == self.size and (truth.rows % 1).any()
+        if fractions or probe.is_reconstructed_by(exact):
+            return Values(self.name, self.shape, role="numbers" if fractions else "reconstruction")
+        return self
+
+
+class SeveralLabels(Sigmoids):
+    kind = "scores"
     meaning = "independent scores from 0 to 1"
+
+    def _has_several(self, truth: Truth | None) -> bool:
+        if truth is None or truth.rows is None or truth.dataset.labels is not None:
+            return False
+        return truth.rows.shape[1] == self.size and truth.is_yes_or_no
+
+    def classifies(self, truth: Truth | None = None) -> bool:
+        return super().classifies() and not self._has_several(truth)
+
+    def scorer(self, truth: Truth) -> Scorer:
+        return LabelScorer(self, truth, threshold=0.5) if self._has_several(truth) else super().scorer(truth)
+
+    def meter(self, centred: bool, truth: Truth | None = None) -> ErrorMeter:
+        if self.classes and self._has_several(truth):
+            return ErrorMeter(self.name, lambda values: values > 0.5)
+        return super().meter(centred, truth)
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
         if not self.classes:
@@ -59,9 +88,8 @@ class SeveralLabels(Classes):
         )
 
 
-class Binary(Classes):
+class Binary(Sigmoids):
     kind = "binary"
-    ending = "sigmoid"
     meaning = "the probability of the second of two classes"
 
     @classmethod

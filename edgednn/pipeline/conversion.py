@@ -8,11 +8,12 @@ from typing import Any, Literal
 from edgednn.data import Data
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
-from edgednn.graph.evaluation import evaluate
 from edgednn.manifest import Manifest
 from edgednn.options import Labels, Options, PathName, as_part, as_path
 from edgednn.outputs.fidelity import Fidelity
-from edgednn.pipeline.compilation import Candidate, compile_for, run_against_source
+from edgednn.outputs.scoring import Scores
+from edgednn.pipeline.checking import Checked, check, scores_of
+from edgednn.pipeline.compilation import Candidate, compile_for
 from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
 from edgednn.pipeline.source_file import source_file
@@ -34,6 +35,8 @@ class BuiltFile:
     ram_bytes: int
     # Each output of the written bytes against the float source.
     fidelity: tuple[Fidelity, ...] = field(repr=False)
+    # Against the data's answers, on the samples of the check.
+    scores: Scores = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Build:
     # Such as "100 samples", or "32 generated images".
     calibrated_on: str
     checked_on: str = field(repr=False)
+    # The float model against the data's answers: on the samples of the check, and on so many of calibration's.
+    float_scores: Scores = field(repr=False)
+    calibration_scores: Scores = field(repr=False)
+    scored_samples: int = field(repr=False)
     notes: tuple[str, ...]
 
     def __fspath__(self) -> str:
@@ -93,28 +100,32 @@ def convert(
     with source_file(model) as source, serial_blas:
         prepared = prepare(read_trimmed(source.path, options.input_size, part), data, options)
         candidates, refusals = _compile_all(prepared, options)
-        reference = evaluate(prepared.source.graph, prepared.input.to_source(prepared.check_samples))
-        checked = {candidate: run_against_source(candidate, prepared, reference) for candidate in candidates}
+        checked = [check(candidate, prepared, options) for candidate in candidates]
+        candidates = [each.candidate for each in checked]
         notes = [*trimming_notes(prepared.source, part), *prepared.warnings]
         notes += [*map(str, refusals.values()), *_notes(checked, options)]
         manifest_path, manifest, changes = write_build(source, folder, prepared, candidates, list(refusals), options)
 
-    def built(candidate: Candidate) -> BuiltFile:
-        name, compiled = candidate.target.name, candidate.compiled
+    def built(file: Checked) -> BuiltFile:
+        name, compiled = file.candidate.target.name, file.candidate.compiled
         path = folder / manifest.compiled_for(name).file.path
-        return BuiltFile(name, path, compiled.layout.format, len(compiled.data), compiled.ram, checked[candidate])
+        format, size = compiled.layout.format, len(compiled.data)
+        return BuiltFile(name, path, format, size, compiled.ram, file.fidelity, file.scores)
 
     calibrated_on = f"{len(prepared.feed.calibration.samples)} {prepared.origin}"
-    if all(node.qparams for node in prepared.source.graph.outputs):
+    if all(node.qparams for node in prepared.source.graph.outputs) and not all(each.recalibrated for each in checked):
         calibrated_on = f"the source's own scales, and {calibrated_on} where the target needs others"
     return Build(
         manifest_path,
         manifest,
-        tuple(map(built, candidates)),
+        tuple(map(built, checked)),
         evidence=prepared.feed.evidence,
         has_data=prepared.has_data,
         calibrated_on=calibrated_on,
-        checked_on=f"{len(reference[0])} of those",
+        checked_on=prepared.checked_on,
+        float_scores=scores_of(prepared.reference, prepared),
+        calibration_scores=prepared.baseline.scores if prepared.baseline else Scores(),
+        scored_samples=prepared.baseline.samples if prepared.baseline else 0,
         notes=(*notes, *changes),
     )
 
@@ -134,11 +145,12 @@ def _compile_all(prepared: Prepared, options: Options) -> tuple[list[Candidate],
     return candidates, refusals
 
 
-def _notes(checked: dict[Candidate, tuple[Fidelity, ...]], options: Options) -> Iterator[str]:
+def _notes(checked: Sequence[Checked], options: Options) -> Iterator[str]:
     """Raises if a file does not fit a device that the user named."""
-    for candidate, fidelity in checked.items():
+    for file in checked:
+        candidate = file.candidate
         verdict, format = candidate.verdict, candidate.compiled.layout.format
-        if min(output.sqnr_db for output in fidelity) < _DOUBTFUL_DB:
+        if file.sqnr_db < _DOUBTFUL_DB:
             yield (
                 f"The {format} follows the float model only loosely. Before you rely on it, "
                 "run edgednn verify on real samples: it gives the accuracy, and the layer where the error enters."
@@ -151,5 +163,5 @@ def _notes(checked: dict[Candidate, tuple[Fidelity, ...]], options: Options) -> 
         elif len(verdict.loaders) < len(verdict.firmwares):
             yield f"These firmwares load a {format}: {', '.join(verdict.loaders)}."
     for target in TARGETS.chosen():
-        if all(candidate.target is not target for candidate in checked) and (unmet := target.demands(options)):
+        if all(file.candidate.target is not target for file in checked) and (unmet := target.demands(options)):
             yield f"Not checked: {', '.join(unmet)}. That is for the {target.name} target, which --target leaves out."

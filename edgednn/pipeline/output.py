@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgednn.errors import EdgeDNNError
-from edgednn.files import backup_name, write_together
+from edgednn.files import write_keeping
 from edgednn.manifest import SUFFIX, CompiledFile, FileRef, Manifest, read
+from edgednn.manifest.fingerprints import fingerprint
 from edgednn.options import Options
+from edgednn.outputs.base import with_labels
 from edgednn.pipeline.compilation import Candidate
 from edgednn.pipeline.preparation import Prepared
 from edgednn.pipeline.source_file import SourceFile
@@ -36,14 +38,12 @@ def write_build(
     intact = [
         entry for entry in (earlier.compiled if earlier else ()) if entry.file.describes(folder / entry.file.path)
     ]
-    ours = [entry.file for entry in intact] + ([earlier.source] if earlier and source.temporary else [])
-    contents, notes = {}, []
+    ours = [folder / entry.file.path for entry in intact]
+    if earlier and source.temporary and earlier.source.describes(folder / source.path.name):
+        ours.append(folder / source.path.name)
+    contents = {}
 
     def add(path: Path, content: bytes) -> FileRef:
-        if path.is_file() and FileRef.of(path, folder) not in ours and (old := path.read_bytes()) != content:
-            backup = backup_name(path.name, [each.name for each in folder.iterdir()])
-            contents[folder / backup] = old
-            notes.append(f"{path} was not written by edgednn, so it is kept as {backup}.")
         contents[path] = content
         return FileRef.of(path, folder, content)
 
@@ -66,15 +66,42 @@ def write_build(
     manifest = Manifest(
         source.name, origin, prepared.input, prepared.outputs, (), prepared.labels, prepared.source.part
     )
+    manifest, notes = replace(manifest, found_labels=_fingerprint(manifest.labels)), []
+    if earlier and not options.labels and _keeps_labels(earlier, manifest):
+        manifest = replace(manifest, labels=earlier.labels)
+        notes.append(f"The labels are those that {manifest_path} had. --labels replaces them.")
+    if earlier and (earlier.labels == manifest.labels or earlier.found_labels == _fingerprint(earlier.labels)):
+        ours.append(manifest_path)
     # A file for a target that was not asked for this time stays in the set, if it is still of the same model.
-    same_model = earlier and replace(earlier, compiled=()) == manifest
+    same_model = (
+        earlier
+        and replace(manifest, labels=earlier.labels, found_labels=earlier.found_labels, compiled=earlier.compiled)
+        == earlier
+    )
     others = [entry for entry in intact if entry.target not in entries]
     entries |= {entry.target: entry for entry in others if same_model and entry.target not in refused}
     manifest = replace(manifest, compiled=tuple(entries[name] for name in TARGETS.rows if name in entries))
-    write_together({**contents, manifest_path: manifest.to_bytes()})
+    notes += write_keeping({**contents, manifest_path: manifest.to_bytes()}, ours)
     for entry in others:
         stale = folder / entry.file.path
         if entry.target not in entries and not stale.samefile(source.path):
             stale.unlink()
             notes.append(f"Removed {stale}, which was left from an earlier conversion.")
     return manifest_path, manifest, notes
+
+
+def _fingerprint(labels: Sequence[str]) -> str:
+    return fingerprint(ascii(tuple(labels)).encode())[:16]
+
+
+def _keeps_labels(earlier: Manifest, new: Manifest) -> bool:
+    """Edited labels stay while they stand for the same classes, and any others while the model is the same."""
+    count = len(earlier.labels)
+    if earlier.labels == new.labels or all(each.classes != count for each in with_labels(new.outputs, earlier.labels)):
+        return False
+    same_source = earlier.source.sha256 == new.source.sha256
+    if earlier.found_labels == _fingerprint(earlier.labels):
+        return same_source and not new.labels
+    # The data has shown that order to be wrong.
+    reordered = sorted(earlier.labels) == sorted(new.labels) and earlier.found_labels != new.found_labels
+    return not reordered and (same_source or earlier.found_labels == new.found_labels)

@@ -1,39 +1,54 @@
 """Everything before the targets part ways: the graph to compile, what it takes and gives, and samples to run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgednn import limits
-from edgednn.data import Data, open_dataset
+from edgednn.data import Batch, Data, Dataset, open_dataset
 from edgednn.errors import EdgeDNNError, Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import SIGMOID
+from edgednn.graph.evaluation import evaluate
 from edgednn.graph.logits import up_to_logits
+from edgednn.graph.rewrite import rebuild
 from edgednn.graph.simplify import simplify
+from edgednn.graph.units import own_units
 from edgednn.inference.loading import check_labels
 from edgednn.inputs import INPUTS
-from edgednn.inputs.base import CHECK_SAMPLES, DRAFT_SAMPLES, Feed, Input, InputEvidence, spread
+from edgednn.inputs.base import DRAFT_SAMPLES, Feed, Input, InputEvidence
 from edgednn.options import Options
-from edgednn.outputs.base import Ending, Output, Tensor, recognise_outputs
-from edgednn.pipeline import record
-from edgednn.quantize import useful_samples
+from edgednn.outputs.base import Ending, Output, Tensor, recognise_outputs, with_labels
+from edgednn.outputs.matching import Matching, match
+from edgednn.outputs.scoring import Probe, Truth
+from edgednn.pipeline import record, sampling
+from edgednn.pipeline.plausibility import Baseline, baseline
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
-
-# Large inputs are checked on fewer samples, down to a quarter.
-_CHECK_VALUES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
     source: Source
     feed: Feed
-    outputs: tuple[Output, ...]
+    matching: Matching
     labels: tuple[str, ...]
     # Whether the samples are real, not made up.
     has_data: bool
     warnings: tuple[str, ...]
+    # The samples that judge the compiled files, what they are in words, and the float source's results for them.
+    check: Batch
+    checked_on: str
+    reference: Sequence[Array] = ()
+    # The float source on the calibration samples, if those have answers.
+    baseline: Baseline | None = None
+    # The numbers of the outputs whose values need scales of their own.
+    unlike: tuple[int, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[Output, ...]:
+        return self.matching.outputs
 
     @property
     def input(self) -> Input:
@@ -44,10 +59,20 @@ class Prepared:
         return "samples" if self.has_data else self.input.generated_noun
 
     @property
-    def check_samples(self) -> Array:
-        """A spread of the calibration samples, as a dataset would give them."""
-        count = max(min(_CHECK_VALUES // self.input.size, CHECK_SAMPLES), CHECK_SAMPLES // 4)
-        return self.input.from_calibration(spread(self.feed.calibration.samples, count), self.feed.graph)
+    def has_source_scales(self) -> bool:
+        return any(node.qparams for node in self.source.graph.nodes if isinstance(node.op, ops.Weighted))
+
+    def without_source_scales(self) -> "Prepared":
+        def remake(original: Node, node: Node) -> Node:
+            op = replace(node.op, weight_scale=None) if isinstance(node.op, ops.Weighted) else node.op
+            return node if self.input.image_shape and not node.inputs else replace(node, op=op, qparams=None)
+
+        return replace(self, feed=replace(self.feed, graph=rebuild(self.feed.graph, remake))).with_units()
+
+    def with_units(self) -> "Prepared":
+        graph, samples = self.feed.graph, self.feed.calibration.samples
+        units = own_units(graph, [graph.outputs[number] for number in self.unlike], samples, self.matching.centred)
+        return replace(self, feed=replace(self.feed, units=units))
 
 
 def prepare(source: Source, data: Data | None, options: Options, draft: bool = False) -> Prepared:
@@ -63,7 +88,7 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
     dataset = None
     if data is not None:
         dataset = open_dataset(data, labels, graph.input.size, columns=columns, output_size=output_size)
-    warnings = list(dataset.warnings) if dataset else []
+    warnings = []
     if data is None and recorded and recorded.calibration:
         warnings.append(f"{recorded.calibration.path} is not beside the model. Put it there, or give --data.")
 
@@ -72,32 +97,77 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
     outputs = recognise_outputs(tensors, options)
     if recorded and recorded.output and not options.anchors:
         outputs = (replace(recorded.output, name=outputs[0].name, shape=outputs[0].shape), *outputs[1:])
-    check_labels(labels, outputs, "the model")
-    counts = [output.classes for output in outputs if output.classes]
-    if dataset and dataset.classes and not labels:
-        if len(dataset.classes) in counts:
-            labels = dataset.classes
-        elif counts:
-            warnings.append(
-                f"The data has {len(dataset.classes)} classes and the model {counts[0]}, "
-                "so its class names are not used. Name the model's classes with --labels."
-            )
+    check_labels(labels, with_labels(outputs, labels), "the model")
 
     evidence = InputEvidence(
         source=source,
         graph=graph,
-        dataset=dataset.sample(DRAFT_SAMPLES if draft else useful_samples(graph)) if dataset else None,
+        dataset=dataset,
         options=options,
-        labels=labels,
+        labels=labels or (dataset.classes if dataset and _has_classes(outputs, dataset.classes) else ()),
         recorded=recorded.input if recorded else None,
         recorded_samples=data is not None and data is recorded_samples,
         draft=draft,
     )
     stated = options.input_kind or (recorded.input.kind if recorded else None)
-    feed = next(filter(None, (kind.recognise(evidence, bool(stated)) for kind in INPUTS.chosen(stated)))).feed(evidence)
-    if not draft:
-        _check_magnitudes(feed.graph, feed.calibration.samples)
-    return Prepared(source, feed, outputs, labels, dataset is not None, (*warnings, *feed.warnings))
+    spec = next(filter(None, (kind.recognise(evidence, bool(stated)) for kind in INPUTS.chosen(stated))))
+    calibration = kept_back = np.empty(0, np.intp)
+    if dataset and draft:
+        calibration = sampling.sample(dataset, np.arange(len(dataset)), DRAFT_SAMPLES)
+    elif dataset:
+        dataset, extreme = spec.screened(dataset, graph)
+        calibration, kept_back = sampling.divide(dataset, graph, extreme)
+    feed = spec.feed(replace(evidence, dataset=dataset.subset(calibration) if dataset else None))
+    check, checked_on = sampling.for_checking(feed, dataset, calibration, kept_back)
+    prepared = Prepared(
+        source,
+        feed,
+        Matching(with_labels(outputs, labels), {}),
+        labels,
+        has_data=dataset is not None,
+        warnings=(*(dataset.warnings if dataset else ()), *warnings, *feed.warnings),
+        check=check,
+        checked_on=checked_on,
+    )
+    if draft:
+        return prepared
+    _check_magnitudes(feed.graph, feed.calibration.samples)
+    return _interpreted(replace(prepared, matching=Matching(outputs, {})), dataset, calibration, options).with_units()
+
+
+def _has_classes(outputs: Sequence[Output], names: Sequence[str]) -> bool:
+    return any(output.classes == len(names) for output in with_labels(outputs, names))
+
+
+def _interpreted(prepared: Prepared, dataset: Dataset | None, calibration: Array, options: Options) -> Prepared:
+    """With what the float model's results show: what its outputs are, their classes' names, and whether it works."""
+    spec, graph, labels, batch = prepared.input, prepared.source.graph, prepared.labels, prepared.check
+    truth = Truth(dataset, labels, spec.source_inputs) if dataset else None
+    exact = reference = evaluate(graph, spec.to_source(batch.x))
+    if truth and (truth.dataset.labels is not None or truth.rows is not None or not spec.image_shape):
+        loaded = prepared.feed.loaded
+        batch = sampling.read(truth.dataset, calibration, spec) if loaded is None else Batch(calibration, loaded, ())
+        exact = evaluate(graph, spec.to_source(batch.x))
+    probe = Probe(batch.indices, spec.source_inputs(batch.x), bool(spec.image_shape))
+    matching = match(prepared.outputs, labels, truth, probe, exact)
+    scored = None
+    if truth and batch is not prepared.check:
+        scored = baseline(matching, batch, exact, named=bool(labels), force=options.force)
+    if scored:
+        matching, labels = scored.matching, labels or scored.names
+    elif dataset:
+        labels = labels or (dataset.classes if _has_classes(matching.outputs, dataset.classes) else ())
+        matching = replace(matching, truths={})
+    pairs = enumerate(zip(matching.outputs, exact, strict=True))
+    return replace(
+        prepared,
+        matching=matching,
+        labels=labels,
+        warnings=(*prepared.warnings, *(scored.notes if scored else ())),
+        reference=reference,
+        baseline=scored,
+        unlike=tuple(number for number, (output, values) in pairs if output.needs_own_scales(values, matching.centred)),
+    )
 
 
 def _ending(node: Node) -> Ending | None:

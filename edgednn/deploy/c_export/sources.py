@@ -12,6 +12,7 @@ from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
 from edgednn.inference.model import CompiledModel
 from edgednn.inference.resolving import resolve
+from edgednn.manifest import Encoding
 from edgednn.options import Labels, Options, PathName, as_path, typed
 from edgednn.targets.micro import MICRO
 from edgednn.targets.micro.planning import REFERENCE_KERNELS_ONLY
@@ -20,7 +21,7 @@ from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 from firmware_sim.micro.arena import arena, buffers
 from firmware_sim.micro.persistent import persistent_bytes, planning_bytes
-from firmware_sim.model import Model
+from firmware_sim.model import Model, Port
 
 # The header's arena also serves a test on a PC, and the runtime's records change a little between releases.
 _POINTER_BYTES = 8
@@ -109,10 +110,17 @@ def _context(result: Export, model: CompiledModel) -> dict[str, object]:
         "channels_first": model.manifest_path and model.input.channels_first,
         "features": np.array([encoding.scale, encoding.zero_point]) if per_feature else None,
         "outputs": list(zip(suffixes, firmware.outputs, model.outputs, test_outputs, strict=True)),
+        "units": dict(zip(suffixes, map(_own_units, firmware.outputs, model.layout.outputs), strict=False)),
         "labels": model.labels,
         "tables": [table for output in model.outputs for table in output.c_tables],
         "test_input": test_input,
     }
+
+
+def _own_units(port: Port, encoding: Encoding) -> Array | None:
+    """The scales and the zero points of an output's values, unless its tensor declares them."""
+    declared = (encoding.scale, encoding.zero_point) == ((port.scale or 1.0,), (port.zero_point,))
+    return None if declared else np.array([encoding.scale, encoding.zero_point])
 
 
 def _declares(firmware: Model, scales: tuple[float, ...], zero_points: tuple[float, ...]) -> bool:

@@ -3,15 +3,19 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from edgednn.data import Dataset
 from edgednn.data.images import ImageSource, Region
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Feed, Input, InputEvidence
 from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from edgednn.graph import Graph
 
 # Bytes this many times larger than any calibration feature are pixels that missed their preprocessing.
 _FAR_BEYOND = 8
@@ -39,13 +43,19 @@ class FeatureInput(Input):
         return cls(evidence.graph.input.shape, evidence.source.channels_first, columns=columns)
 
     def feed(self, evidence: InputEvidence) -> Feed:
-        from edgednn.inputs.features.calibration import from_data, made_up
+        from edgednn.inputs.features.calibration import made_up
+        from edgednn.quantize import Calibration
 
         if not evidence.dataset:
             return Feed(self, evidence.graph, made_up(self, evidence))
-        calibration, warnings = from_data(self, evidence.dataset, evidence)
-        largest = float(np.abs(calibration.samples).max())
-        return Feed(replace(self, largest_feature=largest), evidence.graph, calibration, warnings=warnings)
+        samples = evidence.dataset.load(self)
+        spec = replace(self, largest_feature=float(np.abs(samples).max()))
+        return Feed(spec, evidence.graph, Calibration(samples, evidence.draft), loaded=samples)
+
+    def screened(self, dataset: Dataset, graph: "Graph") -> tuple[Dataset, Array]:
+        from edgednn.inputs.features.calibration import screened
+
+        return screened(self, dataset, graph)
 
     def from_file(self, path: ImageSource, bit_depth: int = 8) -> tuple[Array, Region]:
         raise EdgeDNNError(

@@ -1,15 +1,16 @@
 """Images: pixels from a camera or a file, with the model's own preprocessing folded into the compiled file."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from edgednn.data import Dataset
 from edgednn.data.images import ImageSource, Region, resized_image
 from edgednn.errors import EdgeDNNError
-from edgednn.inputs.base import Feed, Input, InputEvidence, same_layout
+from edgednn.inputs.base import CHECK_SAMPLES, Feed, Input, InputEvidence, same_layout
 from edgednn.inputs.image.camera import FrameResizing, ai_buffer_bytes, frame_resizing
 from edgednn.inputs.image.preprocessing import Preprocessing
 from firmware_sim.kernels import Array
@@ -21,6 +22,8 @@ ImageShape = tuple[int, int, int]
 
 # How many grey levels preprocessed values may stray beyond 0 to 255, as bicubic resizing and added noise make them.
 _OVERSHOOT = 64
+# Without an axis of channels, a smaller input is more likely a window of measurements.
+_SMALLEST_PLAIN_SIDE = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class ImageInput(Input):
     # The manifest's key for `image_shape`. The model's own input may be flat, as in (784,).
     picture: ImageShape = field(kw_only=True)
     preprocessing: Preprocessing = field(default=Preprocessing(), kw_only=True)
+    # The model's flat input holds one channel after another, not one pixel after another.
+    planes: bool = field(default=False, kw_only=True)
     # Of the deep grey files that it was trained or calibrated on, so that a dark one alone is read like them.
     bit_depth: int = field(default=8, kw_only=True)
 
@@ -64,13 +69,37 @@ class ImageInput(Input):
         # Spectrograms and sensor windows are grey too, but long and thin.
         shorter, longer = sorted(image[:2])
         looks_so = len(shape) > 1 and shorter >= 4 and longer <= (4 if image[2] == 3 else 2) * shorter
-        # Floats are features, unless both the options and the model's shape say that they were made from images.
-        stated |= evidence.options.describes_pixels and len(shape) == 3 and looks_so
+        spec = cls(shape, evidence.source.channels_first, picture=image)
+        # Floats are features, unless the model's shape, and the options or their values, say that they were images.
+        if looks_so and not stated and (len(shape) == 3 or min(shape) >= _SMALLEST_PLAIN_SIDE):
+            stated = (evidence.options.describes_pixels and len(shape) == 3) or bool(
+                dataset and spec.applied_to(dataset)
+            )
         if stated or (dataset.holds_images if dataset else looks_so):
             recorded = evidence.recorded.bit_depth if isinstance(evidence.recorded, ImageInput) else 8
             bit_depth = max(recorded, dataset.store.bit_depth if dataset else 8)
-            return cls(shape, evidence.source.channels_first, picture=image, bit_depth=bit_depth)
+            from edgednn.inputs.image.flat import takes_planes
+
+            planes = takes_planes(evidence.source, image) and not evidence.recorded
+            return replace(spec, bit_depth=bit_depth, planes=planes)
         return None
+
+    def applied_to(self, dataset: Dataset) -> Preprocessing | None:
+        """The preprocessing that made the dataset's floats from pixels, where their values leave no doubt of it."""
+        from edgednn.inputs.features import FeatureInput
+        from edgednn.inputs.image.input_range.floats import convention_of
+
+        if dataset.holds_images or not same_layout(dataset.sample_shape or (), self.source_shape):
+            return None
+        values = dataset.sample(CHECK_SAMPLES).load(FeatureInput(self.shape, self.channels_first))
+        return convention_of(self._as_images(values))
+
+    def _as_images(self, values: Array) -> Array:
+        """From a batch of the model's own inputs, channels last."""
+        height, width, channels = self.image_shape
+        if self.planes:
+            return np.moveaxis(values.reshape(-1, channels, height, width), 1, -1)
+        return values.reshape(-1, height, width, channels)
 
     def feed(self, evidence: InputEvidence) -> Feed:
         from edgednn.inputs.image.calibration import feed
@@ -84,14 +113,16 @@ class ImageInput(Input):
     def from_array(self, values: Array, whole_numbers: bool, origin: str) -> Array:
         """Whole numbers are raw pixels, and other values are already preprocessed."""
         if not whole_numbers:
-            preprocessed = self._channels_last(values, origin).reshape(-1, *self.image_shape)
+            preprocessed = self._as_images(self._channels_last(values, origin))
             return _pixels_behind(preprocessed, self.preprocessing, origin)
         if values.dtype != np.uint8 and not 0 <= values.min() <= values.max() <= 255:
             raise EdgeDNNError(
                 f"{origin} holds whole numbers from {values.min():g} to {values.max():g}, but pixels go from 0 to 255. "
                 "Give uint8 pixels, or preprocessed values as float32."
             )
-        if not same_layout(values.shape[1:], self.image_shape):
+        if self.planes and values.shape[1:] != self.image_shape:
+            values = self._as_images(self._channels_last(values, origin, wanted=self.image_shape))
+        elif not same_layout(values.shape[1:], self.image_shape):
             values = self._channels_last(values, origin, wanted=self.image_shape)
         return values.reshape(-1, *self.image_shape).astype(np.uint8, copy=False)
 
@@ -101,7 +132,7 @@ class ImageInput(Input):
         height, width, channels = self.image_shape
         colours = "grey" if channels == 1 else "colour"
         return [
-            f"Input: {height}x{width} {colours} images",
+            f"Input: {height}x{width} {colours} images{', as one plane after another' * self.planes}",
             f"Input range: {describe(self.preprocessing)} ({evidence})",
         ]
 
@@ -124,7 +155,12 @@ class ImageInput(Input):
         return drawn if self_test else self.frame_resizing.heap_bytes
 
     def to_source(self, samples: Array) -> Array:
-        return self.preprocessing.apply(samples).reshape(-1, *self.shape)
+        values = self.preprocessing.apply(samples)
+        return (np.moveaxis(values, -1, 1) if self.planes else values).reshape(-1, *self.shape)
+
+    def variations(self, samples: Array) -> Array:
+        """Mirrored, and shifted by a pixel."""
+        return np.roll(samples[:, :, ::-1], 1, axis=1)
 
     def from_calibration(self, values: Array, graph: "Graph") -> Array:
         assert graph.input.qparams
@@ -134,7 +170,8 @@ class ImageInput(Input):
 
 def as_image(shape: tuple[int, ...], sample_shape: tuple[int, ...] | None) -> ImageShape | None:
     if len(shape) == 1 and sample_shape and len(sample_shape) > 1 and math.prod(sample_shape) == shape[0]:
-        shape = sample_shape
+        # PyTorch's arrays have their channels first.
+        shape = (*sample_shape[1:], 3) if sample_shape[0] == 3 != sample_shape[-1] else sample_shape
     match shape:
         case (height, width, 1 | 3 as channels):
             return height, width, channels

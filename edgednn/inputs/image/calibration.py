@@ -9,6 +9,7 @@ from edgednn.graph import Graph
 from edgednn.graph.pixels import feed_pixels
 from edgednn.inputs.base import DRAFT_SAMPLES, Feed, InputEvidence, spread
 from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.flat import from_planes
 from edgednn.inputs.image.input_range.decision import Decision, decide
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.quantize import Calibration, generated_calibration
@@ -16,13 +17,11 @@ from edgednn.quantize.generated import all_alike, duller_than_training
 from edgednn.quantize.images import photographs
 from firmware_sim.kernels import Array
 
-_MISNUMBERED = (
-    "The model tells the data's classes apart, but in another order, so their names and numbers would be wrong. "
-    "List the class names in the order of training with --labels."
-)
-
 
 def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
+    if spec.planes:
+        source = replace(evidence.source, graph=from_planes(evidence.source.graph, spec.image_shape))
+        evidence = replace(evidence, source=source, graph=from_planes(evidence.graph, spec.image_shape))
     try:
         decision = _decide(spec, evidence)
     except EdgeDNNError:
@@ -34,8 +33,9 @@ def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
     scale, shift = preprocessing.scale_and_shift(spec.image_shape[-1])
     graph = feed_pixels(evidence.graph, spec.image_shape, scale, shift, preprocessing.bgr)
     assert graph.input.qparams
+    loaded = None
     if evidence.dataset:
-        images = evidence.dataset.load(spec)
+        images = loaded = evidence.dataset.load(spec)
         calibration = Calibration(images.astype(np.float32) - graph.input.qparams.zero_point, evidence.draft)
         if not (evidence.draft or evidence.recorded_samples):
             calibration, warnings = _with_enough_variety(graph, calibration, images)
@@ -44,19 +44,23 @@ def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
         calibration = Calibration((images - graph.input.qparams.zero_point).astype(np.float32), generated=True)
     else:
         calibration = generated_calibration(graph)
-    return Feed(spec, graph, calibration, decision.evidence, (*[_MISNUMBERED] * decision.misnumbered, *warnings))
+    return Feed(spec, graph, calibration, decision.evidence, tuple(warnings), loaded)
 
 
 def _decide(spec: ImageInput, evidence: InputEvidence) -> Decision:
     trained = evidence.recorded.preprocessing if isinstance(evidence.recorded, ImageInput) else None
     fit = evidence.options.fit or (trained or Preprocessing()).fit
-    # Float arrays become pixels only once the preprocessing is known, so they are no evidence for it.
-    usable = evidence.dataset if evidence.dataset and evidence.dataset.holds_images else None
-    resizing = replace(spec, preprocessing=replace(trained or Preprocessing(), fit=fit))
+    # Float arrays become pixels only once the preprocessing is known, or shows in their values.
+    dataset = evidence.dataset
+    applied = spec.applied_to(dataset) if dataset and not (trained or evidence.options.describes_pixels) else None
+    usable = dataset if dataset and (dataset.holds_images or applied) else None
+    resizing = replace(spec, preprocessing=replace(trained or applied or Preprocessing(), fit=fit))
     images, class_ids = (usable.load(resizing), usable.labels) if usable else (None, None)
     # Folders only number the model's classes when there is one for each.
     numbered = bool(evidence.labels) or not (usable and usable.classes)
-    decision = decide(evidence.source, spec.image_shape, evidence.options, trained, images, class_ids, numbered)
+    decision = decide(
+        evidence.source, spec.image_shape, evidence.options, trained, images, class_ids, numbered, applied=applied
+    )
     return replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))
 
 

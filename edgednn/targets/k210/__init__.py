@@ -35,8 +35,9 @@ class K210Target(Target):
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
         from edgednn.quantize import quantize
         from edgednn.targets.k210.compiler import encode, lower, rehearse, rules
+        from edgednn.targets.k210.precision import with_own_scales
 
-        graph = lower(feed.graph, feed.input.image_shape is not None)
+        graph = lower(with_own_scales(feed.graph, feed.units), feed.input.image_shape is not None)
         if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
             rehearse(graph, options.kmodel_version)
         compiled = encode(quantize(graph, rules(graph), feed.calibration), options.kmodel_version)

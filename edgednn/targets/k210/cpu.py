@@ -100,6 +100,10 @@ class Cpu(ABC):
         """The source holds one plane for each of the scales."""
 
     @abstractmethod
+    def dequantize_onto(self, source: Span, qparams: QuantParams, offsets: Array) -> Span:
+        """Also adds an offset to each plane."""
+
+    @abstractmethod
     def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
         """From bytes to floats."""
 

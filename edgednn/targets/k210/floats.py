@@ -9,7 +9,7 @@ from edgednn.graph import Node, QuantParams, ops
 from edgednn.targets.k210 import packed
 from edgednn.targets.k210.cpu import FLOAT_CHUNK
 from edgednn.targets.k210.maps import as_map
-from edgednn.targets.k210.ops import Logistic
+from edgednn.targets.k210.ops import Dequantize, Logistic
 from edgednn.targets.k210.packed import Packed
 from edgednn.targets.k210.program import Span
 from edgednn.targets.k210.tensors import Tensors
@@ -23,6 +23,10 @@ def compute(tensors: Tensors, node: Node) -> Packed:
         case ops.Affine():
             # The `Requantize` that follows applies it.
             return tensors.floats(node.inputs[0])
+        case Dequantize(units):
+            qparams = tensors.qparams_of[node.inputs[0]]
+            scaled = QuantParams(qparams.scale * units.scale, qparams.zero_point)
+            return Packed(tensors.cpu.dequantize_onto(tensors.planes(node.inputs[0]), scaled, units.shift), node.shape)
         case ops.AveragePool():
             return Packed(average(tensors, node, np.ones(node.shape[-1])), node.shape)
     operands = [tensors.floats(source) for source in node.inputs]

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgednn.graph import Graph, Node
 from edgednn.graph.activations import SIGMOID
-from edgednn.graph.ops import Conv, Elementwise, MaxPool, Op, Slice
+from edgednn.graph.ops import Affine, Conv, Elementwise, MaxPool, Op, Slice
 from edgednn.targets.k210.maps import as_map
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -33,6 +33,16 @@ class Logistic(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         return SIGMOID(inputs[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantize(Op):
+    """Gives a standardised result its own units back, as it becomes floats."""
+
+    units: Affine
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.units.evaluate(*inputs).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

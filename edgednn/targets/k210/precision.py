@@ -6,8 +6,9 @@ from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR, SIGMOID
 from edgednn.graph.folding import absorb_affine
 from edgednn.graph.rewrite import instead, rebuild, towards
+from edgednn.graph.units import Units, standardised
 from edgednn.quantize.contract import Rule, Scales
-from edgednn.targets.k210.ops import Logistic, is_dense, runs_on_cpu
+from edgednn.targets.k210.ops import Dequantize, Logistic, is_dense, runs_on_cpu
 
 # A last layer up to this size costs at most 16 kB in float, and spares the logits any rounding.
 MOST_FLOAT_WEIGHTS = 4096
@@ -32,6 +33,12 @@ def _is_tail_step(node: Node) -> bool:
 
 def _is_small(op: ops.Weighted) -> bool:
     return op.activation == LINEAR and op.weights.size <= MOST_FLOAT_WEIGHTS
+
+
+def with_own_scales(graph: Graph, units: Units) -> Graph:
+    """A last layer that stays in float needs none."""
+    small = {node for node in units if isinstance(node.op, ops.Dense) and len(node.shape) == 1 and _is_small(node.op)}
+    return standardised(graph, {node: unit for node, unit in units.items() if node not in small}, Dequantize)
 
 
 def free_the_tail(graph: Graph) -> Graph:
@@ -69,6 +76,8 @@ def float_nodes(graph: Graph) -> set[Node]:
             case ops.Input():
                 in_float = node.qparams is None
             case ops.Softmax() | ops.L2Normalize() | Logistic() | ops.Affine() | ops.Resize(method="bilinear"):
+                in_float = True
+            case Dequantize():
                 in_float = True
             case ops.AveragePool():
                 in_float = only_feeds_floats(node)

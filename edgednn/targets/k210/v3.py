@@ -132,9 +132,12 @@ class CpuV3(Cpu):
         return target
 
     def dequantize(self, source: Span, qparams: QuantParams) -> Span:
+        return self.dequantize_onto(source, qparams, np.zeros(1))
+
+    def dequantize_onto(self, source: Span, qparams: QuantParams, offsets: Array) -> Span:
         target = Span.new(source.count, floats=True)
-        constants = np.stack([qparams.scale, -qparams.zero_point * qparams.scale], axis=1).astype(np.float32)
-        if qparams.is_uniform:
+        constants = np.stack([qparams.scale, offsets - qparams.zero_point * qparams.scale], axis=1).astype(np.float32)
+        if (constants == constants[0]).all():
             return self._layer("dequantize", v3.Dequantize, source, target, source.count, *constants[0].tolist())
         planes = len(constants), source.count // len(constants)
         return self._layer("dequantize", v3.ChannelwiseDequantize, source, target, *planes, constants)

@@ -178,6 +178,10 @@ class CpuV4(Cpu):
             )
         return target
 
+    def dequantize_onto(self, source: Span, qparams: QuantParams, offsets: Array) -> Span:
+        each = offsets.repeat(source.count // len(offsets))
+        return self._with_constants("offset", v4.BinaryOp.ADD, self.dequantize(source, qparams), each)
+
     def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
         if pooled(shape, window).size > shape.channels:
             return self._reduce("average", v4.ReduceOp.MEAN, self.dequantize(source, qparams), shape, window)

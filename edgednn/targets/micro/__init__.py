@@ -1,8 +1,11 @@
 """TensorFlow Lite Micro: a standard, fully int8 .tflite with an offline memory plan."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from edgednn.inputs.base import Feed
 from edgednn.manifest import Layout
@@ -11,7 +14,7 @@ from edgednn.outputs.base import Ending, Output, Tensor
 from edgednn.targets.base import Compiled, Section, Signature, Target
 from firmware_sim import FirmwareError
 from firmware_sim.formats import files, tflite
-from firmware_sim.model import Model
+from firmware_sim.model import Model, Port
 
 if TYPE_CHECKING:
     from edgednn.graph import Graph
@@ -30,14 +33,16 @@ class MicroTarget(Target):
     is_source = True
 
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
+        from edgednn.graph.units import restoration, standardised
         from edgednn.quantize import quantize
-        from edgednn.targets.micro.encoding import encode
+        from edgednn.targets.micro.encoding import encode, in_own_units
         from edgednn.targets.micro.lowering import lower
         from edgednn.targets.micro.scales import rules
 
-        graph = lower(feed.graph)
+        graph = lower(standardised(feed.graph, feed.units))
         quantized = quantize(graph, rules(graph, options.per_tensor_dense), feed.calibration)
-        return encode(quantized, options.overlap, feed.input.pixel_map, tuple(output.name for output in outputs))
+        compiled = encode(quantized, options.overlap, feed.input.pixel_map, tuple(output.name for output in outputs))
+        return in_own_units(compiled, [restoration(node, feed.units) for node in feed.graph.outputs])
 
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         from edgednn.targets.micro.arena_fit import tflite_verdict
@@ -59,6 +64,14 @@ class MicroTarget(Target):
             endings[operator.outputs[0]] = endings.get(operator.inputs[0]) if passes_on else _ENDINGS.get(operator.kind)
         results = zip(model.outputs, firmware.outputs, strict=True)
         return [Tensor(model.tensors[number].name, port.shape or (1,), endings.get(number)) for number, port in results]
+
+    def first_bytes(self, firmware: Model, data: bytes) -> Port:
+        model = tflite.loads(data)
+        readers = [operator for operator in model.operators if model.inputs[0] in operator.inputs]
+        if firmware.input.dtype.kind != "f" or [operator.kind for operator in readers] != ["QUANTIZE"]:
+            return firmware.input
+        codes = model.tensors[readers[0].outputs[0]]
+        return replace(firmware.input, dtype=np.dtype(codes.type), scale=codes.scale, zero_point=codes.zero_point)
 
     def packaging(self, path: Path, data: bytes) -> Iterator[str]:
         if path.suffix.lower() in files.KMODEL_SUFFIXES:

@@ -23,6 +23,10 @@ _NORMALISED_NOTE = (
     "The features differ too much in size for one int8 scale, so the .tflite takes them normalised: quantize each with"
     " its own scale and zero point, which are in the manifest and in the header that 'edgednn export' writes."
 )
+_STANDARDISED_NOTE = (
+    "The results differ too much in size or offset for one int8 scale, so the .tflite gives them standardised: decode"
+    " each with its own scale and zero point, which are in the manifest and in the header that 'edgednn export' writes."
+)
 _RAW_PIXELS_NOTE = (
     "No int8 zero point suits the model's input range, so the .tflite's input describes pixels, 0 to 255."
 )
@@ -81,6 +85,19 @@ def encode(
         tuple(builder.purposes[operator.outputs[0]] for operator in model.operators),
     )
     return Compiled(tflite.dumps(model), layout, arena(model).total, tuple(notes))
+
+
+def in_own_units(compiled: Compiled, restorations: Sequence[ops.Affine | None]) -> Compiled:
+    """With the encodings that take standardised outputs back to the source's values."""
+
+    def restored(encoding: Encoding, units: ops.Affine | None) -> Encoding:
+        if units is None:
+            return encoding
+        scale = encoding.scale[0] * units.scale
+        return Encoding(tuple(scale.tolist()), tuple((encoding.zero_point[0] - units.shift / scale).tolist()))
+
+    layout = replace(compiled.layout, outputs=tuple(map(restored, compiled.layout.outputs, restorations)))
+    return replace(compiled, layout=layout, notes=(*compiled.notes, *[_STANDARDISED_NOTE] * any(restorations)))
 
 
 def _declare(quantized: Quantized) -> dict[Node, tflite.Tensor]:

@@ -51,9 +51,10 @@ def as_options(preprocessing: Preprocessing) -> str:
     return " ".join(f"--{name} {value}".strip() for name, value in _settings(preprocessing))
 
 
-def usual_options(channels: int) -> str:
-    options = {as_options(convention): _USERS[convention] for convention in usual(channels)}
-    return "\n".join(f"  {option:{max(map(len, options))}}  # {user}" for option, user in options.items())
+def usual_options(channels: int) -> dict[str, Preprocessing]:
+    """By lines that are ready to paste."""
+    width = max(len(as_options(convention)) for convention in usual(channels))
+    return {f"{as_options(convention):{width}}  # {_USERS[convention]}": convention for convention in usual(channels)}
 
 
 def _settings(preprocessing: Preprocessing) -> list[tuple[str, str]]:

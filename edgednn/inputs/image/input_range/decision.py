@@ -8,6 +8,7 @@ from edgednn.graph.ops import Shape
 from edgednn.inputs.image.input_range import conventions
 from edgednn.inputs.image.input_range.conventions import as_options, describe
 from edgednn.inputs.image.input_range.evidence import Evidence, batch_statistics, input_qparams, own_scaling
+from edgednn.inputs.image.input_range.responses import responses, untrained
 from edgednn.inputs.image.input_range.trial import Trial
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.options import Options
@@ -21,13 +22,28 @@ _EVIDENCE = 2.0
 _THE_USER = 3.0
 
 
+class UnknownInputRange(EdgeDNNError):
+    """Only the user can tell."""
+
+    def __init__(self, channels: int, tried_labels: bool) -> None:
+        # The usual ones, by their options and who uses them.
+        self.choices = conventions.usual_options(channels)
+        hint = (
+            "The labelled images did not settle it. Give" if tried_labels else "Give --data with a folder per class, or"
+        )
+        headline = (
+            "Nothing in the model tells which input range it was trained on, and a wrong one gives wrong answers."
+        )
+        super().__init__(
+            "\n  ".join((f"{headline}\n{hint} the options that match its training. The usual ones:", *self.choices))
+        )
+
+
 @dataclass(frozen=True)
 class Decision:
     preprocessing: Preprocessing
     # Completes "It comes from ...".
     evidence: str
-    # The model tells the images' classes apart, but numbers them in another order than their labels do.
-    misnumbered: bool = False
 
 
 def decide(
@@ -38,10 +54,13 @@ def decide(
     images: Array | None = None,
     class_ids: Array | None = None,
     numbered: bool = True,
+    *,
+    applied: Preprocessing | None = None,
 ) -> Decision:
     """How pixels become the source's input. `images` are uint8 [N, *shape] in RGB, `class_ids` their classes.
 
-    Unless `numbered`, the labels only tell which images belong together.
+    Unless `numbered`, the labels only tell which images belong together. `applied` is the preprocessing that the
+    images came with, as floats.
     """
     channels = shape[-1]
     stated = _stated(options, channels)
@@ -54,11 +73,16 @@ def decide(
         graph = source.graph
         built_in = own_scaling(graph, channels) or input_qparams(graph, channels)
         evidence = built_in or batch_statistics(graph, shape, images)
-        expected = stated or (evidence.suggestion if evidence else None)
+        if not (stated or applied or evidence):
+            evidence = untrained(graph) or responses(source, shape, images)
+        expected = stated or applied or (evidence.suggestion if evidence else None)
         given = Trial.of(graph, images, class_ids) if numbered or not expected else None
         trial = given and _in_model_order(given, numbered, expected, _guess(source, None, channels), channels)
         if stated:
             decision = _checked(Decision(stated, "your options"), evidence, trial, channels)
+        elif applied:
+            decision = Decision(applied, "the values in your float arrays")
+            decision = decision if options.force else _checked(decision, evidence, trial, channels)
         elif built_in:
             decision = Decision(_ordered(built_in.suggestion, options.bgr), built_in.origin)
             if trial and not options.bgr:
@@ -66,7 +90,7 @@ def decide(
             decision = decision if options.force else _checked(decision, None, trial, channels)
         else:
             decision = _inferred(source, options, evidence, trial, channels)
-        return replace(decision, misnumbered=numbered and trial is not given)
+        return decision
 
 
 def _in_model_order(
@@ -116,42 +140,38 @@ def _against_record(stated: Preprocessing | None, options: Options, recorded: Pr
     return Decision(wanted, "your options, forced")
 
 
-def _presumable(source: Source, channels: int) -> bool:
+def _has_usual_range(source: Source, channels: int) -> bool:
     return source.format == "keras" or channels == 1
 
 
 def _guess(source: Source, evidence: Evidence | None, channels: int) -> Decision:
     if evidence:
         return Decision(evidence.suggestion, evidence.origin)
-    # With nothing to presume, the guess only breaks ties. Channels come first in models from PyTorch.
-    torchvision = source.channels_first and channels == 3 and not _presumable(source, channels)
+    # Without evidence, the guess only breaks ties. Channels come first in models from PyTorch.
+    torchvision = source.channels_first and channels == 3 and not _has_usual_range(source, channels)
     usual = conventions.IMAGENET if torchvision else conventions.UNIT
-    return Decision(usual, "the default, as the model holds no evidence; --input-range sets another")
+    return Decision(usual, "the usual range")
 
 
 def _inferred(
     source: Source, options: Options, evidence: Evidence | None, trial: Trial | None, channels: int
 ) -> Decision:
-    presumable = evidence or _presumable(source, channels)
+    likely = evidence or _has_usual_range(source, channels)
     guess = _guess(source, evidence, channels)
     guess = replace(guess, preprocessing=_ordered(guess.preprocessing, options.bgr))
     if trial:
         candidates = [_ordered(convention, options.bgr) for convention in conventions.usual(channels)]
         decision = _by_trial(
-            guess, trial, candidates, _EVIDENCE if presumable else _A_GUESS, 0 if options.bgr else channels
+            guess, trial, candidates, _EVIDENCE if likely else _A_GUESS, 0 if options.bgr else channels
         )
         if decision != guess:
             return decision
         if trial.works(guess.preprocessing):
             tried = f"your labelled images ({trial.tally(guess.preprocessing)})"
             return Decision(guess.preprocessing, f"{tried} and {evidence.origin}" if evidence else tried)
-    if presumable:
+    if evidence:
         return guess
-    hint = "The labelled images did not settle it. Give" if trial else "Give --data with a folder per class, or"
-    raise EdgeDNNError(
-        "Nothing in the model tells which input range it was trained on, and a wrong one gives wrong answers.\n"
-        f"{hint} the options that match its training. The usual ones:\n{conventions.usual_options(channels)}"
-    )
+    raise UnknownInputRange(channels, trial is not None)
 
 
 def _by_trial(guess: Decision, trial: Trial, rivals: list[Preprocessing], doubt: float, channels: int) -> Decision:

@@ -107,10 +107,10 @@ class Trial:
             batch = np.clip(batch, step * -qparams.zero_point, step * (255 - qparams.zero_point))
         with np.errstate(all="ignore"):
             (scores,) = self.graph.evaluate(batch.reshape(-1, *self.graph.input.shape))
-        probabilities = _probabilities(np.nan_to_num(scores.reshape(len(batch), -1)).astype(np.float64))
+        chances = probabilities(scores)
         # The floor keeps one confident mistake from outweighing many good answers.
-        odds = 0.9 * probabilities[np.arange(len(class_ids)), class_ids] * probabilities.shape[1] + 0.1
-        answers = probabilities.argmax(axis=1)
+        odds = 0.9 * chances[np.arange(len(class_ids)), class_ids] * chances.shape[1] + 0.1
+        answers = chances.argmax(axis=1)
         return np.stack([answers == class_ids, np.log(odds), answers], axis=1)
 
 
@@ -123,7 +123,9 @@ def _paired(class_ids: Array, answers: Array) -> Counter[tuple[int, int]]:
     return pairs
 
 
-def _probabilities(scores: Array) -> Array:
+def probabilities(results: Array) -> Array:
+    """[N, classes], from a batch of probabilities or of logits."""
+    scores: Array = np.nan_to_num(results.reshape(len(results), -1)).astype(np.float64)
     bounded = scores.min() >= 0 and scores.max() <= 1
     if scores.shape[1] == 1:
         scores = np.hstack([1 - scores if bounded else np.zeros_like(scores), scores])
