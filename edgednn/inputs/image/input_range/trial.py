@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edgednn.data.scenes import scenes
 from edgednn.graph import Graph
 from edgednn.graph.ops import Softmax
 from edgednn.graph.simplify import simplify
@@ -36,7 +37,7 @@ class Trial:
             return None
         if class_ids.min() < 0 or class_ids.max() >= max(output.size, 2) or class_ids.min() == class_ids.max():
             return None
-        order = np.random.default_rng(0).permutation(len(class_ids))[:256]
+        order = np.random.default_rng(0).permutation(independent(images, class_ids))[:256]
         return cls(simplify(Graph((output,))), images[order], class_ids[order])
 
     def winner(self, incumbent: Preprocessing, challengers: Iterable[Preprocessing], doubt: float) -> Preprocessing:
@@ -112,6 +113,11 @@ class Trial:
         odds = 0.9 * chances[np.arange(len(class_ids)), class_ids] * chances.shape[1] + 0.1
         answers = chances.argmax(axis=1)
         return np.stack([answers == class_ids, np.log(odds), answers], axis=1)
+
+
+def independent(images: Array, class_ids: Array) -> Array:
+    """The indices of one image for each scene and class. A scene's frames are right or wrong together."""
+    return np.sort(np.unique(np.stack([scenes(images), class_ids]), axis=1, return_index=True)[1])
 
 
 def _paired(class_ids: Array, answers: Array) -> Counter[tuple[int, int]]:
