@@ -74,7 +74,8 @@ class Values(Output):
             return None
         # An embedding is longer than the data has classes, and its largest value says nothing about them.
         right = 0.0 if ids is None else np.mean(self.best_classes(exact) == ids[probe.indices])
-        return "classes" if self.classes < 2 * truth.class_count or right > _NO_LUCK else None
+        highest = 0 if ids is None or ids.max() >= self.classes else ids.max()
+        return "classes" if self.classes < 2 * max(truth.class_count, highest) or right > _NO_LUCK else None
 
     def classifies(self, truth: Truth | None = None) -> bool:
         return self.classes is not None and (self.role == "classes" or self.log_softmax_axis is not None)

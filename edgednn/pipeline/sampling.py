@@ -13,7 +13,7 @@ from firmware_sim.kernels import Array
 _FEWEST_CHECKED = 8
 _MOST_CHECKED = 256
 # With fewer samples, calibration needs them all.
-_FEWEST_TO_DIVIDE = 32
+_FEWEST_TO_DIVIDE = 40
 # What a check may take: values of the input, or for a small network values of all its layers.
 _CHECK_VALUES = 2**19
 _CHECK_LAYER_VALUES = 2**21

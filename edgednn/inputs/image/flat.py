@@ -12,8 +12,6 @@ _STANDARD_ERRORS = 5
 def takes_planes(source: Source, image: ops.Shape) -> bool:
     """Training makes the weights of neighbouring pixels alike, which shows how far apart the rows lie."""
     graph, (_, width, channels) = source.graph, image
-    if channels == 1 or len(graph.input.shape) > 1:
-        return False
     first = next((node.op for node in graph.nodes if isinstance(node.op, ops.Weighted)), None)
     if isinstance(first, ops.Dense) and len(weights := first.weights) == graph.input.size > 2 * width * channels:
         centred, last = weights - weights.mean(axis=0), len(weights) - width * channels

@@ -72,7 +72,7 @@ def test_a_compiled_file_is_checked_alone_and_a_source_finds_its_manifest(colour
     assert (len(result.files), result.float_scores.top1, result.float_runtime[:7]) == (2, None, "edgednn")
 
 
-@pytest.mark.parametrize(("y", "message"), [(TINTS + 1, "has the label 3"), (TINTS - 1, "not class numbers")])
+@pytest.mark.parametrize(("y", "message"), [(TINTS.clip(1) + 1, "has the label 3"), (TINTS / 2, "not class numbers")])
 def test_labels_that_the_model_does_not_have_are_refused(colours, y, message):
     with pytest.raises(EdgeDNNError, match=message):
         verify(colours, (IMAGES, y))

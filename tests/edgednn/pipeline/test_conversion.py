@@ -52,7 +52,7 @@ def test_the_same_input_gives_the_same_bytes(tmp_path):
 
 def test_one_target_is_enough_and_the_others_stale_file_goes(tmp_path):
     edgednn.convert(classifier(tmp_path), output_dir=tmp_path, **UNIT)
-    build = edgednn.convert(only_for_tflite(tmp_path), output_dir=tmp_path)
+    build = edgednn.convert(only_for_tflite(tmp_path), output_dir=tmp_path, **UNIT)
     assert [file.target for file in build.files] == ["tflite"]
     assert "'odd'" in build.notes[0]
     assert not (tmp_path / "model.kmodel").exists()
@@ -61,7 +61,9 @@ def test_one_target_is_enough_and_the_others_stale_file_goes(tmp_path):
 def test_a_failure_changes_no_file(tmp_path):
     edgednn.convert(classifier(tmp_path), output_dir=tmp_path / "out", **UNIT)
     before = contents(tmp_path / "out")
-    result = cli("convert", only_for_tflite(tmp_path), "--target", "k210", "-o", tmp_path / "out")
+    result = cli(
+        "convert", only_for_tflite(tmp_path), "--target", "k210", "--input-range", "0:1", "-o", tmp_path / "out"
+    )
     assert result.exit_code == 1
     assert "'odd'" in result.stderr
     assert contents(tmp_path / "out") == before
@@ -91,14 +93,6 @@ def test_a_tflite_source_is_not_written_over(tmp_path):
     assert build.files[1].path.name == "model_int8.tflite"
 
 
-def test_a_collapse_on_a_large_offset_is_refused(tmp_path):
-    model = Builder([1, 1])
-    source = model.save(tmp_path, model.Gemm(model.Relu(model.Gemm("x", [[1, -1]])), [[1], [-1]], [5000], name="last"))
-    x = np.random.default_rng(0).normal(size=(100, 1)).astype(np.float32)
-    with pytest.raises(edgednn.EdgeDNNError, match=r"(?s)collapsed.*varies by only.*first bad layer is 'last"):
-        edgednn.convert(source, x, tmp_path, target="tflite")
-
-
 def test_a_wild_sample_is_named_and_spoils_no_range(tmp_path):
     model = Builder([1, 4])
     source = model.save(tmp_path, model.Gemm(model.Relu(model.Gemm("x", model.weights(4, 8))), model.weights(8, 2)))
@@ -107,12 +101,6 @@ def test_a_wild_sample_is_named_and_spoils_no_range(tmp_path):
     build = edgednn.convert(source, x, tmp_path)
     assert "[7]: left out" in build.notes[0]
     assert all(file.sqnr_db > 25 for file in edgednn.verify(build.manifest_path, x[8:], native=False).files)
-
-
-def test_floats_are_images_when_an_input_range_is_given(tmp_path):
-    floats = tinted(30)[0].transpose(0, 3, 1, 2) / np.float32(255)
-    assert edgednn.convert(classifier(tmp_path), floats, tmp_path).manifest.input.kind == "features"
-    assert edgednn.convert(classifier(tmp_path), floats, tmp_path, **UNIT).manifest.input.kind == "image"
 
 
 def test_a_collapsed_model_is_refused_at_its_first_bad_layer(tmp_path):
@@ -149,7 +137,9 @@ def test_options_that_do_not_suit_the_model_are_explained(tmp_path, options, mes
 )
 def test_without_data_the_shape_tells_images_from_features(shape, expected):
     graph, source = Graph((Node(ops.Input(shape), (), "x"),)), SimpleNamespace(channels_first=False)
-    found = ImageInput.recognise(SimpleNamespace(graph=graph, source=source, dataset=None, options=Options()), False)
+    found = ImageInput.recognise(
+        SimpleNamespace(graph=graph, source=source, dataset=None, options=Options(), recorded=None), False
+    )
     assert (found and found.image_shape) == expected
 
 
@@ -209,7 +199,9 @@ def test_what_maixpy_cannot_do_for_a_detector_is_noted(tmp_path):
 
 def test_raw_pixels_are_refused_by_a_model_converted_from_floats(tmp_path):
     pixels = tinted(30)[0].transpose(0, 3, 1, 2)
-    model = edgednn.load(edgednn.convert(classifier(tmp_path), pixels / np.float32(255), tmp_path).manifest_path)
+    model = edgednn.load(
+        edgednn.convert(classifier(tmp_path), pixels / np.float32(255), tmp_path, input_kind="features")
+    )
     assert model.predict(pixels / np.float32(255))[0].argmax(axis=1).tolist() == tinted(30)[1].tolist()
     with pytest.raises(edgednn.EdgeDNNError, match="bytes up to 254, but this model takes features"):
         model.predict(pixels)

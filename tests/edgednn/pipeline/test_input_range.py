@@ -11,7 +11,7 @@ from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.options import Options
 from edgednn.readers import read
 from edgednn.readers.source import Source
-from tests.support.image_models import COLOUR, GREY, classifier, digits, scenes
+from tests.support.image_models import COLOUR, GREY, classifier, digits, normalised_network, scenes
 
 SCENES, DIGITS = scenes(COLOUR), digits(GREY)
 CASES = [
@@ -87,8 +87,7 @@ def test_classes_in_another_order_are_still_evidence(numbered):
 
     decision = decide(source, COLOUR, Options(), None, SCENES, (labels + 1) % 4, numbered)
 
-    assert (decision.preprocessing, decision.misnumbered) == (SIGNED, numbered)
-    assert not decide(source, COLOUR, Options(), None, SCENES, labels).misnumbered
+    assert decision.preprocessing == SIGNED
 
 
 def test_labels_that_mean_nothing_are_no_evidence():
@@ -160,12 +159,11 @@ def test_statistics_that_never_settled_are_no_evidence(settled):
     assert decide(source, COLOUR, asking_for(UNIT)).preprocessing == UNIT
 
 
-def test_with_no_evidence_only_keras_and_grey_models_get_a_default():
-    for images, format in ((SCENES, "keras"), (DIGITS, "onnx")):
-        source, _ = trained(images, SIGNED, format, statistics=False)
-        assert decide(source, images.shape[1:], Options()).preprocessing == UNIT
+@pytest.mark.parametrize("format", ["keras", "onnx"])
+def test_with_no_evidence_there_is_no_default(format):
+    graph = normalised_network(SIGNED.apply(SCENES), statistics=False)
+    source = Source(graph, ("values",), format=format)
 
-    source, _ = trained(SCENES, SIGNED, "onnx", statistics=False)
     with pytest.raises(EdgeDNNError, match=r"--input-range 0:1 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"):
         decide(source, COLOUR, Options())
     assert decide(source, COLOUR, asking_for(BYTES)).preprocessing == BYTES

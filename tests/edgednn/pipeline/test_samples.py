@@ -30,7 +30,7 @@ def test_images_without_variety_get_generated_company(images, flaw):
 
 @pytest.mark.parametrize("images", [SCENES, SCENES // 4], ids=["usual", "dark"])
 def test_images_like_those_of_training_are_used_as_they_are(images):
-    samples, warnings = calibrate(images, images)
+    samples, warnings = calibrate(images, images[:36])
 
-    np.testing.assert_array_equal(samples, images)
+    np.testing.assert_array_equal(samples, images[:36])
     assert "generated" not in warnings
