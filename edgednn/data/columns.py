@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgednn.data.clocks import ROWS_TO_JUDGE, Clock, all_whole, judge_clock
 from edgednn.data.dataset import Columns
 from edgednn.data.table_layout import TableLayout
 from edgednn.data.text import some_of
@@ -16,14 +17,6 @@ from firmware_sim.kernels import Array
 _ANSWER_NAMES = ("label", "labels", "class", "target", "category", "species", "output")
 _NUMBERED_ANSWER = re.compile(r"(?:label|target|output)[\W_\d].*")
 _ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
-# These words make a column a clock or counter only if it rises: a "time" may also be how long something took.
-_CLOCK_WORDS = re.compile(
-    r"\b(?:t|ts|time|date|datetime|uptime|elapsed|epoch|unix|millis|micros|ms|us|s|secs?|seconds|ticks?"
-    r"|id|idx|index|row|no|nr|n|seq|counter|frame|sample|step)\b"
-)
-_UNIX_TIME = 10**9
-# Fewer rows may rise by chance.
-_ROWS_TO_JUDGE = 10
 
 
 @dataclass(frozen=True)
@@ -65,7 +58,9 @@ class Table:
             answers = list(self._unnamed_answers(features, warnings))
         elif not (answers or known.answers):
             free = [column for column in layout.numeric if column not in features]
-            others = [column for column in free if not self._is_row_number(column) and not self._is_clock(column)]
+            others = [
+                column for column in free if not self._is_row_number(column) and self._clock(column) < Clock.LIKELY
+            ]
             answers = self._texts()[-1:] or (others if len(others) == self.request.output_size else others[-1:])
         features = [column for column in features if column not in answers]
         if not features:
@@ -122,17 +117,27 @@ class Table:
         """The columns of text that could name classes. Dates and file names differ in every row."""
 
         def could_be_classes(cells: Sequence[str]) -> bool:
-            unique = len(set(cells)) == len(cells) >= 2 * _ROWS_TO_JUDGE
+            unique = len(set(cells)) == len(cells) >= 2 * ROWS_TO_JUDGE
             return not unique and not all(re.search(r"\d:\d\d|\d[-/.]\d\d?[-/.]\d", cell) for cell in cells)
 
         return [each for each in self.layout.textual if could_be_classes([row[each] for row in self.layout.preview])]
 
     def _without_clocks(self, columns: list[int], answers_among_them: bool, say: list[str]) -> list[int]:
-        columns = [column for column in columns if not self._is_row_number(column)]
+        size, columns = self.request.input_size, [column for column in columns if not self._is_row_number(column)]
         # Someone's model may take the time, and a curve over time has no other feature.
-        spare = len(columns) - (self.request.input_size or 1 + answers_among_them)
-        candidates = columns[:-1] if answers_among_them and not self.request.input_size else columns
-        clocks = [column for column in candidates if spare > 0 and self._is_clock(column)][:spare]
+        if (spare := len(columns) - (size or 1 + answers_among_them)) <= 0:
+            return columns
+        # The one column that the model does not take is then either a clock or the answers.
+        either = bool(size and answers_among_them and spare == 1)
+        ends_in_y = bool(self.layout.keys) and self.layout.keys[columns[-1]] == "y"
+        needed = Clock.SURE if either and size == 1 else Clock.LIKELY if either and ends_in_y else Clock.POSSIBLE
+        clocks = [column for column in columns if self._clock(column) >= needed][:spare]
+        if (either or not size) and (doubtful := [each for each in clocks if self._clock(each) == Clock.POSSIBLE]):
+            raise EdgeDNNError(
+                f"{self.path}: column {self._listed(doubtful)} rises evenly from row to row, as a clock does. If it is "
+                "one, head it 'timestamp'. If it is a feature, "
+                + ("head the answers 'label'." if size else "list it in the recipe's data.features.")
+            )
         if clocks:
             say.append(f"{self.path}: left out, because they only time or count the rows: {self._listed(clocks)}.")
         return [column for column in columns if column not in clocks]
@@ -140,35 +145,8 @@ class Table:
     def _is_row_number(self, column: int) -> bool:
         return bool(self.layout.keys) and self.layout.keys[column] in _ROW_NUMBER_NAMES
 
-    def _is_clock(self, column: int) -> bool:
-        layout = self.layout
-        heading = layout.header[column] if layout.header else ""
-        # "timeMs" and "time_ms" are two words each, and the unit in "speed (m/s)" is none.
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", re.sub(r"[(\[].*", "", heading)).lower()
-        if "timestamp" in words.replace(" ", ""):
-            return True
-        named = bool(_CLOCK_WORDS.search(words)) or heading == "#"
-        start = layout.previewed(column)
-        if not (named or column == layout.numeric[0] or start[0] >= _UNIX_TIME) or not _rises(start):
-            return False
-        if not _rises(values := self.values(column)):
-            return False
-        if named or values[0] >= _UNIX_TIME:
-            return len(np.unique(values)) >= min(len(values), _ROWS_TO_JUDGE)
-        steps = np.diff(values)
-        step = np.median(steps)
-        if len(values) < _ROWS_TO_JUDGE or not np.median(np.abs(steps - step)) < step / 4:
-            return False
-        if (
-            self.request.input_size
-            or self.request.columns.features
-            or (_whole(values) and (not heading or (step == 1 and values[0] in (0, 1))))
-        ):
-            return True
-        raise EdgeDNNError(
-            f"{self.path}: column {layout.column_name(column)} rises evenly from row to row, as a clock does. If it is "
-            "one, head it 'timestamp'. If the model should learn from it, list it in the recipe's data.features."
-        )
+    def _clock(self, column: int) -> Clock:
+        return judge_clock(self.layout, column, self.values)
 
     def _unnamed_answers(self, columns: Sequence[int], say: list[str]) -> Sequence[int]:
         texts, keys = self._texts(), self.layout.keys
@@ -211,7 +189,7 @@ class Table:
                 f"{self.path} does not say which columns are the answers. Head one 'label', or several 'target1', "
                 "'target2' and so on, or list them in the recipe's data.columns."
             )
-        if not _whole(self.layout.previewed(first)) or not _whole(labels := self.values(first)):
+        if not all_whole(self.layout.previewed(first)) or not all_whole(labels := self.values(first)):
             return last
         ending, classes = self.values(last), np.unique(labels)
         if ending.min() == ending.max() and len(classes) > 1 and classes[-1] < 100:
@@ -223,7 +201,7 @@ class Table:
         # A heading such as "rooms" is a feature's, and one output cannot choose among three classes.
         if self.layout.header or (self.request.output_size and len(classes) > 2):
             return last
-        in_runs = np.count_nonzero(np.diff(labels)) < len(labels) / _ROWS_TO_JUDGE
+        in_runs = np.count_nonzero(np.diff(labels)) < len(labels) / ROWS_TO_JUDGE
         if in_runs or (classes[0] == 0 and len(classes) > 2):
             return first
         raise EdgeDNNError(
@@ -234,15 +212,5 @@ class Table:
     def _holds_classes(self, values: Array) -> bool:
         classes, outputs = np.unique(values), self.request.output_size or 1
         if outputs > 1:
-            return _whole(classes) and 1 < len(classes) <= outputs
-        return _whole(classes) and 1 < len(classes) <= len(values) / 2 and np.abs(classes).max() <= 2 * len(classes)
-
-
-def _whole(values: Array) -> bool:
-    return bool((values == np.rint(values)).all())
-
-
-def _rises(values: Array) -> bool:
-    """A clock may tick more slowly than rows come, and start again with each recording."""
-    steps = np.diff(values)
-    return int(np.sum(steps > 0)) > max(8 * int(np.sum(steps < 0)), len(steps) / 20)
+            return all_whole(classes) and 1 < len(classes) <= outputs
+        return all_whole(classes) and 1 < len(classes) <= len(values) / 2 and np.abs(classes).max() <= 2 * len(classes)

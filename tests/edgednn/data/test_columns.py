@@ -26,6 +26,7 @@ def assert_read(path, features, answers, **request):
         ("Time (s)", ROWS / 50),
         ("uptimeMs", ROWS % 30 * 16),
         ("seconds", ROWS // 4),
+        ("PassengerId", ROWS * 7 % 90),
         ("Zeile", ROWS + 1),
         ("when", 1_700_000_000 + ROWS**2),
         ("when", [f"2024-05-01 12:00:{row % 60:02}" for row in ROWS]),
@@ -56,6 +57,16 @@ def test_features_that_only_resemble_clocks_stay(tmp_path, columns, request_):
 def test_without_a_header_the_labels_may_be_at_either_end(tmp_path, labels, request_):
     for values in ((labels, A, B), (A, B, labels), (ROWS * 16 + 7, A, B, labels), (ROWS, labels, A, B)):
         assert_read(table(tmp_path / "a.csv", dict(enumerate(values)), header=False), [A, B], labels, **request_)
+
+
+def test_a_clock_at_the_end_is_not_the_answer(tmp_path):
+    assert_read(table(tmp_path / "a.csv", {"a": A, "b": B, "price": C, "time": ROWS}), [A, B], C, **TRAINING)
+
+
+@pytest.mark.parametrize("features", [{"x": ROWS}, {"time": ROWS / 10}, {"x": ROWS / 10, "b": B}])
+def test_a_swept_feature_is_no_clock(tmp_path, features):
+    path = table(tmp_path / "a.csv", features | {"y": C})
+    assert_read(path, list(features.values()), C, input_size=len(features))
 
 
 def test_the_hand_gesture_table(corpus):
@@ -91,6 +102,7 @@ def test_known_columns_are_found_by_name(tmp_path):
     [
         ({"a": A, "c": C}, {"input_size": 2, "columns": Columns(("a", "b"))}, "no column 'b'"),
         ({"volts": ROWS / 10, "b": B, "label": C}, TRAINING, "rises evenly"),
+        ({"volts": ROWS / 10, "b": B, "c": C}, {"input_size": 2}, "rises evenly"),
         ({"d0": A, "d1": B, "next0": C, "next1": C}, TRAINING, "which columns are the answers"),
         ({0: ROWS % 2, 1: A, 2: B}, TRAINING, "either its first column or its last"),
     ],
