@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from edgednn.analysis.inspection import inspect
     from edgednn.analysis.report import report
     from edgednn.analysis.verification import verify
-    from edgednn.deploy.c_export import export
+    from edgednn.deploy.exporting import export
     from edgednn.inference.loading import load
     from edgednn.inference.results import run
     from edgednn.pipeline.conversion import convert
@@ -24,7 +24,7 @@ __all__ = ["EdgeDNNError", "convert", "export", "inspect", "load", "report", "ru
 # Imported on first use, so that each command starts with only what it needs.
 _HOMES = {
     "convert": "pipeline.conversion",
-    "export": "deploy.c_export",
+    "export": "deploy.exporting",
     "inspect": "analysis.inspection",
     "load": "inference.loading",
     "report": "analysis.report",

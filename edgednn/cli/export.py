@@ -1,13 +1,16 @@
 """edgednn export"""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgednn.cli import options
 from edgednn.cli.output import json_option, print_json, say, table, warn
 from firmware_sim.units import byte_size
+
+if TYPE_CHECKING:
+    from edgednn.deploy.exporting import Export, StandaloneExport
 
 
 @click.command("export")
@@ -21,23 +24,37 @@ from firmware_sim.units import byte_size
 )
 @click.option("--name", help="What the C names start with.  [default: the model's name]")
 @options.labels_option
+@click.option("--standalone", is_flag=True, help="Write the network as plain C, which needs no TFLite Micro.")
 @json_option
 def command(as_json: bool, **settings: Any) -> None:
-    """Write C sources for TFLite Micro.
+    """Write C sources: for TFLite Micro, or stand-alone.
 
-    MODEL is a manifest or any int8 .tflite; by default the one manifest in the current folder. The header has the
-    arena size, the operators to register, scales and zero points, labels and a test vector.
+    MODEL is a manifest or any int8 .tflite; by default the one manifest in the current folder. For TFLite Micro, the
+    header has the arena size, the operators to register, scales and zero points, labels and a test vector. With
+    --standalone the two files are all that your firmware needs, and are faster and smaller.
     """
-    from edgednn.deploy.c_export import export
+    from edgednn.deploy.exporting import StandaloneExport, export
 
     result = export(**settings)
     for note in result.notes:
         warn(note)
-    if result.reference_kernels_only:
+    if not isinstance(result, StandaloneExport) and result.reference_kernels_only:
         warn("This model's memory plan overlaps tensors: build TFLite Micro with its reference kernels only.")
     if as_json:
         print_json(result)
-        return
+    elif isinstance(result, StandaloneExport):
+        _show_standalone(result)
+    else:
+        _show_for_micro(result)
+
+
+def _show_standalone(result: "StandaloneExport") -> None:
+    say(f"Exported {result.model} to {result.header} and {result.source}", bold=True)
+    table((), [("RAM", f"{byte_size(result.buffer_bytes)} in one static buffer")], "<<")
+    say(f"Add both files to your firmware. {result.header.name} describes the functions.")
+
+
+def _show_for_micro(result: "Export") -> None:
     say(f"Exported {result.model} to {result.header} and {result.source}", bold=True)
     arena = f"{byte_size(result.activation_bytes)} of activations, exact; the rest estimated, with a margin"
     rows = [
