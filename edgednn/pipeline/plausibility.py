@@ -36,8 +36,13 @@ class Baseline:
     notes: tuple[str, ...] = ()
 
 
-def baseline(matching: Matching, batch: Batch, exact: Sequence[Array], named: bool, force: bool) -> Baseline:
-    """Unless the user has `named` the classes, the data's names are put in the model's order."""
+def baseline(
+    matching: Matching, batch: Batch, exact: Sequence[Array], *, named: bool, force: bool, scenes: int
+) -> Baseline:
+    """Unless the user has `named` the classes, the data's names are put in the model's order.
+
+    `scenes` counts the samples that are not near copies of others.
+    """
     try:
         scorer = ModelScorer(matching)
     except EdgeDNNError as error:
@@ -50,22 +55,24 @@ def baseline(matching: Matching, batch: Batch, exact: Sequence[Array], named: bo
     if (moved := _other_numbers(scores)) and not (force and (named or not dataset.classes)):
         places = np.array([moved.get(index, index) for index in range(len(names))])
         ordered = tuple(names[index] for index in np.argsort(places))
-        if named or not dataset.classes:
+        if named or not dataset.classes or scenes < _FEWEST_OF_A_CLASS * len(moved) * (not force):
             mix_up = some_of([f"{names[truth]!r} is answered as {names[answer]!r}" for truth, answer in moved.items()])
             hint = (
-                f"List the labels in this order: {some_of(ordered, 30)}" if dataset.classes else "Renumber the labels"
+                f"Give --labels, a file with a name on each line, in this order: {some_of(ordered, 30)}"
+                if dataset.classes
+                else "Renumber the labels"
             )
             raise EdgeDNNError(
                 f"The model tells the data's classes apart, but numbers them in another order: {mix_up}.\n"
-                f"  {hint}. If the order is right as it is, add --force."
+                f"  {hint}. Colours that swap places may need --bgr instead. To keep the order as it is, add --force."
             )
         number, truth = next(iter(matching.truths.items()))
         truth = replace(truth, dataset=replace(dataset, classes=ordered, labels=places[dataset.labels]))
         renumbered = replace(matching, truths=matching.truths | {number: truth})
         note = f"The model numbers the data's classes in another order, which the labels follow: {some_of(ordered)}."
-        return replace(baseline(renumbered, batch, exact, named=True, force=force), notes=(note,))
+        return replace(baseline(renumbered, batch, exact, named=True, force=force, scenes=scenes), notes=(note,))
     for each in scores.outputs.values() or [scores]:
-        if not force:
+        if len(batch.x) >= _FEWEST_SAMPLES and not force:
             _require_better_than_chance(each)
     return Baseline(matching, scores, len(batch.x), dataset.classes if scores.top1 is not None else ())
 
@@ -86,7 +93,7 @@ def _other_numbers(scores: Scores) -> dict[int, int]:
 
 def _require_better_than_chance(scores: Scores) -> None:
     totals = Counter({each.index: each.count for each in scores.classes})
-    if scores.top1 is None or totals.total() < _FEWEST_SAMPLES or len(totals) < 2:
+    if scores.top1 is None or len(totals) < 2:
         return
     # What the same answers would score if they were dealt out at random.
     chance = sum(count * totals[answer] for _, answer, count in scores.confusion) / totals.total() ** 2

@@ -7,6 +7,7 @@ import numpy as np
 
 from edgednn import limits
 from edgednn.data import Batch, Data, Dataset, open_dataset
+from edgednn.data.scenes import scenes
 from edgednn.errors import EdgeDNNError, Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import SIGMOID
@@ -152,7 +153,8 @@ def _interpreted(prepared: Prepared, dataset: Dataset | None, calibration: Array
     matching = match(prepared.outputs, labels, truth, probe, exact)
     scored = None
     if truth and batch is not prepared.check:
-        scored = baseline(matching, batch, exact, named=bool(labels), force=options.force)
+        distinct = len(set(scenes(batch.x))) if spec.image_shape else len(batch.x)
+        scored = baseline(matching, batch, exact, named=bool(labels), force=options.force, scenes=distinct)
     if scored:
         matching, labels = scored.matching, labels or scored.names
     elif dataset:

@@ -13,9 +13,13 @@ from edgednn.inputs.image.flat import from_planes
 from edgednn.inputs.image.input_range.decision import Decision, decide
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.quantize import Calibration, generated_calibration
+from edgednn.quantize.batchnorm_stats import BatchNormStats
 from edgednn.quantize.generated import all_alike, duller_than_training
 from edgednn.quantize.images import photographs
 from firmware_sim.kernels import Array
+
+# In grey levels. With no statistics to compare them with, images that span less are taken as duller than those to come.
+_NARROW = 128
 
 
 def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
@@ -73,12 +77,10 @@ def _with_enough_variety(graph: Graph, calibration: Calibration, images: Array) 
         flaw = "are nearly all the same"
     elif duller_than_training(graph, images):
         flaw = "have far less contrast than those of training"
+    elif brightest - darkest < _NARROW and not BatchNormStats.of(graph):
+        flaw = f"only have pixels from {darkest} to {brightest}"
     else:
-        narrow = (
-            f"The images' pixels only run from {darkest} to {brightest}. "
-            "If the model will see more contrast than that, calibrate on such images too."
-        )
-        return calibration, [narrow] if brightest - darkest < 128 else []
+        return calibration, []
     generated = generated_calibration(graph).samples
     mixed = Calibration(np.concatenate([spread(calibration.samples, len(generated) // 2), generated]), alike)
     return mixed, [f"The images {flaw}, so generated ones were added. Varied, typical images are more accurate."]

@@ -90,6 +90,34 @@ def test_classes_in_another_order_are_still_evidence(numbered):
     assert decision.preprocessing == SIGNED
 
 
+def test_frames_of_one_scene_count_once():
+    source, labels = trained(SCENES, UNIT)
+    swapped = source.graph.evaluate(replace(UNIT, bgr=True).apply(SCENES))[0].argmax(axis=1)
+    chosen = np.append(np.flatnonzero(swapped == labels)[:4], np.flatnonzero(swapped != labels)[:2]).repeat(20)
+    frames = (SCENES[chosen] + np.random.default_rng(0).normal(0, 1, (120, *COLOUR))).clip(0, 255).astype(np.uint8)
+
+    assert decide(source, COLOUR, Options(), None, frames, swapped[chosen]).preprocessing == UNIT
+
+
+def test_dim_labelled_images_do_not_enlarge_the_range():
+    source, labels = trained(SCENES, UNIT)
+
+    assert decide(source, COLOUR, Options(), None, SCENES // 4, labels).preprocessing == UNIT
+
+
+@pytest.mark.parametrize("truth", [UNIT, SIGNED, BYTES], ids=describe)
+def test_without_statistics_the_answers_give_the_range(truth):
+    source, _ = trained(SCENES, truth, statistics=False)
+
+    decision = decide(source, COLOUR, Options(), images=SCENES)
+
+    assert decision.preprocessing == truth and "answers spread" in decision.evidence
+
+
+def test_the_usual_digit_network_needs_no_option(corpus):
+    assert decide(read(corpus / "onnx/torch_mlp.onnx"), (28, 28, 1), Options()).preprocessing == UNIT
+
+
 def test_labels_that_mean_nothing_are_no_evidence():
     source, labels = trained(SCENES, SIGNED)
 

@@ -104,7 +104,11 @@ def _in_model_order(
     if any(map(trial.works, suspects)):
         return trial
     renumbered = trial.renumbered(suspects)
-    return renumbered if renumbered and not any(map(trial.works, usual)) else trial
+    if renumbered is None:
+        return trial
+    # Red and blue classes change places under the other channel order too. The range that is expected then stays.
+    rival = max((trial.accuracy(each) for each in usual if trial.works(each)), default=0)
+    return renumbered if not rival or (expected and renumbered.accuracy(expected) >= rival) else trial
 
 
 def _stated(options: Options, channels: int) -> Preprocessing | None:
@@ -160,7 +164,8 @@ def _inferred(
     guess = _guess(source, evidence, channels)
     guess = replace(guess, preprocessing=_ordered(guess.preprocessing, options.bgr))
     if trial:
-        candidates = [_ordered(convention, options.bgr) for convention in conventions.usual(channels)]
+        usual = _rivals(guess.preprocessing, trial, channels) if evidence else conventions.usual(channels)
+        candidates = [_ordered(convention, options.bgr) for convention in usual]
         decision = _by_trial(
             guess, trial, candidates, _EVIDENCE if likely else _A_GUESS, 0 if options.bgr else channels
         )
@@ -172,6 +177,17 @@ def _inferred(
     if evidence:
         return guess
     raise UnknownInputRange(channels, trial is not None)
+
+
+def _rivals(used: Preprocessing, trial: Trial, channels: int) -> list[Preprocessing]:
+    """Dim images do better in a range that magnifies them, whichever was used in training."""
+
+    def span(preprocessing: Preprocessing) -> float:
+        black, white = conventions.extent(preprocessing, channels)
+        return abs(white - black)
+
+    others = [rival for rival in conventions.usual(channels) if not conventions.equivalent(rival, used, channels)]
+    return [rival for rival in others if not (trial.is_dim and span(rival) > span(used))]
 
 
 def _by_trial(guess: Decision, trial: Trial, rivals: list[Preprocessing], doubt: float, channels: int) -> Decision:
@@ -195,8 +211,7 @@ def _checked(decision: Decision, evidence: Evidence | None, trial: Trial | None,
         if not vindicated:
             raise _contradiction(decision, evidence.suggestion, evidence.origin)
     if trial:
-        rivals = [rival for rival in conventions.usual(channels) if not conventions.equivalent(rival, used, channels)]
-        better = _by_trial(decision, trial, rivals, _THE_USER, channels)
+        better = _by_trial(decision, trial, _rivals(used, trial, channels), _THE_USER, channels)
         if better != decision:
             raise _contradiction(decision, better.preprocessing, better.evidence)
     return decision

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from firmware_sim.kernels import Array
 # In tensor elements: what one preprocessing may take before it can be dropped, and what is evaluated at once.
 _FIRST_ROUND = 2**22
 _CHUNK = 2**21
+# A grey level that normally exposed images reach.
+_DIM = 96
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Trial:
             return None
         if class_ids.min() < 0 or class_ids.max() >= max(output.size, 2) or class_ids.min() == class_ids.max():
             return None
-        order = np.random.default_rng(0).permutation(independent(images, class_ids))[:256]
+        order = np.random.default_rng(0).permutation(_independent(images, class_ids))[:256]
         return cls(simplify(Graph((output,))), images[order], class_ids[order])
 
     def winner(self, incumbent: Preprocessing, challengers: Iterable[Preprocessing], doubt: float) -> Preprocessing:
@@ -84,9 +87,16 @@ class Trial:
         trial = Trial(self.graph, self.images[others], np.array([classes[label] for label in self.class_ids[others]]))
         return trial if others and trial.works(best) else None
 
+    def accuracy(self, preprocessing: Preprocessing) -> float:
+        return float(self._marked(preprocessing, 64)[:, 0].mean())
+
     def tally(self, preprocessing: Preprocessing) -> str:
         right = self._marks[preprocessing][:, 0]
         return f"{right.sum():.0f} of {len(right)} right"
+
+    @cached_property
+    def is_dim(self) -> bool:
+        return bool(np.quantile(self.images[:, ::3, ::3], 0.99) < _DIM)
 
     @property
     def _elements(self) -> int:
@@ -115,7 +125,7 @@ class Trial:
         return np.stack([answers == class_ids, np.log(odds), answers], axis=1)
 
 
-def independent(images: Array, class_ids: Array) -> Array:
+def _independent(images: Array, class_ids: Array) -> Array:
     """The indices of one image for each scene and class. A scene's frames are right or wrong together."""
     return np.sort(np.unique(np.stack([scenes(images), class_ids]), axis=1, return_index=True)[1])
 
