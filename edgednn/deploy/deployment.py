@@ -81,15 +81,15 @@ def deploy(
     (file,) = found.files
     loaded, device = amended(found.load(file), options), file.on_its_device(options)
     profile, chosen = board_and_firmware(device.board, device.firmware)
-    script = Script(
-        loaded, file.path, file.data, chosen, profile.screen if screen and not self_test else None, self_test
-    )
-    payload = planning.payload_for(script, profile, on_card=sd is not None)
-    usual_address = None if sd is not None else MODEL_AREA.start
-    plan = planning.plan(script, profile, payload, usual_address if address is None else address)
+    shown = profile.screen if screen and not self_test else None
+    script = Script(loaded, file.path, file.data, profile, chosen, shown, self_test)
+    if address is not None:
+        planning.check_address(address, len(script.data))
     if port is not None:
-        return _to_board(script, plan, port, address, dry_run, announce)
+        return _to_board(script, port, address, dry_run, announce)
 
+    usual_address = None if sd is not None else MODEL_AREA.start
+    plan = planning.plan(script, planning.payload_for(script, on_card=sd is not None), address or usual_address)
     changes = folders.for_card(plan, Path(sd)) if sd is not None else folders.for_package(plan, Path(kfpkg or ""))
     announce(planned := _described(script, plan, changes.steps, changes.notes))
     if dry_run:
@@ -99,20 +99,18 @@ def deploy(
     return replace(planned, outcome="Written and verified.", next_steps=(*changes.next_steps, *report))
 
 
-def _to_board(
-    script: Script, plan: Plan, port: str, address: int | None, dry_run: bool, announce: Announce
-) -> Deployment:
+def _to_board(script: Script, port: str, address: int | None, dry_run: bool, announce: Announce) -> Deployment:
     from edgednn.deploy import upload
     from edgednn.deploy.link.connection import Connection
     from edgednn.deploy.link.repl import BoardError, LinkLost
 
-    with closing(Connection(port, plan.board)) as board:
+    with closing(Connection(port, script.board)) as board:
         try:
             board.take_over()
-            upload.check_family(board, script.firmware)
-            address, occupied = upload.find_place(board, plan.payload.data, address)
-            if address != plan.address:
-                plan = planning.plan(script, plan.board, plan.payload, address)
+            script = replace(script, firmware=upload.measured_firmware(board, script.firmware))
+            payload = planning.payload_for(script, on_card=False)
+            address, occupied = upload.find_place(board, payload.data, address)
+            plan = planning.plan(script, payload, address)
             changes = upload.prepare(board, plan, occupied, script.path.parent, script.self_test)
             announce(planned := _described(script, plan, changes.steps, changes.notes))
             if dry_run:

@@ -39,7 +39,7 @@ def for_card(plan: Plan, card: Path) -> FileChanges:
     place = card.absolute()
     if not card.exists() and (not place.parent.is_dir() or _is_mount_place(place)):
         raise EdgeDNNError(f"There is no card at {card}. Insert and mount it, or give the folder where it is mounted.")
-    files = {plan.payload.file_name: plan.payload.data, plan.board.startup_script: plan.script}
+    files = {plan.payload.file_name: plan.payload.data, plan.script_name: plan.script}
     entries = _entries(card)
     boot = entries.get("boot.py") if "boot.py" not in files else None
     blocking = [boot] if boot and boot.is_file() and may_never_end(boot.read_bytes(), entries) else []
@@ -62,7 +62,7 @@ def for_package(plan: Plan, path: Path) -> FileChanges:
         raise EdgeDNNError(f"A flash package's name has to end in .kfpkg, or the flasher overwrites MaixPy: {path}")
     assert plan.address is not None
     package = kfpkg.dumps([kfpkg.Entry(plan.address, plan.payload.file_name, plan.payload.data)])
-    script = path.with_name(plan.board.startup_script)
+    script = path.with_name(plan.script_name)
     next_steps = [
         f"The package holds only the model: a flasher cannot add {script.name} without wiping the board's other files.",
         "Flash the package, with kflash_gui or with:",

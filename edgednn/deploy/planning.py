@@ -3,7 +3,7 @@
 import hashlib
 import re
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
@@ -11,8 +11,6 @@ from edgednn.deploy.script.generation import HeapSetting, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT, VERDICTS
 from edgednn.errors import EdgeDNNError
 from edgednn.targets.k210.footprint import Footprint
-from edgednn.targets.verdict import Fix
-from firmware_sim.board.budget import Budget
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FLASH_BLOCK, MODEL_AREA, Board, Firmware
 from firmware_sim.formats import files
 from firmware_sim.k210 import K210Model
@@ -38,6 +36,8 @@ class Payload:
 @dataclass(frozen=True)
 class Plan:
     board: Board
+    # What the script is installed as.
+    script_name: str
     payload: Payload
     # In flash. None for a file on the card.
     address: int | None
@@ -45,31 +45,22 @@ class Plan:
     rehearsal: Run
 
 
-def payload_for(script: Script, board: Board, on_card: bool) -> Payload:
+def payload_for(script: Script, on_card: bool) -> Payload:
     """The whole model in memory if that fits, with a smaller Python heap if need be. Otherwise streamed from flash."""
     _check_outputs(script)
     data, firmware = script.data, script.firmware
     # The card's file system has no other characters, and the firmware goes by what a name contains.
     file_name = re.sub(r"[^\w-]", "_", script.path.stem, flags=re.ASCII)[:64] + ".kmodel"
-    footprint = Footprint(parse(data), board, script.camera, script.screen, python_heap=script.heap_bytes)
+    footprint = Footprint(parse(data), script.model, script.board, script.screen, on_card, script.self_test)
     verdict = footprint.verdict(firmware)
     if verdict.fits:
-        return Payload(file_name, data, 0, _heap_setting(script, footprint.heap(firmware)), ())
-    fixes = [_with_its_options(fix, firmware) for fix in verdict.fixes]
-    if not on_card and (buffers := footprint.stream_buffers(firmware)):
-        note = f"{verdict.summary} It will be read from flash on every run, which takes 1.4 to 2.7 times as long."
-        note += "".join(f" For full speed: {fix.advice}" for fix in fixes if fix.firmware and not fix.from_flash)
-        swapped = files.swap_words(data + bytes(-len(data) % 4))
-        return Payload(file_name, swapped, buffers, _heap_setting(script, footprint.heap(firmware, buffers)), (note,))
-    if replace(footprint, screen=None).verdict(firmware).fits:
-        fixes.insert(0, Fix("Do without the screen: --no-screen."))
-    raise EdgeDNNError(str(replace(verdict, fixes=tuple(fixes))))
-
-
-def _with_its_options(fix: Fix, chosen: Firmware) -> Fix:
-    options = [f"--firmware {fix.firmware}"] if fix.firmware not in (None, chosen.name) else []
-    options += ["--port or --kfpkg"] if fix.from_flash else []
-    return replace(fix, advice=f"{fix.advice} For that, deploy with {' and '.join(options)}.") if options else fix
+        return Payload(file_name, data, 0, _heap_setting(footprint, firmware, 0), ())
+    if on_card or not (buffers := footprint.stream_buffers(firmware)):
+        raise EdgeDNNError(str(verdict))
+    note = f"{verdict.summary} It will be read from flash on every run, which takes 1.4 to 2.7 times as long."
+    note += "".join(f" For full speed: {fix.advice}" for fix in verdict.fixes if fix.firmware and not fix.from_flash)
+    swapped = files.swap_words(data + bytes(-len(data) % 4))
+    return Payload(file_name, swapped, buffers, _heap_setting(footprint, firmware, buffers), (note,))
 
 
 def _check_outputs(script: Script) -> None:
@@ -82,12 +73,12 @@ def _check_outputs(script: Script) -> None:
         raise EdgeDNNError("CanMV runs only models from an image to one float output. Use a MaixPy firmware.")
 
 
-def _heap_setting(script: Script, tightest: Budget) -> HeapSetting:
-    least, most, usual = script.heap_bytes, script.heap_bytes + tightest.spare, script.firmware.python_heap_bytes
-    return HeapSetting(least, most, usual if least <= usual <= most else least)
+def _heap_setting(footprint: Footprint, firmware: Firmware, stream_buffers: int) -> HeapSetting:
+    heap = footprint.heap(firmware, stream_buffers)
+    return HeapSetting(footprint.least_python_heap(firmware), heap.python_heap + heap.spare, heap.python_heap)
 
 
-def _check_address(address: int, size: int) -> None:
+def check_address(address: int, size: int) -> None:
     if address < MODEL_AREA.start:
         raise EdgeDNNError(
             f"A model at {address:#x} could overwrite the firmware. Choose an address from {MODEL_AREA.start:#x} on."
@@ -103,23 +94,23 @@ def _check_address(address: int, size: int) -> None:
         )
 
 
-def plan(script: Script, board: Board, payload: Payload, address: int | None) -> Plan:
+def plan(script: Script, payload: Payload, address: int | None) -> Plan:
     """Nothing is planned that has not run in the simulator, byte for byte, without a single finding."""
     place = f"/sd/{payload.file_name}" if address is None else address
     source = Source(place, len(payload.data), hashlib.sha256(payload.data).hexdigest(), payload.stream_buffers)
     text = script.text(source, payload.heap).encode()
-    hardware = Hardware(board, script.firmware)
+    hardware = Hardware(script.board, script.firmware)
     with tempfile.TemporaryDirectory() as card:
         if address is None:
             hardware.card = Path(card)
             (hardware.card / payload.file_name).write_bytes(payload.data)
         else:
-            _check_address(address, len(payload.data))
+            check_address(address, len(payload.data))
             hardware.flash.write(address, payload.data)
-        run = run_script(text, hardware, _REHEARSED_FRAMES, board.startup_script)
+        run = run_script(text, hardware, _REHEARSED_FRAMES, script.firmware.startup_script)
     problems = [finding.message for finding in run.findings if finding.kind != "no-images"]
     passed = VERDICT + VERDICTS[0] in run.console if script.self_test else run.ending is Ending.OUT_OF_FRAMES
     if problems or not passed:
         details = problems or run.console.splitlines()[-5:]
         raise EdgeDNNError("\n  ".join(("The script fails in the simulator, so nothing was written:", *details)))
-    return Plan(board, payload, address, text, run)
+    return Plan(script.board, script.firmware.startup_script, payload, address, text, run)

@@ -1,14 +1,14 @@
 """Delivery over a serial port: look at the board, write the model, swap the script in, and watch it start."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from zlib import crc32
 
 from edgednn import progress
 from edgednn.deploy.boot_script import BOOT_SET_ASIDE, may_never_end
-from edgednn.deploy.link import connection, flasher
+from edgednn.deploy.link import flasher
 from edgednn.deploy.link.connection import Connection
 from edgednn.deploy.link.repl import BoardError, LinkLost, console_text
 from edgednn.deploy.planning import Plan
@@ -16,7 +16,7 @@ from edgednn.deploy.script.generation import READY
 from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
 from edgednn.files import backup_name, write_together
-from firmware_sim.board.profiles import FLASH_BLOCK, MODEL_AREA, Firmware
+from firmware_sim.board.profiles import FIRMWARES, FLASH_BLOCK, MODEL_AREA, Firmware
 
 START_SECONDS = 30.0
 SELF_TEST_SECONDS = 60.0
@@ -59,11 +59,14 @@ def find_place(board: Connection, data: bytes, address: int | None) -> tuple[int
     return candidates[0], [candidates[0] + at for at in wanted if occupied(candidates[0], at)]
 
 
-def check_family(board: Connection, firmware: Firmware) -> None:
+def measured_firmware(board: Connection, named: Firmware) -> Firmware:
+    """The named firmware, with what the board says of itself."""
     family = board.family()
-    if family != firmware.family:
+    if family != named.family:
         name = "canmv" if family == "CanMV" else "with the name of its variant, such as full"
-        raise EdgeDNNError(f"The board runs {family}, and the script is for {firmware.family}. Give --firmware {name}.")
+        raise EdgeDNNError(f"The board runs {family}, and the script is for {named.family}. Give --firmware {name}.")
+    firmware = FIRMWARES["m5stickv"] if board.runs_m5stack_build() else named
+    return replace(firmware, heap_bytes=board.heap_bytes(), heap_published=True)
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Upload:
         for name, backup in self.backups.items():
             board.rename(f"{self.folder}/{name}", f"{self.folder}/{backup}")
         if self.writes_script:
-            board.rename(draft, f"{self.folder}/{self.plan.board.startup_script}")
+            board.rename(draft, f"{self.folder}/{self.plan.script_name}")
         board.repl.restart()
         return self._first_answer()
 
@@ -108,9 +111,7 @@ class Upload:
         resized = not heap.least <= size <= heap.most
         if resized:
             board.repl.execute(f"utils.gc_heap_size({heap.chosen})")
-        # What the interrupted script holds is freed only by a reset.
-        board.repl.restart()
-        board.take_over(connection.BOOT_SECONDS)
+        board.start_afresh()
         try:
             report = board.repl.execute(self.plan.script, SELF_TEST_SECONDS).splitlines()
         except BoardError as error:
@@ -162,7 +163,7 @@ def prepare(board: Connection, plan: Plan, occupied: list[int], backups_in: Path
         notes.append("The board has an SD card, which hides the scripts in /flash. The script goes on the card.")
     names = board.names(folder)
     present = {name.lower() if folder == "/sd" else name for name in names}
-    script = plan.board.startup_script
+    script = plan.script_name
     writes_script = not (script in present and board.holds(f"{folder}/{script}", plan.script))
     in_the_way = [script] if writes_script and script in present else []
     if script != "boot.py" and "boot.py" in present and may_never_end(board.read_file(f"{folder}/boot.py"), names):

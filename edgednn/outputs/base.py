@@ -171,8 +171,8 @@ class Output:
         return slot.describing(f"return {text}" + ' + " (logits)"' * (self.log_softmax_axis is not None))
 
     @property
-    def maixpy_heap_bytes(self) -> int:
-        """What MaixPy's own decoder for it borrows from the system heap."""
+    def script_heap_bytes(self) -> int:
+        """An estimate of what its part of the board's script takes of the Python heap."""
         return 0
 
     @property

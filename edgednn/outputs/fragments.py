@@ -13,8 +13,6 @@ class ScriptFragment:
     decode: str = ""
     # Statements that draw on `frame`, in place of a line of text.
     draw: str = ""
-    # An estimate of what it takes of the Python heap.
-    heap_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,9 @@ class Signature(Protocol):
     @property
     def outputs(self) -> tuple[Output, ...]: ...
 
+    @property
+    def labels(self) -> tuple[str, ...]: ...
+
 
 class Target(ABC):
     """Its methods import the compiler when they need it, so that running a model does not wait for that."""

@@ -31,7 +31,7 @@ class FirmwareVerdict:
     fits: bool
     # Negative where it is short.
     spare_bytes: int
-    # Whether its heap is known from a boot log. Otherwise it is an estimate.
+    # Whether its heap was measured in the firmware's image. Otherwise it is an estimate.
     published: bool
 
     @property
@@ -62,6 +62,11 @@ class Verdict:
     firmwares: tuple[FirmwareVerdict, ...] = field(default=(), repr=False)
     # Any one of the fixes is enough. Otherwise each mends one account.
     alternatives: bool = False
+
+    @property
+    def usable(self) -> bool:
+        """Whether the file as it is can run on the device as it is, if need be by one of the fixes."""
+        return self.fits is not False or any(fix.firmware and fix.firmware == self.firmware for fix in self.fixes)
 
     @property
     def loaders(self) -> list[str]:

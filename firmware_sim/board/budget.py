@@ -9,15 +9,26 @@ from firmware_sim.units import byte_size
 SMALLEST_PYTHON_HEAP = 128 * KIB
 # The most layers that `load_flash` runs, by its number of buffers. With one, as many as 4,096 bytes of header list.
 MAX_STREAMED_LAYERS = {1: 507, 2: 255}
+_PAGE, _FLASH_READ = 4 * KIB, 64 * KIB
+
+
+def _pages(size: int) -> int:
+    """The heap grows by whole pages, and each block has a header."""
+    return (size // _PAGE + 1) * _PAGE
 
 
 def camera_bytes(frame: Size, buffers: int = 1) -> int:
     """RGB565 pixels plus three planes for the KPU. Neither a window nor greyscale makes it less."""
-    return 5 * frame[0] * frame[1] * buffers
+    return sum(_pages(depth * frame[0] * frame[1]) for depth in (2, 3)) * buffers
 
 
 def screen_bytes(screen: Size) -> int:
-    return 2 * screen[0] * screen[1]
+    return _pages(2 * screen[0] * screen[1])
+
+
+def flash_buffer_bytes(model_bytes: int) -> int:
+    """What reading a model from flash borrows: the driver takes a word for each byte, 64 KiB at a time."""
+    return 4 * min(model_bytes, _FLASH_READ) + 130
 
 
 def decoder_bytes(boxes: int, classes: int) -> int:
@@ -38,6 +49,10 @@ class Budget:
     @property
     def used(self) -> int:
         return sum(self.items.values())
+
+    @property
+    def python_heap(self) -> int:
+        return self.items["Python heap"]
 
     @property
     def spare(self) -> int:
@@ -65,13 +80,13 @@ def budget(
     camera: Size | None = QVGA,
     screen: Size | None = QVGA,
     python_heap: int | None = None,
+    borrowed: int = 0,
 ) -> Budget:
-    """The heap of a script that holds one model, with or without camera and screen."""
-    items = {
-        "model": model_bytes,
+    """The heap of a script that loads one model, which borrows memory meanwhile, and then starts camera and screen."""
+    later = {
         "working memory": working_bytes,
         "camera": camera_bytes(camera) if camera else 0,
         "screen": screen_bytes(screen) if screen else 0,
-        "Python heap": firmware.python_heap_bytes if python_heap is None else python_heap,
     }
-    return Budget(firmware, items)
+    items = {"model": model_bytes, **later, "loading from flash": max(borrowed - sum(later.values()), 0)}
+    return Budget(firmware, items | {"Python heap": firmware.python_heap_bytes if python_heap is None else python_heap})

@@ -72,7 +72,7 @@ class Console:
                         self._raw_repl()
 
     def _boot(self, raw: bool) -> None:
-        device, board = self._device, self._hardware.board
+        device = self._device
         device.reset()
         self._print(f"[MaixPy] gc heap=({device.session.python_heap.capacity})\n[MaixPy] init end\n")
         deadline = time.monotonic() + BOOT_SECONDS
@@ -84,7 +84,7 @@ class Console:
             if not device.files.is_file("main.py"):
                 device.files.open("main.py", "w").write(_DEFAULT_MAIN)
         # A card hides the scripts in /flash, except from M5Stack's firmware, which in turn knows no main.py.
-        if board.startup_script == "boot.py":
+        if self._hardware.firmware.startup_script == "boot.py":
             scripts = [name for name in ("boot.py", "/flash/boot.py") if device.files.is_file(name)][:1]
         else:
             scripts = ["boot.py"] if raw else ["boot.py", "main.py"]

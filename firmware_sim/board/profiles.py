@@ -1,6 +1,8 @@
-"""Boards and firmware variants, as data. None of it has been checked on hardware."""
+"""Boards and firmware variants, as data. Heaps were measured in the released images, under emulation."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 KIB = 1024
@@ -17,9 +19,9 @@ BUTTONS = {"BOOT_KEY": 16, "BUTTON_A": 36, "BUTTON_B": 37}  # their pins; the la
 @dataclass(frozen=True)
 class Firmware:
     name: str
-    # The system heap after boot, with the Python heap still to come out of it.
+    # The system heap after boot, with the Python heap still to come out of it: the least of the releases measured.
     heap_bytes: int
-    # Whether that figure comes from a published boot log. Otherwise it is an estimate.
+    # Whether that figure was measured. Otherwise it is an estimate.
     heap_published: bool
     loads_v4: bool
     # An upper estimate of what the firmware takes at the start of flash.
@@ -28,6 +30,10 @@ class Firmware:
     full_image_library: bool = True
     family: Literal["MaixPy", "CanMV"] = "MaixPy"
     python_heap_bytes: int = 512 * KIB
+    # The file to install an application as. M5Stack's firmware never goes on from boot.py to main.py.
+    startup_script: str = "main.py"
+    # The boards whose drivers it has, if it is not for all that need none.
+    made_for: tuple[str, ...] = ()
 
     @property
     def formats(self) -> tuple[str, ...]:
@@ -49,25 +55,26 @@ class Board:
     camera: str | None
     screen: Size | None = QVGA
     firmware: str = "full"
-    # The file to install an application as. M5Stack's firmware never goes on from boot.py to main.py.
-    startup_script: str = "main.py"
+    # lcd.init()'s type, and the quarter turns after which the screen is the right way up.
+    screen_type: int = 1
+    screen_turns: int = 0
 
 
-_SMALL, _LARGE = 0x180000, 0x280000
+_SMALL, _MEDIUM, _LARGE = 0x180000, 0x200000, 0x280000
+_reduced = partial(Firmware, full_image_library=False)
 FIRMWARES = {
     firmware.name: firmware
     for firmware in (
-        Firmware("full", 3084 * KIB, True, True, _LARGE),
-        Firmware("minimum", 5338 * KIB, True, False, _SMALL, ide=False, full_image_library=False),
-        Firmware("minimum_with_ide_support", 5030 * KIB, False, False, _SMALL, full_image_library=False),
-        Firmware("minimum_speech_with_ide_support", 4620 * KIB, False, False, _SMALL, full_image_library=False),
-        Firmware(
-            "minimum_with_kmodel_v4_support", 3800 * KIB, False, True, 0x200000, ide=False, full_image_library=False
-        ),
-        Firmware("openmv_kmodel_v4_with_ide_support", 3390 * KIB, False, True, 0x200000),
-        Firmware("with_lvgl", 2670 * KIB, False, False, 0x300000),
-        Firmware("m5stickv", 3084 * KIB, False, True, _LARGE),
-        Firmware("amigo", 3084 * KIB, False, True, _LARGE),
+        Firmware("full", 3044 * KIB, True, True, _LARGE),
+        _reduced("minimum", 5324 * KIB, True, False, _SMALL, ide=False),
+        _reduced("minimum_with_ide_support", 5288 * KIB, True, False, _SMALL),
+        _reduced("minimum_speech_with_ide_support", 4004 * KIB, True, False, _SMALL),
+        _reduced("minimum_with_kmodel_v4_support", 4888 * KIB, True, True, _MEDIUM, ide=False),
+        Firmware("openmv_kmodel_v4_with_ide_support", 4424 * KIB, True, True, _MEDIUM),
+        Firmware("with_lvgl", 2856 * KIB, True, False, 0x300000),
+        Firmware("m5stickv", 3072 * KIB, True, True, _LARGE, startup_script="boot.py", made_for=("m5stickv", "unitv")),
+        Firmware("amigo", 2152 * KIB, True, True, _LARGE, made_for=("amigo",)),
+        _reduced("amigo_minimum", 4344 * KIB, True, True, _MEDIUM, made_for=("amigo",)),
         Firmware("canmv", 3600 * KIB, False, True, _LARGE, family="CanMV", python_heap_bytes=768_432),
     )
 }
@@ -85,12 +92,36 @@ BOARDS = {
         Board("amigo", "Maix Amigo", "goE", _FT2232, "OV7740", (480, 320), firmware="amigo"),
         Board("nano", "Maix Nano", "goE", _FT2232, "GC0328", None),
         Board(
-            "m5stickv", "M5StickV", "goE", _FT232, "OV7740", (240, 135), firmware="m5stickv", startup_script="boot.py"
+            "m5stickv",
+            "M5StickV",
+            "goE",
+            _FT232,
+            "OV7740",
+            (240, 135),
+            firmware="m5stickv",
+            screen_type=3,
+            screen_turns=2,
         ),
-        Board("unitv", "M5 UnitV", "goE", _FT232, "OV2640", None, firmware="m5stickv", startup_script="boot.py"),
+        Board("unitv", "M5 UnitV", "goE", _FT232, "OV2640", None, firmware="m5stickv"),
         Board("kd233", "Kendryte KD233", "kd233", _CH340, None),
     )
 }
 
 DEFAULT_BOARD = BOARDS["dock"]
 DEFAULT_FIRMWARE = FIRMWARES[DEFAULT_BOARD.firmware]
+
+
+def alternatives(board: Board, chosen: Firmware) -> list[Firmware]:
+    """The chosen firmware, and then those of its family that suit the board, by how little they give up."""
+    boards = FIRMWARES[board.firmware].made_for
+    others = [each for each in FIRMWARES.values() if (each.family, each.made_for) == (chosen.family, boards)]
+    others.sort(key=lambda each: (not each.ide, not each.full_image_library, -each.heap_bytes))
+    return [chosen, *(each for each in others if each.name != chosen.name)]
+
+
+def too_old(release: str) -> str | None:
+    """What to tell the owner of a MaixPy whose release is written like this, if it is older than 0.5.1."""
+    found = re.match(r"v?(\d+)\.(\d+)\.(\d+)", release)
+    if not found or tuple(map(int, found.groups())) >= (0, 5, 1):
+        return None
+    return f"MaixPy {found[0]} is too old: it cannot read back its flash or make grey images. Flash 0.5.1 or later."

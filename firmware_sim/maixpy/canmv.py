@@ -105,7 +105,8 @@ class KPU:
             cause = "Eight models are loaded already. Free one with deinit()."
         if not cause:
             try:
-                self._held = Network(session, data, MemoryError("model buffer memory allocation failed"))
+                no_room = MemoryError("model buffer memory allocation failed")
+                self._held = Network(session, data, no_room, in_flash=isinstance(source, int))
                 self.networks.append(self._held)
                 return
             except FirmwareError as error:

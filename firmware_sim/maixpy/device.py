@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from firmware_sim.board.profiles import FIRMWARES, Board, Firmware
+from firmware_sim.maixpy.cures import heap_cures
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import HeapUse
 from firmware_sim.maixpy.interpreter import Interpreter
@@ -12,6 +13,7 @@ from firmware_sim.maixpy.stimuli import Timeline
 
 MAX_RESETS = 5
 FRAMES_WITHOUT_IMAGES = 10
+_FULL_HEAPS = ("system-heap", "python-heap")
 
 
 class Device:
@@ -73,13 +75,28 @@ def default_frames(hardware: Hardware) -> int:
 
 def run_script(source: str | bytes, hardware: Hardware, frames: int | None = None, name: str = "main.py") -> Run:
     """Run a script as the start-up script, so again after each reset."""
+    run = _run(source, hardware, frames or default_frames(hardware), name)
+    full = [finding for finding in run.findings if finding.kind in _FULL_HEAPS]
+    if not full:
+        return run
+
+    def trial(changed: Hardware) -> tuple[HeapUse, HeapUse] | None:
+        tried = _run(source, changed, run.frames + 2, name)
+        failed = tried.failed or any(finding.kind in (*_FULL_HEAPS, "load") for finding in tried.findings)
+        return None if failed else (tried.system_heap, tried.python_heap)
+
+    cured = replace(full[0], message=f"{full[0].message} {heap_cures(hardware, trial)}")
+    return replace(run, findings=[cured if finding is full[0] else finding for finding in run.findings])
+
+
+def _run(source: str | bytes, hardware: Hardware, frames: int, name: str) -> Run:
     printed: list[str] = []
 
     def console(text: str) -> None:
         printed.append(text)
         hardware.console(text)
 
-    device = Device(replace(hardware, console=console), frames or default_frames(hardware))
+    device = Device(replace(hardware, console=console), frames)
     ending, traceback = device.execute(source, name)
     for _ in range(MAX_RESETS):
         if ending is Ending.RESET:

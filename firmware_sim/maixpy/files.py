@@ -10,7 +10,7 @@ from typing import IO, Any, Self
 
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.values import buffer, explained, module, public
-from firmware_sim.maixpy.volumes import BLOCK, Card, Spiffs, os_error
+from firmware_sim.maixpy.volumes import BLOCK, Card, KeptCard, Spiffs, os_error
 
 
 class File:
@@ -63,7 +63,7 @@ class Files:
     def __init__(self, hardware: Hardware) -> None:
         self._volumes: dict[str, Spiffs | Card] = {"flash": hardware.spiffs}
         if hardware.card:
-            self._volumes["sd"] = Card(hardware.card)
+            self._volumes["sd"] = (KeptCard if hardware.keep_card else Card)(hardware.card)
         self._folder = "/sd" if hardware.card else "/flash"
 
     def module(self, **members: Any) -> ModuleType:

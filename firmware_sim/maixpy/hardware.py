@@ -19,6 +19,7 @@ class Hardware:
     spiffs: Spiffs = field(default_factory=Spiffs)
     # The folder that stands for the SD card. Scripts write to it.
     card: Path | None = None
+    keep_card: bool = False  # what they write is dropped
     # What the camera sees, in turn and then over again: uint8 [height, width, 3] of any size.
     pictures: Sequence[Array] = ()
     # Scripts mostly flip to undo how the camera is mounted, so images normally count as flipped already.

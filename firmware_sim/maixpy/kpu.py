@@ -113,7 +113,10 @@ class Kpu:
         if sum(network.loaded for network in self._networks) >= MAX_MODELS:
             raise self._load_error(call, 2009, "Five models are loaded already. Free one with kpu.deinit().")
         try:
-            network = Network(self._session, data, self._load_error(call, 2006), spi_hertz, dual_buffer)
+            error, in_flash = self._load_error(call, 2006), isinstance(source, int)
+            network = Network(
+                self._session, data, error, in_flash=in_flash, spi_hertz=spi_hertz, dual_buffer=dual_buffer
+            )
         except FirmwareError as error:
             raise self._load_error(call, 2003, f"{place} is no sound model: {error}.") from None
         net = Net(network, source)

@@ -36,6 +36,8 @@ class Lcd:
         self, type: int = 1, freq: int = 15_000_000, color: Any = BLACK, width: int = 0, height: int = 0, **ignored: Any
     ) -> None:
         size = integer(width) or self._size[0], integer(height) or self._size[1]
+        if type != (needed := self._session.hardware.board.screen_type) != 1:
+            self._session.note("screen", f"This board's screen stays dark without lcd.init(type={needed}).")
         self.deinit()
         self._block = self._session.reserve("screen", screen_bytes(size), OSError(12, "ENOMEM"))
         self._size, self._hertz, self._rotation = size, freq, 0

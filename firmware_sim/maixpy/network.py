@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from firmware_sim import k210
-from firmware_sim.board.budget import streamed_model_bytes
+from firmware_sim.board.budget import flash_buffer_bytes, streamed_model_bytes
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FIRMWARES, FLASH_BYTES, MODEL_AREA
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3, kmodel_v4
@@ -74,7 +74,14 @@ class Network:
     """Raises FirmwareError for a damaged model, and `out_of_memory` when the system heap is too small."""
 
     def __init__(
-        self, session: Session, data: bytes, out_of_memory: Exception, spi_hertz: int = 0, dual_buffer: bool = False
+        self,
+        session: Session,
+        data: bytes,
+        out_of_memory: Exception,
+        *,
+        in_flash: bool,
+        spi_hertz: int = 0,
+        dual_buffer: bool = False,
     ) -> None:
         self._session = session
         self.model = k210.load(data)
@@ -88,6 +95,8 @@ class Network:
             self._streaming_time = size * SPI_CLOCKS_PER_BYTE / spi_hertz * (DUAL_BUFFER_SHARE if dual_buffer else 1)
             size = streamed_model_bytes(max(map(len, self.model.file.bodies)), 2 if dual_buffer else 1)
         self._blocks = [session.reserve("model", size, out_of_memory)]
+        if in_flash:
+            session.reserve("loading from flash", flash_buffer_bytes(size), None)
         try:
             self._blocks.append(session.reserve("working memory", self.model.main_memory, out_of_memory))
         except type(out_of_memory):

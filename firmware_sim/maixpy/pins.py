@@ -184,9 +184,10 @@ def pin_classes(session: Session) -> SimpleNamespace:
     # Every name exists on every board, so that a script runs without --board. The board's own numbers come first.
     m5 = session.hardware.board.firmware == "m5stickv"
     pins = BUTTONS | (_MAIX_PINS | _M5STICKV_PINS if m5 else _M5STICKV_PINS | _MAIX_PINS)
+    names = list(_M5STICKV_PINS if session.hardware.firmware.name == "m5stickv" else _MAIX_PINS)
     return SimpleNamespace(
         GPIO=GPIO.wired(session, **{name: number for number, name in enumerate(_LINES)}),
         FPIOA=fpioa,
         fm=PinManager.wired(session)(fpioa()),
-        board_info=SimpleNamespace(**pins),
+        board_info=SimpleNamespace(**pins, pin_name=names, pin_num=48),
     )

@@ -10,7 +10,6 @@ from types import FrameType
 from typing import NoReturn
 
 from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
-from firmware_sim.board.profiles import FIRMWARES, KIB
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import CollectedHeap, Heap, HeapBlock
 from firmware_sim.maixpy.stimuli import Timeline
@@ -218,36 +217,21 @@ class Session:
         """Memory from the Python heap."""
         if block := self.python_heap.take(purpose, size):
             return block
-        use = self.python_heap.use
-        enough = -(-(use.used + size) // (64 * KIB)) * 64 * KIB + 64 * KIB
-        cure = (
-            f"The system heap has room to spare: Maix.utils.gc_heap_size({enough}) enlarges the Python heap from the "
-            f"next reset on (here: --python-heap {enough})."
-            if enough - use.capacity <= self.system_heap.free
-            else "The system heap cannot spare the difference: delete old images first, or use smaller ones."
+        cause = (
+            f"{byte_size(size)} more for {purpose} do not fit in the Python heap, which holds {self.python_heap.use}."
         )
-        cause = f"{byte_size(size)} more for {purpose} do not fit in the Python heap, which holds {use}."
         error = OUT_OF_IMAGE_MEMORY if image else f"memory allocation failed, allocating {size} bytes"
-        raise self.fail(MemoryError(error), "python-heap", f"{cause} {cure}")
+        raise self.fail(MemoryError(error), "python-heap", cause)
 
-    def reserve(self, purpose: str, size: int, error: Exception) -> HeapBlock:
-        """Memory from the system heap."""
+    def reserve(self, purpose: str, size: int, error: Exception | None) -> HeapBlock:
+        """Memory from the system heap. Without an error to raise, the firmware does not notice that there is none."""
         if block := self.system_heap.take(purpose, size):
             return block
-        firmware, short = self.hardware.firmware, size - self.system_heap.free
-        cures = [
-            f"the {other.name} firmware ({'/'.join(other.formats)})"
-            for other in FIRMWARES.values()
-            if other.name.startswith("minimum") and not other.ide
-            if other.family == firmware.family and other.heap_bytes - firmware.heap_bytes >= short
-        ]
-        if (smaller := self.python_heap.capacity - short) >= SMALLEST_PYTHON_HEAP:
-            smaller -= smaller % (4 * KIB)
-            cures.insert(0, f"Maix.utils.gc_heap_size({smaller}) and a reset (here: --python-heap {smaller})")
-        raise self.fail(
-            error,
-            "system-heap",
-            f"The system heap of the {firmware.name} firmware is {byte_size(short)} short of the "
-            f"{byte_size(size)} for {purpose}. It holds {self.system_heap.use}. "
-            f"Make room with {', or '.join([*cures, 'a smaller model or frame size'])}.",
+        cause = (
+            f"The system heap of the {self.hardware.firmware.name} firmware is "
+            f"{byte_size(size - self.system_heap.free)} short of the {byte_size(size)} for {purpose}. "
+            f"It holds {self.system_heap.use}."
         )
+        if error is None:
+            self.crash("system-heap", cause)
+        raise self.fail(error, "system-heap", cause)

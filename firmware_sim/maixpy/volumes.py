@@ -139,3 +139,18 @@ class Card:
                 part = next((entry.name for entry in path.iterdir() if entry.name.lower() == part.lower()), part)
             path /= part
         return path
+
+
+class KeptCard(Card):
+    """A card that takes every change and makes none."""
+
+    def open(self, name: str, mode: str) -> IO[bytes]:
+        return super().open(name, mode) if mode == "r" else io.BytesIO()
+
+    def rename(self, old: str, new: str) -> None:
+        pass
+
+    def remove(self, name: str) -> None:
+        pass
+
+    mkdir = rmdir = remove

@@ -27,7 +27,7 @@ def answers(run):
 def run_card(card, pictures=(), board="dock", firmware=None, frames=None, edit=lambda text: text, **settings):
     profile = BOARDS[board]
     hardware = Hardware(profile, FIRMWARES[firmware or profile.firmware], card=card, pictures=pictures, **settings)
-    return run_script(edit((card / profile.startup_script).read_text("utf-8")), hardware, frames)
+    return run_script(edit((card / hardware.firmware.startup_script).read_text("utf-8")), hardware, frames)
 
 
 def answers_from_card(model, card, pictures, **options):

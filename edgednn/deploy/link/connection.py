@@ -11,7 +11,8 @@ from edgednn.deploy.link import flasher
 from edgednn.deploy.link.ports import CONSOLE_BAUD
 from edgednn.deploy.link.repl import BoardError, LinkLost, Repl
 from edgednn.errors import EdgeDNNError
-from firmware_sim.board.profiles import Board
+from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
+from firmware_sim.board.profiles import Board, too_old
 
 PROMPT_SECONDS = 3.0
 BOOT_SECONDS = 10.0
@@ -71,7 +72,14 @@ class Connection:
                 raise LinkLost(
                     f"The K210 at {self.port} answers, but MaixPy does not start on it. Flash a MaixPy firmware first."
                 )
+        if message := too_old(self.repl.evaluate("__import__('uos').uname().release")):
+            raise EdgeDNNError(message)
         self.repl.execute(_HELPERS)
+
+    def start_afresh(self) -> None:
+        """What an interrupted script holds is freed only by a reset."""
+        self.repl.restart()
+        self.take_over(BOOT_SECONDS)
 
     def hand_back(self) -> None:
         """Lets the board go back to its own scripts, if it is there to hear it."""
@@ -81,6 +89,19 @@ class Connection:
 
     def family(self) -> str:
         return "CanMV" if self.repl.evaluate("_canmv") else "MaixPy"
+
+    def runs_m5stack_build(self) -> bool:
+        """Its table of pins is all that tells it from the others."""
+        return bool(self.repl.evaluate("'CONNEXT_A' in getattr(__import__('board').board_info, 'pin_name', ())"))
+
+    def heap_bytes(self) -> int:
+        """The system heap with no script started, and with the Python heap added back."""
+        self.start_afresh()
+        free, stored, usable = self.repl.evaluate(
+            "[utils.heap_free(), utils.gc_heap_size(), gc.mem_free() + gc.mem_alloc()]"
+        )
+        # The collector's tables take 2% of the Python heap. A stored size that cannot be met is not the one in use.
+        return int(free + (stored if usable > 0.9 * stored else SMALLEST_PYTHON_HEAP))
 
     def flash_checksum(self, address: int, size: int) -> int:
         return int(self.repl.evaluate(f"_checksum(_flash, {address}, {size})"))

@@ -8,19 +8,13 @@ from pathlib import Path
 
 from edgednn.deploy.script import known_answer
 from edgednn.inference.model import CompiledModel
-from edgednn.inputs.base import LISTED_FLOAT_BYTES
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.templates import render
-from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
-from firmware_sim.board.profiles import KIB, QVGA, Firmware, Size
+from firmware_sim.board.profiles import QVGA, Board, Firmware, Size
 
 # The application prints this once camera and model are ready.
 READY = "edgednn: ready"
 
-# Estimates of the Python heap's use, in bytes.
-_SCRIPT_BYTES = 64 * KIB
-_LABEL_BYTES = 80
-_HEAP_STEP = 16 * KIB
 # set_outputs() keeps each side in 16 bits.
 _LONGEST_SIDE = 2**16 - 1
 
@@ -50,6 +44,7 @@ class Script:
     model: CompiledModel
     path: Path
     data: bytes
+    board: Board
     firmware: Firmware
     screen: Size | None
     self_test: bool
@@ -76,18 +71,6 @@ class Script:
         """Stand-ins for the labels, where the screen cannot show them all. Otherwise none."""
         labels = tuple(_drawable(label, f"class {index}") for index, label in enumerate(self.model.labels))
         return labels if self.screen and labels != self.model.labels else ()
-
-    @property
-    def heap_bytes(self) -> int:
-        """The smallest Python heap that the script can do with."""
-        needed = _SCRIPT_BYTES + sum(
-            _LABEL_BYTES + len(ascii(label)) for label in (*self.model.labels, *self.screen_labels)
-        )
-        needed += sum(fragment.heap_bytes for fragment in self.fragments.values())
-        needed += self.model.input.script_heap_bytes(self.self_test)
-        if self.firmware.family == "CanMV":
-            needed += LISTED_FLOAT_BYTES * self.model.outputs[0].size
-        return max(-(-needed // _HEAP_STEP) * _HEAP_STEP, SMALLEST_PYTHON_HEAP)
 
     def text(self, source: Source, heap: HeapSetting) -> str:
         shared = {"script": self, "source": source, "heap": heap, "canmv": self.firmware.family == "CanMV"}

@@ -16,7 +16,6 @@ from edgednn.outputs.base import Output, Tensor
 from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
 from edgednn.outputs.mean_ap import BoxScorer
 from edgednn.outputs.scoring import Scorer, Truth
-from firmware_sim.board.budget import decoder_bytes
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import yolo
 
@@ -126,18 +125,11 @@ class Yolo2(Output):
                 frame.draw_rectangle(box, color=(0, 255, 0), thickness=2)
                 text = "%s %.0f%%" % ({slot.class_name(slot.screen_labels)}, 100 * score)
                 frame.draw_string(box[0] + 3, box[1] + 3, text, color=(0, 255, 0))"""
-        heap_bytes = _BOX_BYTES * min(self._boxes, _BOXES_AT_ONCE)
-        return ScriptFragment(
-            definitions.rstrip(), f"detect(outputs[{slot.number}])", textwrap.dedent(draw), heap_bytes
-        )
+        return ScriptFragment(definitions.rstrip(), f"detect(outputs[{slot.number}])", textwrap.dedent(draw))
 
     @property
-    def _boxes(self) -> int:
-        return self.size // (self.classes + _BOX_FIELDS)
-
-    @property
-    def maixpy_heap_bytes(self) -> int:
-        return decoder_bytes(self._boxes, self.classes)
+    def script_heap_bytes(self) -> int:
+        return _BOX_BYTES * min(self.size // (self.classes + _BOX_FIELDS), _BOXES_AT_ONCE)
 
     @property
     def maixpy_caveats(self) -> tuple[str, ...]:

@@ -47,16 +47,10 @@ class K210Target(Target):
         return compiled
 
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
-        """For a script that holds the model, the camera's frame and the board's screen."""
         from edgednn.targets.k210.footprint import Footprint, board_and_firmware
-        from firmware_sim.k210.reading import parse
 
         board, firmware = board_and_firmware(options.board, options.firmware)
-        camera, decoder = (
-            QVGA if model.input.image_shape else None,
-            sum(each.maixpy_heap_bytes for each in model.outputs),
-        )
-        return Footprint(parse(data), board, camera, board.screen, decoder).verdict(firmware)
+        return Footprint.of(data, model, board).verdict(firmware)
 
     def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs":
         from edgednn.targets.k210.costs import kmodel_costs

@@ -1,17 +1,39 @@
-"""Whether a kmodel fits a board's firmware beside camera and screen and, if not, what would make it fit."""
+"""Whether a kmodel fits a board's firmware in the script that deploy writes and, if not, what would make it fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from edgednn.errors import EdgeDNNError
-from edgednn.targets.verdict import Account, FirmwareVerdict, Fix, Verdict, percent
-from firmware_sim.board.budget import MAX_STREAMED_LAYERS, Budget, budget, streamed_model_bytes
-from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA, Board, Firmware, Size
-from firmware_sim.k210.reading import Parsed
+from edgednn.inputs.base import LISTED_FLOAT_BYTES
+from edgednn.targets.base import Signature
+from edgednn.targets.verdict import Account, FirmwareVerdict, Fix, Verdict
+from firmware_sim.board.budget import (
+    MAX_STREAMED_LAYERS,
+    SMALLEST_PYTHON_HEAP,
+    Budget,
+    budget,
+    flash_buffer_bytes,
+    streamed_model_bytes,
+)
+from firmware_sim.board.profiles import (
+    BOARDS,
+    DEFAULT_BOARD,
+    FIRMWARES,
+    KIB,
+    MODEL_AREA,
+    QVGA,
+    Board,
+    Firmware,
+    Size,
+    alternatives,
+)
+from firmware_sim.k210.reading import Parsed, parse
 from firmware_sim.units import byte_size
 
-# The least that the vendor's own examples leave to Python.
-_LEAST_PYTHON_HEAP = 256 * KIB
-_HEAP_STEP = 32 * KIB
+# Estimates of what a script takes of the Python heap, in bytes.
+_SCRIPT_BYTES = 64 * KIB
+_LABEL_BYTES = 80
+_HEAP_STEP = 16 * KIB
 _FLASH_HERTZ = 80_000_000
 
 
@@ -26,40 +48,64 @@ def board_and_firmware(board: str | None, firmware: str | None) -> tuple[Board, 
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a board's script holds at once."""
+    """What the script holds at once. It loads the model first, and sets the size of the Python heap itself."""
 
     model: Parsed
+    signature: Signature
     board: Board
-    camera: Size | None
     screen: Size | None
-    decoder: int = 0
-    # The least that a script which sets the Python heap itself can do with. None keeps each firmware's default.
-    python_heap: int | None = None
+    on_card: bool = False
+    self_test: bool = False
+
+    @classmethod
+    def of(cls, data: bytes, signature: Signature, board: Board) -> Self:
+        return cls(parse(data), signature, board, board.screen)
 
     @property
     def format(self) -> str:
         return f"kmodel v{self.model.version}"
 
-    def heap(self, firmware: Firmware, stream_buffers: int = 0) -> Budget:
-        """With the whole model in memory, or with that many of its layers at a time."""
-        held, working = self.model.file_bytes, self.model.program.main_bytes
+    def least_python_heap(self, firmware: Firmware) -> int:
+        model = self.signature
+        # Labels that the screen cannot show get a second list.
+        lists = 1 if all(label.isascii() and label.isprintable() for label in model.labels) else 2
+        needed = _SCRIPT_BYTES + lists * sum(_LABEL_BYTES + len(ascii(label)) for label in model.labels)
+        needed += model.input.script_heap_bytes(self.self_test) + sum(each.script_heap_bytes for each in model.outputs)
+        if firmware.family == "CanMV":
+            needed += LISTED_FLOAT_BYTES * sum(each.size for each in model.outputs)
+        return max(-(-needed // _HEAP_STEP) * _HEAP_STEP, SMALLEST_PYTHON_HEAP)
+
+    def heap(self, firmware: Firmware, stream_buffers: int = 0, share: float = 1) -> Budget:
+        """With that share of the model in memory, or with that many of its layers at a time.
+
+        The Python heap keeps the firmware's default size if that suits both the script and the model.
+        """
+        held, working = round(share * self.model.file_bytes), round(share * self.model.program.main_bytes)
         if stream_buffers:
             held = streamed_model_bytes(max(map(len, self.model.file.bodies)), stream_buffers)
-        plain = budget(firmware, held, working, camera=self.camera, screen=self.screen, python_heap=self.python_heap)
-        return Budget(firmware, {**plain.items, "box decoder": self.decoder})
+        borrowed = 0 if self.on_card else flash_buffer_bytes(held)
+        camera = QVGA if self.signature.input.frame_resizing and not self.self_test else None
+        least = self.least_python_heap(firmware)
+        usual, tightest = (
+            budget(firmware, held, working, camera=camera, screen=self.screen, python_heap=size, borrowed=borrowed)
+            for size in (max(least, firmware.python_heap_bytes), least)
+        )
+        return usual if usual.fits else tightest
 
     def stream_buffers(self, firmware: Firmware) -> int:
         """How many buffers there is room for when the model runs from flash. Two are faster; with 0 it cannot."""
         if self.model.version != 3 or firmware.family != "MaixPy" or self.model.file_bytes > len(MODEL_AREA):
             return 0
         allowed = (buffers for buffers, most in MAX_STREAMED_LAYERS.items() if len(self.model.file.bodies) <= most)
-        return max((buffers for buffers in allowed if self.heap(firmware, buffers).fits), default=0)
+        flashed = replace(self, on_card=False)
+        return max((buffers for buffers in allowed if flashed.heap(firmware, buffers).fits), default=0)
 
     def verdict(self, chosen: Firmware) -> Verdict:
-        verdicts = {name: self._on(each) for name, each in FIRMWARES.items()}
+        verdicts = {name: self._on(each) for name, each in (FIRMWARES | {chosen.name: chosen}).items()}
         own, heap = verdicts[chosen.name], self.heap(chosen)
         if own.fits:
             summary = f"The kmodel fits the {chosen.name} firmware, with {byte_size(heap.spare)} to spare."
+            summary += self._conditions(heap)
         elif own.loads_format:
             summary = f"The kmodel does not fit the {chosen.name} firmware: it needs {byte_size(-heap.spare)} more."
         else:
@@ -68,56 +114,59 @@ class Footprint:
         fixes = () if own.fits else self._fixes(chosen)
         return Verdict(own.fits, summary, (account,), fixes, chosen.name, tuple(verdicts.values()), alternatives=True)
 
+    def _conditions(self, heap: Budget) -> str:
+        """What a script of the user's own would have to do, too."""
+        steps = []
+        if heap.python_heap < heap.firmware.python_heap_bytes:
+            steps.append(f"shrink the Python heap, with Maix.utils.gc_heap_size({heap.python_heap}) and a reset")
+        if not self.on_card and heap.spare + self.model.program.main_bytes < flash_buffer_bytes(self.model.file_bytes):
+            steps.append("load the model before it starts camera and screen")
+        return f" A script has to {', and '.join(steps)}, as that of edgednn deploy does." if steps else ""
+
     def _on(self, firmware: Firmware) -> FirmwareVerdict:
         loads, heap = self.format in firmware.formats, self.heap(firmware)
         return FirmwareVerdict(firmware.name, loads, loads and heap.fits, heap.spare, firmware.heap_published)
 
     def _fixes(self, chosen: Firmware) -> tuple[Fix, ...]:
-        """The first that works of each kind: another firmware, a smaller Python heap, running from flash."""
-        firmwares = self._firmwares(chosen)
-        kinds = (
-            (Fix(f"{_moving(chosen, each)}.", each.name) for each in firmwares if self.heap(each).fits),
-            filter(None, (self._smaller_heap(chosen, each) for each in firmwares)),
-            filter(None, (self._from_flash(chosen, each) for each in firmwares)),
-        )
-        found = [fix for kind in kinds if (fix := next(kind, None))]
-        # Doing two things is no fix where changing the firmware is enough.
-        enough = found and not (found[0].python_heap or found[0].from_flash)
-        found = [fix for fix in found if not enough or fix is found[0] or fix.firmware == chosen.name]
-        if self.format in chosen.formats:
-            return (*found, self._smaller_model(chosen))
-        return (*found, Fix("Change the layers that need v4; edgednn convert --kmodel-version 3 lists them."))
+        """The first that works of each kind: another firmware, another way to deploy, running from flash."""
+        firmwares = [each for each in alternatives(self.board, chosen) if self.format in each.formats]
+        fixes = [self._fix(chosen, each) for each in firmwares if self.heap(each).fits][:1]
+        if chosen in firmwares:
+            others = (
+                (replace(self, on_card=True), "load it from an SD card", "--sd"),
+                (replace(self, screen=None), "do without the screen", "--no-screen"),
+            )
+            fixes += [other._fix(chosen, chosen, *how) for other, *how in others if other.heap(chosen).fits]
+        # Doing two things is no fix where one is enough.
+        streaming = [each for each in firmwares if self.stream_buffers(each) and (each is chosen or not fixes)]
+        fixes += [self._from_flash(chosen, each) for each in streaming[:1]]
+        if chosen in firmwares:
+            return (*fixes, self._smaller_model(chosen))
+        return (*fixes, Fix("Change the layers that need v4; edgednn convert --kmodel-version 3 lists them."))
 
-    def _firmwares(self, chosen: Firmware) -> list[Firmware]:
-        """Those that suit the board and load the file: the chosen one, then those that give up least."""
-        special = {board.firmware for board in BOARDS.values()} - {DEFAULT_BOARD.firmware}
-        suitable = {self.board.firmware} if self.board.firmware in special else FIRMWARES.keys() - special
-        others = [each for each in FIRMWARES.values() if each.name in suitable and each.family == chosen.family]
-        others.sort(key=lambda each: (not each.ide, not each.full_image_library, -each.heap_bytes))
-        return [each for each in dict.fromkeys((chosen, *others)) if self.format in each.formats]
+    def _fix(self, chosen: Firmware, firmware: Firmware, step: str = "", option: str = "", buffers: int = 0) -> Fix:
+        steps, options = [step], [option]
+        if firmware is not chosen:
+            steps, options = [_moving(chosen, firmware), step], [f"--firmware {firmware.name}", option]
+        advice = f"{', and '.join(filter(None, steps))}. For that, deploy with {' and '.join(filter(None, options))}."
+        size = self.heap(firmware, buffers).python_heap
+        python_heap = None if size == firmware.python_heap_bytes else size
+        return Fix(advice[0].upper() + advice[1:], firmware.name, python_heap, from_flash=buffers > 0)
 
-    def _smaller_heap(self, chosen: Firmware, firmware: Firmware) -> Fix | None:
-        spare = self.heap(firmware).spare
-        size = (firmware.python_heap_bytes + spare) // _HEAP_STEP * _HEAP_STEP
-        if self.python_heap or spare >= 0 or size < _LEAST_PYTHON_HEAP:
-            return None
-        step = f"shrink the Python heap to {byte_size(size)}: Maix.utils.gc_heap_size({size}), then reset"
-        return Fix(_advice(chosen, firmware, step), firmware.name, python_heap=size)
-
-    def _from_flash(self, chosen: Firmware, firmware: Firmware) -> Fix | None:
+    def _from_flash(self, chosen: Firmware, firmware: Firmware) -> Fix:
         from firmware_sim.maixpy.network import SPI_CLOCKS_PER_BYTE
 
-        if not self.stream_buffers(firmware):
-            return None
         delay = 1000 * self.model.file_bytes * SPI_CLOCKS_PER_BYTE / _FLASH_HERTZ
         step = f"run it from flash with KPU.load_flash, at an estimated {delay:.0f} ms more for each run"
-        return Fix(_advice(chosen, firmware, step), firmware.name, from_flash=True)
+        return self._fix(chosen, firmware, step, "--port or --kfpkg", self.stream_buffers(firmware))
 
     def _smaller_model(self, firmware: Firmware) -> Fix:
+        cut = next((cut for cut in range(1, 100) if self.heap(firmware, share=1 - cut / 100).fits), None)
+        if cut is None:
+            return Fix("Give the model a smaller input: the script's images alone fill the memory.")
         weights, working = self.model.file_bytes, self.model.program.main_bytes
-        share = percent(-self.heap(firmware).spare, weights + working)
         how = "fewer channels, or narrower dense layers" if weights > working else "a smaller input or output"
-        return Fix(f"Make the model {share} smaller, with {how}.")
+        return Fix(f"Make the model {cut}% smaller, with {how}.")
 
 
 def _moving(chosen: Firmware, other: Firmware) -> str:
@@ -126,8 +175,4 @@ def _moving(chosen: Firmware, other: Firmware) -> str:
         ("some image algorithms", chosen.full_image_library, other.full_image_library),
     )
     lost = " and ".join(name for name, before, after in features if before and not after)
-    return f"Flash the {other.name} firmware" + (f" (it drops {lost})" if lost else "")
-
-
-def _advice(chosen: Firmware, firmware: Firmware, step: str) -> str:
-    return f"{step[0].upper()}{step[1:]}." if firmware is chosen else f"{_moving(chosen, firmware)}, and {step}."
+    return f"flash the {other.name} firmware" + (f" (it drops {lost})" if lost else "")

@@ -40,7 +40,7 @@ def test_a_folder_in_and_pngs_out(folder):
     result = sim("--camera", "images", "--screen", "out")
     assert result.exit_code == 0
     assert "after 3 frames" in result.stdout
-    assert "camera 375.0" in result.stdout
+    assert "camera 380.0" in result.stdout
     assert [np.asarray(Image.open(path))[120, 160, 1] for path in sorted((folder / "out").iterdir())] == [8, 20, 28]
 
 

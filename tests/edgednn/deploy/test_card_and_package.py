@@ -97,7 +97,7 @@ def test_the_board_named_to_convert_is_the_default(tmp_path):
 def test_a_model_too_large_for_memory_runs_from_flash(tmp_path):
     data = deep_model(layers=80)
     (tmp_path / "big.kmodel").write_bytes(data)
-    with pytest.raises(EdgeDNNError, match=r"(?s)--firmware minimum.*--port or --kfpkg"):
+    with pytest.raises(EdgeDNNError, match=r"(?s)--firmware openmv.*--port or --kfpkg"):
         deploy(tmp_path / "big.kmodel", sd=tmp_path / "sd")
     assert "times as long" in deploy(tmp_path / "big.kmodel", kfpkg=tmp_path / "big.kfpkg").notes[0]
     assert kfpkg.loads((tmp_path / "big.kfpkg").read_bytes())[0].data == swap_words(data)
@@ -122,7 +122,7 @@ def test_a_model_too_large_for_memory_runs_from_flash(tmp_path):
         (echo_model(), [], 2, "Give one of"),
         (echo_model(), ["--sd", "sd", "--kfpkg", "a.kfpkg"], 2, "Give one of"),
         (echo_model(spare_memory=6_000_000), ["--sd", "sd"], 1, "does not fit"),
-        (echo_model(spare_memory=2_500_000), ["--sd", "sd"], 1, "--no-screen"),
+        (echo_model(spare_memory=2_450_000), ["--sd", "sd"], 1, "--no-screen"),
         (negating_v4_model(), ["--sd", "sd", "--firmware", "minimum"], 1, "does not load a kmodel v4"),
         (negating_v4_model(), ["--sd", "sd", "--firmware", "canmv"], 1, "Use a MaixPy firmware"),
     ],
@@ -134,3 +134,10 @@ def test_what_cannot_work_is_refused_and_nothing_is_written(tmp_path, monkeypatc
     result = cli("deploy", "a.kmodel", *options)
     assert (result.exit_code, cause in result.output) == (status, True), result.output
     assert contents(tmp_path) == {"a.kmodel": data}
+
+
+def test_the_m5stickv_firmware_gets_boot_py_on_any_board_and_its_screen_type_3(tmp_path, model):
+    deploy(model, sd=tmp_path / "dock", firmware="m5stickv")
+    deploy(model, sd=tmp_path / "stick", board="m5stickv", firmware="full")
+    assert "lcd.init(type=1," in (tmp_path / "dock/boot.py").read_text()
+    assert "lcd.init(type=3," in (tmp_path / "stick/main.py").read_text()

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -116,7 +117,7 @@ def a_model_in_flash_is_left_alone_or_saved(model, hardware):
 
 def a_board_with_less_memory_than_claimed_is_no_success(model, hardware):
     model.write_bytes(echo_model(spare_memory=3_000_000))
-    with StandIn(hardware) as board, pytest.raises(EdgeDNNError, match=r"(?s)--firmware.*ERR_NO_MEM"):
+    with StandIn(hardware) as board, pytest.raises(EdgeDNNError, match=r"(?s)does not fit.*of 3,044.0 KiB"):
         deploy(model, port=board.port, firmware="minimum")
 
 
@@ -194,3 +195,10 @@ def test_a_port_that_was_not_named_has_to_be_confirmed(model, hardware, monkeypa
 
 def test_pyserial_still_has_the_methods_that_are_wrapped():
     assert all(callable(getattr(serial.Serial, name)) for name in flasher_process.LINE_SETTERS)
+
+
+def test_the_board_s_own_heap_and_build_count_for_more_than_the_named_firmware(tmp_path):
+    (tmp_path / "big.kmodel").write_bytes(echo_model(spare_memory=3_000_000))
+    with booted(Hardware(firmware=replace(FIRMWARES["m5stickv"], heap_bytes=4000 * 1024))) as board:
+        plan = deploy(tmp_path / "big.kmodel", port=board.port, dry_run=True)
+    assert ("of 4,000.0 KiB" in plan.system_heap, plan.steps[-1].place) == (True, "/flash/boot.py")

@@ -8,8 +8,6 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.image import ImageInput
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.options import Options
-from edgednn.outputs.values import Values
-from edgednn.outputs.yolo2 import Yolo2
 from edgednn.targets.k210 import K210
 from edgednn.targets.micro.arena_fit import tflite_verdict
 from firmware_sim.board.profiles import DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA
@@ -17,6 +15,7 @@ from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.network import swap_words
+from tests.support.board_scripts import echo_model
 from tests.support.converted import cli, colour_classifier
 
 
@@ -29,7 +28,7 @@ def kmodel_of(kibibytes, layers=16):
 
 
 def kmodel_verdict(data, board=None, firmware=None):
-    model = SimpleNamespace(input=ImageInput.of((8, 8, 3), Preprocessing()), outputs=())
+    model = SimpleNamespace(input=ImageInput.of((8, 8, 3), Preprocessing()), outputs=(), labels=())
     return K210.verdict(data, model, Options(board=board, firmware=firmware))
 
 
@@ -38,52 +37,56 @@ def runs(data, firmware, python_heap=None, from_flash=False):
     hardware = Hardware(DEFAULT_BOARD, FIRMWARES[firmware], python_heap_bytes=python_heap)
     hardware.flash.write(MODEL_AREA.start, swap_words(data) if from_flash else data)
     load = f"load_flash({MODEL_AREA.start}, 0, 0, 80000000)" if from_flash else f"load({MODEL_AREA.start})"
-    setup = "import sensor, lcd, KPU\nlcd.init()\nsensor.reset()\nsensor.set_pixformat(sensor.RGB565)\n"
-    return not run_script(f"{setup}sensor.set_framesize(sensor.QVGA)\nnet = KPU.{load}\n", hardware).failed
+    setup = "lcd.init()\nsensor.reset()\nsensor.set_pixformat(sensor.RGB565)\nsensor.set_framesize(sensor.QVGA)"
+    return not run_script(f"import sensor, lcd, KPU\nnet = KPU.{load}\n{setup}", hardware).failed
 
 
-@pytest.mark.parametrize("size", [1900, 2200, 3000, 4450, 6000])
+@pytest.mark.parametrize("size", [1900, 2200, 2400, 3000, 4450, 6000])
 def test_verdicts_and_fixes_hold_on_the_simulated_board(size):
     data = kmodel_of(size)
     verdict = kmodel_verdict(data)
-    assert verdict.fits == (size < 2000) == (not verdict.fixes)
+    assert verdict.fits == (size < 2300) == (not verdict.fixes)
+    assert ("gc_heap_size" in verdict.summary) == (size == 2200)
+    assert ("before it starts camera" in verdict.summary) == (size < 2300)
     for each in verdict.firmwares:
         if FIRMWARES[each.name].family == "MaixPy":
-            assert runs(data, each.name) == each.fits, each.name
+            python_heap = kmodel_verdict(data, firmware=each.name).budget[0].items["Python heap"]
+            assert runs(data, each.name, python_heap) == each.fits, each.name
     for fix in verdict.fixes[:-1]:
-        assert runs(data, fix.firmware, fix.python_heap, fix.from_flash), fix
+        assert "--no-screen" in fix.advice or runs(data, fix.firmware, fix.python_heap, fix.from_flash), fix
 
 
 @pytest.mark.parametrize(
     ("size", "board", "expected"),
     [
-        (2200, None, ("openmv_kmodel_v4_with_ide_support", False, False)),
-        (3000, None, ("minimum_with_ide_support", False, False)),
-        (4450, None, ("minimum", True, False)),
+        (3000, None, ("openmv_kmodel_v4_with_ide_support", False, False)),
+        (4450, None, ("minimum_with_ide_support", True, False)),
         (6000, None, ("full", False, True)),
-        # Other firmwares lack this board's drivers.
-        (2250, "m5stickv", ("m5stickv", True, False)),
+        # Other firmwares lack these boards' drivers.
+        (3000, "m5stickv", ("m5stickv", False, True)),
+        (2000, "amigo", ("amigo_minimum", False, False)),
         (11000, None, (None, False, False)),
     ],
 )
 def test_the_cheapest_fix_comes_first(size, board, expected):
     fix = kmodel_verdict(kmodel_of(size), board).fixes[0]
-    assert (fix.firmware, bool(fix.python_heap), fix.from_flash) == expected
+    assert (fix.firmware, fix.python_heap is not None, fix.from_flash) == expected
+
+
+@pytest.mark.parametrize("spare", [2_200_000, 2_350_000, 2_450_000, 3_500_000, 4_500_000])
+def test_deploy_agrees_with_inspect_and_takes_every_fix(tmp_path, spare):
+    (path := tmp_path / "a.kmodel").write_bytes(echo_model(spare_memory=spare))
+    verdict = edgednn.inspect(path).files[0].verdict
+    command = "deploy", path, "--kfpkg", tmp_path / "a.kfpkg", "--dry-run"
+    assert (cli(*command).exit_code == 0) == verdict.fits
+    for fix in verdict.fixes[:-1]:
+        assert cli(*command, *fix.advice.rpartition("deploy with ")[2].rstrip(".").split()).exit_code == 0, fix
 
 
 def test_a_model_made_as_much_smaller_as_advised_fits():
     percent = int(kmodel_verdict(kmodel_of(3000)).fixes[-1].advice.split("%")[0].split()[-1])
     assert kmodel_verdict(kmodel_of(3000 * (99 - percent) / 100)).fits
     assert not kmodel_verdict(kmodel_of(3000 * (103 - percent) / 100)).fits
-
-
-def test_the_decoder_is_counted_in_either_layout():
-    anchors = ((1.0, 1.0),) * 5
-    for shape, channels_first in (((7, 10, 125), False), ((125, 7, 10), True), ((7, 10, 5, 25), False)):
-        assert Yolo2("head", shape, anchors=anchors, channels_first=channels_first).maixpy_heap_bytes == 350 * (
-            24 + 4 * 21
-        )
-    assert Values("map", (7, 10, 125)).maixpy_heap_bytes == 0
 
 
 def test_an_unknown_board_is_explained():

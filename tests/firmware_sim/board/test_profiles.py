@@ -2,13 +2,13 @@ import pytest
 
 from firmware_sim.board.budget import budget
 from firmware_sim.board.flash import Flash
-from firmware_sim.board.profiles import BOARDS, FIRMWARES, KIB, MODEL_AREA
+from firmware_sim.board.profiles import BOARDS, FIRMWARES, KIB, MODEL_AREA, too_old
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kfpkg
 
 
-@pytest.mark.parametrize(("name", "kibibytes"), [("full", 2047), ("minimum", 4301)])
-def test_room_for_a_model_matches_the_boot_logs(name, kibibytes):
+@pytest.mark.parametrize(("name", "kibibytes"), [("full", 2000), ("minimum", 4280), ("with_lvgl", 1812)])
+def test_room_for_a_model_matches_what_the_images_report(name, kibibytes):
     assert budget(FIRMWARES[name], 0, 0).spare == kibibytes * KIB
     assert budget(FIRMWARES[name], kibibytes * KIB - 8, 8).fits
     assert not budget(FIRMWARES[name], kibibytes * KIB, 8).fits
@@ -16,7 +16,7 @@ def test_room_for_a_model_matches_the_boot_logs(name, kibibytes):
 
 def test_going_without_camera_and_screen_makes_room():
     lean = budget(FIRMWARES["full"], 100 * KIB, 0, camera=None, screen=None, python_heap=128 * KIB)
-    assert str(lean) == "228.0 KiB of 3,084.0 KiB (model 100.0 KiB, Python heap 128.0 KiB)"
+    assert str(lean) == "228.0 KiB of 3,044.0 KiB (model 100.0 KiB, Python heap 128.0 KiB)"
 
 
 def test_profiles_are_consistent():
@@ -43,3 +43,8 @@ def test_a_package_brings_its_addresses_and_nothing_is_overwritten(tmp_path):
         flash.install(model, 0x300004)
     with pytest.raises(FirmwareError, match="its own addresses"):
         flash.install(package, 0x500000)
+
+
+def test_a_release_before_0_5_1_is_too_old():
+    releases = "0.4.0", "v0.5.0-125-gd4bdb25", "0.5.1", "0.6.2", "1.0.7", "unknown"
+    assert [bool(too_old(release)) for release in releases] == [True, True, False, False, False, False]

@@ -1,11 +1,14 @@
 """MaixPy's and CanMV's KPU modules, as scripts use them."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from firmware_sim.board.budget import budget
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import FIRMWARES, KIB
+from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats.files import swap_words
 from firmware_sim.maixpy.session import Ending
 from tests.support.board_scripts import CAMERA, detector_model, echo_model, kinds, negating_v4_model, printed, run
@@ -75,7 +78,7 @@ def test_images_that_the_firmware_refuses(edit, line, kind):
         (b"PK\3\4....", "full", "2002", ".kfpkg"),
         (b"LDMK\5\0\0\0", "full", "2015, ERR_UNKNOWN", "v5"),
         (echo_model()[:60], "full", "2003", "no sound model"),
-        (echo_model(spare_memory=3 * 2**20), "full", "2006, ERR_NO_MEM: memory not enough", "minimum firmware"),
+        (echo_model(spare_memory=3 * 2**20), "full", "2006, ERR_NO_MEM: memory not enough", "--firmware openmv"),
     ],
     ids=["blank", "v4", "swapped", "package", "v5", "cut", "large"],
 )
@@ -116,7 +119,7 @@ def test_the_firmwares_own_messages(call, error):
 def test_the_heap_agrees_with_the_budget():
     model = echo_model(spare_memory=1000)
     result = run(SNAP + "lcd.init()", model)
-    assert result.system_heap.items == budget(FIRMWARES["full"], len(model), 5 * 192 + 1000).items
+    assert result.system_heap.items == +Counter(budget(FIRMWARES["full"], len(model), 5 * 192 + 1000).items)
 
 
 def test_the_model_loads_and_then_the_camera_cannot_start():
@@ -285,3 +288,21 @@ def test_the_vendors_detectors(corpus, name, anchors, overlap, expected):
             assert [label, score] == pytest.approx(wanted, abs=1e-3)
             edges = np.maximum([x - w / 2, y - h / 2, x + w / 2, y + h / 2], 0)
             assert [left, top, left + width, top + height] == pytest.approx(edges, abs=1.75)
+
+
+def test_loading_from_flash_borrows_memory_that_a_card_does_not(tmp_path):
+    weights = np.zeros((700, 700), np.float32), np.zeros(700, np.float32)
+    model = v3.dumps(v3.KModel((v3.FullyConnected(0, 2800, 700, 700, 0, *weights),), (v3.Span(2800, 2800),), 5600))
+    (tmp_path / "a.kmodel").write_bytes(model)
+    script = CAMERA + "lcd.init(); import KPU\nnet = KPU.load({})\nopen('log', 'w').write('x')"
+    crashed = run(script.format(0x300000), model, card=tmp_path)
+    assert (crashed.ending, kinds(crashed), (tmp_path / "log").exists()) == ("crash", [("system-heap", 4)], False)
+    assert not run(script.format("'/sd/a.kmodel'"), card=tmp_path).failed
+
+
+def test_a_cure_allows_for_what_the_script_needs_later():
+    script = LOAD + CAMERA + "lcd.init(); kept = [image.Image() for _ in range(3)]"
+    model = echo_model(spare_memory=2400 * KIB)
+    message = run(script, model).findings[0].message
+    assert message.index("--firmware") < message.index("--python-heap")
+    assert not run(script, model, firmware=FIRMWARES[message.split("--firmware ")[1].split(")")[0]]).failed
