@@ -28,6 +28,8 @@ class Firmware:
     flash_bytes: int
     ide: bool = True
     full_image_library: bool = True
+    # It makes grey from a table an eighth of the size, and so differs by up to two levels.
+    small_colour_table: bool = False
     family: Literal["MaixPy", "CanMV"] = "MaixPy"
     python_heap_bytes: int = 512 * KIB
     # The file to install an application as. M5Stack's firmware never goes on from boot.py to main.py.
@@ -61,7 +63,7 @@ class Board:
 
 
 _SMALL, _MEDIUM, _LARGE = 0x180000, 0x200000, 0x280000
-_reduced = partial(Firmware, full_image_library=False)
+_reduced = partial(Firmware, full_image_library=False, small_colour_table=True)
 FIRMWARES = {
     firmware.name: firmware
     for firmware in (
@@ -70,7 +72,7 @@ FIRMWARES = {
         _reduced("minimum_with_ide_support", 5288 * KIB, True, False, _SMALL),
         _reduced("minimum_speech_with_ide_support", 4004 * KIB, True, False, _SMALL),
         _reduced("minimum_with_kmodel_v4_support", 4888 * KIB, True, True, _MEDIUM, ide=False),
-        Firmware("openmv_kmodel_v4_with_ide_support", 4424 * KIB, True, True, _MEDIUM),
+        Firmware("openmv_kmodel_v4_with_ide_support", 4424 * KIB, True, True, _MEDIUM, small_colour_table=True),
         Firmware("with_lvgl", 2856 * KIB, True, False, 0x300000),
         Firmware("m5stickv", 3072 * KIB, True, True, _LARGE, startup_script="boot.py", made_for=("m5stickv", "unitv")),
         Firmware("amigo", 2152 * KIB, True, True, _LARGE, made_for=("amigo",)),

@@ -1,8 +1,12 @@
 """Compiles a script so that the simulator can stop it, which needs no tracing and no signals."""
 
 import ast
+import io
 import re
 import threading
+import tokenize
+import warnings
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -10,6 +14,7 @@ from firmware_sim.maixpy.session import PULSE, Finding, Record
 from firmware_sim.maixpy.values import explained
 
 ENDLESS_PASS = "__endless_pass__"
+AS_BYTES = "__as_bytes__"
 _NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", ast.Match: "match statements"}
 # Each stand-in runs in a thread, and CPython 3.11 fails with a SystemError when two threads build trees at once.
 _PARSING = threading.Lock()
@@ -17,9 +22,16 @@ _PARSING = threading.Lock()
 
 def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
     """Every loop pass and every `except` clause starts with a call to the simulator. Line numbers stay as they are."""
-    with _PARSING:
+    # CPython warns of `x is 1` and of unknown escapes, which MicroPython takes without a word.
+    with _PARSING, warnings.catch_warnings(action="ignore"):
         tree = _parse(source if isinstance(source, str) else source.decode("utf-8-sig", "replace"), name)
+        return compile(_instrumented(tree, name, record), name, "exec", dont_inherit=True)
+
+
+def _instrumented(tree: ast.Module, name: str, record: Record) -> ast.Module:
     for node in list(ast.walk(tree)):
+        if isinstance(node, ast.BinOp) and _adds_to_bytes(node):
+            node.right = ast.Call(ast.Name(AS_BYTES, ast.Load()), [node.right], [])
         if feature := _NEWER_SYNTAX.get(type(node)):
             message = f"The firmware's MicroPython is too old for {feature}: expect a SyntaxError on a board."
             record.add(Finding("syntax", name, getattr(node, "lineno", 0), message))
@@ -28,7 +40,7 @@ def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
             call = ast.Call(ast.Name(function, ast.Load()), [ast.Constant(value) for value in arguments], [])
             statement = ast.Expr(call, lineno=node.lineno, end_lineno=node.lineno, col_offset=0, end_col_offset=0)
             node.body.insert(0, statement)
-    return compile(ast.fix_missing_locations(tree), name, "exec", dont_inherit=True)
+    return ast.fix_missing_locations(tree)
 
 
 def _parse(text: str, name: str) -> ast.Module:
@@ -39,7 +51,36 @@ def _parse(text: str, name: str) -> ast.Module:
         return ast.parse(text, name)
     except TabError:
         # MicroPython lets tabs and spaces mix, with a tab stop every eight columns.
-        return ast.parse(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text), name)
+        mended = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(8), text)
+        if mended == text:
+            raise
+    except SyntaxError:
+        mended = _escape_bytes(text)
+        if mended == text:
+            raise
+    return _parse(mended, name)
+
+
+def _escape_bytes(text: str) -> str:
+    """MicroPython takes any text in a bytes literal, as UTF-8."""
+    lines = io.StringIO(text).readlines()
+    literals = []
+    with suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(iter(lines).__next__):
+            if token.type == tokenize.STRING and re.match("[bB]['\"]", token.string) and not token.string.isascii():
+                literals.append(token)
+    for token in reversed(literals):
+        start = sum(map(len, lines[: token.start[0] - 1])) + token.start[1]
+        escaped = token.string.encode().decode("ascii", "backslashreplace")
+        text = text[:start] + escaped + text[start + len(token.string) :]
+    return text
+
+
+def _adds_to_bytes(node: ast.expr) -> bool:
+    """MicroPython adds text to bytes."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)):
+        return False
+    return (isinstance(node.left, ast.Constant) and isinstance(node.left.value, bytes)) or _adds_to_bytes(node.left)
 
 
 def _is_endless(node: Any) -> bool:

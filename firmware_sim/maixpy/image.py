@@ -17,14 +17,14 @@ from firmware_sim.maixpy.drawing import WHITE
 from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.heap import HeapBlock
 from firmware_sim.maixpy.session import PIXEL_TIME, Session, script_position
-from firmware_sim.maixpy.values import Single, explained, integer, missing, module
+from firmware_sim.maixpy.values import REAL_FIRMWARE, Single, explained, integer, missing, module, uncovered
 
 RGB565, GRAYSCALE = 2, 4
 Method = Callable[..., Any]
 
 
 def lenient(coordinates: int = 0, after: int = 0) -> Callable[[Method], Method]:
-    """The firmware's argument parsing: coordinates come one by one or as a tuple, and unknown keywords are ignored."""
+    """The firmware's argument parsing: coordinates come one by one or as a tuple, and spare arguments are ignored."""
 
     def decorate(method: Method) -> Method:
         known = method.__code__.co_varnames[: method.__code__.co_argcount]
@@ -36,7 +36,7 @@ def lenient(coordinates: int = 0, after: int = 0) -> Callable[[Method], Method]:
                 if len(rest[0]) != coordinates:
                     raise ValueError(f"requested length {coordinates} but object has length {len(rest[0])}")
                 rest = (*rest[0], *rest[1:])
-            args = (*first, *map(integer, rest[:coordinates]), *rest[coordinates:])
+            args = (*first, *map(integer, rest[:coordinates]), *rest[coordinates:])[: len(known) - 1]
             return method(self, *args, **{key: value for key, value in keywords.items() if key in known})
 
         return call
@@ -57,19 +57,21 @@ class Image:
     _pixel_block: HeapBlock | None = None
     _ai_block: HeapBlock | None = None
 
-    def __init__(self, path: str | None = None, *, size: Any = None, copy_to_fb: bool = False, **ignored: Any) -> None:
+    def __init__(
+        self, path: Any = None, copy_to_fb: bool = False, *, size: Any = None, from_bytes: bool = False, **ignored: Any
+    ) -> None:
         if path is None:
             width, height = map(integer, size or self.session.hardware.board.screen or QVGA)
             self._allocate("Image()", width, height, np.uint16, copy_to_fb)
             return
-        content = self.files.read(path)
+        content = path if from_bytes else self.files.read(path) if isinstance(path, str) else path.read()
         try:
             with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "BMP", "PPM"]) as decoded:
                 grey = decoded.mode == "L"
                 self._allocate("Image()", *decoded.size, np.uint8 if grey else np.uint16, copy_to_fb)
                 self.pixels[:] = decoded if grey else pixels.from_rgb(np.asarray(decoded.convert("RGB")))
         except (OSError, ValueError, PIL.Image.DecompressionBombError):
-            cause = f"{path} is not a whole JPEG, BMP, PGM or PPM file, and the firmware reads no other kind."
+            cause = "This is not a whole JPEG, BMP, PGM or PPM file, and the firmware reads no other kind."
             raise self.session.fail(OSError("Unsupported format!"), "image-file", cause) from None
 
     @classmethod
@@ -107,7 +109,7 @@ class Image:
         return self._changed(by)
 
     def __getattr__(self, name: str) -> NoReturn:
-        missing("Image", name, f"The simulator covers the image methods that KPU scripts use, and not {name}().")
+        missing("Image", name, uncovered(f"{name}() for images"))
 
     def __repr__(self) -> str:
         kind = "grayscale" if pixels.is_grey(self.pixels) else "rgb565"
@@ -135,6 +137,11 @@ class Image:
 
     def to_bytes(self) -> bytes:
         return self.pixels.astype(self.pixels.dtype.newbyteorder(">")).tobytes()
+
+    __bytes__ = to_bytes
+
+    def __del__(self) -> None:
+        """Scripts call it to be rid of an image. The firmware's frees nothing."""
 
     @lenient(after=1)
     def save(self, path: str, roi: Any = None, quality: int = 50) -> Self:
@@ -190,20 +197,22 @@ class Image:
         return made
 
     def cut(self, x: int, y: int, width: int, height: int, /) -> Self:
-        return self._part("cut()", *map(integer, (x, y, width, height)))
+        made = self._new("cut()", integer(width), integer(height))
+        pixels.paste(made.pixels, self.pixels, -integer(x), -integer(y))
+        return made
 
     @lenient()
-    def copy(self, roi: Any = None) -> Self:
+    def copy(self, roi: Any = None, x_scale: float = 1, y_scale: float = 1) -> Self:
         x, y, width, height = map(integer, roi or (0, 0, self.width(), self.height()))
-        left, top = max(x, 0), max(y, 0)
-        return self._part(
-            "copy()", left, top, min(x + width, self.width()) - left, min(y + height, self.height()) - top
-        )
-
-    def _part(self, origin: str, x: int, y: int, width: int, height: int) -> Self:
-        made = self._new(origin, width, height)
-        pixels.paste(made.pixels, self.pixels, -x, -y)
+        values = self.pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+        made = self._new("copy()", int(values.shape[1] * x_scale), int(values.shape[0] * y_scale))
+        made.pixels[:] = pixels.nearest(values, made.width(), made.height(), (1 / x_scale, 1 / y_scale))
         return made
+
+    @lenient()
+    def crop(self, roi: Any = None, x_scale: float = 1, y_scale: float = 1, copy: bool = False) -> Self:
+        made: Self = self.copy(roi, x_scale, y_scale)
+        return made if copy else self._rewrite("crop()", made.pixels)
 
     def mean_pooled(self, across: int, down: int) -> Self:
         made = self._new("mean_pooled()", self.width() // integer(across), self.height() // integer(down))
@@ -212,7 +221,8 @@ class Image:
 
     @lenient()
     def to_grayscale(self, copy: bool = False) -> Self:
-        return self._convert("to_grayscale()", pixels.to_grey(self.pixels), copy)
+        small_table = self.session.hardware.firmware.small_colour_table
+        return self._convert("to_grayscale()", pixels.to_grey(self.pixels, small_table), copy)
 
     @lenient()
     def to_rgb565(self, copy: bool = False) -> Self:
@@ -252,10 +262,14 @@ class Image:
         else:
             self.session.print("only support grayscale now")
 
+    stretch = strech_char
+
     @lenient()
     def replace(self, image: Any = None, hmirror: bool = False, vflip: bool = False, transpose: bool = False) -> Self:
         values = (image or self).pixels[:: -1 if vflip else 1, :: -1 if hmirror else 1]
         return self._rewrite("replace()", values.T if transpose else values)
+
+    set = assign = replace
 
     @lenient()
     def rotation_corr(
@@ -270,7 +284,7 @@ class Image:
         if not (firmware := self.session.hardware.firmware).full_image_library:
             missing("Image", "rotation_corr", f"The {firmware.name} firmware has a reduced image library, without it.")
         if x_rotation % 180 or y_rotation % 180:
-            raise NotImplementedError("the simulator tilts images by half turns only")
+            raise explained(NotImplementedError("the simulator tilts images by half turns only"), REAL_FIRMWARE)
         cosine, sine = math.cos(math.radians(z_rotation)), math.sin(math.radians(z_rotation))
         mirror = [-1 if y_rotation % 360 else 1, -1 if x_rotation % 360 else 1]
         turn = np.array([[cosine, -sine], [sine, cosine]]) * mirror / zoom
@@ -308,6 +322,17 @@ class Image:
         with drawing.pen(self.pixels, color) as pen:
             pen.line((x0, y0, x1, y1), 1, thickness)
         return self._changed("draw_line()")
+
+    @lenient(4)
+    def draw_arrow(
+        self, x0: int, y0: int, x1: int, y1: int, color: Any = WHITE, size: int = 10, thickness: int = 1
+    ) -> Self:
+        tip, shaft = complex(x1, y1), complex(x1 - x0, y1 - y0)
+        barbs = (tip - size * shaft / (abs(shaft) or 1) * turn for turn in (1 + 0.5j, 1 - 0.5j))
+        with drawing.pen(self.pixels, color) as pen:
+            for end in (tip - shaft, *barbs):
+                pen.line((end.real, end.imag, x1, y1), 1, thickness)
+        return self._changed("draw_arrow()")
 
     @lenient(3)
     def draw_circle(self, x: int, y: int, r: int, color: Any = WHITE, thickness: int = 1, fill: bool = False) -> Self:

@@ -9,10 +9,10 @@ from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from firmware_sim.maixpy import library
-from firmware_sim.maixpy.compiler import ENDLESS_PASS, compile_script
+from firmware_sim.maixpy.compiler import AS_BYTES, ENDLESS_PASS, compile_script
 from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.session import PULSE, Ending, Finding, Halt, Interrupt, Session, in_script, script_places
-from firmware_sim.maixpy.values import buffer, explained, module, public, single_precision
+from firmware_sim.maixpy.values import buffer, explained, module, public, single_precision, taking_text, uncovered
 
 _MAIXPY_ONLY = "This is MaixPy's module. CanMV has `from maix import KPU, GPIO, utils`."
 _IMPORT_HINTS = {
@@ -51,6 +51,9 @@ class Interpreter:
             "exec": self._exec,
             "execfile": lambda path, *scopes: self._exec(self.files.read(path), *scopes, name=path),
             "const": lambda value: value,
+            "bytes": taking_text(bytes),
+            "bytearray": taking_text(bytearray),
+            AS_BYTES: buffer,
             PULSE: session.pulse,
             ENDLESS_PASS: self._endless_pass,
         }
@@ -115,7 +118,7 @@ class Interpreter:
         if isinstance(error, SyntaxError):
             places.append((error.filename or "", error.lineno or 0, ""))
             message = error.msg
-        for note in getattr(error, "__notes__", ()) if places else ():
+        for note in _explanations(error) if places else ():
             self.session.record.add(Finding("exception", *places[-1][:2], note))
         lines = [f'  File "{file}", line {line}{function}' for file, line, function in places]
         return "\n".join(["Traceback (most recent call last):", *lines, f"{kind.__name__}: {message}\n"])
@@ -128,8 +131,7 @@ class Interpreter:
             if member == "*" or member in vars(found):
                 continue
             if "__path__" not in vars(found):
-                cause = f"Either the firmware has no {name}.{member}, or the simulator does not cover it."
-                raise explained(ImportError(f"cannot import name {member}"), cause)
+                raise explained(ImportError(f"cannot import name {member}"), uncovered(f"{name}.{member}"))
             self._module(f"{name}.{member}")
         return found if members else self._modules[name.partition(".")[0]]
 
@@ -152,5 +154,16 @@ class Interpreter:
                     if parent:
                         setattr(self._modules[parent], leaf, made)
                     return made
-        hint = f"The simulator has no module {name}. If it is a file of yours, put it on the card (--sd FOLDER)."
+        hint = f"If {name} is a file of yours, put it on the card (--sd FOLDER). {uncovered(name)}"
         raise explained(ImportError(f"no module named '{name}'"), _IMPORT_HINTS.get(name, hint))
+
+
+def _explanations(error: BaseException) -> list[str]:
+    """Its own, unless one of the simulator's objects lacks what the script asked for."""
+    if hasattr(error, "__notes__"):
+        return error.__notes__
+    if isinstance(error, AttributeError) and error.name:
+        owner = error.obj if isinstance(error.obj, type) else type(error.obj)
+        if owner.__module__.startswith(__package__):
+            return [uncovered(f"{owner.__name__}.{error.name}")]
+    return []

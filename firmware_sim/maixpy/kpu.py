@@ -18,7 +18,7 @@ from firmware_sim.maixpy.image import Image
 from firmware_sim.maixpy.kpu_objects import FeatureMap, Fields, Found, LayerInfo
 from firmware_sim.maixpy.network import Network, read_flash, refusal, version
 from firmware_sim.maixpy.session import Session
-from firmware_sim.maixpy.values import Single, integer
+from firmware_sim.maixpy.values import REAL_FIRMWARE, Single, explained, integer
 
 PREFIX = "[MAIXPY]kpu: "
 MAX_MODELS = 5
@@ -338,9 +338,8 @@ class _Closed:
         self.load = self.__call__
 
     def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"kpu.{self._name} works on a board, but its algorithm is closed and is not simulated"
-        )
+        message = f"kpu.{self._name} works on a board, but its algorithm is closed and is not simulated"
+        raise explained(NotImplementedError(message), REAL_FIRMWARE)
 
 
 def _checked(net: Any) -> Net:

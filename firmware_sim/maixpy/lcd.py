@@ -10,6 +10,7 @@ from firmware_sim.maixpy import drawing, pixels
 from firmware_sim.maixpy.heap import HeapBlock
 from firmware_sim.maixpy.image import Image, check_font
 from firmware_sim.maixpy.session import Session
+from firmware_sim.maixpy.system import ignore
 from firmware_sim.maixpy.values import integer
 
 DIRECTIONS = "XY_RLUD YX_RLUD XY_LRUD YX_LRUD XY_RLDU YX_RLDU XY_LRDU YX_LRDU"
@@ -31,12 +32,20 @@ class Lcd:
         self._drawn = False
         session.before_frame = self._show
         vars(self).update({name: number << 5 for number, name in enumerate(DIRECTIONS.split())})
+        vars(self).update(dict.fromkeys(("register", "set_backlight", "bgr_to_rgb"), ignore))
 
     def init(
-        self, type: int = 1, freq: int = 15_000_000, color: Any = BLACK, width: int = 0, height: int = 0, **ignored: Any
+        self,
+        type: int = 1,
+        freq: int = 15_000_000,
+        color: Any = BLACK,
+        width: int = 0,
+        height: int = 0,
+        *wiring: int,
+        **ignored: Any,
     ) -> None:
         size = integer(width) or self._size[0], integer(height) or self._size[1]
-        if type != (needed := self._session.hardware.board.screen_type) != 1:
+        if type != (needed := self.type()) != 1:
             self._session.note("screen", f"This board's screen stays dark without lcd.init(type={needed}).")
         self.deinit()
         self._block = self._session.reserve("screen", screen_bytes(size), OSError(12, "ENOMEM"))
@@ -46,6 +55,12 @@ class Lcd:
 
     def deinit(self) -> None:
         self._block = None
+
+    def type(self) -> int:
+        return self._session.hardware.board.screen_type
+
+    def get_backlight(self) -> bool:
+        return True
 
     def width(self) -> int:
         return int(self._canvas.shape[1])

@@ -24,7 +24,7 @@ from firmware_sim.maixpy.lcd import Lcd
 from firmware_sim.maixpy.peripherals import peripherals
 from firmware_sim.maixpy.sensor import Sensor
 from firmware_sim.maixpy.session import Ending, Session
-from firmware_sim.maixpy.values import buffer, module, public
+from firmware_sim.maixpy.values import buffer, integer, module, public
 
 _REAL_FUNCTIONS = (
     "e pi sqrt pow exp expm1 log log2 log10 cosh sinh tanh acosh asinh atanh cos sin tan acos asin atan atan2 ceil "
@@ -50,6 +50,22 @@ def _exp(x: float) -> float:
 
 def _hexlify(data: Any, separator: Any = b"") -> bytes:
     return binascii.hexlify(buffer(data), separator) if separator else binascii.hexlify(buffer(data))
+
+
+def _pack(format: str, *values: Any) -> bytes:
+    """MicroPython keeps the low bits of a number that is too large, takes text as bytes, and ignores spare values."""
+    fields = re.findall(r"(\d*)([a-zA-Z])", format)
+    codes = [code for count, code in fields for _ in range(1 if code == "s" else int(count or 1))]
+    order = format[:1] if format[:1] in "<>!=@" else ""
+
+    def fitted(code: str, value: Any) -> Any:
+        if code not in "bBhHiIlLqQ":
+            return buffer(value) if code == "s" else value
+        span = 256 ** struct.calcsize(order + code)
+        lowest = -span // 2 if code.islower() else 0
+        return (integer(value) - lowest) % span + lowest
+
+    return struct.pack(format, *map(fitted, codes, values))
 
 
 def _dumps(value: Any) -> str:
@@ -78,7 +94,7 @@ def _standard_modules(files: Files) -> list[ModuleType]:
         module("ujson", **public(json, "load loads"), dumps=_dumps, dump=lambda value, file: file.write(_dumps(value))),
         module("urandom", **public(generator, "getrandbits seed randrange randint choice random uniform")),
         module("ure", **public(re, "compile match search sub")),
-        module("ustruct", **public(struct, "calcsize pack pack_into unpack unpack_from")),
+        module("ustruct", **public(struct, "calcsize pack_into unpack unpack_from"), pack=_pack),
     ]
 
 
@@ -97,12 +113,14 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
     own = [
         *family,
         image,
-        module("sensor", Sensor(session, image.Image)),
+        module("sensor", Sensor(session, image.Image), __write_reg=system.ignore, __read_reg=lambda address: 0),
         module("lcd", Lcd(session)),
         module(
             "machine",
             **public(pins, "UART Timer PWM I2C WDT"),
             reset=lambda: session.halt(Ending.RESET),
+            reset_cause=lambda: 0,
+            **{f"{cause}_RESET": number for number, cause in enumerate(("PWRON", "HARD", "WDT", "WDT1", "SOFT"))},
             unique_id=lambda: bytes(32),
         ),
         module("fpioa_manager", **public(pins, "fm board_info FPIOA")),
@@ -115,6 +133,9 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
             const=lambda value: value,
             alloc_emergency_exception_buf=system.ignore,
             kbd_intr=system.ignore,
+            opt_level=system.ignore,
+            mem_info=lambda *args: session.print(f"GC: {session.python_heap.use}"),
+            schedule=session.call_back,
         ),
         module("math", **public(math, _REAL_FUNCTIONS) | {"exp": _exp}),
         module("cmath", cmath),

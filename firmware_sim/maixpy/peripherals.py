@@ -142,6 +142,9 @@ class Timer(Peripheral):
 
 class PWM(Peripheral):
     def __init__(self, tim: Timer, freq: float, duty: float, pin: int | None = None, enable: bool = True) -> None:
+        self.init(tim, freq, duty, pin, enable)
+
+    def init(self, tim: Timer, freq: float, duty: float, pin: int | None = None, enable: bool = True) -> None:
         self._name = f"PWM on {tim.name if pin is None else f'pin {pin}'}"
         self.freq(freq)
         self.duty(duty)
@@ -174,9 +177,9 @@ class I2C(Peripheral):
 
     I2C0, I2C1, I2C2, I2C3, I2C4, I2C5 = range(6)
     I2C_SOFT = I2C3
-    MODE_MASTER, MODE_SLAVE = range(2)
+    MODE_MASTER, MODE_SLAVE, MODE_MASTER_SOFT = range(3)
 
-    def __init__(self, id: int, **settings: Any) -> None:
+    def __init__(self, id: int, mode: int = MODE_MASTER, *pins: int, **settings: Any) -> None:
         self._name = f"I2C{id}"
         self.init(**settings)
 
@@ -203,6 +206,12 @@ class I2C(Peripheral):
     def readfrom_mem(self, address: int, register: int, size: int, mem_size: int = 8) -> bytes:
         self.session.log(self._name, f"read {size} byte(s) from register {register:#x} of {address:#x}")
         return bytes(size)
+
+    def readfrom_into(self, address: int, target: bytearray, stop: bool = True) -> None:
+        target[:] = self.readfrom(address, len(target))
+
+    def readfrom_mem_into(self, address: int, register: int, target: bytearray, mem_size: int = 8) -> None:
+        target[:] = self.readfrom_mem(address, register, len(target))
 
 
 def _bus_bytes(data: Any) -> bytes:

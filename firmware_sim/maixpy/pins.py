@@ -12,6 +12,7 @@ _MAIX_PINS = (
     {f"PIN{number}": number for number in range(48)}
     | {"LED_R": 13, "LED_G": 12, "LED_B": 14, "WIFI_TX": 6, "WIFI_RX": 7, "WIFI_EN": 8, "ISP_RX": 4, "ISP_TX": 5}
     | {"MIC0_WS": 19, "MIC0_DATA": 20, "MIC0_BCK": 18, "I2S_WS": 33, "I2S_DA": 34, "I2S_BCK": 35}
+    | {"ENTER": 23, "BACK": 16, "NEXT": 20}  # the Amigo's buttons
     | {"JTAG_TCK": 0, "JTAG_TDI": 1, "JTAG_TMS": 2, "JTAG_TDO": 3}
 )
 _M5STICKV_PINS = (
@@ -178,6 +179,16 @@ class GPIO(Peripheral):
             self.session.wiring.poll(f"--press FRAME:{pin}", self.session.seconds)
 
 
+class BoardInfo(SimpleNamespace):
+    """On a board, its config.json supplies the names."""
+
+    def set(self, key: str, value: int | None = None) -> None:
+        vars(self)[key] = value
+
+    def load(self, pins: dict[str, int]) -> None:
+        vars(self).update(pins)
+
+
 def pin_classes(session: Session) -> SimpleNamespace:
     """What scripts import, wired to this session."""
     fpioa = FPIOA.wired(session, **{name: number for number, name in enumerate(_FUNCTIONS)})
@@ -189,5 +200,5 @@ def pin_classes(session: Session) -> SimpleNamespace:
         GPIO=GPIO.wired(session, **{name: number for number, name in enumerate(_LINES)}),
         FPIOA=fpioa,
         fm=PinManager.wired(session)(fpioa()),
-        board_info=SimpleNamespace(**pins, pin_name=names, pin_num=48),
+        board_info=BoardInfo(**pins, pin_name=names, pin_num=48),
     )

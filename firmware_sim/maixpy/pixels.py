@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from firmware_sim.k210.arithmetic import fma
 from firmware_sim.kernels import Array
 
 _SHIFTS = np.array([11, 5, 0], np.uint16)
@@ -14,14 +15,16 @@ def _fields(pixels: Array) -> Array:
 
 
 def _pack(fields: Array) -> Array:
-    packed: Array = (fields.astype(np.uint16) << _SHIFTS).sum(axis=-1, dtype=np.uint16)
+    packed: Array = np.bitwise_or.reduce(fields.astype(np.uint16) << _SHIFTS, axis=-1)
     return packed
 
 
 # The firmware rounds in both directions, where most libraries shift bits.
 _EXPANDED = ((_fields(np.arange(2**16, dtype=np.uint16)) * 255 + _TOPS // 2) // _TOPS).astype(np.uint8)
 _REDUCED = (np.arange(256, dtype=np.uint16) * _TOPS[:, None] + 127) // 255 << _SHIFTS[:, None]
-_GREY = (np.trunc(_EXPANDED @ np.array([299.0, 587.0, 114.0]) / 1000 - 128) + 128).astype(np.uint8)
+_GREY = (_EXPANDED @ np.array([299, 587, 114]) // 1000).astype(np.uint8)
+# The small table leaves out the low three bits of green, and adds this for them.
+_LOW_GREEN = np.array([0, 2, 5, 7, 9, 12, 14, 16], np.uint8)
 
 
 def is_grey(pixels: Array) -> bool:
@@ -37,8 +40,11 @@ def to_rgb(pixels: Array) -> Array:
     return np.stack([pixels] * 3, axis=-1) if is_grey(pixels) else _EXPANDED.take(pixels, axis=0)
 
 
-def to_grey(pixels: Array) -> Array:
-    return pixels if is_grey(pixels) else _GREY.take(pixels)
+def to_grey(pixels: Array, small_table: bool = False) -> Array:
+    if is_grey(pixels):
+        return pixels
+    grey: Array = _GREY.take(pixels & 0xFF1F) + _LOW_GREEN.take(pixels >> 5 & 7) if small_table else _GREY.take(pixels)
+    return grey
 
 
 def to_rgb565(pixels: Array) -> Array:
@@ -60,24 +66,37 @@ def resize(pixels: Array, width: int, height: int) -> Array:
     if averages(pixels, width, height):
         return _average(pixels, width, height)
     if is_grey(pixels):
-        return _bilinear(pixels[..., None], width, height)[..., 0].astype(np.uint8)
+        return _bilinear(pixels[..., None], width, height)[..., 0]
     if columns >= width or rows > height:
-        return pixels.take(_starts(height, rows / height), axis=0).take(_starts(width, columns / width), axis=1)
-    return _pack(_bilinear(_fields(pixels), width, height))
+        return nearest(pixels, width, height, (columns / width, rows / height))
+    # Where a neighbour is missing, on the right or at the bottom, the nearest pixel is copied.
+    (y, _), (x, _) = _neighbours(rows, height), _neighbours(columns, width)
+    inner = np.outer(y < rows - 1, x < columns - 1)
+    return np.where(inner, _pack(_bilinear(_fields(pixels), width, height)), pixels[y[:, None], x])
+
+
+def nearest(pixels: Array, width: int, height: int, steps: tuple[float, float]) -> Array:
+    return pixels.take(_starts(height, steps[1]), axis=0).take(_starts(width, steps[0]), axis=1)
 
 
 def _starts(count: int, step: float) -> Array:
     return (np.arange(count, dtype=np.float32) * np.float32(step)).astype(np.intp)
 
 
+def _neighbours(extent: int, count: int) -> tuple[Array, Array]:
+    """For each new pixel, the old one before it and the distance. The first few lie outside, and extrapolate."""
+    position = ((np.arange(count) + 0.5) * (np.float32(extent) / np.float32(count)) - 0.5).astype(np.float32)
+    before = position.astype(np.intp)
+    return before, position - before.astype(np.float32)
+
+
 def _bilinear(values: Array, width: int, height: int) -> Array:
-    for axis, count in enumerate((height, width)):
-        last = values.shape[axis] - 1
-        position = ((np.arange(count) + 0.5) * (last + 1) / count - 0.5).clip(0, last)
-        before = position.astype(np.intp)
-        low, high = (values.take(index, axis).astype(np.float64) for index in (before, np.minimum(before + 1, last)))
-        values = low + (high - low) * (position - before).reshape((-1,) + (1,) * (2 - axis))
-    return values
+    for axis, count in (1, width), (0, height):
+        before, distance = _neighbours(values.shape[axis], count)
+        distance = distance.reshape((-1,) + (1,) * (2 - axis))
+        low, high = (values.take(index, axis, mode="clip").astype(np.float32) for index in (before, before + 1))
+        values = fma(1 - distance, low, distance * high)
+    return values.clip(0).astype(np.intp).astype(np.uint8)
 
 
 def _average(pixels: Array, width: int, height: int) -> Array:
@@ -93,10 +112,10 @@ def _average(pixels: Array, width: int, height: int) -> Array:
 
 
 def mean_pool(pixels: Array, across: int, down: int) -> Array:
-    """Means of whole blocks, taken from the middle of the image."""
-    (height, spare_rows), (width, spare_columns) = divmod(pixels.shape[0], down), divmod(pixels.shape[1], across)
-    middle = pixels[spare_rows // 2 :, spare_columns // 2 :][: height * down, : width * across]
-    values = middle if is_grey(pixels) else _fields(middle)
+    """Means of whole blocks. Spare rows and columns are dropped at the bottom and on the right."""
+    height, width = pixels.shape[0] // down, pixels.shape[1] // across
+    whole = pixels[: height * down, : width * across]
+    values = whole if is_grey(pixels) else _fields(whole)
     means: Array = values.reshape(height, down, width, across, -1).sum(axis=(1, 3)) // (across * down)
     return means[..., 0].astype(np.uint8) if is_grey(pixels) else _pack(means)
 

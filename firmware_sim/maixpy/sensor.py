@@ -14,31 +14,27 @@ from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import integer
 
 FRAME_TIME = 1 / 30  # an estimate
-FRAME_SIZES = {
-    "QQQQVGA": (40, 30),
-    "QQQVGA": (80, 60),
-    "QQVGA": (160, 120),
-    "QQVGA2": (128, 160),
-    "HQVGA": (240, 160),
-    "QVGA": QVGA,
-    "VGA": (640, 480),
-    "QQCIF": (88, 72),
-    "QCIF": (176, 144),
-    "CIF": (352, 288),
-    "LCD": (128, 160),
-    "B64X64": (64, 64),
-    "B128X128": (128, 128),
-    "B240X240": (240, 240),
-}
+# In the order of their numbers.
+FRAME_SIZES = (
+    {"QQCIF": (88, 72), "QCIF": (176, 144), "CIF": (352, 288), "QQSIF": (88, 60), "QSIF": (176, 120), "SIF": (352, 240)}
+    | {"QQQQVGA": (40, 30), "QQQVGA": (80, 60), "QQVGA": (160, 120), "QVGA": QVGA, "VGA": (640, 480)}
+    | {"HQQQVGA": (60, 40), "HQQVGA": (120, 80), "HQVGA": (240, 160)}
+    | {f"B{w}X{h}": (w, h) for w, h in ((64, 32), (64, 64), (128, 64), (128, 128), (240, 240))}
+    | {"LCD": (128, 160), "QQVGA2": (128, 160), "WVGA": (720, 480), "WVGA2": (752, 480), "SVGA": (800, 600)}
+)
 CAMERA_IDS = {"OV2640": 0x2642, "OV7740": 0x7742, "GC0328": 0x9D}
 # They tune the exposure and colour, which the given images have already.
-ADJUSTMENTS = "auto_gain auto_exposure auto_whitebal brightness contrast saturation gainceiling colorbar quality"
+ADJUSTMENTS = (
+    "auto_gain auto_exposure auto_whitebal brightness contrast saturation gainceiling colorbar quality jb_quality "
+    "framerate special_effect lens_correction"
+)
 COLOUR_BARS = (np.array([[7, 6, 3, 2, 5, 4, 1, 0]]).repeat(40, axis=1)[..., None] >> [2, 1, 0] & 1).astype(
     np.uint8
 ) * 255
 
 
 class Sensor:
+    NORMAL, NEGATIVE = range(2)
     RGB565, YUV422, GRAYSCALE = image.RGB565, 3, image.GRAYSCALE
 
     def __init__(self, session: Session, image_type: type[image.Image]) -> None:
@@ -61,11 +57,25 @@ class Sensor:
         self._session.start_camera()
         self.deinit()
 
+    binocular_reset = reset
+
     def deinit(self) -> None:
         self._block, self._running = None, False
 
     def get_id(self) -> int:
         return CAMERA_IDS.get(self._session.hardware.board.camera or "", 0)
+
+    def get_gain_db(self) -> float:
+        return 0.0
+
+    def get_rgb_gain_db(self) -> tuple[float, ...]:
+        return 0.0, 0.0, 0.0
+
+    def get_exposure_us(self) -> int:
+        return round(FRAME_TIME * 1e6)
+
+    def flush(self) -> None:
+        """It serves the IDE's preview."""
 
     def width(self) -> int:
         return self._frame[0]
@@ -73,13 +83,13 @@ class Sensor:
     def height(self) -> int:
         return self._frame[1]
 
-    def set_pixformat(self, format: int, **ignored: Any) -> None:
+    def set_pixformat(self, format: int, *options: Any, **ignored: Any) -> None:
         if format not in (self.RGB565, self.YUV422, self.GRAYSCALE):
             raise ValueError("Pixel format is not supported!")
         self._format = format
         self._buffers.clear()
 
-    def set_framesize(self, size: int, **ignored: Any) -> None:
+    def set_framesize(self, size: int, *options: Any, **ignored: Any) -> None:
         if not 0 < integer(size) <= len(FRAME_SIZES):
             raise ValueError("Failed to set framesize!")
         frame = list(FRAME_SIZES.values())[size - 1]

@@ -1,5 +1,6 @@
 """The modules through which a script sees the board itself: its time, heaps, clocks, flash and reset."""
 
+import calendar
 import time
 from types import ModuleType
 from typing import Any
@@ -73,6 +74,9 @@ class Time:
     def localtime(self, seconds: int | None = None) -> tuple[int, ...]:
         return tuple(time.gmtime(EPOCH + (self.time() if seconds is None else seconds)))[:8]
 
+    def mktime(self, moment: tuple[int, ...]) -> int:
+        return calendar.timegm(moment[:6]) - EPOCH
+
 
 class Utils:
     def __init__(self, session: Session) -> None:
@@ -127,6 +131,7 @@ def gc_module(session: Session) -> ModuleType:
         mem_alloc=lambda: heap.use.used,
         enable=ignore,
         disable=ignore,
+        isenabled=lambda: True,
         threshold=ignore,
     )
 

@@ -6,6 +6,8 @@ from typing import Any, NoReturn, TypeVar
 
 Error = TypeVar("Error", bound=BaseException)
 
+REAL_FIRMWARE = "With --firmware FILE.bin the script runs in the real firmware, and has all that the board has."
+
 
 class Single(float):
     """A float that prints with the board's seven digits."""
@@ -38,13 +40,37 @@ def integer(value: Any) -> int:
 
 def buffer(value: Any) -> bytes:
     """MicroPython takes text wherever it takes bytes."""
-    return value.encode() if isinstance(value, str) else bytes(memoryview(value))
+    if isinstance(value, str):
+        return value.encode()
+    return bytes(value if hasattr(type(value), "__bytes__") else memoryview(value))
+
+
+def taking_text(kind: type) -> type:
+    """bytes or bytearray, as scripts know them: they take text without an encoding."""
+
+    class Alias(type):
+        def __call__(cls, *args: Any) -> Any:
+            return kind(args[0].encode()) if len(args) == 1 and isinstance(args[0], str) else kind(*args)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, kind)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is kind or other is cls
+
+        __hash__ = type.__hash__
+
+    return Alias(kind.__name__, (kind,), {})
 
 
 def explained(error: Error, explanation: str) -> Error:
     """For errors that scripts often expect: the explanation is shown only if the traceback is."""
     error.add_note(explanation)
     return error
+
+
+def uncovered(name: str) -> str:
+    return f"The simulator's own modules have no {name}. {REAL_FIRMWARE}"
 
 
 def missing(owner: str, name: str, explanation: str) -> NoReturn:
@@ -55,9 +81,7 @@ def module(name: str, source: object = None, /, **members: Any) -> ModuleType:
     """A module of the public attributes of `source`, and of `members`."""
     made = ModuleType(name)
     vars(made).update({key: getattr(source, key) for key in dir(source) if not key.startswith("_")}, **members)
-    vars(made)["__getattr__"] = lambda key: missing(
-        "module", key, f"Either the firmware has no {name}.{key}, or the simulator does not cover it."
-    )
+    vars(made)["__getattr__"] = lambda key: missing("module", key, uncovered(f"{name}.{key}"))
     return made
 
 

@@ -136,7 +136,7 @@ class Footprint:
                 (replace(self, on_card=True), "load it from an SD card", "--sd"),
                 (replace(self, screen=None), "do without the screen", "--no-screen"),
             )
-            fixes += [other._fix(chosen, chosen, *how) for other, *how in others if other.heap(chosen).fits]
+            fixes += [other._fix(chosen, chosen, step, flag) for other, step, flag in others if other.heap(chosen).fits]
         # Doing two things is no fix where one is enough.
         streaming = [each for each in firmwares if self.stream_buffers(each) and (each is chosen or not fixes)]
         fixes += [self._from_flash(chosen, each) for each in streaming[:1]]
