@@ -145,7 +145,7 @@ def _print_budget(verdict: "Verdict") -> None:
                     each.name,
                     each.word,
                     byte_size(each.spare_bytes) if each.loads_format else "",
-                    "a boot log" if each.published else "an estimate",
+                    "its image" if each.published else "an estimate",
                 )
                 for each in verdict.firmwares
             ),

@@ -133,8 +133,9 @@ class Input(ABC):
         """The scale and shift from a pixel to the source's input, for a compiled file to declare."""
         return None
 
-    def script_heap_bytes(self, self_test: bool) -> int:
-        """What a sample takes of the board's Python heap."""
+    @property
+    def script_heap_bytes(self) -> int:
+        """What a sample that the script makes itself takes of the board's Python heap."""
         return LISTED_FLOAT_BYTES * self.size
 
     def screened(self, dataset: Dataset, graph: "Graph") -> tuple[Dataset, Array]:

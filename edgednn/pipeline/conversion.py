@@ -157,7 +157,7 @@ def _notes(checked: Sequence[Checked], options: Options) -> Iterator[str]:
             )
         yield from candidate.caveats
         if verdict.fits is False:
-            if any(getattr(options, name) for name in candidate.target.device_options):
+            if not verdict.usable and any(getattr(options, name) for name in candidate.target.device_options):
                 raise EdgeDNNError(f"{verdict}\n  Nothing was written. To see every layer: edgednn inspect MODEL")
             yield str(verdict)
         elif len(verdict.loaders) < len(verdict.firmwares):

@@ -8,6 +8,7 @@ from typing import Literal
 KIB = 1024
 Size = tuple[int, int]  # width, height
 QVGA: Size = (320, 240)
+QQVGA: Size = (160, 120)
 
 FLASH_BYTES = 0x1000000
 FLASH_BLOCK = 0x10000  # addresses are safest as multiples of this: how much the flasher erases is not known

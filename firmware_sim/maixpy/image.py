@@ -206,7 +206,7 @@ class Image:
         x, y, width, height = map(integer, roi or (0, 0, self.width(), self.height()))
         values = self.pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
         made = self._new("copy()", int(values.shape[1] * x_scale), int(values.shape[0] * y_scale))
-        made.pixels[:] = pixels.nearest(values, made.width(), made.height(), (1 / x_scale, 1 / y_scale))
+        made.pixels[:] = pixels.nearest(values, made.width(), made.height(), 1 / np.array([x_scale, y_scale], "f4"))
         return made
 
     @lenient()

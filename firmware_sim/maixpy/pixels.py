@@ -1,5 +1,7 @@
 """The firmware's pixel arithmetic. An image is [height, width]: uint16 for RGB565, uint8 for grey."""
 
+from typing import Any
+
 import numpy as np
 
 from firmware_sim.k210.arithmetic import fma
@@ -75,7 +77,7 @@ def resize(pixels: Array, width: int, height: int) -> Array:
     return np.where(inner, _pack(_bilinear(_fields(pixels), width, height)), pixels[y[:, None], x])
 
 
-def nearest(pixels: Array, width: int, height: int, steps: tuple[float, float]) -> Array:
+def nearest(pixels: Array, width: int, height: int, steps: Any) -> Array:
     return pixels.take(_starts(height, steps[1]), axis=0).take(_starts(width, steps[0]), axis=1)
 
 

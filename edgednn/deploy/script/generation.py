@@ -8,7 +8,9 @@ from pathlib import Path
 
 from edgednn.deploy.script import known_answer
 from edgednn.inference.model import CompiledModel
+from edgednn.inputs.image.camera import FrameResizing
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
+from edgednn.targets.k210.footprint import camera_resizing
 from edgednn.templates import render
 from firmware_sim.board.profiles import QVGA, Board, Firmware, Size
 
@@ -51,7 +53,7 @@ class Script:
 
     @cached_property
     def fragments(self) -> dict[ScriptSlot, ScriptFragment]:
-        model, resizing = self.model, self.model.input.frame_resizing
+        model, resizing = self.model, self.resizing
         window, shown = (
             resizing.window if resizing else (0, 0, *QVGA),
             "SCREEN_LABELS" if self.screen_labels else "LABELS",
@@ -63,8 +65,12 @@ class Script:
         return {slot: model.outputs[slot.number].script(slot) for slot in slots}
 
     @property
+    def resizing(self) -> FrameResizing | None:
+        return camera_resizing(self.model)
+
+    @property
     def camera(self) -> Size | None:
-        return QVGA if self.model.input.frame_resizing and not self.self_test else None
+        return self.resizing.frame if self.resizing and not self.self_test else None
 
     @cached_property
     def screen_labels(self) -> tuple[str, ...]:
@@ -78,8 +84,11 @@ class Script:
             expected = known_answer.expected(self.model)
             return _render("self_test", **shared, test=known_answer, expected=expected, version=version("edgednn"))
         # A smaller screen shows the middle of the frame.
-        corner = [max(frame - side, 0) // 2 + 4 for frame, side in zip(QVGA, self.screen or QVGA, strict=True)]
-        return _render("application", **shared, ready=READY, corner=corner)
+        frame = self.camera or QVGA
+        corner = [max(whole - side, 0) // 2 + 4 for whole, side in zip(frame, self.screen or frame, strict=True)]
+        # A collection that comes only when memory runs out finds it in pieces, so there has to be much to spare.
+        roomy = heap.least + 3 * (self.resizing.heap_bytes if self.resizing else 0)
+        return _render("application", **shared, ready=READY, corner=corner, roomy=roomy)
 
 
 def _sides(size: int) -> str:

@@ -150,9 +150,9 @@ class ImageInput(Input):
         pairs = set(zip(*(x.tolist() for x in self.preprocessing.scale_and_shift(self.image_shape[-1])), strict=True))
         return pairs.pop() if len(pairs) == 1 and not self.preprocessing.bgr else (1.0, 0.0)
 
-    def script_heap_bytes(self, self_test: bool) -> int:
-        drawn = 2 * math.prod(self.image_shape[:2]) + ai_buffer_bytes(self.image_shape)
-        return drawn if self_test else self.frame_resizing.heap_bytes
+    @property
+    def script_heap_bytes(self) -> int:
+        return 2 * math.prod(self.image_shape[:2]) + ai_buffer_bytes(self.image_shape)
 
     def to_source(self, samples: Array) -> Array:
         values = self.preprocessing.apply(samples)

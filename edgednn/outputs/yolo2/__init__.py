@@ -117,7 +117,8 @@ class Yolo2(Output):
         places = np.arange(self.size)
         head = self._head((places.reshape(self.shape[-1], -1).T if slot.planar else places).reshape(self.shape))
         head = head.reshape(len(self.anchors), -1, *head.shape[1:])
-        steps = [int(head.take(1, axis).flat[0]) if side > 1 else 0 for axis, side in enumerate(head.shape)]
+        cells = head.reshape(*head.shape[:2], -1)
+        steps = [int(cells.take(1, axis).flat[0]) if side > 1 else 1 for axis, side in enumerate(cells.shape)]
         facts = {"sides": head.shape, "steps": steps, "threshold": DETECTION_THRESHOLD, "overlap": OVERLAP}
         definitions = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, anchors=self.anchors, **facts)
         draw = f"""\

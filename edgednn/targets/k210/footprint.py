@@ -5,6 +5,7 @@ from typing import Self
 
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import LISTED_FLOAT_BYTES
+from edgednn.inputs.image.camera import FrameResizing
 from edgednn.targets.base import Signature
 from edgednn.targets.verdict import Account, FirmwareVerdict, Fix, Verdict
 from firmware_sim.board.budget import (
@@ -12,6 +13,7 @@ from firmware_sim.board.budget import (
     SMALLEST_PYTHON_HEAP,
     Budget,
     budget,
+    camera_bytes,
     flash_buffer_bytes,
     streamed_model_bytes,
 )
@@ -46,6 +48,14 @@ def board_and_firmware(board: str | None, firmware: str | None) -> tuple[Board, 
     return profile, FIRMWARES[firmware or profile.firmware]
 
 
+def camera_resizing(model: Signature) -> FrameResizing | None:
+    """How the script gets a sample from the camera, if it does."""
+    resizing = model.input.frame_resizing
+    if resizing and resizing.reduced and not any(output.finds_objects for output in model.outputs):
+        return resizing.reduced
+    return resizing
+
+
 @dataclass(frozen=True)
 class Footprint:
     """What the script holds at once. It loads the model first, and sets the size of the Python heap itself."""
@@ -65,12 +75,17 @@ class Footprint:
     def format(self) -> str:
         return f"kmodel v{self.model.version}"
 
+    @property
+    def _resizing(self) -> FrameResizing | None:
+        return None if self.self_test else camera_resizing(self.signature)
+
     def least_python_heap(self, firmware: Firmware) -> int:
         model = self.signature
         # Labels that the screen cannot show get a second list.
         lists = 1 if all(label.isascii() and label.isprintable() for label in model.labels) else 2
         needed = _SCRIPT_BYTES + lists * sum(_LABEL_BYTES + len(ascii(label)) for label in model.labels)
-        needed += model.input.script_heap_bytes(self.self_test) + sum(each.script_heap_bytes for each in model.outputs)
+        needed += self._resizing.heap_bytes if self._resizing else model.input.script_heap_bytes
+        needed += sum(each.script_heap_bytes for each in model.outputs)
         if firmware.family == "CanMV":
             needed += LISTED_FLOAT_BYTES * sum(each.size for each in model.outputs)
         return max(-(-needed // _HEAP_STEP) * _HEAP_STEP, SMALLEST_PYTHON_HEAP)
@@ -84,7 +99,7 @@ class Footprint:
         if stream_buffers:
             held = streamed_model_bytes(max(map(len, self.model.file.bodies)), stream_buffers)
         borrowed = 0 if self.on_card else flash_buffer_bytes(held)
-        camera = QVGA if self.signature.input.frame_resizing and not self.self_test else None
+        camera = self._resizing.frame if self._resizing else None
         least = self.least_python_heap(firmware)
         usual, tightest = (
             budget(firmware, held, working, camera=camera, screen=self.screen, python_heap=size, borrowed=borrowed)
@@ -121,6 +136,8 @@ class Footprint:
             steps.append(f"shrink the Python heap, with Maix.utils.gc_heap_size({heap.python_heap}) and a reset")
         if not self.on_card and heap.spare + self.model.program.main_bytes < flash_buffer_bytes(self.model.file_bytes):
             steps.append("load the model before it starts camera and screen")
+        if (resizing := self._resizing) and camera_bytes(QVGA) - camera_bytes(resizing.frame) > heap.spare:
+            steps.append(f"set the camera to {resizing.frame_name}")
         return f" A script has to {', and '.join(steps)}, as that of edgednn deploy does." if steps else ""
 
     def _on(self, firmware: Firmware) -> FirmwareVerdict:

@@ -106,10 +106,11 @@ def test_the_model_sees_the_frame_as_training_would_fit_it(tmp_path, size, chann
     scene.resize((320, 240), Image.Resampling.BICUBIC).save(tmp_path / "frame.png")
     shape = (*size, channels)
     plan = frame_resizing(shape, fit)
+    plan = plan.reduced or plan
     device = Device(Hardware(pictures=[np.asarray(Image.open(tmp_path / "frame.png"))], python_heap_bytes=2**20))
     seen = []
     device.session.hardware.console = seen.append
-    calls = ["import sensor", "sensor.reset()", "sensor.set_framesize(sensor.QVGA)"]
+    calls = ["import sensor", "sensor.reset()", f"sensor.set_framesize(sensor.{plan.frame_name})"]
     calls += [".".join(["p = sensor.snapshot()", *plan.copies]), *(f"p.{change}" for change in plan.changes)]
     calls += ["p.pix_to_ai()"] * bool(plan.copies) + ["print(p.planes().tobytes().hex())"]
     assert device.execute("\n".join(calls))[1] == ""
@@ -231,7 +232,7 @@ def test_without_a_screen_its_memory_is_not_taken(tmp_path, board, screen):
 
 
 def test_the_python_heap_is_changed_only_where_it_has_to_be(tmp_path):
-    for spare, stored, expected in (0, 700_000, 700_000), (0, 140_000, 512 * 1024), (2_300_000, None, 240 * 1024):
+    for spare, stored, expected in (0, 700_000, 700_000), (0, 100_000, 512 * 1024), (2_300_000, None, 128 * 1024):
         (tmp_path / "echo.kmodel").write_bytes(echo_model(spare_memory=spare))
         deploy(tmp_path / "echo.kmodel", sd=tmp_path / "sd")
         run = run_card(tmp_path / "sd", PRIMARIES, python_heap_bytes=stored)
