@@ -5,7 +5,7 @@ graph, axes and constants leave out the batch.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,9 @@ from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
 Operation = Literal["add", "subtract", "multiply", "divide", "maximum", "minimum"]
+
+# Centring takes the square of this in weights.
+_MOST_NORMALISED = 1024
 
 _ELEMENTWISE: dict[Operation, type[ops.Elementwise]] = {
     "add": ops.Add,
@@ -112,13 +115,34 @@ def hard_sigmoid(x: Node, name: str, slope: float = 1 / 6, offset: float = 0.5) 
     return Node(ops.Activate(Clip(0.0, 1.0)), (affine(x, name, slope, offset),), name)
 
 
-def along_axes(op: ops.RowOp, x: Node, name: str, axes: Iterable[int]) -> Node:
-    """Apply an op of the last axis over any axes, taken together."""
+def on_rows(op: ops.RowOp | Callable[[Node], Node], x: Node, name: str) -> Node:
+    return Node(op, (x,), name) if isinstance(op, ops.Op) else op(x)
+
+
+def along_axes(op: ops.RowOp | Callable[[Node], Node], x: Node, name: str, axes: Iterable[int]) -> Node:
+    """Apply an op or function of the last axis over any axes, taken together."""
     chosen = _resolve_axes(x, axes)
     order = [axis for axis in range(len(x.shape)) if axis not in chosen] + chosen
     moved = transpose(x, name, order)
-    result = Node(op, (reshape(moved, name, (*moved.shape[: -len(chosen)], -1)),), name)
+    result = on_rows(op, reshape(moved, name, (*moved.shape[: -len(chosen)], -1)), name)
     return transpose(reshape(result, name, moved.shape), name, map(order.index, range(len(order))))
+
+
+def layer_norm(x: Node, name: str, epsilon: float) -> Node:
+    """(x - mean) / sqrt(variance + epsilon) along the last axis, from ops that every target has.
+
+    With d = x - mean over n values, that is sqrt(n) * d / |(d, sqrt(n * epsilon))|: an L2 normalisation of one more.
+    """
+    *others, count = x.shape
+    if count > _MOST_NORMALISED or not epsilon >= 0:
+        raise Refusal(
+            f"it normalises {count:,} values together with an epsilon of {epsilon:g}; the most is {_MOST_NORMALISED:,}",
+            "Normalise over the channels alone, or use BatchNormalization, which costs nothing.",
+        )
+    centring = np.pad(np.eye(count, dtype=np.float32) - 1 / count, ((0, 0), (0, 1)))
+    bias = np.float32(np.sqrt(count * epsilon)) * (np.arange(count + 1) == count)
+    unit = Node(ops.L2Normalize(), (Node(ops.Dense(centring, bias), (x,), name),), name)
+    return affine(Node(ops.Slice((*map(range, others), range(count))), (unit,), name), name, math.sqrt(count))
 
 
 def reduce(x: Node, name: str, kind: Literal["mean", "max"], axes: Iterable[int], keep_axes: bool = False) -> Node:

@@ -64,6 +64,17 @@ def fold_affine_into_producer(node: Node) -> Node | Skip:
     return instead(node, folded, *producer.inputs, absorbing=producer)
 
 
+@rewrite(ops.Affine, fed_by=ops.MatMul)
+def scale_operand_of_product(node: Node) -> Node | Skip:
+    """g(AB) = (gA)B. In attention, A is far smaller than the product, which is then rounded once less."""
+    (product,), affine = node.inputs, node.op_as(ops.Affine)
+    if affine.scale.size > 1 or affine.shift.any():
+        return Skip("the affine is more than one factor")
+    a, b = product.inputs
+    scaled = towards(node, ops.Affine(affine.scale.reshape(()), np.zeros((), np.float32)), a)
+    return instead(node, product.op, scaled, b, absorbing=product)
+
+
 @rewrite(ops.Weighted)
 def fold_affine_into_consumer(node: Node) -> Node | Skip:
     folded = absorb_affine(node)

@@ -145,6 +145,26 @@ class Dense(Weighted):
 
 
 @dataclass(frozen=True, eq=False)
+class MatMul(Op):
+    """Of two computed tensors, as in attention: [stack, rows, inner] times [stack, columns, inner] transposed."""
+
+    inner: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        a, b = inputs
+        valid = len(a) == len(b) == 3 and a[0] == b[0] and a[2] == b[2] == self.inner
+        _require(valid, f"cannot multiply matrices of the shapes {a} and {b}")
+        return a[0], a[1], b[1]
+
+    def macs(self, output: Shape) -> int:
+        return math.prod(output) * self.inner
+
+    def evaluate(self, *inputs: Array) -> Array:
+        result: Array = inputs[0] @ inputs[1].mT
+        return result
+
+
+@dataclass(frozen=True, eq=False)
 class Affine(Op):
     """x * scale + shift, with constants that broadcast to x: batch normalisation, rescaling, plain arithmetic."""
 

@@ -9,6 +9,7 @@ from edgednn.graph.activations import LINEAR
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.ops import Activate, Affine, AveragePool, Concat, MaxPool, Op, Pad, Reshape, Resize, Slice, Transpose
 from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite
+from edgednn.graph.shuffles import fold_shuffles
 
 
 @rewrite(Op)
@@ -60,6 +61,7 @@ REWRITES = (
     idioms.broadcast_instead_of_resize,
     idioms.crop_padding_instead,
     folding.merge_affines,
+    folding.scale_operand_of_product,
     folding.fold_affine_into_producer,
     folding.fuse_activation,
     folding.hoist_above_move,
@@ -72,4 +74,4 @@ REWRITES = (
 
 
 def simplify(graph: Graph) -> Graph:
-    return apply_rewrites(graph, REWRITES)
+    return apply_rewrites(fold_shuffles(apply_rewrites(graph, REWRITES)), REWRITES)

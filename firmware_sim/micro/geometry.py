@@ -29,6 +29,9 @@ def window_of(model: Model, operator: Operator) -> Window:
 
 def macs(model: Model, operator: Operator) -> int:
     """Each weight is used once for each output pixel, or for each input pixel of a transposed convolution."""
+    if operator.kind == "BATCH_MATMUL":
+        depth = model.tensors[operator.inputs[0]].shape[-2 if operator.options.adj_x else -1]
+        return model.tensors[operator.outputs[0]].size * depth
     if operator.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
         return 0
     pixels = model.tensors[operator.inputs[2] if operator.kind == "TRANSPOSE_CONV" else operator.outputs[0]]

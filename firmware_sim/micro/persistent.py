@@ -11,6 +11,7 @@ _STATE = {
     "DEPTHWISE_CONV_2D": 96,
     "TRANSPOSE_CONV": 112,
     "FULLY_CONNECTED": 96,
+    "BATCH_MATMUL": 96,
     "AVERAGE_POOL_2D": 80,
     "MAX_POOL_2D": 80,
     "MEAN": 96,
@@ -35,7 +36,16 @@ def persistent_bytes(model: Model, pointer_bytes: int = 4) -> int:
     pointers = _ALLOCATOR + _TENSOR * len(model.tensors) + _PORT * ports + _NODE * len(model.operators)
     states = sum(_STATE.get(operator.kind, _OTHER_STATE) for operator in model.operators)
     tables = sum(2 * 16 * -(-_scaled_channels(model, operator) // 4) for operator in model.operators)
-    return pointers * pointer_bytes + states + tables
+    copies = sum(_transposed_bytes(model, operator) for operator in model.operators)
+    return pointers * pointer_bytes + states + tables + copies
+
+
+def _transposed_bytes(model: Model, operator: Operator) -> int:
+    """A matrix product copies each operand whose inner axis is not its last."""
+    if operator.kind != "BATCH_MATMUL":
+        return 0
+    copied = zip(operator.inputs, (operator.options.adj_x, not operator.options.adj_y), strict=True)
+    return sum(model.tensors[number].nbytes + _OTHER_STATE + 32 for number, is_copied in copied if is_copied)
 
 
 def planning_bytes(model: Model, buffer_count: int, pointer_bytes: int = 4) -> int:

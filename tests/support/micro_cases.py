@@ -277,6 +277,16 @@ def join(case, kind):
     case.add(kind, inputs, result, qparams, axis=axis, **({"count": len(inputs)} if kind == "PACK" else {}))
 
 
+def batch_matmul(case, kind):
+    stack, (rows, depth, columns) = case.shape(3, 3)[: case.between(0, 3)], case.shape(3, 9)
+    adj_x, adj_y = case.pick(False, True), case.pick(False, True)
+    left = case.tensor((*stack, *((depth, rows) if adj_x else (rows, depth))), case.qparams(case.scale(-8, 0)))
+    shape = (*stack[case.between(0, len(stack)) :], *((columns, depth) if adj_y else (depth, columns)))
+    right = case.constant(shape, case.qparams(case.scale(-8, 0)))
+    scale = case.tensors[left].scale * case.tensors[right].scale * case.scale(4, 10)
+    case.add(kind, [left, right], (*stack, rows, columns), case.qparams(scale), adj_x=adj_x, adj_y=adj_y)
+
+
 def shape_of(case, kind):
     shape = case.shape()
     case.add(kind, [case.tensor(shape, case.qparams())], (len(shape),), type="int32")
@@ -308,6 +318,7 @@ BUILDERS = {
         ("SPLIT", split),
         ("PAD PADV2", pad),
         ("CONCATENATION PACK", join),
+        ("BATCH_MATMUL", batch_matmul),
         ("SHAPE", shape_of),
         ("RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR", resize),
     ]

@@ -132,6 +132,7 @@ BLOCKS = {
     "global_average": lambda n, x: n.average(n.conv(x)),
     "softmax": _after_conv(ops.Softmax()),
     "l2": _after_conv(ops.L2Normalize()),
+    "matmul": lambda n, x: n(ops.MatMul(6), n.conv(x), n.conv(x)),
     "concat": _pair(ops.Concat(2)),
     "concat_rows": _pair(ops.Concat(0)),
     "concat_many": lambda n, x: n(ops.Concat(2), *(n.conv(x, 1) for _ in range(21))),

@@ -101,6 +101,17 @@ def dense(call: Call, x: View, weights: Array, bias: Array | None = None) -> Vie
     return View.of(Node(op, (node,), call.name), (*x.shape[:-1], outputs)).transpose(inverse(order))
 
 
+def matmul(call: Call, a: View, b: View) -> View:
+    """Of two computed tensors."""
+    if min(a.ndim, b.ndim) < 2:
+        raise Refusal("it multiplies a computed vector", "Give both operands at least two axes.")
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if any(math.prod(x.shape[:-2]) != math.prod(stack) for x in (a, b)):
+        raise Refusal(f"its operands' stacks of matrices differ: {a.shape} and {b.shape}")
+    operands = tuple(x.as_node((math.prod(stack), *x.shape[-2:])) for x in (a, moves.swap_last_axes(b)))
+    return View.of(Node(ops.MatMul(a.shape[-1]), operands, call.name), (*stack, a.shape[-2], b.shape[-1]))
+
+
 def pool(call: Call, op: ops.MaxPool | ops.AveragePool, x: View) -> View:
     if call.former and not op.window.padded and call.former.maps.get(op.window.size) == x.shape[1:3]:
         # A window that was all of the map is so at any size.
@@ -245,9 +256,9 @@ def reduce(kind: Reduction, x: Value, axes: Sequence[int], keep_axes: bool, name
     return arranged.view(node).reshape(shape)
 
 
-def along_axis(op: ops.RowOp, x: View, axis: int, name: str) -> View:
+def along_axis(op: ops.RowOp | Callable[[Node], Node], x: View, axis: int, name: str) -> View:
     axis = axis_of(axis, x.ndim)
     order = (*(other for other in x.memory_order() if other != axis), axis)
     x = x.transpose(order)
     node = x.as_node(x.shape[-1:] if x.size == x.shape[-1] else sample_shape(x.shape))
-    return View.of(Node(op, (node,), name), x.shape).transpose(inverse(order))
+    return View.of(compose.on_rows(op, node, name), x.shape).transpose(inverse(order))

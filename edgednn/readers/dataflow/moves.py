@@ -3,15 +3,20 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.graph.layout import Axes, View, inverse
+from edgednn.graph.shuffles import even_runs
 from edgednn.readers.dataflow.call import Call, Value, axis_of, check_size
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair
+
+SomeValue = TypeVar("SomeValue", View, Array, Value)
 
 _MOST_SLICES = 64
 
@@ -72,6 +77,10 @@ def with_rank(x: View, rank: int) -> View:
     return x.reshape((1,) * (rank - x.ndim) + x.shape)
 
 
+def swap_last_axes(x: SomeValue) -> SomeValue:
+    return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
 def concat(parts: Sequence[Value], axis: int, name: str) -> Value:
     axis = axis_of(axis, parts[0].ndim)
     check_size([sum(part.size for part in parts)])
@@ -129,16 +138,10 @@ def gather(x: Value, indices: Array, axis: int, name: str) -> Value:
     count = len(flat) // extent
     if count > 1 and np.array_equal(flat, np.arange(extent).repeat(count)):
         return x.reshape((*x.shape[: axis + 1], 1, *x.shape[axis + 1 :])).stretch(axis + 1, count, name).reshape(shape)
-    parts: list[Value] = []
-    while len(flat):
-        if len(parts) == _MOST_SLICES:
-            raise Refusal(f"its indices make up more than {_MOST_SLICES} slices")
-        steps = np.diff(flat, append=-extent - 1)
-        length = int(np.argmax(steps != steps[0])) + 1 if steps[0] else 1
-        step = int(steps[0]) if length > 1 else 1
-        stop = int(flat[length - 1]) + step
-        parts.append(crop(x, {axis: slice(int(flat[0]), stop if stop >= 0 else None, step)}, name))
-        flat = flat[length:]
+    runs = list(islice(even_runs(flat), _MOST_SLICES + 1))
+    if len(runs) > _MOST_SLICES:
+        raise Refusal(f"its indices make up more than {_MOST_SLICES} slices")
+    parts = [crop(x, {axis: slice(run.start, run.stop if run.stop >= 0 else None, run.step)}, name) for run in runs]
     return concat(parts, axis, name).reshape(shape)
 
 

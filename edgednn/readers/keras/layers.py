@@ -80,6 +80,7 @@ LAYERS: dict[str, dict[str, Callable[[KerasLayer], Function]]] = {
     "Activation": {**activations.ACTIVATION_LAYERS, "PReLU": activations.prelu},
     "Normalization": {
         **_rows("BatchNormalization BatchNormalizationV1 SyncBatchNormalization", scaling.batch_normalization),
+        "LayerNormalization": scaling.layer_normalization,
         "Normalization": scaling.normalization,
         "Rescaling": scaling.rescaling,
         "UnitNormalization": scaling.unit_normalization,
@@ -115,7 +116,7 @@ _HINTS = {
     "on the tensor (x / 255), and copy the weights over with set_weights().",
     ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"): WITHOUT_RECURRENCE,
     ("Argmax", "ArgMax", "math.argmax"): WITHOUT_ARG_MAX,
-    ("LayerNormalization", "GroupNormalization", "RMSNormalization"): WITHOUT_SAMPLE_STATISTICS,
+    ("GroupNormalization", "RMSNormalization"): WITHOUT_SAMPLE_STATISTICS,
     ("TimeDistributed",): "Dense applies along the last axis without it.",
     ("QuantizeLayer", "QuantizeWrapper", "QuantizeWrapperV2"): "Give the .tflite file of a quantization-aware model.",
     ("PruneLowMagnitude",): "Save the result of strip_pruning().",

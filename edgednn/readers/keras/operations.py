@@ -71,6 +71,10 @@ def _expand_dims(layer: KerasLayer, x: Node, axis: Any) -> Node:
     return compose.reshape(x, layer.name, (*x.shape[:place], 1, *x.shape[place:]))
 
 
+def _stack(layer: KerasLayer, x: list[Node], axis: Any = 0) -> Node:
+    return concatenate(layer.name, [_expand_dims(layer, part, axis) for part in x], axis)
+
+
 def _squeeze(layer: KerasLayer, x: Node, axis: Any = None) -> Node:
     dropped = [index for index, size in enumerate(x.shape) if size == 1] if axis is None else _axes(axis, x)
     return compose.reshape(x, layer.name, [size for index, size in enumerate(x.shape) if index not in dropped])
@@ -144,6 +148,7 @@ OPERATIONS: dict[str, Callable[..., Node | list[Node]]] = {
     "transpose": _transpose,
     "expanddims": _expand_dims,
     "squeeze": _squeeze,
+    "stack": _stack,
     "pad": _pad,
     "getitem": _get_item,
     "split": _split,

@@ -1,5 +1,6 @@
 """Layers that scale and shift values."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,20 @@ def batch_normalization(layer: KerasLayer) -> Apply:
     def apply(x: Node) -> Node:
         gamma, beta, mean, variance = (_along(values, axis, x) for values in statistics)
         return compose.batch_norm(x, layer.name, gamma, beta, mean, variance, epsilon)
+
+    return apply
+
+
+def layer_normalization(layer: KerasLayer) -> Apply:
+    axis, epsilon = layer.get("axis", -1), layer.number("epsilon", 1e-3)
+    layer.choice("rms_scaling", [False])
+    arrays = layer.weights(*["gamma"] * layer.flag("scale", True), *["beta"] * layer.flag("center", True))
+
+    def apply(x: Node) -> Node:
+        rows = partial(compose.layer_norm, name=layer.name, epsilon=epsilon)
+        learned = {role: _along(values, axis, x) for role, values in arrays.items()}
+        x = compose.along_axes(rows, x, layer.name, tensor_axes(axis, len(x.shape)))
+        return compose.affine(x, layer.name, learned.get("gamma", 1), learned.get("beta", 0))
 
     return apply
 

@@ -9,7 +9,7 @@ from edgednn.readers.keras.hdf5 import Store
 from edgednn.readers.keras.layer import KerasLayer
 from edgednn.readers.keras.network import Network
 
-_WEIGHTED_KINDS = re.compile(r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|PReLU|(Batch)?Normalization(V\d)?")
+_WEIGHTED_KINDS = re.compile(r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|PReLU|(Batch|Layer)?Normalization(V\d)?")
 
 
 def bind_by_name(network: Network, store: Store) -> None:

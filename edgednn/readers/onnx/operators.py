@@ -30,6 +30,25 @@ def _gemm(call: Call) -> Value:
     return layers.dense(call, x, weights, layers.finite(layers.bias_of(call, 2, weights.shape[1]) * beta))
 
 
+def _matmul(call: Call) -> View:
+    a, b = call.view(), call.value(1)
+    return layers.matmul(call, a, b) if isinstance(b, View) else layers.dense(call, a, b)
+
+
+def _layer_norm(call: Call) -> Value:
+    x, epsilon = call.view(), call.options.get("epsilon", 1e-5)
+    rows = _from_axis_on(x, call.options.get("axis", -1))
+    rows = layers.along_axis(lambda node: compose.layer_norm(node, call.name, epsilon), rows, -1, call.name)
+    scaled = layers.combine("multiply", rows.reshape(x.shape), call.constant(1), call.name)
+    return layers.combine("add", scaled, call.constant(2, 0), call.name)
+
+
+def _from_axis_on(x: View, axis: int) -> View:
+    """With that axis and all later ones merged."""
+    axis = axis_of(axis, x.ndim)
+    return x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
+
+
 def _batch_norm(call: Call) -> View:
     x = call.view()
     if call.options.get("training_mode"):
@@ -75,9 +94,7 @@ def _softmax(call: Call) -> Value:
     if call.options["opset"] >= 13:
         return layers.along_axis(op, x, call.options.get("axis", -1), call.name)
     # Before opset 13, it takes all axes from the given one on together.
-    axis = axis_of(call.options.get("axis", 1), x.ndim)
-    rows = x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
-    return layers.along_axis(op, rows, -1, call.name).reshape(x.shape)
+    return layers.along_axis(op, _from_axis_on(x, call.options.get("axis", 1)), -1, call.name).reshape(x.shape)
 
 
 def _lp_normalization(call: Call) -> View:
@@ -200,9 +217,10 @@ OPERATORS: dict[str, Translation] = {
     "Gemm": _gemm,
     "GlobalAveragePool": _global_pool("mean"),
     "GlobalMaxPool": _global_pool("max"),
+    "LayerNormalization": _layer_norm,
     "LogSoftmax": _softmax,
     "LpNormalization": _lp_normalization,
-    "MatMul": lambda call: layers.dense(call, call.view(), call.constant(1)),
+    "MatMul": _matmul,
     "MaxPool": spatial.pool,
     "ReduceMax": _reduce("max"),
     "ReduceMean": _reduce("mean"),
@@ -289,5 +307,5 @@ HINTS = {
         ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"), _USE_QDQ
     ),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), WITHOUT_RECURRENCE),
-    **dict.fromkeys(("GroupNormalization", "InstanceNormalization", "LayerNormalization"), WITHOUT_SAMPLE_STATISTICS),
+    **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), WITHOUT_SAMPLE_STATISTICS),
 }

@@ -85,11 +85,11 @@ def _fully_connected(call: Call) -> Value:
 
 
 def _batch_matmul(call: Call) -> View:
-    x, weights = call.view(), call.constant(1)
-    if call.options["adj_x"]:
-        x = x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
-    matrix = weights.reshape(weights.shape[-2:])
-    return layers.dense(call, moves.with_rank(x, weights.ndim), matrix.T if call.options["adj_y"] else matrix)
+    a = moves.swap_last_axes(call.view()) if call.options["adj_x"] else call.view()
+    b = moves.swap_last_axes(call.value(1)) if call.options["adj_y"] else call.value(1)
+    if isinstance(b, View):
+        return layers.matmul(call, a, b)
+    return layers.dense(call, moves.with_rank(a, b.ndim), b.reshape(b.shape[-2:]))
 
 
 def _pool(kind: type[ops.MaxPool | ops.AveragePool]) -> Translation:

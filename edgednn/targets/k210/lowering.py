@@ -12,6 +12,7 @@ from edgednn.graph.simplify import drop_no_op, merge_reshapes
 from edgednn.targets.k210.building import cut, filtered, finished, mapped, reshaped, scaled, summed
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.ops import is_long_signal, runs_on_cpu
+from edgednn.targets.k210.resizing import resize_by_matrices, shrink_by_stride
 from edgednn.targets.k210.splitting import fold_long_convolution, fold_long_signal, split_wide_input
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -178,6 +179,8 @@ REWRITES = (
     arithmetic_to_sum,
     average_on_kpu,
     bilinear_to_conv,
+    shrink_by_stride,
+    resize_by_matrices,
     pad_channels_by_conv,
     fold_long_signal,
     fold_long_convolution,

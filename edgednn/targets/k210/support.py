@@ -44,6 +44,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support("any width", "KPU", f"as a convolution; in parts beyond {MOST_DENSE_INPUTS:,} inputs"),
         Support(f"last layer, up to {MOST_FLOAT_WEIGHTS:,} weights", "CPU", "kept in float"),
     ),
+    ops.MatMul: (Support("of two tensors, as in attention", "CPU", "in float", 4),),
     ops.Affine: (
         Support("after a convolution or dense layer", "free", "folded into its weights"),
         Support("elsewhere", "KPU", "a depthwise 1x1 layer"),
@@ -98,7 +99,8 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support("nearest, by a whole factor", "CPU"),
         Support("bilinear, by a whole factor", "both", "nearest, then a box filter"),
         Support("bilinear from corner or origin", "CPU", "in float", 4),
-        Support("between pixel centres, by a fraction", "refused", "the firmware would sample other pixels"),
+        Support("bilinear, down by an even factor", "KPU", "a strided box filter"),
+        Support("between pixel centres, by a fraction", "both", "a dense layer along each axis", 4),
     ),
 }
 

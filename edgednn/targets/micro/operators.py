@@ -49,6 +49,9 @@ class NodeWriter:
                 return self._convolution(op)
             case ops.Dense():
                 return self._dense(op)
+            case ops.MatMul():
+                # Otherwise the runtime keeps a transposed copy of the second operand for good.
+                return self._simple("BATCH_MATMUL", adj_y=True)
             case ops.Activate(activation):
                 return self._activation(activation)
             case ops.PRelu(slopes):

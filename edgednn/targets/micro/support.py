@@ -23,6 +23,7 @@ _PADDED = "PAD goes first where the padding is neither 'same' nor 'valid'"
 OPS: dict[type[ops.Op], Support] = {
     ops.Conv: Support("CONV_2D, DEPTHWISE_CONV_2D", f"any size, stride, dilation and groups; {_PADDED}"),
     ops.Dense: Support("FULLY_CONNECTED"),
+    ops.MatMul: Support("BATCH_MATMUL", "of two tensors, as in attention; needs a runtime from 2024 on", axes=3),
     ops.Affine: Support("DEPTHWISE_CONV_2D", "1x1, where no neighbour can absorb it"),
     ops.Activate: Support("by activation"),
     ops.PRelu: Support("PRELU", axes=3),

@@ -60,6 +60,7 @@ DEFINITIONS: dict[str, Definition] = {
         weighted.transposed_convolution, (_SHAPE, _WEIGHTS, _INT8, _NUMBERS), _INT8, optional=1
     ),
     "FULLY_CONNECTED": Definition(weighted.fully_connected, (_INT8, _WEIGHTS, _NUMBERS), _INT8, optional=1),
+    "BATCH_MATMUL": Definition(weighted.batch_matmul, (_INT8, _INT8), _INT8, most_axes=5),
     "AVERAGE_POOL_2D": Definition(reductions.average_pool, (_INT8,), _INT8),
     "MAX_POOL_2D": Definition(reductions.max_pool, (_INT8,), _INT8),
     "MEAN": Definition(reductions.mean, (_INT8, _AXES), _INT8),

@@ -101,6 +101,33 @@ def fully_connected(context: OpContext) -> Kernel:
     return lambda x: requantize(x.reshape(-1, depth).dot(matrix)).reshape(shape)
 
 
+def batch_matmul(context: OpContext) -> Kernel:
+    (left, right), options = context.inputs, context.options
+    require(min(len(left.shape), len(right.shape)) >= 2, "needs at least two axes in each operand")
+    rows, depth = left.shape[:-3:-1] if options.adj_x else left.shape[-2:]
+    inner, columns = right.shape[:-3:-1] if options.adj_y else right.shape[-2:]
+    rank = max(len(left.shape), len(right.shape))
+    shapes = [(1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in (left, right)]
+    stacks = list(zip(shapes[0][:-2], shapes[1][:-2], strict=True))
+    require(
+        depth == inner and all(a == b or 1 in (a, b) for a, b in stacks),
+        f"cannot multiply {list(left.shape)} by {list(right.shape)}",
+    )
+    context.expect_shape((*map(max, stacks), rows, columns))
+    require(operations(context.model, context.operator) <= MAX_OPERATIONS, "takes too many multiplications")
+    bound = depth * max(map(abs, value_range(left))) * max(map(abs, value_range(right)))
+    # The runtime multiplies the operands' scales in float32.
+    gain = Multiplier.of(np.array([float(np.float32(left.scale) * np.float32(right.scale)) / context.output.scale]))
+    requantize = Requantizer(gain, value_range(context.output), context.output.size, bound)
+
+    def multiply(*operands: Array) -> Array:
+        a, b = (x.reshape(-1, *shape).astype(exact_float_type(bound)) for x, shape in zip(operands, shapes, strict=True))
+        sums = (a.mT if options.adj_x else a) @ (b.mT if options.adj_y else b)
+        return requantize(sums).reshape(-1, *context.output.shape)
+
+    return multiply
+
+
 def channel_gains(context: OpContext, source: int) -> Multiplier:
     """From sums of products to the output's scale: one gain, or one for each channel."""
     quantization = context.inputs[1].quantization

@@ -107,6 +107,7 @@ EXAMPLES = {
         for op in (ops.Softmax, ops.L2Normalize)
     },
     ops.Reshape: ([between(ops.Reshape((2048,)))], [between(ops.Reshape((16, 8, 16)))]),
+    ops.MatMul: ([pair(ops.MatMul(8))],),
     ops.Transpose: ([between(ops.Transpose((1, 0, 2)))],),
     ops.Concat: ([pair(ops.Concat(2))], [pair(ops.Concat(0)), pair(ops.Concat(1))]),
     ops.Pad: (
@@ -123,7 +124,8 @@ EXAMPLES = {
         [between(ops.Resize((32, 32)), last=True)],
         [between(ops.Resize((32, 32), "bilinear"), last=True)],
         [between(ops.Resize((20, 20), "bilinear", alignment), last=True) for alignment in ("corners", "origin")],
-        [between(ops.Resize((20, 20), method), last=True) for method in ("nearest", "bilinear")],
+        [between(ops.Resize((8, 8), "bilinear"))],
+        [between(ops.Resize((20, 11), method)) for method in ("nearest", "bilinear")],
     ),
 }
 CASES = [
