@@ -74,9 +74,10 @@ def _one_by_one(run: Run, x: Array) -> list[Array]:
 def _keras(path: Path) -> tuple[str, Run] | None:
     if not (path.is_file() and find_spec("keras") and find_spec("tensorflow")):
         return None
-    from edgednn.readers.keras.vetting import version_if_harmless
+    from edgednn.readers.keras.vetting import multi_backend, version_if_harmless
 
-    if (version := version_if_harmless(path)) is None:
+    # Today's Keras neither flips Theano's kernels nor upsamples as those releases did.
+    if (version := version_if_harmless(path)) is None or multi_backend(version):
         return None
     # TensorFlow announces oneDNN on stderr at any log level.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -102,7 +103,7 @@ def _onnxruntime(path: Path) -> tuple[str, Run] | None:
     port = session.get_inputs()[0]
 
     def run(x: Array) -> list[Array]:
-        return list(session.run(None, {port.name: np.ascontiguousarray(x)}))
+        return list(session.run(None, {port.name: np.ascontiguousarray(x[0] if x.ndim > len(port.shape) else x)}))
 
     return f"onnxruntime {onnxruntime.__version__}", partial(_one_by_one, run)
 

@@ -8,7 +8,7 @@ batch is just an axis of length one, and may move or vanish like any other.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 from typing import NamedTuple
 
@@ -64,6 +64,8 @@ class View:
     shape: Shape
     # The layer that last rearranged the values; nodes that carry the rearrangement out take its name.
     name: str
+    # The samples that the file has along the first axis for each one here; None if it leaves that open.
+    batch: int | None = field(default=1, compare=False)
 
     @classmethod
     def of(cls, node: Node, shape: Shape | None = None) -> "View":

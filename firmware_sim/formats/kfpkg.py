@@ -2,6 +2,7 @@
 
 import io
 import json
+import lzma
 import re
 import zipfile
 import zlib
@@ -15,7 +16,10 @@ from firmware_sim.units import byte_size
 _LIST = "flash-list.json"
 _MAX_LIST_BYTES = 2**20
 # What zipfile and json raise on a damaged archive.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+# zipfile unpacks all the LZMA that it has read, so it gets little at a time. That would not bound bzip2.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA)
+_CHUNK_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -57,14 +61,13 @@ def dumps(entries: Sequence[Entry]) -> bytes:
 def _read(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
     if name not in archive.namelist():
         raise FirmwareError(f"the .kfpkg is incomplete: it has no {name}")
-    # zipfile bounds its output only for these two methods.
-    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if archive.getinfo(name).compress_type not in _METHODS:
         raise FirmwareError(f"the .kfpkg compresses {name} in an unusual way; zip it again with plain deflate")
     size = archive.getinfo(name).file_size
     if size > limit:
         raise FirmwareError(f"the .kfpkg is too large: {name} unpacks to {byte_size(size)}")
     with archive.open(name) as member:
-        return member.read(size)
+        return b"".join(iter(lambda: member.read(_CHUNK_BYTES), b""))
 
 
 def _listed(text: str) -> list[tuple[int, str, bool]]:

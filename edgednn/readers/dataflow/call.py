@@ -25,8 +25,6 @@ _MOST_AXES = 12
 class Call:
     step: SourceOp
     inputs: Sequence[Value | None]
-    # The batch size that the file's constants were written for. Views hold one sample, whatever it is.
-    batch: int
     quantization: Quantization
     # Set where the model is read at another size than the file fixes.
     former: Former | None = None

@@ -12,6 +12,7 @@ from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import LINEAR, Activation, Leaky
 from edgednn.graph.layout import View, inverse, sample_shape
 from edgednn.readers.dataflow import moves
+from edgednn.readers.dataflow.batch import combining, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of, check_size
 from edgednn.readers.dataflow.moves import Arrangement
 from edgednn.readers.dataflow.quantization import output_scale
@@ -34,7 +35,8 @@ def bias_of(call: Call, index: int, outputs: int) -> Array:
 
 def map_of(x: View) -> Node:
     if x.ndim != 4 or x.shape[0] != 1:
-        raise Refusal(f"needs one map of height, width and channels for each sample, but gets shape {x.shape}")
+        hint = "Export the model for one image, with a batch size of 1."
+        raise Refusal(f"needs one map of height, width and channels for each sample, but gets shape {x.shape}", hint)
     return x.as_node(x.shape[1:])
 
 
@@ -84,6 +86,7 @@ def _with_weight_scale(node: Node, scale: Array) -> Node:
 def dense(call: Call, x: View, weights: Array, bias: Array | None = None) -> View:
     """Weights are [inputs, outputs]. Any reordering of a flattened map goes into their rows."""
     weights = finite(weights)
+    rearranging(x, [x.ndim - 1])
     if weights.ndim != 2 or x.shape[-1] != len(weights):
         raise Refusal(f"its weights {weights.shape} do not match its input {x.shape}")
     inputs, outputs = weights.shape
@@ -105,6 +108,8 @@ def matmul(call: Call, a: View, b: View) -> View:
     """Of two computed tensors."""
     if min(a.ndim, b.ndim) < 2:
         raise Refusal("it multiplies a computed vector", "Give both operands at least two axes.")
+    for x in (a, b):
+        rearranging(x, [x.ndim - 2, *range(max(a.ndim, b.ndim) - x.ndim)])
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if any(math.prod(x.shape[:-2]) != math.prod(stack) for x in (a, b)):
         raise Refusal(f"its operands' stacks of matrices differ: {a.shape} and {b.shape}")
@@ -142,12 +147,22 @@ def activation(function: Activation) -> Translation:
 
 def prelu(call: Call) -> View:
     x = call.view()
-    slopes = x.spread(finite(call.constant(1)))
+    slopes = x.spread(_for_each_sample(x, finite(call.constant(1))))
     if slopes.size == 1:
         return activate(x, Leaky(slopes.item()), call.name)
     if slopes.size == slopes.shape[-1]:
         slopes = slopes.ravel()
     return pointwise(x, lambda node: Node(ops.PRelu(slopes), (node,), call.name))
+
+
+def _for_each_sample(x: Value, operand: moves.SomeValue) -> moves.SomeValue:
+    """A constant that is spelled out for a whole batch, cut down to one sample."""
+    if isinstance(operand, View) or not isinstance(x, View) or x.batch in (1, None) or operand.ndim != x.ndim:
+        return operand
+    first = operand[: x.shape[0]]
+    if len(operand) > 1 and not np.array_equal(np.concatenate([first] * (x.batch or 1)), operand):
+        rearranging(x, [0])
+    return first
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -166,6 +181,7 @@ _ON_CONSTANTS: dict[compose.Operation, Callable[[Array, Array], Array]] = {
 
 
 def combine(operation: compose.Operation, left: Value, right: Value, name: str) -> Value:
+    left, right = _for_each_sample(right, left), _for_each_sample(left, right)
     shape = np.broadcast_shapes(left.shape, right.shape)
     check_size(shape)
     if isinstance(left, View) and isinstance(right, View):
@@ -243,6 +259,7 @@ def reduce(kind: Reduction, x: Value, axes: Sequence[int], keep_axes: bool, name
     chosen = sorted({axis_of(axis, x.ndim) for axis in axes})
     if not isinstance(x, View):
         return np.asarray(getattr(x, kind)(tuple(chosen), keepdims=keep_axes))
+    combining(x, chosen)
     if kind == "prod":
         raise Refusal("a product over an axis is supported on constants only")
     shape = [1 if axis in chosen else size for axis, size in enumerate(x.shape) if keep_axes or axis not in chosen]
@@ -258,6 +275,7 @@ def reduce(kind: Reduction, x: Value, axes: Sequence[int], keep_axes: bool, name
 
 def along_axis(op: ops.RowOp | Callable[[Node], Node], x: View, axis: int, name: str) -> View:
     axis = axis_of(axis, x.ndim)
+    combining(x, [axis])
     order = (*(other for other in x.memory_order() if other != axis), axis)
     x = x.transpose(order)
     node = x.as_node(x.shape[-1:] if x.size == x.shape[-1] else sample_shape(x.shape))

@@ -12,6 +12,7 @@ from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.graph.layout import Axes, View, inverse
 from edgednn.graph.shuffles import even_runs
+from edgednn.readers.dataflow.batch import AcrossSamples, full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Value, axis_of, check_size
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair
@@ -50,35 +51,47 @@ class Arrangement:
 
 
 def reshape(call: Call, shape: Sequence[int]) -> Value:
-    """One size may be -1. A shape that counts a whole batch is cut down to one sample."""
+    """The first operand in a shape that counts the whole batch. One size may be -1."""
     x = call.value()
-    shape = call.former.reshaped(x.shape) if call.former else list(shape)
-    if isinstance(x, View) and shape and shape[0] % call.batch == 0 and math.prod(shape) != x.size:
-        shape[0] //= call.batch
+    if call.former:
+        return x.reshape(call.former.reshaped(x.shape))
+    shape, count = list(shape), math.prod(full_shape(x))
     if shape.count(-1) == 1:
-        shape[shape.index(-1)] = x.size // max(-math.prod(shape), 1)
+        shape[shape.index(-1)] = count // max(-math.prod(shape), 1)
+    if (samples := count // max(x.size, 1)) > 1:
+        if not shape or shape[0] % samples:
+            raise AcrossSamples
+        shape[0] //= samples
     return x.reshape(shape)
+
+
+def transpose(x: SomeValue, order: Sequence[int]) -> SomeValue:
+    rearranging(x, [axis for place, axis in enumerate(order) if place != axis])
+    return x.transpose(order)
 
 
 def squeeze(x: Value, axes: Sequence[int]) -> Value:
     """Without axes, all of length one."""
-    dropped = [axis_of(axis, x.ndim) for axis in axes] or [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = [axis_of(axis, x.ndim) for axis in axes] or [axis for axis, size in enumerate(full_shape(x)) if size == 1]
+    rearranging(x, dropped)
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     shape = list(x.shape)
     for axis in sorted(axis_of(axis, x.ndim + len(axes)) for axis in axes):
+        rearranging(x, [axis])
         shape.insert(axis, 1)
     return x.reshape(shape)
 
 
 def with_rank(x: View, rank: int) -> View:
+    rearranging(x, range(rank - x.ndim))
     return x.reshape((1,) * (rank - x.ndim) + x.shape)
 
 
 def swap_last_axes(x: SomeValue) -> SomeValue:
-    return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+    return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
 def concat(parts: Sequence[Value], axis: int, name: str) -> Value:
@@ -93,6 +106,7 @@ def concat(parts: Sequence[Value], axis: int, name: str) -> Value:
         raise Refusal("its operands differ in rank")
     if len(views) == 1:
         return views[0]
+    rearranging(views[0], [axis])
     if views[0].shape[axis] == 1 and all(view == views[0] for view in views) and axis > 1:
         return views[0].stretch(axis, len(views), name)
     arranged = Arrangement.of(views, [axis])
@@ -105,6 +119,11 @@ def crop(x: Value, slices: dict[int, slice], name: str) -> Value:
     index = tuple(chosen.get(axis, slice(None)) for axis in range(x.ndim))
     if not isinstance(x, View):
         return x[index]
+    samples = range(full_shape(x)[0])
+    if samples[index[0]] == samples:
+        index = (slice(None), *index[1:])
+    else:
+        rearranging(x, [0])
     kept = [range(size)[part] for size, part in zip(x.shape, index, strict=True)]
     touched = [axis for axis, size in enumerate(x.shape) if kept[axis] != range(size)]
     if not touched:
@@ -122,6 +141,7 @@ def sliced(call: Call, slices: dict[int, slice]) -> Value:
 
 
 def split(x: Value, axis: int, sizes: Sequence[int], name: str) -> list[Value]:
+    rearranging(x, [axis_of(axis, x.ndim)])
     if sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise Refusal(f"cannot split {x.shape[axis]} values into {tuple(sizes)}")
     ends = np.cumsum(sizes).tolist()
@@ -130,6 +150,7 @@ def split(x: Value, axis: int, sizes: Sequence[int], name: str) -> list[Value]:
 
 def gather(x: Value, indices: Array, axis: int, name: str) -> Value:
     axis = axis_of(axis, x.ndim)
+    rearranging(x, [axis])
     extent, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     check_size(shape)
     if not isinstance(x, View):
@@ -154,6 +175,7 @@ def broadcast(x: Value, shape: Sequence[int], name: str) -> Value:
     x = with_rank(x, len(shape))
     for axis, size in enumerate(shape):
         if x.shape[axis] != size:
+            rearranging(x, [axis])
             x = x.stretch(axis, size, name)
     return x
 
@@ -161,8 +183,8 @@ def broadcast(x: Value, shape: Sequence[int], name: str) -> Value:
 def expand(call: Call) -> Value:
     """Broadcasts to a shape that may count a whole batch."""
     x, shape = call.value(), call.integers(1)
-    if isinstance(x, View) and len(shape) == x.ndim and shape[:1] == [call.batch]:
-        shape[0] = 1
+    if isinstance(x, View) and len(shape) == x.ndim and shape[:1] == [full_shape(x)[0]]:
+        shape[0] = x.shape[0]
     return broadcast(x, shape, call.name)
 
 
@@ -187,6 +209,7 @@ def pad(x: Value, amounts: Sequence[Pair], name: str, value: float = 0) -> Value
         return x
     if not isinstance(x, View):
         return np.pad(x, amounts, constant_values=value)
+    rearranging(x, touched)
     # A sequence keeps its batch axis, as the one row of a map: then a convolution can take over the padding.
     arranged = Arrangement.of([x], [0, *touched] if x.ndim == 3 else touched)
     padding = ops.Pad(tuple(amounts[axis] for axis in arranged.axes))
@@ -219,9 +242,10 @@ def batch_to_space(x: View, block: Pair) -> View:
     return blocks.reshape((batch, rows * block[0], columns * block[1], channels))
 
 
-def space_to_depth(x: View, block: int) -> View:
+def space_to_depth(x: View, block: int, channels_outermost: bool = False) -> View:
     batch, height, width, channels = x.shape
-    blocks = x.reshape((batch, height // block, block, width // block, block, channels)).transpose((0, 1, 3, 2, 4, 5))
+    blocks = x.reshape((batch, height // block, block, width // block, block, channels))
+    blocks = blocks.transpose((0, 1, 3, 5, 2, 4) if channels_outermost else (0, 1, 3, 2, 4, 5))
     return blocks.reshape((batch, height // block, width // block, block * block * channels))
 
 

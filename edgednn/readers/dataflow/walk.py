@@ -12,6 +12,7 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
+from edgednn.readers.dataflow.batch import AcrossSamples
 from edgednn.readers.dataflow.call import Call, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.dataflow.resizing import Former
@@ -45,6 +46,16 @@ class SourceProgram:
     finish: Callable[[Key, View, Quantization], View] = lambda key, view, quantization: view
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """How the file's input is taken."""
+
+    shape: OpenShape
+    channels_first: bool
+    # If not, the first axis of the shape is ours.
+    has_batch: bool = True
+
+
 def translate(program: SourceProgram, input_size: tuple[int, int] | None, part: Part) -> Source:
     whole = program.outline
     if not whole.outputs:
@@ -58,19 +69,27 @@ def translate(program: SourceProgram, input_size: tuple[int, int] | None, part: 
     program, shape = replace(program, outline=outline), program.shape(outline.inputs[0])
 
     with np.errstate(all="ignore"):
-        # Neither format says where an input's channels are. Guess from the shape, then see whether the layers agree.
-        first = _looks_channels_first(shape, program.format)
-        walk = _Walk(program, shape, first, input_size)
-        if len(shape) > 2 and None not in shape[1:] and _starts_rearranged(walk.graph):
-            other = _Walk(program, shape, not first, input_size)
-            if _rearrangements(other.graph) < _rearrangements(walk.graph):
-                walk, first = other, not first
-        graph = walk.graph
+        try:
+            walk = _best_walk(program, _Entry(shape, _looks_channels_first(shape, program.format)), input_size)
+        except AcrossSamples:
+            shape = (1, *shape)
+            entry = _Entry(shape, _looks_channels_first(shape, program.format), has_batch=False)
+            walk = _best_walk(program, entry, input_size)
+        graph, first = walk.graph, walk.entry.channels_first
         if resized := bool(input_size and len(graph.input.shape) == 3 and graph.input.shape[:2] != input_size):
             opened = (*shape[:2], None, None) if first else (shape[0], None, None, shape[3])
-            graph = _Walk(program, opened, first, input_size, former=walk).graph
+            graph = _Walk(program, replace(walk.entry, shape=opened), input_size, former=walk).graph
     outputs = tuple(port.name for port in outline.outputs)
     return Source(graph, outputs, first, format=program.format, outline=whole, part=part, resized=resized)
+
+
+def _best_walk(program: SourceProgram, guess: _Entry, input_size: Pair | None) -> "_Walk":
+    """Neither format says where an input's channels are, so see whether the layers agree with the guess."""
+    walk = _Walk(program, guess, input_size)
+    if _starts_rearranged(walk.graph) and len(guess.shape) > 2 and None not in guess.shape[1:]:
+        other = _Walk(program, replace(guess, channels_first=not guess.channels_first), input_size)
+        return min(walk, other, key=lambda each: _rearrangements(each.graph))
+    return walk
 
 
 def _looks_channels_first(shape: OpenShape, format: str) -> bool:
@@ -101,13 +120,13 @@ class _Walk:
     def __init__(
         self,
         program: SourceProgram,
-        shape: OpenShape,
-        channels_first: bool,
+        entry: _Entry,
         input_size: tuple[int, int] | None,
         former: "_Walk | None" = None,
     ) -> None:
         self.program = program
         self.outline = outline = program.outline
+        self.entry = entry
         self.former = former
         self.maps: dict[Pair, Pair] = {}
         self.title = f"{outline.title} at {input_size[0]}x{input_size[1]}" if former and input_size else outline.title
@@ -119,9 +138,10 @@ class _Walk:
         self.constant_bytes = 0
         self.wanted = {port.key for port in outline.outputs}.union(*(step.inputs for step in outline.steps))
         (port,) = outline.inputs
-        self.batch = (shape[0] or 1) if len(shape) > 1 else 1
+        self.batch = entry.shape[0] if len(entry.shape) > 1 else 1
         try:
-            self._store(port.key, _input(port.name, shape, channels_first, input_size))
+            view = _input(port.name, entry, input_size)
+            self._store(port.key, view if entry.has_batch else view.reshape(view.shape[1:]))
         except (Refusal, *_MALFORMED) as refusal:
             self.problems.append(Problem(port.name, str(refusal)))
             self.lost.add(port.key)
@@ -131,6 +151,8 @@ class _Walk:
         for step in self.outline.steps:
             try:
                 self._run(step)
+            except AcrossSamples:
+                raise
             except Refusal as refusal:
                 self.problems.append(Problem(step.name, str(refusal)))
             except _MALFORMED as error:
@@ -153,7 +175,7 @@ class _Walk:
         if self.lost.intersection(step.inputs):
             return
         inputs = [None if key is None else self._value(key) for key in step.inputs]
-        call = Call(step, inputs, self.batch, self.quantization, self._former(step))
+        call = Call(step, inputs, self.quantization, self._former(step))
         results = self.program.operators[step.operator](call)
         scales = self.quantization.scales
         for key, result in zip(step.outputs, results if isinstance(results, list) else [results], strict=False):
@@ -170,7 +192,7 @@ class _Walk:
             raise Refusal(f"the output {unsupported[0]!r} of {step.operator} is not supported")
 
     def _store(self, key: Key, view: View) -> None:
-        self.values[key] = self.program.finish(key, view, self.quantization)
+        self.values[key] = replace(self.program.finish(key, view, self.quantization), batch=self.batch)
         if self.former and isinstance(view.node.op, ops.Input | ops.Conv | ops.MaxPool | ops.AveragePool):
             then = self.former.values[key]
             if isinstance(then, View) and len(old := then.node.shape) == len(new := view.node.shape) == 3:
@@ -202,13 +224,18 @@ def _alike(first: View, second: View) -> bool:
     return (first.shape, first.loops) == (second.shape, second.loops)
 
 
-def _input(name: str, declared: OpenShape, channels_first: bool, input_size: tuple[int, int] | None) -> View:
-    rank = len(declared)
-    order = channels_last(rank) if channels_first else tuple(range(rank))
+def _input(name: str, entry: _Entry, input_size: tuple[int, int] | None) -> View:
+    declared, rank = entry.shape, len(entry.shape)
+    order = channels_last(rank) if entry.channels_first else tuple(range(rank))
     shape = [declared[axis] for axis in (order[1:] or order)]
     if input_size and len(shape) in (2, 3):
         shape[:-1] = [size or given for size, given in zip(shape[:-1], input_size[3 - len(shape) :], strict=True)]
     sizes = tuple(size for size in shape if size is not None)
+    if len(sizes) < len(shape) and not entry.has_batch:
+        raise Refusal(
+            f"its shape {declared[1:]} is open, and the first axis is no batch, as the model works across it",
+            "Give its length, as in --input-size 1x50, or export the model with a fixed one.",
+        )
     if len(sizes) < len(shape):
         raise Refusal(
             f"its shape {declared} leaves more than the batch size open",

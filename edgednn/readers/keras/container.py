@@ -16,6 +16,7 @@ from edgednn.readers.identify import is_archive
 from edgednn.readers.keras import attachments, weights
 from edgednn.readers.keras.hdf5 import Store
 from edgednn.readers.keras.network import Network, parse
+from edgednn.readers.keras.vetting import multi_backend
 from firmware_sim.units import byte_size
 
 Contents = tuple[Network, dict[str, bytes]]
@@ -37,7 +38,8 @@ def _open_h5(path: Path) -> Iterator[Contents]:
         config = store.text("/", "model_config")
         if config is None:
             raise _without_network(path, store)
-        network = _parse(path, config, store.text("/", "keras_version") or "")
+        backend = store.text("/", "backend") or ("model_weights" in file and store.text("model_weights", "backend"))
+        network = _parse(path, config, store.text("/", "keras_version") or "", backend or "tensorflow")
         weights.bind_by_name(network, store)
         yield network, attachments.collect(store.paths, lambda name: store.array(name).tobytes())
 
@@ -73,9 +75,9 @@ def _open_zip(path: Path) -> Iterator[Contents]:
             yield network, attachments.collect(archive.namelist(), unpack)
 
 
-def _parse(path: Path, config: str | bytes, version: str) -> Network:
+def _parse(path: Path, config: str | bytes, version: str, backend: str = "tensorflow") -> Network:
     if len(config) > _CONFIG_BYTES:
         raise EdgeDNNError(f"The description of the network in {path} is over {byte_size(_CONFIG_BYTES)} long.")
     if not re.match(r"[23]\.", version):
         raise EdgeDNNError(f"{path} names {version!r} as its Keras version. Load it in Keras 2 or 3 and save it again.")
-    return parse(json.loads(config), int(version[0]))
+    return parse(json.loads(config), int(version[0]), backend if multi_backend(version) else None)

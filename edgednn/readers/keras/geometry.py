@@ -61,6 +61,11 @@ def up_sampling_1d(layer: KerasLayer) -> Apply:
 def up_sampling_2d(layer: KerasLayer) -> Apply:
     layer.channels_last()
     (rows, columns), method = layer.integers("size", 2, 2), layer.choice("interpolation", _INTERPOLATIONS)
+    if method == "bilinear" and layer.old_backend:
+        if layer.old_backend != "tensorflow":
+            raise Refusal(f"{layer.old_backend}'s bilinear upsampling is not supported", "Use nearest, and retrain.")
+        # TensorFlow 1 counts pixels from the origin, not from their centres.
+        return lambda x: Node(ops.Resize((x.shape[0] * rows, x.shape[1] * columns), method, "origin"), (x,), layer.name)
     return lambda x: _resize(x, layer.name, (x.shape[0] * rows, x.shape[1] * columns), method)
 
 

@@ -30,6 +30,8 @@ class KerasLayer:
     name: str
     config: dict[str, Any]
     keras_major: int
+    # What a release up to 2.3 ran on. None for later ones, which agree on what each layer does.
+    old_backend: str | None = None
     # Loaders for its arrays, in the file's order, under their names where the file has names.
     stored: dict[str, Callable[[], Array]] = field(default_factory=dict)
     _read: set[str] = field(default_factory=set)

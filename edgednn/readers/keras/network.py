@@ -97,13 +97,13 @@ def _map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
     return value
 
 
-def parse(model: Any, keras_major: int) -> Network:
+def parse(model: Any, keras_major: int, old_backend: str | None = None) -> Network:
     if not _is_model(model):
         raise EdgeDNNError(
             f"The model is of class {model['class_name']!r}, whose network is Python code that the file does not hold. "
             "Rebuild it with the functional API, or export it with model.export() and give the folder."
         )
-    return _Parser(keras_major).network(model, depth=0)
+    return _Parser(keras_major, old_backend).network(model, depth=0)
 
 
 def _is_model(entry: Any) -> bool:
@@ -111,7 +111,8 @@ def _is_model(entry: Any) -> bool:
 
 
 class _Parser:
-    def __init__(self, keras_major: int) -> None:
+    def __init__(self, keras_major: int, old_backend: str | None) -> None:
+        self._old_backend = old_backend
         self._major = keras_major
         self._counter = count(1)
 
@@ -146,9 +147,9 @@ class _Parser:
         kind, config, module = str(entry["class_name"]), entry["config"], entry.get("module", "keras")
         body = self.network(entry, depth + 1) if _is_model(entry) else None
         if body:
-            config = {key: config[key] for key in ("name", "trainable") if key in config}
+            config = {key: config[key] for key in ("name", "trainable") if isinstance(config, dict) and key in config}
         return LayerEntry(
-            KerasLayer(kind, str(config.get("name", kind)), decode(config), self._major),
+            KerasLayer(kind, str(config.get("name", kind)), decode(config), self._major, self._old_backend),
             body,
             is_operation=self._major == 3 and "trainable" not in config and not (body or kind.startswith(_BARE_LAYERS)),
             is_custom=str(module).partition(".")[0] not in ("keras", "tf_keras", "tensorflow"),
@@ -240,6 +241,8 @@ def decode(value: Any) -> Any:
         case {"class_name": "__tuple__" | "__numpy__" | "__tensor__", "config": {"value": inner}}:
             return decode(inner)
         case {"class_name": "__tuple__" | "TensorShape", "items": inner} | {"class_name": "__tuple__", "config": inner}:
+            return decode(inner)
+        case {"type": "ndarray", "value": inner}:
             return decode(inner)
         case {"class_name": "__ellipsis__"}:
             return ...

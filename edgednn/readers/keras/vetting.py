@@ -17,6 +17,11 @@ _NETWORK_PARTS = re.compile(
 _HOLDERS_OF_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper")
 
 
+def multi_backend(version: str) -> bool:
+    """Keras up to 2.3 ran on TensorFlow 1, Theano or CNTK. TensorFlow's own releases of that time end in "-tf"."""
+    return re.fullmatch(r"2\.[0-3]\.\d+", version) is not None
+
+
 def version_if_harmless(path: Path) -> str | None:
     """The version of Keras that saved the file, or None if loading it there could run code or open other files."""
     # Keras goes by the name and we go by the content. One file can hold a different model for each.

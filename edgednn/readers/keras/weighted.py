@@ -31,9 +31,11 @@ def conv(layer: KerasLayer) -> Apply:
     window, padding = _window(layer, "kernel_size")
     filters, groups = layer.integer("filters"), layer.integer("groups", 1)
     arrays = _parameters(layer, "kernel")
-    kernel = _planar(layer, arrays["kernel"], window)
+    kernel = _correlating(layer, _planar(layer, arrays["kernel"], window))
     bias = _bias(arrays, kernel, filters)
-    return _on_map(layer, lambda x: Node(ops.Conv(kernel, bias, _pad(window, padding, x), groups), (x,), layer.name))
+    return _on_map(
+        layer, lambda x: Node(ops.Conv(kernel, bias, _pad(layer, window, padding, x), groups), (x,), layer.name)
+    )
 
 
 def depthwise(layer: KerasLayer) -> Apply:
@@ -55,7 +57,7 @@ def _per_channel(layer: KerasLayer, stored: Array, arrays: dict[str, Array]) -> 
     channels = stored.shape[-2]
     kernel = _planar(layer, stored, window).reshape(*window.size, 1, -1)
     bias = _bias(arrays, kernel, channels * layer.integer("depth_multiplier", 1))
-    return lambda x: Node(ops.Conv(kernel, bias, _pad(window, padding, x), channels), (x,), layer.name)
+    return lambda x: Node(ops.Conv(kernel, bias, _pad(layer, window, padding, x), channels), (x,), layer.name)
 
 
 def transposed(layer: KerasLayer) -> Apply:
@@ -63,7 +65,7 @@ def transposed(layer: KerasLayer) -> Apply:
     layer.choice("groups", [1])
     extra = None if layer.get("output_padding") is None else _pair(layer, "output_padding", least=0)
     arrays = _parameters(layer, "kernel")
-    kernel = _planar(layer, arrays["kernel"], window).swapaxes(2, 3)
+    kernel = _correlating(layer, _planar(layer, arrays["kernel"], window)).swapaxes(2, 3)
     bias = _bias(arrays, kernel, layer.integer("filters"))
 
     def geometry(axis: int, extent: int) -> Pair:
@@ -73,6 +75,7 @@ def transposed(layer: KerasLayer) -> Apply:
         if padding == "valid":
             return reach + (max(stride - span, 0) if extra is None else extra[axis]), 0
         size = extent * stride if extra is None else reach - span // 2 * 2 + extra[axis]
+        _require_same_padding(layer, max(reach - size, 0) // 2, span)
         return size, max(reach - size, 0) // 2
 
     def apply(x: Node) -> Node:
@@ -87,7 +90,7 @@ def transposed(layer: KerasLayer) -> Apply:
 def pool(layer: KerasLayer) -> Apply:
     window, padding = _window(layer, "pool_size", paddings=("valid", "same"))
     kind = ops.MaxPool if layer.kind.startswith("Max") else ops.AveragePool
-    return _in_rank(layer, lambda x: Node(kind(_pad(window, padding, x)), (x,), layer.name))
+    return _in_rank(layer, lambda x: Node(kind(_pad(layer, window, padding, x)), (x,), layer.name))
 
 
 def global_pool(layer: KerasLayer) -> Apply:
@@ -114,9 +117,28 @@ def _window(
     return window, layer.choice("padding", paddings if layer.rank == 1 else paddings[:2])
 
 
-def _pad(window: Window, padding: str, x: Node) -> Window:
+def _correlating(layer: KerasLayer, kernel: Array) -> Array:
+    """Theano flips the kernels of full convolutions, which Keras undid when it loaded them elsewhere."""
+    return kernel[::-1, ::-1].copy() if layer.old_backend == "theano" else kernel
+
+
+def _require_same_padding(layer: KerasLayer, before: int, span: int) -> None:
+    """Theano's 'same' padding depends on the window alone, and TensorFlow's also on the size and stride."""
+    theano = span // 2
+    if "Pooling" in layer.kind:
+        theano = span - 2 if span > 2 and span % 2 else span - 1
+    if layer.old_backend == "theano" and before != theano:
+        raise Refusal(
+            "it was trained on Theano, whose 'same' padding differs here from that of any later Keras",
+            "Rebuild it with ZeroPadding and padding='valid'.",
+        )
+
+
+def _pad(layer: KerasLayer, window: Window, padding: str, x: Node) -> Window:
     if padding == "same":
         window = window.same(x.shape[0], x.shape[1])
+        for (before, _), span in zip(window.padding, window.span, strict=True):
+            _require_same_padding(layer, before, span)
     elif padding == "causal":
         window = replace(window, padding=((0, 0), (window.span[1] - 1, 0)))
     padded = math.prod(extent + sum(sides) for extent, sides in zip(x.shape, window.padding, strict=False))

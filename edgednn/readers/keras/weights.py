@@ -15,12 +15,23 @@ _WEIGHTED_KINDS = re.compile(r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|P
 def bind_by_name(network: Network, store: Store) -> None:
     """In an .h5 file each top-level layer has a group of its name, and a nested model has all its arrays in one."""
     groups = set(store.paths)
+    if network.is_sequential and "model_weights" in groups:
+        _name_nested_models(network, store.names("model_weights", "layer_names"))
     for step in network.steps:
         group = f"model_weights/{step.layer.name}"
         if group in groups:
             names = store.names(group, "weight_names")
             for layer, own in (_share_out(step.body, names) if step.body else {step.layer: names}).items():
                 layer.stored = {_role(name): partial(store.array, f"{group}/{name}") for name in own}
+
+
+def _name_nested_models(network: Network, names: list[str]) -> None:
+    """Up to Keras 2.2.2 a Sequential model's config has no name, so only the order of the groups tells its own."""
+    known = {step.layer.config.get("name") for step in network.steps}
+    unnamed = [step for step in network.steps if "name" not in step.layer.config]
+    # An input layer that Keras made up comes first, and is not in the config.
+    for step, name in zip(unnamed[::-1], [name for name in names[::-1] if name not in known], strict=False):
+        step.layer.name = name
 
 
 def _role(name: str) -> str:

@@ -11,6 +11,7 @@ from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
 from edgednn.readers.onnx import opsets, protobuf
+from edgednn.readers.onnx.integers import mark_integer_arithmetic
 from edgednn.readers.onnx.operators import HINTS, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
 from edgednn.readers.outline import WHOLE, Key, Outline, Part, Port, SourceOp
@@ -19,6 +20,7 @@ from firmware_sim.kernels import Array
 
 __all__ = ["OPERATORS", "read", "read_outline"]
 
+_BYTES = (TensorProto.INT8, TensorProto.UINT8)
 _INPUT_TYPES = ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8")
 
 
@@ -66,6 +68,8 @@ def _program(path: Path) -> SourceProgram:
         ],
         constant=lambda key: load(key)[0],
     )
+    integers: set[Key] = {value.name for value in inputs if value.type.tensor_type.elem_type in _BYTES}
+    outline = replace(outline, steps=list(mark_integer_arithmetic(outline, integers)))
     return SourceProgram(outline, "onnx", partial(_shape, model, path), OPERATORS, HINTS, load=load)
 
 

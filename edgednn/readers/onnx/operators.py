@@ -9,16 +9,18 @@ from edgednn.graph import compose, ops
 from edgednn.graph.activations import HARD_SWISH, RELU, SELU_ALPHA, SELU_GAIN, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
 from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
+from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of
 from edgednn.readers.dataflow.quantization import along, dequantize
 from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE, WITHOUT_SAMPLE_STATISTICS
 from edgednn.readers.onnx import protobuf, spatial
+from edgednn.readers.onnx.attributes import with_checked_attributes
 from firmware_sim.kernels import Array
 
 
 def _gemm(call: Call) -> Value:
     x, weights, options = call.view(), call.constant(1), call.options
-    x = x.transpose((1, 0)) if options.get("transA") else x
+    x = moves.transpose(x, (1, 0)) if options.get("transA") else x
     weights = weights.T if options.get("transB") else weights
     weights = weights.astype(np.float32) * options.get("alpha", 1.0)
     beta = np.array(options.get("beta", 1.0), np.float32)
@@ -46,6 +48,7 @@ def _layer_norm(call: Call) -> Value:
 def _from_axis_on(x: View, axis: int) -> View:
     """With that axis and all later ones merged."""
     axis = axis_of(axis, x.ndim)
+    rearranging(x, [axis])
     return x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
 
 
@@ -123,13 +126,17 @@ def _global_pool(kind: layers.Reduction) -> Translation:
 def _reshape(call: Call) -> Value:
     x, shape = call.value(), call.integers(1)
     if not call.options.get("allowzero"):
-        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+        shape = [size or full_shape(x)[axis] for axis, size in enumerate(shape)]
     return moves.reshape(call, shape)
 
 
 def _flatten(call: Call) -> Value:
-    x, axis = call.value(), call.options.get("axis", 1)
-    return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    shape, axis = full_shape(call.value()), call.options.get("axis", 1)
+    return moves.reshape(call, (math.prod(shape[:axis]), math.prod(shape[axis:])))
+
+
+def _shape(call: Call) -> Array:
+    return np.array(full_shape(call.value())[call.options.get("start") : call.options.get("end")], np.int64)
 
 
 def _slice(call: Call) -> Value:
@@ -208,7 +215,7 @@ def _dequantize(call: Call) -> Value:
     return dequantize(x, scale, zero_point, call.options.get("axis", 1))
 
 
-OPERATORS: dict[str, Translation] = {
+_TRANSLATIONS: dict[str, Translation] = {
     # Layers
     "AveragePool": spatial.pool,
     "BatchNormalization": _batch_norm,
@@ -271,7 +278,7 @@ OPERATORS: dict[str, Translation] = {
     "Split": _split,
     "Squeeze": lambda call: moves.squeeze(call.value(), call.integers(1, "axes")),
     "Tile": moves.tile,
-    "Transpose": lambda call: call.value().transpose(call.options.get("perm", range(call.value().ndim)[::-1])),
+    "Transpose": lambda call: moves.transpose(call.value(), call.options.get("perm", range(call.value().ndim)[::-1])),
     "Unsqueeze": lambda call: moves.unsqueeze(call.value(), call.integers(1, "axes")),
     # Types
     "Cast": lambda call: layers.cast(call.value(), protobuf.dtype(call.options["to"])),
@@ -292,15 +299,18 @@ OPERATORS: dict[str, Translation] = {
     "Range": moves.count,
     "Reciprocal": layers.folded(np.reciprocal),
     "ReduceProd": _reduce("prod"),
-    "Shape": lambda call: np.array(call.value().shape[call.options.get("start") : call.options.get("end")], np.int64),
-    "Size": lambda call: np.array(call.value().size),
+    "Shape": _shape,
+    "Size": lambda call: np.array(math.prod(full_shape(call.value()))),
     "Sqrt": layers.folded(np.sqrt),
     "Where": layers.folded(np.where),
 }
 
+OPERATORS = {name: with_checked_attributes(name, translate) for name, translate in _TRANSLATIONS.items()}
+
+_USE_FLOATS = "Cast or dequantize the tensor to float first."
 _USE_QDQ = "Use the float model, or quantize in the QDQ format."
 
-HINTS = {
+_HINTS = {
     "ArgMax": WITHOUT_ARG_MAX,
     "NonMaxSuppression": WITHOUT_BOX_DECODING,
     **dict.fromkeys(
@@ -309,3 +319,4 @@ HINTS = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), WITHOUT_RECURRENCE),
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), WITHOUT_SAMPLE_STATISTICS),
 }
+HINTS = _HINTS | {f"{name} on integers": _HINTS.get(name, _USE_FLOATS) for name in (*OPERATORS, *_HINTS)}

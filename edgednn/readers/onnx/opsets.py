@@ -8,7 +8,7 @@ from edgednn.errors import EdgeDNNError
 
 STANDARD = ("", "ai.onnx")
 OLDEST = 11
-NEWEST = 28
+NEWEST = 29
 
 
 def in_known_opset(model: ModelProto, path: Path) -> tuple[ModelProto, int]:

@@ -11,6 +11,7 @@ from edgednn.errors import Refusal
 from edgednn.graph import Node, ops
 from edgednn.graph.layout import View, channels_last
 from edgednn.readers.dataflow import layers, moves
+from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of, check_size
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
@@ -61,12 +62,16 @@ def _sliding_window(call: Call, x: View, size: Sequence[int]) -> Window:
 def _kernel(call: Call) -> Array:
     """[height, width, second axis, first axis] of the stored weights."""
     weights = call.constant(1)
+    if call.options.get("kernel_shape", weights.shape[2:]) != weights.shape[2:]:
+        raise Refusal(f"its weights {weights.shape} do not match its kernel_shape")
     return (weights[:, :, None] if weights.ndim == 3 else weights).transpose(2, 3, 1, 0)
 
 
 @_on_map
 def conv(call: Call, x: View) -> View:
     weights = _kernel(call)
+    if weights.shape[2] * call.options.get("group", 1) != x.shape[3]:
+        raise Refusal(f"its weights {weights.shape} do not match its {x.shape[3]} channels")
     return layers.conv(call, x, weights, _sliding_window(call, x, weights.shape[:2]))
 
 
@@ -120,7 +125,7 @@ def pool(call: Call, x: View) -> View:
 
 @_on_map
 def depth_to_space(call: Call, x: View) -> View:
-    result = moves.depth_to_space(x, int(call.options["blocksize"]), call.name, call.options.get("mode") == "CRD")
+    result = moves.depth_to_space(x, int(call.options["blocksize"]), call.name, _channels_outermost(call))
     # The convolution that had the quantization parameters may just have been replaced.
     if qparams := call.quantization.qparams_of.get(x.node):
         call.quantization.qparams_of.setdefault(result.node, qparams)
@@ -129,7 +134,13 @@ def depth_to_space(call: Call, x: View) -> View:
 
 @_on_map
 def space_to_depth(call: Call, x: View) -> View:
-    return moves.space_to_depth(x, int(call.options["blocksize"]))
+    return moves.space_to_depth(x, int(call.options["blocksize"]), _channels_outermost(call))
+
+
+def _channels_outermost(call: Call) -> bool:
+    if (mode := call.options.get("mode", "DCR")) not in ("DCR", "CRD"):
+        raise Refusal(f"the mode {mode!r:.40} is not supported")
+    return bool(mode == "CRD")
 
 
 def resize(call: Call) -> Value:
@@ -143,8 +154,11 @@ def resize(call: Call) -> Value:
         if call.former and x.ndim == 4:
             spatial = (2, 3) if call.former.operand[1] == call.former.result[1] else (1, 2)
             new = dict(zip(spatial, call.former.size(spatial, x.shape), strict=True))
-            sizes = [new.get(axis, x.shape[axis]) for axis in axes]
-        targets = {axis: (size, size / x.shape[axis]) for axis, size in zip(axes, sizes, strict=True) if axis}
+            sizes = [new.get(axis, full_shape(x)[axis]) for axis in axes]
+        targets = {axis: (size, size / x.shape[axis]) for axis, size in zip(axes, sizes, strict=True)}
+        # Exporters write the batch size of their example, even where they leave it open.
+        if 0 in targets and (x.batch is None or targets[0][0] == full_shape(x)[0]):
+            del targets[0]
     else:
         scales = zip(axes, call.constant(2), strict=True)
         targets = {axis: (math.floor(np.float32(x.shape[axis]) * scale), float(scale)) for axis, scale in scales}
@@ -154,6 +168,7 @@ def resize(call: Call) -> Value:
     }
     if not positions:
         return x
+    rearranging(x, positions)
     if mode == "linear" and options.get("antialias") and any(scale < 1 for _, scale in targets.values()):
         raise Refusal("Resize with antialiasing is not supported", "Turn it off, or shrink with average pooling.")
 

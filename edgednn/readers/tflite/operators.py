@@ -9,6 +9,7 @@ from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import HARD_SWISH, LINEAR, RELU, RELU6, SIGMOID, TANH, Activation, Clip, Curve, Leaky
 from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
+from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value
 from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE
 from firmware_sim.kernels import Array
@@ -79,6 +80,7 @@ def _fully_connected(call: Call) -> Value:
         raise Refusal("its weights are shuffled", "Convert the model again.")
     x, weights = call.view(), call.constant(1).T
     inputs, outputs = weights.shape
+    rearranging(x, [0] if x.size % inputs else [])
     rows = x if x.shape[-1] == inputs else x.reshape((x.size // inputs, inputs))
     result = layers.dense(call, rows, weights, layers.bias_of(call, 2, outputs))
     return result if call.options["keep_dims"] else result.reshape((x.size // inputs, outputs))
@@ -171,6 +173,7 @@ def _strided_slice(call: Call) -> Value:
             origins.append(axis)
             axis += 1
     x = moves.sliced(call, slices)
+    rearranging(x, [0] if origins[:1] == [None] else [])
     return x.reshape([1 if origin is None else x.shape[origin] for origin in (*origins, *range(axis, x.ndim))])
 
 
@@ -295,7 +298,7 @@ OPERATORS: dict[str, Translation] = {
     "SQUEEZE": lambda call: moves.squeeze(call.value(), call.options["squeeze_dims"]),
     "STRIDED_SLICE": _strided_slice,
     "TILE": moves.tile,
-    "TRANSPOSE": lambda call: call.value().transpose([axis % call.value().ndim for axis in call.integers(1)]),
+    "TRANSPOSE": lambda call: moves.transpose(call.value(), [axis % call.value().ndim for axis in call.integers(1)]),
     "UNPACK": _unpack,
     # Types. Tensors hold real values all along, and each one's own record gives its quantization parameters.
     "CAST": _cast,
@@ -310,7 +313,7 @@ OPERATORS: dict[str, Translation] = {
     "RANGE": moves.count,
     "REDUCE_PROD": _reduce("prod"),
     "RSQRT": layers.folded(lambda x: 1 / np.sqrt(x)),
-    "SHAPE": lambda call: np.array(call.value().shape, np.int32),
+    "SHAPE": lambda call: np.array(full_shape(call.value()), np.int32),
     "SQRT": layers.folded(np.sqrt),
 }
 

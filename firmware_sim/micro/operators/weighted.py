@@ -120,8 +120,9 @@ def batch_matmul(context: OpContext) -> Kernel:
     gain = Multiplier.of(np.array([float(np.float32(left.scale) * np.float32(right.scale)) / context.output.scale]))
     requantize = Requantizer(gain, value_range(context.output), context.output.size, bound)
 
-    def multiply(*operands: Array) -> Array:
-        a, b = (x.reshape(-1, *shape).astype(exact_float_type(bound)) for x, shape in zip(operands, shapes, strict=True))
+    def multiply(x: Array, y: Array) -> Array:
+        a: Array = x.reshape(-1, *shapes[0]).astype(exact_float_type(bound))
+        b = y.reshape(-1, *shapes[1])
         sums = (a.mT if options.adj_x else a) @ (b.mT if options.adj_y else b)
         return requantize(sums).reshape(-1, *context.output.shape)
 
