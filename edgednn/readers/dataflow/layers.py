@@ -101,7 +101,8 @@ def dense(call: Call, x: View, weights: Array, bias: Array | None = None) -> Vie
         node = x.as_node(sample_shape(x.shape))
     bias = np.zeros(outputs, np.float32) if bias is None else bias
     op = ops.Dense(weights, bias, weight_scale=output_scale(weights, call.weight_scale()))
-    return View.of(Node(op, (node,), call.name), (*x.shape[:-1], outputs)).transpose(inverse(order))
+    result = View.of(Node(op, (node,), call.name), (*x.shape[:-1], outputs))
+    return replace(result, batch=x.batch).transpose(inverse(order))
 
 
 def matmul(call: Call, a: View, b: View) -> View:

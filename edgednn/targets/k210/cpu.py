@@ -124,6 +124,10 @@ class Cpu(ABC):
         """`qparams_of` are those of both operands and of the result."""
         raise Refusal(f"kmodel v{self.version} cannot multiply two tensors")
 
+    def matmul(self, a: Span, b: Span, shape: Shape, inner: int) -> Span:
+        """Two stacks of float matrices, row by row. `shape` is the result's."""
+        raise Refusal(f"kmodel v{self.version} cannot multiply two computed matrices")
+
     def convolve(
         self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, qparams_of: Sequence[QuantParams]
     ) -> Span:

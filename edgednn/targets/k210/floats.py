@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from edgednn.errors import Refusal
 from edgednn.graph import Node, QuantParams, ops
 from edgednn.targets.k210 import packed
 from edgednn.targets.k210.cpu import FLOAT_CHUNK
@@ -36,6 +35,10 @@ def compute(tensors: Tensors, node: Node) -> Packed:
             weights, bias = tensors.quantized.float_weights[node]
             rows = x.stored(np.arange(x.span.count).reshape(x.shape))
             return Packed(tensors.cpu.dense(x.span, weights.reshape(len(rows), -1)[rows], bias), node.shape)
+        case ops.MatMul(inner):
+            swapped = packed.transpose(tensors.cpu, operands[1], (0, 2, 1))
+            a, b = (packed.in_layout(tensors.cpu, operand, planar=False).span for operand in (x, swapped))
+            return Packed(tensors.cpu.matmul(a, b, node.shape, inner), node.shape, planar=False)
         case ops.Resize():
             return resize(tensors, node, packed.in_layout(tensors.cpu, x, planar=True).span)
         case Logistic():
@@ -85,14 +88,6 @@ def quantize(tensors: Tensors, node: Node) -> Packed:
 
 def resize(tensors: Tensors, node: Node, planes: Span) -> Packed:
     op, (x,) = node.op_as(ops.Resize), node.inputs
-    for axis, (old, new) in enumerate(zip(x.shape, op.size, strict=False)):
-        firmware = np.arange(new, dtype=np.float32) * (np.float32(old) / np.float32(new))
-        same = (op.positions(axis, old) == np.minimum(firmware.astype(int), old - 1)).all()
-        if not (op.alignment != "half_pixel" if op.method == "bilinear" else same):
-            raise Refusal(
-                f"the firmware would sample other pixels when resizing {old} to {new}",
-                "Enlarge by a whole factor, or resize the images before the model.",
-            )
     return Packed(tensors.cpu.resize(planes, as_map(x.shape), op), node.shape)
 
 

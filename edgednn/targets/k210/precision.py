@@ -77,7 +77,7 @@ def float_nodes(graph: Graph) -> set[Node]:
                 in_float = node.qparams is None
             case ops.Softmax() | ops.L2Normalize() | Logistic() | ops.Affine() | ops.Resize(method="bilinear"):
                 in_float = True
-            case Dequantize():
+            case Dequantize() | ops.MatMul():
                 in_float = True
             case ops.AveragePool():
                 in_float = only_feeds_floats(node)

@@ -100,7 +100,9 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support("bilinear, by a whole factor", "both", "nearest, then a box filter"),
         Support("bilinear from corner or origin", "CPU", "in float", 4),
         Support("bilinear, down by an even factor", "KPU", "a strided box filter"),
-        Support("between pixel centres, by a fraction", "both", "a dense layer along each axis", 4),
+        Support(
+            "between pixel centres, by a fraction", "both", "a dense layer along each axis; needs v4 on larger maps"
+        ),
     ),
 }
 

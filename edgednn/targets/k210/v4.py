@@ -194,6 +194,14 @@ class CpuV4(Cpu):
         fields = 1, *weights.shape, v4.NO_CLAMP, bias.astype(np.float32)
         return self._node("small last layer, kept in float", v4.MatMul, places, *fields)
 
+    def matmul(self, a: Span, b: Span, shape: Shape, inner: int) -> Span:
+        (stack, rows, columns), target = shape, Span.new(math.prod(shape), floats=True)
+        fields = rows, inner, columns, v4.NO_CLAMP, np.zeros(columns, np.float32)
+        for index in range(stack):
+            places = [span.part(index * span.count // stack, span.count // stack) for span in (a, b, target)]
+            self._node("matrix product, which the KPU lacks", v4.MatMul, places, *fields)
+        return target
+
     def softmax(self, source: Span, target: Span, row: int, floor: float) -> Span:
         return self._node("softmax", v4.Softmax, (source, target), row, source.count // row)
 

@@ -116,8 +116,7 @@ def batch_matmul(context: OpContext) -> Kernel:
     context.expect_shape((*map(max, stacks), rows, columns))
     require(operations(context.model, context.operator) <= MAX_OPERATIONS, "takes too many multiplications")
     bound = depth * max(map(abs, value_range(left))) * max(map(abs, value_range(right)))
-    # The runtime multiplies the operands' scales in float32.
-    gain = Multiplier.of(np.array([float(np.float32(left.scale) * np.float32(right.scale)) / context.output.scale]))
+    gain = Multiplier.of(np.array([left.scale * right.scale / context.output.scale]))
     requantize = Requantizer(gain, value_range(context.output), context.output.size, bound)
 
     def multiply(x: Array, y: Array) -> Array:

@@ -29,7 +29,7 @@ def is_right(source, x, expected):
     graph = source.graph
     x = x[None] if x.ndim == len(graph.input.shape) else x
     x = np.moveaxis(x, 1, -1) if source.channels_first else x
-    if qparams := graph.input.qparams:
+    if x.dtype.kind in "iu" and (qparams := graph.input.qparams):
         x = (x.astype(np.float32) + 128 * (x.dtype == np.int8) - qparams.zero_point) * qparams.scale
     if x.shape[1:] != graph.input.shape:
         return False

@@ -166,7 +166,7 @@ def test_every_problem_is_listed_at_once():
     with pytest.raises(UnsupportedLayers) as caught:
         tflite.read_bytes(m.dumps(best, wide), "model")
 
-    expected = {"dense": "NaN", "wave": "SIN", "best": "largest score", "wide": "int16"}
+    expected = {"dense": "NaN", "wave": "SIN", "best": "final argmax", "wide": "int16"}
     assert [problem.layer for problem in caught.value.problems] == list(expected)
     assert all(expected[problem.layer] in problem.explanation for problem in caught.value.problems)
 
