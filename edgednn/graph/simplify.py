@@ -74,4 +74,6 @@ REWRITES = (
 
 
 def simplify(graph: Graph) -> Graph:
-    return apply_rewrites(fold_shuffles(apply_rewrites(graph, REWRITES)), REWRITES)
+    graph = apply_rewrites(graph, REWRITES)
+    unshuffled = fold_shuffles(graph)
+    return graph if unshuffled.outputs == graph.outputs else apply_rewrites(unshuffled, REWRITES)

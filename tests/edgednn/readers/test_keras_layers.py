@@ -252,7 +252,7 @@ def test_dropout_that_stays_on_is_refused(k, tmp_path):
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def test_every_offending_layer_is_named_at_once(k, suffix, tmp_path):
     layers = k.layers
-    inner = [layers.LayerNormalization(name="norm"), layers.Dense(4, name="fine"), layers.Dense(4, name="diverged")]
+    inner = [layers.GroupNormalization(1, name="norm"), layers.Dense(4, name="fine"), layers.Dense(4, name="diverged")]
     stack = [
         k.Input((8, 8, 3)),
         layers.Lambda(lambda x: x * 2, name="code"),
