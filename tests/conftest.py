@@ -23,3 +23,10 @@ def corpus():
     if not CORPUS.is_dir():
         pytest.skip("the corpus folder is absent")
     return CORPUS
+
+
+@pytest.fixture
+def c_library_roundf(monkeypatch):
+    """The corpus was recorded from the vendor's runtime linked with the C library's roundf, not with MaixPy's."""
+    for module in ("v3", "v4.elementwise"):
+        monkeypatch.setattr(f"firmware_sim.k210.{module}.roundf", lambda x: (x.astype("f8") + 0.5) // 1)

@@ -93,7 +93,7 @@ def test_a_damaged_manifest_never_ends_in_a_traceback(copy):
         ("kmodel/iris_v4.kmodel", "output_0"),
     ],
 )
-def test_vendor_files(corpus, name, key):
+def test_vendor_files(corpus, name, key, c_library_roundf):
     expected = np.load((corpus / name).with_suffix(".npz"))
     (result,) = edgednn.load(corpus / name).predict(expected["inputs"])
     np.testing.assert_allclose(result, expected[key].reshape(result.shape), atol=1e-4)

@@ -26,13 +26,6 @@ def compare(path, tolerance=0):
             assert zlib.crc32(result) == checksums[number], f"{path.name}, layer {number}"
 
 
-@pytest.fixture
-def c_library_roundf(monkeypatch):
-    """The corpus was recorded from the vendor's runtime linked with the C library's roundf, not with MaixPy's."""
-    for module in ("v3", "v4.elementwise"):
-        monkeypatch.setattr(f"firmware_sim.k210.{module}.roundf", lambda x: np.floor(x.astype(np.float64) + 0.5))
-
-
 @pytest.mark.parametrize("name", [*VENDOR_V3, "synthetic-ops-v3", *VENDOR_V4])
 def test_a_model_gives_the_bits_of_maixpys_library(corpus, name, monkeypatch, c_library_roundf):
     # Two checksums of the synthetic model cover unwritten KPU RAM, which was zero when they were taken.
