@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from edgednn.data import read_labels
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError
-from edgednn.readers.outline import WHOLE, Part
+from edgednn.part import WHOLE, Part
 from edgednn.records import from_plain, to_plain
 
 PathName: TypeAlias = str | PathLike[str]

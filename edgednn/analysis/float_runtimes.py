@@ -13,8 +13,8 @@ import numpy as np
 
 from edgednn.graph.evaluation import evaluate
 from edgednn.outputs.fidelity import ErrorMeter
+from edgednn.part import WHOLE
 from edgednn.readers import Source
-from edgednn.readers.outline import WHOLE
 from firmware_sim.kernels import Array
 
 Run = Callable[[Array], list[Array]]

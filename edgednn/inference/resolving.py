@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from edgednn import readers
 from edgednn.errors import EdgeDNNError, naming
 from edgednn.inference.model import CompiledModel
 from edgednn.manifest import SUFFIX, CompiledFile, Manifest, finding, read
@@ -14,6 +13,9 @@ from edgednn.options import Options, PathName, as_path
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Target
 from firmware_sim.formats import files
+
+if TYPE_CHECKING:
+    from edgednn.readers import Source
 
 _SOURCE_SUFFIXES = (".h5", ".hdf5", ".keras", ".onnx", ".pb")
 
@@ -47,8 +49,10 @@ class Resolved:
     manifest: Manifest | None = None
 
     @cached_property
-    def source(self) -> readers.Source:
+    def source(self) -> "Source":
         """The part that was converted, at the size that it was converted for."""
+        from edgednn import readers
+
         if self.manifest is None:
             return readers.read(self.source_path)
         shape, part = self.manifest.input.shape, self.manifest.part

@@ -6,7 +6,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.manifest.fingerprints import FileRef
 from edgednn.outputs.base import Output
-from edgednn.readers.outline import WHOLE, Part
+from edgednn.part import WHOLE, Part
 from edgednn.records import compact_json, to_plain
 
 FORMAT_VERSION = 2

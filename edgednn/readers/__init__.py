@@ -10,8 +10,9 @@ from typing import Any
 
 from edgednn.errors import EdgeDNNError
 from edgednn.graph.work import check_work
+from edgednn.part import Part
 from edgednn.readers.identify import identify
-from edgednn.readers.outline import Outline, Part
+from edgednn.readers.outline import Outline
 from edgednn.readers.source import Source
 
 __all__ = ["Outline", "Part", "Source", "read", "read_outline"]

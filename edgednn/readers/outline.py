@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from edgednn.errors import EdgeDNNError
+from edgednn.part import Part
 from firmware_sim.kernels import Array
 
 Key = Hashable
@@ -31,17 +32,6 @@ _SAME_VALUES = _QDQ | _operators(
     """Cast ExpandDims Flatten Identity Permute Reshape Squeeze Transpose Unsqueeze cast expand_dims
     CAST DEQUANTIZE EXPAND_DIMS QUANTIZE RESHAPE SQUEEZE TRANSPOSE"""
 )
-
-
-@dataclass(frozen=True)
-class Part:
-    """Of a model: from the layer `input` to the layers `outputs`, all included. Left out, they are the model's own."""
-
-    input: str | None = None
-    outputs: tuple[str, ...] = ()
-
-
-WHOLE = Part()
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
+from edgednn.part import WHOLE, Part
 from edgednn.readers import tflite
 from edgednn.readers.dataflow.walk import SourceProgram, translate
-from edgednn.readers.outline import WHOLE, Outline, Part
+from edgednn.readers.outline import Outline
 from edgednn.readers.source import Source
 from firmware_sim.units import byte_size
 

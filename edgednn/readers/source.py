@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from edgednn.graph import Graph
-from edgednn.readers.outline import WHOLE, Outline, Part
+from edgednn.part import WHOLE, Part
+from edgednn.readers.outline import Outline
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from os import PathLike
 
 from edgednn.errors import EdgeDNNError
+from edgednn.part import WHOLE, Part
 from edgednn.readers import read, read_outline
-from edgednn.readers.outline import WHOLE, Outline, Part, SourceOp
+from edgednn.readers.outline import Outline, SourceOp
 from edgednn.readers.source import Source
 
 

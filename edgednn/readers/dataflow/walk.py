@@ -12,12 +12,13 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
+from edgednn.part import Part
 from edgednn.readers.dataflow.batch import AcrossSamples
 from edgednn.readers.dataflow.call import Call, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
 from edgednn.readers.dataflow.resizing import Former
 from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER, with_cutting_hint
-from edgednn.readers.outline import Key, Outline, Part, Port, SourceOp
+from edgednn.readers.outline import Key, Outline, Port, SourceOp
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair

@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgednn.errors import EdgeDNNError
+from edgednn.part import WHOLE, Part
 from edgednn.readers.keras.assemble import assemble
 from edgednn.readers.keras.container import Contents, open_model
 from edgednn.readers.keras.flattening import flatten_network
 from edgednn.readers.keras.layer import MALFORMED
-from edgednn.readers.outline import WHOLE, Outline, Part
+from edgednn.readers.outline import Outline
 from edgednn.readers.source import Source
 
 # h5py reports damage as OSError or RuntimeError; the latter also covers JSON that is nested too deeply.

@@ -7,12 +7,13 @@ from typing import Any
 
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, compose, ops
+from edgednn.part import Part
 from edgednn.readers.hints import with_cutting_hint
 from edgednn.readers.keras import layers, operations
 from edgednn.readers.keras.flattening import FlatNetwork, flatten_network
 from edgednn.readers.keras.layer import MALFORMED, KerasLayer
 from edgednn.readers.keras.network import Call, LayerEntry, Network, flatten
-from edgednn.readers.outline import Key, Outline, Part, SourceOp
+from edgednn.readers.outline import Key, Outline, SourceOp
 from edgednn.readers.source import Source
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, shape_inference
 
 from edgednn.errors import EdgeDNNError, Refusal
+from edgednn.part import WHOLE, Part
 from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
 from edgednn.readers.onnx import opsets, protobuf
 from edgednn.readers.onnx.integers import mark_integer_arithmetic
 from edgednn.readers.onnx.operators import HINTS, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
-from edgednn.readers.outline import WHOLE, Key, Outline, Part, Port, SourceOp
+from edgednn.readers.outline import Key, Outline, Port, SourceOp
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.graph.layout import View
+from edgednn.part import WHOLE, Part
 from edgednn.readers.dataflow.names import short_names
 from edgednn.readers.dataflow.quantization import Quantization, dequantize
 from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
-from edgednn.readers.outline import WHOLE, Key, Outline, Part, Port, SourceOp
+from edgednn.readers.outline import Key, Outline, Port, SourceOp
 from edgednn.readers.source import Source
 from edgednn.readers.tflite.operators import HINTS, OPERATORS
 from firmware_sim.errors import FirmwareError
