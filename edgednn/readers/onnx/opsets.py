@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onnx import ModelProto, helper, version_converter
+from onnx import ModelProto, NodeProto, helper, version_converter
 
 from edgednn.errors import EdgeDNNError
 
@@ -29,9 +29,21 @@ def in_known_opset(model: ModelProto, path: Path) -> tuple[ModelProto, int]:
         if tensor.name not in listed
     )
     try:
-        return version_converter.convert_version(model, OLDEST), OLDEST
+        upgraded = version_converter.convert_version(model, OLDEST)
     except Exception as error:  # Its C++ errors share no narrower base class.
         raise EdgeDNNError(
             f"{path} uses ONNX opset {opset}, which onnx cannot upgrade ({error!s:.200}). "
             f"Export it again with opset {OLDEST} or later."
         ) from error
+    for node in upgraded.graph.node:
+        if node.op_type == "Resize":
+            _keep_old_sampling(node)
+    return upgraded, OLDEST
+
+
+def _keep_old_sampling(resize: NodeProto) -> None:
+    """The converter loses where Upsample and the first Resize sampled. "simple" is ONNX Runtime's word for it."""
+    old = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
+    others = [attribute for attribute in resize.attribute if attribute.name not in old]
+    del resize.attribute[:]
+    resize.attribute.extend([*others, *(helper.make_attribute(*setting) for setting in old.items())])

@@ -217,6 +217,7 @@ def _positions(call: Call, extent: int, count: int, scale: float) -> Array:
         exact = {
             "floor": np.floor(exact),
             "ceil": np.ceil(exact),
+            "simple": np.ceil(exact) if scale < 1 else np.floor(exact),
             "round_prefer_ceil": np.floor(exact + 0.5),
             "round_prefer_floor": np.ceil(exact - 0.5),
         }[call.options.get("nearest_mode", "round_prefer_floor")]

@@ -32,6 +32,17 @@ def test_a_list_saved_on_windows_with_a_hexadecimal_address_is_read():
     assert kfpkg.loads(package(listing, m=b"model")) == [kfpkg.Entry(0x300000, "m", b"model")]
 
 
+def test_early_packages_are_compressed_with_lzma():
+    data, model = io.BytesIO(), bytes(range(256)) * 100
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("m", model)
+        archive.writestr("flash-list.json", '{"files": [{"address": 4096, "bin": "m"}]}')
+
+    assert kfpkg.loads(data.getvalue()) == [kfpkg.Entry(4096, "m", model)]
+    with pytest.raises(FirmwareError, match="damaged"):
+        kfpkg.loads(data.getvalue()[:50] + bytes(20) + data.getvalue()[70:])
+
+
 @pytest.mark.parametrize(
     ("listing", "cause"),
     [
