@@ -18,13 +18,16 @@ from firmware_sim.model import Port
 
 
 def describe(target: Target, data: bytes) -> CompiledModel:
-    """Arrays go in and come out in the file's own layout. Images go only where the input has 8 bits."""
+    """Arrays go in and come out in the file's own layout. Images go where the input has or at once gets 8 bits."""
     firmware = target.load(data)
     if not firmware.outputs or any(0 in port.shape for port in firmware.outputs):
         raise FirmwareError("it is damaged: it has no output, or an empty one")
-    if not all(0 <= (port.scale or 0) < math.inf for port in (firmware.input, *firmware.outputs)):
+    if not all(
+        0 <= (port.scale or 0) < math.inf
+        for port in (target.first_bytes(firmware, data), firmware.input, *firmware.outputs)
+    ):
         raise FirmwareError("it is damaged: the scale of its input or of an output is not a positive number")
-    spec, encoding = _input(firmware.input, target.planar)
+    spec, encoding = _input(firmware.input, target.first_bytes(firmware, data), target.planar)
     layout = Layout(firmware.format, encoding, tuple(map(_encoding, firmware.outputs)))
     return CompiledModel(firmware, spec, recognise_outputs(target.tensors(firmware, data), Options()), layout)
 
@@ -33,12 +36,14 @@ def _encoding(port: Port, planar: bool = False) -> Encoding:
     return Encoding((port.scale or 1.0,), (port.zero_point,), planar)
 
 
-def _input(port: Port, planar: bool) -> tuple[Input, Encoding]:
+def _input(port: Port, codes: Port, planar: bool) -> tuple[Input, Encoding]:
     shape = (*port.shape[1:], *port.shape[:1]) if planar else port.shape or (1,)
-    if port.dtype.itemsize > 1 or len(shape) != 3 or shape[2] not in (1, 3):
+    if codes.dtype.itemsize > 1 or len(shape) != 3 or shape[2] not in (1, 3):
         return FeatureInput(shape, planar), _encoding(port, planar)
     # The 256 codes are the 256 grey levels, whichever real values they stand for.
-    lowest = np.iinfo(port.dtype).min
-    low, high = ((port.scale or 1.0) * (code - port.zero_point) for code in (lowest, lowest + 255))
+    lowest = np.iinfo(codes.dtype).min
+    low, high = ((codes.scale or 1.0) * (code - codes.zero_point) for code in (lowest, lowest + 255))
     spec = ImageInput.of((shape[0], shape[1], shape[2]), Preprocessing((low, high)), planar)
-    return spec, Encoding((1.0,), (lowest,), planar)
+    return spec, Encoding((1.0,), (lowest,), planar) if port == codes else Encoding(
+        (255 / (high - low),), (low,), planar
+    )

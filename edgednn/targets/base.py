@@ -11,7 +11,7 @@ from edgednn.inputs.base import Feed, Input
 from edgednn.manifest import Layout
 from edgednn.options import Options
 from edgednn.outputs.base import Output, Tensor
-from firmware_sim.model import Model
+from firmware_sim.model import Model, Port
 
 if TYPE_CHECKING:
     from edgednn.graph import Graph
@@ -92,6 +92,10 @@ class Target(ABC):
     def tensors(self, firmware: Model, data: bytes) -> list[Tensor]:
         """What someone else's file shows of its results."""
         return [Tensor(f"output {number}", port.shape or (1,)) for number, port in enumerate(firmware.outputs)]
+
+    def first_bytes(self, firmware: Model, data: bytes) -> Port:
+        """What someone else's file quantizes a float input to, if that is all it does with it. Otherwise the input."""
+        return firmware.input
 
     def caveats(self, model: Signature) -> Iterable[str]:
         return ()

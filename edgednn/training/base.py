@@ -9,6 +9,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.inputs.features import FeatureInput
 from edgednn.inputs.image import ImageInput
+from edgednn.inputs.image.input_range.decision import UnknownInputRange
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.options import Options
 from edgednn.pipeline.preparation import prepare
@@ -41,9 +42,12 @@ def open_base(settings: BaseSettings, folder: Path, given: InputSettings, datase
     if not dataset.holds_images:
         return Base(settings, path, FeatureInput(source.graph.input.shape))
     # The new images are not like the base's own, so they are no evidence for its input range.
-    prepared = prepare(
-        source, None, Options(input_kind=ImageInput.kind, input_range=given.range, force=bool(given.range))
-    )
+    options = Options(input_kind=ImageInput.kind, input_range=given.range, force=bool(given.range))
+    try:
+        prepared = prepare(source, None, options)
+    except UnknownInputRange:
+        hint = "Set input.range in the recipe, such as [0, 1] or [-1, 1]."
+        raise EdgeDNNError(f"Nothing in {path} tells which input range it was trained on. {hint}") from None
     assert isinstance(prepared.input, ImageInput)
     low, high = prepared.input.preprocessing.input_range
     note = f"{path} gets pixels as {low:g} to {high:g} ({prepared.feed.evidence}). If that is wrong, set input.range."

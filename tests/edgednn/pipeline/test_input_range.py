@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from edgednn.inputs.image.input_range.decision import decide
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.options import Options
 from edgednn.readers import read
+from edgednn.readers.outline import SourceOp
 from edgednn.readers.source import Source
 from tests.support.image_models import COLOUR, GREY, classifier, digits, normalised_network, scenes
 
@@ -177,6 +179,22 @@ def test_labelled_images_outrank_the_statistics_of_frozen_layers():
 
     for request in (Options(), asking_for(UNIT)):
         assert decide(source, COLOUR, request, None, SCENES, labels).preprocessing == UNIT
+
+
+def test_the_statistics_of_frozen_layers_do_not_suffice():
+    graph = normalised_network(SIGNED.apply(SCENES))
+    (head,) = graph.outputs
+    graph = replace(graph, outputs=(replace(head, op=replace(head.op, bias=head.op.bias + 1)),))
+
+    def source(trainable):
+        norm = SourceOp("BatchNormalization", "norm", ("x",), ("y",), {"momentum": 0.99, "trainable": trainable})
+        dense = SourceOp("Dense", "dense", ("y",), ("z",), {"use_bias": True, "trainable": True})
+        return Source(graph, ("z",), format="keras", outline=SimpleNamespace(steps=[norm, dense]))
+
+    assert decide(source(True), COLOUR, Options()).preprocessing == SIGNED
+    assert decide(source(False), COLOUR, asking_for(UNIT)).preprocessing == UNIT
+    with pytest.raises(EdgeDNNError, match="Nothing in the model tells"):
+        decide(source(False), COLOUR, Options())
 
 
 @pytest.mark.parametrize("settled", [0, 0.3, 0.7])

@@ -7,7 +7,13 @@ from edgednn.errors import EdgeDNNError
 from edgednn.graph.ops import Shape
 from edgednn.inputs.image.input_range import conventions
 from edgednn.inputs.image.input_range.conventions import as_options, describe
-from edgednn.inputs.image.input_range.evidence import Evidence, batch_statistics, input_qparams, own_scaling
+from edgednn.inputs.image.input_range.evidence import (
+    Evidence,
+    batch_statistics,
+    input_qparams,
+    is_fine_tuned,
+    own_scaling,
+)
 from edgednn.inputs.image.input_range.responses import responses, untrained
 from edgednn.inputs.image.input_range.trial import Trial
 from edgednn.inputs.image.preprocessing import Preprocessing
@@ -73,6 +79,11 @@ def decide(
         graph = source.graph
         built_in = own_scaling(graph, channels) or input_qparams(graph, channels)
         evidence = built_in or batch_statistics(graph, shape, images)
+        if evidence and not built_in and is_fine_tuned(source):
+            # The head may have been trained in another range, so its answers have to agree.
+            second = None if stated or applied else responses(source, shape, images)
+            agreed = second is not None and second.suggestion == evidence.suggestion
+            evidence = Evidence(evidence.origin, evidence.suggestion, suffices=agreed)
         if not (stated or applied or evidence):
             evidence = untrained(graph) or responses(source, shape, images)
         expected = stated or applied or (evidence.suggestion if evidence else None)
@@ -174,7 +185,7 @@ def _inferred(
         if trial.works(guess.preprocessing):
             tried = f"your labelled images ({trial.tally(guess.preprocessing)})"
             return Decision(guess.preprocessing, f"{tried} and {evidence.origin}" if evidence else tried)
-    if evidence:
+    if evidence and evidence.suffices:
         return guess
     raise UnknownInputRange(channels, trial is not None)
 

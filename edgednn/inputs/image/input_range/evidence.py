@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edgednn.graph import Graph
-from edgednn.graph.ops import Affine, Move, Shape
+from edgednn.graph.ops import Affine, Move, Shape, Weighted
 from edgednn.inputs.image.input_range.conventions import BYTES, SIGNED, UNIT, extent, usual
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.quantize.batchnorm_stats import BatchNormStats
 from edgednn.quantize.images import STYLES, style_of
+from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
 
 # Surprises are twice a negative log likelihood. A range fits below the first, and loses by the second (20 to 1).
@@ -25,7 +26,9 @@ class Evidence:
     origin: str
     suggestion: Preprocessing
     # True only where the evidence leaves no reasonable doubt.
-    rules_out: Callable[[Preprocessing], bool]
+    rules_out: Callable[[Preprocessing], bool] = lambda preprocessing: False
+    # False where it only says what to try first.
+    suffices: bool = True
 
 
 def own_scaling(graph: Graph, channels: int) -> Evidence | None:
@@ -78,6 +81,15 @@ def input_qparams(graph: Graph, channels: int) -> Evidence | None:
     nearest = min(usual(channels), key=distance)
     suggestion = nearest if distance(nearest) < 0.3 else Preprocessing((low, high))
     return Evidence(f"the model's quantized input, which spans {low:.3g} to {high:.3g}", suggestion, rules_out)
+
+
+def is_fine_tuned(source: Source) -> bool:
+    """Whether a head was trained on frozen batch normalisation, whose statistics are then of an earlier training."""
+    configs = [step.options for step in source.outline.steps]
+    first = next((config for config in configs if "momentum" in config), {})
+    trains = any(config.get("trainable") and "use_bias" in config for config in configs)
+    biases = [node.op.bias for node in source.graph.nodes if isinstance(node.op, Weighted)]
+    return first.get("trainable") is False and trains and bool(biases and biases[-1].any())
 
 
 def batch_statistics(graph: Graph, shape: Shape, images: Array | None) -> Evidence | None:

@@ -58,7 +58,7 @@ def untrained(graph: Graph) -> Evidence | None:
     uniform = all(np.abs(x).max() < _UNIFORM_PEAK * x.std() and len(np.unique(x)) > x.size / 2 for x in large)
     if not (large and uniform) or any(op.bias.any() for op in layers):
         return None
-    return Evidence("the default, as the model is untrained", UNIT, lambda preprocessing: False)
+    return Evidence("the default, as the model is untrained", UNIT)
 
 
 def responses(source: Source, shape: ops.Shape, images: Array | None) -> Evidence | None:
@@ -78,7 +78,7 @@ def responses(source: Source, shape: ops.Shape, images: Array | None) -> Evidenc
     if len(set(verdicts.values())) != 1:
         return None
     origin = f"how the model's answers spread over its classes, on {' and '.join(verdicts)} images"
-    return Evidence(origin, verdicts.popitem()[1], lambda preprocessing: False)
+    return Evidence(origin, verdicts.popitem()[1])
 
 
 def _is_classifier(graph: Graph) -> bool:
