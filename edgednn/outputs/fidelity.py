@@ -12,8 +12,8 @@ from firmware_sim.kernels import Array
 _COLLAPSED_DB = 6.0
 # Fewer samples do not show how much a value varies.
 FEWEST_FOR_SPREAD = 8
-# Values whose sizes differ by this factor are not in one unit.
-_UNLIKE = 16
+# Values are not in one unit if their spreads differ by the first factor, or their sizes by the second.
+_UNLIKE_SPREAD, _UNLIKE_SIZE = 16, 48
 # In a long output some values hardly vary, and matter as little. The worst one in this many is passed over.
 _PASSED_OVER = 32
 # Of a value's power, the variance that float32's own rounding may give it.
@@ -80,9 +80,20 @@ class ErrorMeter:
             self._slices = self._slices + [slice_sums(term.reshape(reference.shape), self._axis) for term in terms]
 
     @property
+    def spreads_differ(self) -> bool:
+        """Logits vary alike, even where one of them happens to stay near zero."""
+        return self._samples >= FEWEST_FOR_SPREAD and _differ(self._variation(centred=True), _UNLIKE_SPREAD)
+
+    @property
     def sizes_differ(self) -> bool:
-        power = np.sort(self._slices[2, self._live])
-        return bool(len(power) and power[-1] > _UNLIKE**2 * power[len(power) // _PASSED_OVER])
+        return self.spreads_differ or _differ(self._variation(centred=False), _UNLIKE_SIZE)
+
+    def _variation(self, centred: bool) -> Array:
+        """Sums of squares for the live slices: about their means if `centred`, unless they are constant."""
+        count, total, power, *_ = self._slices[:, self._live]
+        about_mean = power - total**2 / count
+        squares: Array = np.where(centred & (about_mean > _ROUNDING * power), about_mean, power)
+        return squares
 
     @property
     def _live(self) -> Array:
@@ -93,9 +104,7 @@ class ErrorMeter:
         centred = self._centred and self._samples >= FEWEST_FOR_SPREAD
         if not (len(self._live) if centred else self.sizes_differ):
             return None
-        count, total, power, noise, _ = self._slices[:, self._live]
-        variation = power - total**2 / count
-        signal = np.where(centred & (variation > _ROUNDING * power), variation, power)
+        signal, noise = self._variation(centred), self._slices[3, self._live]
         worst = np.argsort(-noise / signal)[len(signal) // _PASSED_OVER]
         return int(self._live[worst]), 10 * math.log10(signal[worst] / noise[worst]) if noise[worst] else math.inf
 
@@ -111,6 +120,10 @@ class ErrorMeter:
             cosine = product / math.sqrt(self._signal * self._power) if self._power else 0.0
         agreement = 100 * self._agreeing / self._samples if self._decisions else None
         return Fidelity(self._name, sqnr, cosine, self._largest, agreement, worst)
+
+
+def _differ(squares: Array, factor: float) -> bool:
+    return bool(len(squares) and squares.max() > factor**2 * np.sort(squares)[len(squares) // _PASSED_OVER])
 
 
 def slice_sums(batch: Array, axis: int) -> Array:

@@ -61,7 +61,8 @@ class Values(Output):
         if role is None and self.classes and self.log_softmax_axis is None:
             meter = self.meter(centred=False)
             meter.add(exact, exact)
-            role = "numbers" if meter.sizes_differ else None
+            # On images that are all alike, a logit may stay near zero.
+            role = "numbers" if (meter.spreads_differ if probe.of_images else meter.sizes_differ) else None
         return replace(self, role=role)
 
     def _shown_by_answers(self, exact: Array, probe: Probe, truth: Truth) -> Role | None:

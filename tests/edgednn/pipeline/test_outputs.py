@@ -178,3 +178,18 @@ def test_the_commands_print_what_was_scored(tmp_path, y, shown):
     assert "Float model: " in cli("convert", linear(tmp_path), "--data", data, "-o", tmp_path).stdout
     assert shown in cli("verify", tmp_path, "--data", data, "--no-native").stdout
     assert edgednn.report(tmp_path, data, tmp_path / "report.html", native=False).path.is_file()
+
+
+def test_a_logit_that_stays_near_zero_is_still_a_class(tmp_path):
+    model = Builder([1, 3, 8, 8])
+    logits = model.Gemm(model.Flatten(model.GlobalAveragePool("x")), np.eye(3) / 10, [9, -0.045, -9])
+    build = converted(model.save(tmp_path, logits), None, input_range=(0, 1), labels=["a", "b", "c"])
+    assert (build.files[0].fidelity[0].agreement, len(edgednn.load(build).layout.outputs[0].scale)) == (100, 1)
+
+
+def test_an_image_model_s_unlike_values_need_no_data(tmp_path):
+    model = Builder([1, 3, 8, 8])
+    means = model.Flatten(model.GlobalAveragePool("x"))
+    build = converted(model.save(tmp_path, model.Gemm(means, np.diag([1.0, 100, 1e4]))), None, input_range=(0, 1))
+    values = edgednn.load(build).predict(np.full((1, 8, 8, 3), 102, np.uint8))[0]
+    np.testing.assert_allclose(values, [[0.4, 40, 4000]], rtol=0.05)
