@@ -1,8 +1,7 @@
 """Emulated time: a cycle for each instruction of core 0, plus what is skipped while the program only waits."""
 
-from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from firmware_sim.emulator.processor import Core
 
@@ -11,14 +10,14 @@ Alarm = Callable[[], None]
 # A program waits if it reads the time again and again from one place, with at most this many instructions between.
 _WAITING_GAP = 6000
 _READINGS_BEFORE_SKIPPING = 3
-_LONGEST_SKIP = 400_000
+_SHORTEST_SKIP, _LONGEST_SKIP = 400, 2_000_000
 
 
 @dataclass
 class _Wait:
     """One core's current series of readings."""
 
-    places: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=2))
+    place: tuple[int, int] = (0, 0)  # the reading's address, and its caller's
     readings: int = 0
     executed: int = 0
     cycles: int = 0
@@ -68,16 +67,15 @@ class Clock:
         self.core.end_run(self.until_alarm(2**31))
 
     def read(self, core: Core, address: int) -> int:
-        """A core's reading of the cycle counter. A delay ends at most an eighth late."""
+        """A core's reading of the cycle counter. A delay ends late by at most an eighth, or 5 ms."""
         wait, place, executed = self._waits[core.number], (address, core.return_address), core.executed
         gap, wait.executed = executed - wait.executed, executed
-        if place not in wait.places or gap > _WAITING_GAP:
-            wait.places.append(place)
-            wait.readings = wait.cycles = 0
+        if place != wait.place or gap > _WAITING_GAP:
+            wait.place, wait.readings, wait.cycles = place, 0, 0
             return self.now
         wait.readings += 1
         if wait.readings >= _READINGS_BEFORE_SKIPPING:
-            skip = self.until_alarm(min(wait.cycles // 8, _LONGEST_SKIP + wait.cycles // 64))
+            skip = self.until_alarm(min(_SHORTEST_SKIP + wait.cycles // 8, _LONGEST_SKIP))
             self.skip(skip)
             wait.cycles += skip
             self.wasted += 0 if core.number else gap
