@@ -76,7 +76,7 @@ class Chip:
         self.clock = Clock(self.system.cpu_hertz)
         self.cores: list[Core] = []
         self._attach_devices(wiring)
-        self.cores += [Core(number, self.bus, program, self.clock.read) for number in range(2)]
+        self.cores += [Core(number, self.bus, program, self.clock) for number in range(2)]
         self.clock.core = self.cores[0]
         self._idling = IdleDetector(self.cores[0], self.bus.ram)
         self._turn = _LONGEST_TURN
@@ -87,6 +87,11 @@ class Chip:
     def instructions(self) -> int:
         """Core 0's, without those of loops that wait for the time to pass."""
         return self.cores[0].executed - self.clock.wasted
+
+    @property
+    def executed(self) -> int:
+        """All instructions of both cores, which is what costs the PC its time."""
+        return sum(core.executed for core in self.cores)
 
     def step(self) -> None:
         """A turn for each core. If neither has anything to do, time moves on to the next alarm. Raises Crash."""

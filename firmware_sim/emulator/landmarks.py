@@ -36,12 +36,14 @@ class Landmarks(NamedTuple):
     accesses: list[CsrAccess]
     # The offsets of loops that only load and branch, and so wait for another core or an interrupt.
     polls: list[int]
+    # Loops of a nop, a decrement and a branch: their offsets, and the registers that they count in.
+    countdowns: list[tuple[int, int]]
 
 
 @lru_cache(maxsize=2)
 def find_landmarks(program: bytes) -> Landmarks:
     halves = np.frombuffer(program.ljust(len(program) // 2 * 2 + 4, b"\0"), "<u2").astype(np.int32)
-    return Landmarks(list(_csr_accesses(halves)), sorted(set(_polls(halves))))
+    return Landmarks(list(_csr_accesses(halves)), sorted(set(_polls(halves))), list(_countdowns(halves)))
 
 
 def _csr_accesses(halves: Array) -> Iterator[CsrAccess]:
@@ -50,6 +52,14 @@ def _csr_accesses(halves: Array) -> Iterator[CsrAccess]:
         operation, source = word >> 12 & 3, word >> 15 & 31
         if operation and word >> 20 in list(Csr):
             yield CsrAccess(2 * index + 4, Csr(word >> 20), word >> 7 & 31, operation == 1 or source != 0)
+
+
+def _countdowns(halves: Array) -> Iterator[tuple[int, int]]:
+    # c.nop; c.addi or c.addiw of -1; c.bnez to the nop
+    for index in np.flatnonzero((halves[:-2] == 1) & (halves[1:-1] & 0xD07F == 0x107D)).tolist():
+        register = int(halves[index + 1]) >> 7 & 31
+        if halves[index + 2] == 0xFC75 | register - 8 << 7:
+            yield 2 * index, register
 
 
 def _polls(halves: Array) -> Iterator[int]:

@@ -10,13 +10,14 @@ from firmware_sim.emulator.bus import Crash
 from firmware_sim.emulator.chip import Chip, Wiring
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.errors import FirmwareError
+from firmware_sim.maixpy.device import MAX_RESETS
 
 INTERRUPT, RUN = b"\x03", b"\x04"
 # What follows a command's output in the raw REPL: its traceback, between two marks.
 COMMAND_END = re.compile(rb"\x04([^\x04]*)\x04(?:>|\[\w+\]: soft reboot)")
-PROMPT = re.compile(rb">>> ")
 
 _RAW_MODE, _RAW_PROMPT, _ACCEPTED = b"\x01", re.compile(rb"raw REPL; CTRL-B to exit\r\n>"), re.compile(rb"OK")
+_PROMPT = re.compile(rb">>> ")
 _FILE_CHUNK = 4096
 # Many times what a boot or one of our commands takes.
 _PATIENCE_SECONDS, _PATIENCE_INSTRUCTIONS = 20, 400_000_000
@@ -52,22 +53,18 @@ class Machine:
 
     def expect(self, pattern: re.Pattern[bytes], doing: str) -> re.Match[bytes]:
         """Run until the console shows a pattern. What it has shown up to there is used up."""
-        chip, heard = self.chip, self.chip.console.sent
-        seconds, executed = chip.clock.seconds, chip.cores[0].executed
-        while not (found := pattern.search(bytes(heard))):
+        # Some firmware stores its settings, and starts over.
+        for _ in range(MAX_RESETS):
             try:
-                self.step()
+                if found := self._wait_for(pattern, doing):
+                    return found
             except Crash as crash:
                 raise self._failure(f"crashed while {doing}: {crash}") from None
-            if chip.system.wants_reset:
-                raise self._failure(f"reset the board while {doing}")
-            busy = sum(core.executed for core in chip.cores) - executed
-            if chip.clock.seconds - seconds > _PATIENCE_SECONDS or busy > _PATIENCE_INSTRUCTIONS:
-                raise self._failure(f"hung while {doing}")
-        del heard[: found.end()]
-        return found
+            self.reset()
+        raise self._failure(f"reset the board again and again while {doing}")
 
-    def enter_raw_repl(self) -> None:
+    def boot_to_raw_repl(self) -> None:
+        self.expect(_PROMPT, "starting")
         self.chip.console.receive(_RAW_MODE)
         self.expect(_RAW_PROMPT, "entering its raw REPL")
 
@@ -88,6 +85,19 @@ class Machine:
         for start in range(0, len(content), _FILE_CHUNK):
             self.execute(f"_.write({content[start : start + _FILE_CHUNK]!r})")
         self.execute("_.close()\ndel _")
+
+    def _wait_for(self, pattern: re.Pattern[bytes], doing: str) -> re.Match[bytes] | None:
+        """None if the firmware asks for a reset first."""
+        chip, heard = self.chip, self.chip.console.sent
+        seconds, executed = chip.clock.seconds, chip.executed
+        while not (found := pattern.search(bytes(heard))):
+            if chip.system.wants_reset:
+                return None
+            if chip.clock.seconds - seconds > _PATIENCE_SECONDS or chip.executed - executed > _PATIENCE_INSTRUCTIONS:
+                raise self._failure(f"hung while {doing}")
+            self.step()
+        del heard[: found.end()]
+        return found
 
     def _failure(self, what: str) -> FirmwareError:
         words = " ".join(decode(self.chip.console.sent).split())[-_QUOTED_CHARACTERS:]

@@ -9,7 +9,7 @@ three, so that the engine takes each at the very instruction that unmasks it, an
 import ctypes
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import unicorn
 from unicorn import riscv_const as riscv
@@ -36,10 +36,16 @@ _TRANSLATION_BYTES = 128 * 2**20
 _WORD = 2**32 - 1
 
 
+class Time(Protocol):
+    def read(self, core: "Core", address: int) -> int:
+        """The cycle counter, for the instruction that ends at an address."""
+
+    def skip(self, cycles: int) -> None: ...
+
+
 class Core:
-    def __init__(self, number: int, bus: Bus, program: bytes, read_cycles: Callable[["Core", int], int]) -> None:
-        """`read_cycles` answers the program's reading of the time at an address."""
-        self.number, self._read_cycles = number, read_cycles
+    def __init__(self, number: int, bus: Bus, program: bytes, time: Time) -> None:
+        self.number, self._time = number, time
         self.pc = RAM
         # Whether the last run ended early, because the core waits for something to happen.
         self.waiting = False
@@ -58,6 +64,8 @@ class Core:
                 self._hook(RAM + access.end, action)
         for offset in landmarks.polls:
             self._hook(RAM + offset, self._poll)
+        for offset, register in landmarks.countdowns:
+            self._hook(RAM + offset, partial(self._count_down, riscv.UC_RISCV_REG_X0 + register))
 
     @property
     def executed(self) -> int:
@@ -169,7 +177,7 @@ class Core:
     def _supply_cycles(self, register: int, address: int) -> None:
         # A loop may begin right after the reading of its start time, which it then keeps.
         if self._get(register) != self._readings.get(address):
-            cycles = self._readings[address] = self._read_cycles(self, address)
+            cycles = self._readings[address] = self._time.read(self, address)
             self._set(register, cycles)
 
     def _poll(self) -> None:
@@ -177,6 +185,11 @@ class Core:
         if 0 < self._last_poll - last <= _POLL_INSTRUCTIONS:
             self.waiting = True
             self.end_run()
+
+    def _count_down(self, register: int) -> None:
+        if 1 < (passes := self._get(register)) <= _WORD:
+            self._set(register, 1)
+            self._time.skip(3 * (passes - 1))
 
     def _trap(self, engine: Any, cause: int, _: None) -> None:
         address = self._get(riscv.UC_RISCV_REG_PC) - 4

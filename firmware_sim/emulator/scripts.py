@@ -14,7 +14,7 @@ from firmware_sim.emulator.chip import Wiring
 from firmware_sim.emulator.devices.sensors import sensor_for
 from firmware_sim.emulator.fat import FolderDisk
 from firmware_sim.emulator.image import FirmwareImage
-from firmware_sim.emulator.machine import COMMAND_END, INTERRUPT, PROMPT, RUN, Machine, decode
+from firmware_sim.emulator.machine import COMMAND_END, INTERRUPT, RUN, Machine, decode
 from firmware_sim.emulator.survey import STARTUP_SCRIPTS, Call, survey
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.device import MAX_RESETS, Run, default_frames
@@ -97,8 +97,7 @@ class _Runner:
 
     def _install(self, source: bytes) -> None:
         hardware, machine = self._hardware, self._machine
-        machine.expect(PROMPT, "starting")
-        machine.enter_raw_repl()
+        machine.boot_to_raw_repl()
         machine.write_file(_SCRIPT, source)
         for name, content in hardware.spiffs.files.items():
             if name not in STARTUP_SCRIPTS:
@@ -111,8 +110,7 @@ class _Runner:
     def _restart(self) -> None:
         self._running = False
         self._machine.reset()
-        self._machine.expect(PROMPT, "starting again")
-        self._machine.enter_raw_repl()
+        self._machine.boot_to_raw_repl()
 
     def _execute(self) -> Ending:
         machine, chip = self._machine, self._machine.chip
@@ -169,7 +167,7 @@ class _Runner:
     def _note_progress(self) -> None:
         chip = self._machine.chip
         self._last_frame = self._last_input = chip.clock.seconds
-        self._last_frame_executed = chip.cores[0].executed
+        self._last_frame_executed = chip.executed
 
     def _give_input(self) -> None:
         chip, timeline = self._machine.chip, self._timeline
@@ -208,7 +206,7 @@ class _Runner:
 
     def _check_patience(self) -> Ending | None:
         chip = self._machine.chip
-        busy = chip.cores[0].executed - self._last_frame_executed > MAX_BUSY_INSTRUCTIONS
+        busy = chip.executed - self._last_frame_executed > MAX_BUSY_INSTRUCTIONS
         if not busy and chip.clock.seconds - self._last_frame < IDLE_TIME:
             return None
         # Ctrl-C tells a script that waits from firmware that hangs, and on which line.

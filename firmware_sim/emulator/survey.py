@@ -10,11 +10,11 @@ from firmware_sim.board.profiles import FILE_SYSTEM_AREA
 from firmware_sim.emulator.chip import Wiring
 from firmware_sim.emulator.devices.sensors import Ov2640
 from firmware_sim.emulator.image import FirmwareImage
-from firmware_sim.emulator.machine import INTERRUPT, PROMPT, Machine
+from firmware_sim.emulator.machine import INTERRUPT, Machine
 from firmware_sim.maixpy.sensor import COLOUR_BARS
 
 STARTUP_SCRIPTS = ("boot.py", "main.py")
-_PAUSE = re.compile(rb"init end|>>> ")
+_PAUSE = re.compile(rb"init end|(?=>>> )")
 # A built-in function is an object whose last word points to its C code. Whatever a firmware lacks gives 0.
 _ASK = """
 def ask(text):
@@ -65,8 +65,7 @@ def survey(image: FirmwareImage) -> Survey:
         # Ctrl-C in the firmware's pause forestalls its demonstration, which would keep a screen buffer.
         machine.expect(_PAUSE, "starting")
         machine.chip.console.receive(INTERRUPT)
-        machine.expect(PROMPT, "starting")
-        machine.enter_raw_repl()
+        machine.boot_to_raw_repl()
         machine.execute(_ASK % (_MODULES,))
 
         def ask(*questions: str) -> list[str]:
