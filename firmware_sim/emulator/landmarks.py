@@ -64,6 +64,8 @@ def _countdowns(halves: Array) -> Iterator[tuple[int, int]]:
 
 def _polls(halves: Array) -> Iterator[int]:
     low, high = halves[:-1], halves[1:]
+    jumps_to_itself = (low == 0xA001) | ((low == 0x6F) & (high == 0))
+    yield from (2 * np.flatnonzero(jumps_to_itself)).tolist()
     # Branches whose offset is -32 to -2: all of its upper bits are set.
     for index in np.flatnonzero((low & 0xFF == _BRANCH | 0x80) & (high >> 9 == 0x7F)).tolist():
         word = _word(halves, index)

@@ -3,6 +3,7 @@
 import re
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,8 +21,25 @@ _RAW_MODE, _RAW_PROMPT, _ACCEPTED = b"\x01", re.compile(rb"raw REPL; CTRL-B to e
 _PROMPT = re.compile(rb">>> ")
 _FILE_CHUNK = 4096
 # Many times what a boot or one of our commands takes.
-_PATIENCE_SECONDS, _PATIENCE_INSTRUCTIONS = 20, 400_000_000
+_PATIENCE = 20, 400_000_000
+# However slowly a program's instructions are emulated, a wait takes no more of the PC's processor than this.
+_HOST_SECONDS = 30
 _QUOTED_CHARACTERS = 200
+
+
+class Deadline:
+    """So many emulated seconds or instructions from now, whichever comes first."""
+
+    def __init__(self, chip: Chip, seconds: float, instructions: int) -> None:
+        self._chip = chip
+        self._seconds, self._executed = chip.clock.seconds + seconds, chip.executed + instructions
+        self._host_seconds = time.thread_time() + _HOST_SECONDS
+
+    @property
+    def passed(self) -> bool:
+        chip = self._chip
+        late = chip.clock.seconds > self._seconds or chip.executed > self._executed
+        return late or time.thread_time() > self._host_seconds
 
 
 class Machine:
@@ -54,13 +72,14 @@ class Machine:
     def expect(self, pattern: re.Pattern[bytes], doing: str) -> re.Match[bytes]:
         """Run until the console shows a pattern. What it has shown up to there is used up."""
         # Some firmware stores its settings, and starts over.
-        for _ in range(MAX_RESETS):
+        for resets in range(MAX_RESETS):
+            if resets:
+                self.reset()
             try:
                 if found := self._wait_for(pattern, doing):
                     return found
             except Crash as crash:
                 raise self._failure(f"crashed while {doing}: {crash}") from None
-            self.reset()
         raise self._failure(f"reset the board again and again while {doing}")
 
     def boot_to_raw_repl(self) -> None:
@@ -89,11 +108,11 @@ class Machine:
     def _wait_for(self, pattern: re.Pattern[bytes], doing: str) -> re.Match[bytes] | None:
         """None if the firmware asks for a reset first."""
         chip, heard = self.chip, self.chip.console.sent
-        seconds, executed = chip.clock.seconds, chip.executed
+        deadline = Deadline(chip, *_PATIENCE)
         while not (found := pattern.search(bytes(heard))):
             if chip.system.wants_reset:
                 return None
-            if chip.clock.seconds - seconds > _PATIENCE_SECONDS or chip.executed - executed > _PATIENCE_INSTRUCTIONS:
+            if deadline.passed:
                 raise self._failure(f"hung while {doing}")
             self.step()
         del heard[: found.end()]

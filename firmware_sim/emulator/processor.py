@@ -49,7 +49,9 @@ class Core:
         self.pc = RAM
         # Whether the last run ended early, because the core waits for something to happen.
         self.waiting = False
-        self.pending = self._enabled = self._executed = self._last_poll = 0
+        self.pending = self._enabled = self._executed = 0
+        self._last_poll = (0, 0)  # a loop, and the count on entering it
+        self._fault = "could not go on"
         self._raised = False
         self._readings: dict[int, int] = {}
         self._engine: Any = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV64)
@@ -63,7 +65,7 @@ class Core:
             if action := self._action_after(access):
                 self._hook(RAM + access.end, action)
         for offset in landmarks.polls:
-            self._hook(RAM + offset, self._poll)
+            self._hook(RAM + offset, partial(self._poll, offset))
         for offset, register in landmarks.countdowns:
             self._hook(RAM + offset, partial(self._count_down, riscv.UC_RISCV_REG_X0 + register))
 
@@ -96,7 +98,7 @@ class Core:
         try:
             self._engine.emu_start(self.pc, until, count=max(instructions, 1))
         except unicorn.UcError as error:
-            raise Crash(f"core {self.number} could not go on at {self._get(riscv.UC_RISCV_REG_PC):#x}") from error
+            raise Crash(f"core {self.number} {self._fault} at {self._get(riscv.UC_RISCV_REG_PC):#x}") from error
         finally:
             self.waiting |= counter.count <= counter.limit  # at a `wfi`
             # The instruction that passes the limit is counted, but has yet to run.
@@ -133,6 +135,8 @@ class Core:
         if self._raised != bool(self.pending & self._enabled):
             self._raised = not self._raised
             self._set(riscv.UC_RISCV_REG_MIP, self._raised << _STAND_IN)
+            if self._raised:
+                self.end_run()  # within a run, the engine looks for interrupts only after a CSR access
 
     def _map(self, bus: Bus, code_bytes: int) -> None:
         engine, ram, data = self._engine, bus.ram.ctypes.data, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
@@ -180,9 +184,9 @@ class Core:
             cycles = self._readings[address] = self._time.read(self, address)
             self._set(register, cycles)
 
-    def _poll(self) -> None:
-        last, self._last_poll = self._last_poll, self.executed
-        if 0 < self._last_poll - last <= _POLL_INSTRUCTIONS:
+    def _poll(self, loop: int) -> None:
+        (last_loop, entered), self._last_poll = self._last_poll, (loop, self.executed)
+        if loop == last_loop and 0 < self.executed - entered <= _POLL_INSTRUCTIONS:
             self.waiting = True
             self.end_run()
 
@@ -202,7 +206,8 @@ class Core:
         self._set(riscv.UC_RISCV_REG_PC, self._get(riscv.UC_RISCV_REG_MTVEC) & ~3)
 
     def _bad_access(self, engine: Any, access: int, address: int, *_: object) -> bool:
-        raise Crash(f"core {self.number} {_ACCESSES[access]} address {address:#x}, which it cannot")
+        self._fault = f"{_ACCESSES[access]} the invalid address {address:#x}"
+        return False
 
     def _get(self, register: int) -> int:
         value: int = self._engine.reg_read(register)
