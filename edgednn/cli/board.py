@@ -1,12 +1,13 @@
 """edgednn board"""
 
 import os
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from edgednn.cli.options import board_options, camera_option, card_option
+from edgednn.cli.options import board_or_image_options, camera_option, card_option
 from edgednn.cli.output import printable, say
 from edgednn.errors import EdgeDNNError
 from firmware_sim.board.faults import Fault
@@ -15,7 +16,7 @@ from firmware_sim.board.faults import Fault
 @click.command("board")
 @camera_option
 @card_option
-@board_options
+@board_or_image_options
 @click.option(
     "--fault",
     "faults",
@@ -27,8 +28,8 @@ from firmware_sim.board.faults import Fault
 def command(camera: Path | None, sd: Path | None, board: str | None, firmware: str | None, faults: list[str]) -> None:
     """Start a simulated board on a serial port.
 
-    deploy --port, kflash's protocol and mpremote work on it as on a real one. Its flash lasts until Ctrl-C. Scripts
-    sent to it run with your rights, like any Python script.
+    deploy --port, kflash's protocol and mpremote work on it as on a real one. Its flash lasts until Ctrl-C. With
+    --firmware FILE.bin it runs that image. Otherwise scripts sent to it run with your rights, like any Python script.
     """
     if os.name != "posix":
         raise EdgeDNNError("The simulated board needs a pseudo-terminal, as on Linux or macOS. Use edgednn sim.")
@@ -42,7 +43,8 @@ def command(camera: Path | None, sd: Path | None, board: str | None, firmware: s
     hardware.console = lambda text: click.echo(printable(text), nl=False)
     with suppress(KeyboardInterrupt), StandIn(hardware, list(map(Fault, faults))) as stand_in:
         say(f"A simulated {hardware.board.title} is at {stand_in.port}. Ctrl-C switches it off.", bold=True)
-        chosen = "".join(f" --{name} {value}" for name, value in (("board", board), ("firmware", firmware)) if value)
+        given = ("board", board), ("firmware", firmware)
+        chosen = "".join(f" --{name} {shlex.quote(value)}" for name, value in given if value)
         say(f"In another terminal: edgednn deploy --port {stand_in.port}{chosen}")
         stand_in.wait()
     say("The board is off.")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.option(
     "--kfpkg", type=click.Path(dir_okay=False, path_type=Path), help="Write a flash package, and the script beside it."
 )
-@options.board_options
+@options.board_or_image_options
 @click.option(
     "--address",
     metavar="ADDR",
@@ -38,8 +38,8 @@ def command(model: Path | None, as_json: bool, **settings: Any) -> None:
     """Put a model and its script on a K210 board.
 
     MODEL is a manifest or a .kmodel; by default the one manifest in the current folder. The script is generated and
-    tried in the simulator first. Whatever it replaces is saved. Board and firmware are by default those given to
-    convert.
+    tried first in the simulator, or in the image given as --firmware FILE.bin. Whatever it replaces is saved. Board
+    and firmware are by default those given to convert.
     """
     destinations = [name for name in ("port", "sd", "kfpkg") if settings[name] is not None]
     if len(destinations) > 1 or not (destinations or sys.stdin.isatty()):
@@ -73,8 +73,10 @@ def _confirmed_port(board: str | None) -> str:
 def _print_plan(plan: "Deployment") -> None:
     say(f"Plan for {plan.model} on a {plan.board} with the {plan.firmware} firmware", bold=True)
     table((), [(step.action, step.place, byte_size(step.size)) for step in plan.steps], "<<>")
-    say("The script ran in the simulator:")
+    say(f"The script ran in {'that image, with the KPU simulated' if plan.emulated else 'the simulator'}:")
     rate = [("Estimated rate", f"{plan.estimated_fps:.1f} fps")] if plan.estimated_fps else []
-    table((), [("System heap", plan.system_heap), ("Python heap", plan.python_heap), *rate], "<<")
+    work = [("Instructions a frame", f"{plan.frame_instructions:,}")] if plan.frame_instructions else []
+    words = [("Last line printed", line) for line in plan.rehearsal[-1:]]
+    table((), [("System heap", plan.system_heap), ("Python heap", plan.python_heap), *work, *rate, *words], "<<")
     for note in plan.notes:
         warn(note)

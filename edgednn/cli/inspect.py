@@ -23,7 +23,7 @@ _COLOURS = {True: "green", False: "red", None: None}
 @click.command("inspect")
 @options.model_argument
 @options.target_option
-@options.board_options
+@options.board_or_image_options
 @options.microcontroller_options
 @options.input_kind_option
 @options.input_size_option

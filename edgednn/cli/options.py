@@ -125,16 +125,31 @@ preprocessing_options = together(
     ),
     click.option("--force", is_flag=True, help="Keep this preprocessing even against the evidence."),
 )
-board_options = together(
-    *(
-        click.option(
-            flag,
-            type=click.Choice(list(names), case_sensitive=False),
-            metavar="NAME",
-            help=f"One of {', '.join(names)}.",
-        )
-        for flag, names in (("--board", BOARDS), ("--firmware", FIRMWARES))
+_board_option, _firmware_option = (
+    click.option(
+        flag, type=click.Choice(list(names), case_sensitive=False), metavar="NAME", help=f"One of {', '.join(names)}."
     )
+    for flag, names in (("--board", BOARDS), ("--firmware", FIRMWARES))
+)
+board_options = together(_board_option, _firmware_option)
+
+
+def _name_or_image(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text is None or text.lower() in FIRMWARES:
+        return text and text.lower()
+    if not Path(text).is_file():
+        raise click.BadParameter(f"{text!r} is not a file, and not one of {', '.join(FIRMWARES)}.")
+    return text
+
+
+board_or_image_options = together(
+    _board_option,
+    click.option(
+        "--firmware",
+        metavar="NAME|FILE",
+        callback=_name_or_image,
+        help=f"A firmware's .bin or .kfpkg, to be emulated, or one of {', '.join(FIRMWARES)}.",
+    ),
 )
 microcontroller_options = together(
     click.option("--ram", metavar="SIZE", callback=parsed_by(byte_count, "256k"), help="RAM that the .tflite may use."),

@@ -17,7 +17,7 @@ from edgednn.cli.output import json_option, print_json, say, warn
 )
 @options.labels_option
 @options.target_option
-@options.board_options
+@options.board_or_image_options
 @options.microcontroller_options
 @options.native_option
 @json_option

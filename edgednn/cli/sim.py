@@ -1,15 +1,17 @@
 """edgednn sim"""
 
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING
 
 import click
 
-from edgednn.cli.options import board_options, byte_count, camera_option, card_option, parsed_by
+from edgednn.cli.options import board_or_image_options, byte_count, camera_option, card_option, parsed_by
 from edgednn.cli.output import json_option, print_json, printable, say, table, warn
 from edgednn.cli.stimuli import stimulus_options
 from edgednn.errors import EdgeDNNError
-from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES
+from firmware_sim.board.profiles import Firmware, too_old
 from firmware_sim.maixpy.stimuli import Message, Press
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
 @click.option(
     "--screen", type=click.Path(path_type=Path), help="Save the screen as PNGs in this folder, or as FILE.gif."
 )
-@board_options
+@board_or_image_options
 @click.option(
     "--python-heap",
     metavar="SIZE",
@@ -82,19 +84,27 @@ def command(
 ) -> None:
     """Run a MaixPy or CanMV script on the PC.
 
-    The script runs with your rights, like any Python script. The board is by default a Maix Dock with its usual
+    With --firmware FILE.bin, or a .kfpkg that holds a firmware, the script runs in that image, on an emulated K210.
+    Otherwise it runs with your rights, like any Python script. The board is by default a Maix Dock with its usual
     firmware, or with canmv for a CanMV script.
     """
     from edgednn import progress
     from edgednn.data.frames import read_frames
     from edgednn.data.screens import ScreenRecorder
-    from firmware_sim.maixpy.device import firmware_for, run_script
+    from edgednn.targets.k210.footprint import board_and_firmware
+    from firmware_sim.board.running import run_on
+    from firmware_sim.maixpy.device import firmware_for
     from firmware_sim.maixpy.hardware import Hardware
 
     if camera and screen and camera.resolve() == screen.resolve():
         raise EdgeDNNError(f"The screen would overwrite the camera's images in {camera}. Give --screen another path.")
-    source, profile = script.read_bytes(), BOARDS[board] if board else DEFAULT_BOARD
-    chosen = FIRMWARES[firmware] if firmware else firmware_for(source, profile)
+    source, firmware = script.read_bytes(), firmware or _packaged_firmware([path for _, path in flash])
+    profile, chosen = board_and_firmware(board, firmware)
+    chosen = chosen if firmware else firmware_for(source, profile)
+    if firmware and _is_package(Path(firmware)) and not any(path.samefile(firmware) for _, path in flash):
+        flash = [(None, Path(firmware)), *flash]
+    if old := too_old(chosen.release):
+        warn(old)
     images = read_frames(camera) if camera else ()
     hardware = Hardware(profile, chosen, card=sd, pictures=images, apply_flips=apply_flips)
     hardware.python_heap_bytes, hardware.presses, hardware.messages = python_heap, presses, messages
@@ -105,7 +115,7 @@ def command(
     recorder = ScreenRecorder(screen) if screen else None
     hardware.screen = recorder.add if recorder else None
     with progress.task("Frames", frames or len(images) or None) as hardware.on_frame:
-        run = run_script(source, hardware, frames, script.name)
+        run = run_on(hardware, source, frames, script.name)
     if recorder:
         recorder.finish()
         for note in recorder.notes:
@@ -114,33 +124,47 @@ def command(
     if as_json:
         print_json({"script": script, "board": profile.name, "firmware": chosen.name, **vars(run), "screens": screens})
     else:
-        _summarise(run, f"{profile.title} with the {chosen.name} firmware", chosen.heap_published)
+        _summarise(run, profile.title, chosen)
         if screen:
             say(f"Saved the screen in {screen}." if screens else "The script showed nothing on the screen.")
     if run.failed:
         raise click.exceptions.Exit(1)
 
 
-def _summarise(run: "Run", setting: str, heap_published: bool) -> None:
+def _is_package(path: Path) -> bool:
+    return path.suffix.lower() == ".kfpkg"
+
+
+def _packaged_firmware(paths: list[Path]) -> str | None:
+    from firmware_sim.emulator.image import FirmwareImage
+
+    return next((str(path) for path in filter(_is_package, paths) if FirmwareImage.in_package(path)), None)
+
+
+def _summarise(run: "Run", board: str, firmware: Firmware) -> None:
     say()
     for finding in run.findings:
-        say(f"{finding.file}, line {finding.line}: {finding.message}", colour="yellow")
+        place = f"{finding.file}, line {finding.line}" if finding.line else finding.file
+        say(f"{place}: {finding.message}", colour="yellow")
     if run.events:
         say("Pins, buses and timers:")
         shown = run.events[:_EVENTS_SHOWN]
+        lines = (f"line {event.line}" if event.line else "" for event in shown)
         table(
             (),
-            [(f"{event.seconds:.3f} s", f"line {event.line}", event.device, event.action) for event in shown],
+            [(f"{each.seconds:.3f} s", line, each.device, each.action) for each, line in zip(shown, lines, strict=True)],
             "><<<",
         )
         if len(run.events) > len(shown):
             say(f"  and {len(run.events) - len(shown):,} more, which --json lists")
-    say(
-        f"{_ENDINGS[run.ending]} after {run.frames:,} frame{'s' * (run.frames != 1)} on a simulated {setting}.",
-        bold=True,
-    )
-    rows = [
-        ("Peak system heap", f"{run.system_heap}{'' if heap_published else '; the total is an estimate'}"),
-        ("Peak Python heap", str(run.python_heap)),
-    ]
-    table((), rows + ([("Estimated rate", f"{run.estimated_fps:.1f} fps")] if run.estimated_fps else []), "<<")
+    setting = f"{'an emulated' if firmware.image else 'a simulated'} {board} with the {firmware.name} firmware"
+    say(f"{_ENDINGS[run.ending]} after {run.frames:,} frame{'s' * (run.frames != 1)} on {setting}.", bold=True)
+    table((), [row for row in _figures(run, firmware) if row[1]], "<<")
+
+
+def _figures(run: "Run", firmware: Firmware) -> Iterator[tuple[str, str]]:
+    estimated = "" if firmware.heap_published else "; the total is an estimate"
+    yield "Peak system heap", f"{run.system_heap}{estimated}" if run.system_heap.capacity else ""
+    yield "Python heap at the end" if firmware.image else "Peak Python heap", str(run.python_heap)
+    yield "Instructions a frame", f"{median(run.frame_instructions):,.0f}" if run.frame_instructions else ""
+    yield "Estimated rate", f"{run.estimated_fps:.1f} fps" if run.estimated_fps else ""

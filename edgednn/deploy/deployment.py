@@ -39,6 +39,10 @@ class Deployment:
     system_heap: str
     python_heap: str
     estimated_fps: float | None
+    # Whether that was the firmware's own image, and then what it printed and core 0's instructions in a frame.
+    emulated: bool = False
+    rehearsal: tuple[str, ...] = ()
+    frame_instructions: int | None = None
     # The rest is known only after delivery.
     outcome: str = _DRY_RUN
     # What is left for the user to do.
@@ -59,7 +63,7 @@ def deploy(
     sd: PathName | None = None,
     kfpkg: PathName | None = None,
     board: str | None = None,
-    firmware: str | None = None,
+    firmware: PathName | None = None,
     address: int | None = None,
     screen: bool = True,
     labels: Labels = (),
@@ -70,7 +74,8 @@ def deploy(
 ) -> Deployment:
     """Put a manifest's kmodel, or anyone's, on a board at `port`, on the card at `sd`, or in the package `kfpkg`.
 
-    `board` and `firmware` are by default those given to `convert`. `announce` gets the plan before anything is written.
+    `board` and `firmware` are by default those given to `convert`. If `firmware` is the path of an image, the script is
+    rehearsed in that. `announce` gets the plan before anything is written.
     """
     if sum(destination is not None for destination in (port, sd, kfpkg)) != 1:
         raise EdgeDNNError("Give one of port, sd and kfpkg.")
@@ -147,4 +152,7 @@ def _described(script: Script, plan: Plan, steps: Sequence[DeployStep], notes: S
         system_heap=str(run.system_heap),
         python_heap=str(run.python_heap),
         estimated_fps=run.estimated_fps,
+        emulated=script.firmware.image is not None,
+        rehearsal=tuple(run.console.splitlines()) if script.firmware.image else (),
+        frame_instructions=run.frame_instructions[-1] if run.frame_instructions else None,
     )

@@ -9,13 +9,14 @@ from typing import cast
 
 from edgednn.deploy.script.generation import HeapSetting, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT, VERDICTS
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import EdgeDNNError, naming
 from edgednn.targets.k210.footprint import Footprint
-from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FLASH_BLOCK, MODEL_AREA, Board, Firmware
+from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FLASH_BLOCK, MODEL_AREA, Board, Firmware, too_old
+from firmware_sim.board.running import run_on
 from firmware_sim.formats import files
 from firmware_sim.k210 import K210Model
 from firmware_sim.k210.reading import parse
-from firmware_sim.maixpy.device import Run, run_script
+from firmware_sim.maixpy.device import Run
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.session import Ending
 
@@ -47,6 +48,8 @@ class Plan:
 
 def payload_for(script: Script, on_card: bool) -> Payload:
     """The whole model in memory if that fits, with a smaller Python heap if need be. Otherwise streamed from flash."""
+    if old := too_old(script.firmware.release):
+        raise EdgeDNNError(old)
     _check_outputs(script)
     data, firmware = script.data, script.firmware
     # The card's file system has no other characters, and the firmware goes by what a name contains.
@@ -107,9 +110,11 @@ def plan(script: Script, payload: Payload, address: int | None) -> Plan:
         else:
             check_address(address, len(payload.data))
             hardware.flash.write(address, payload.data)
-        run = run_script(text, hardware, _REHEARSED_FRAMES, script.firmware.startup_script)
+        with naming("rehearse", "the script"):
+            run = run_on(hardware, text, _REHEARSED_FRAMES, script.firmware.startup_script)
     problems = [finding.message for finding in run.findings if finding.kind != "no-images"]
-    passed = VERDICT + VERDICTS[0] in run.console if script.self_test else run.ending is Ending.OUT_OF_FRAMES
+    agrees = any(VERDICT + verdict in run.console for verdict in VERDICTS[:2])
+    passed = agrees if script.self_test else run.ending is Ending.OUT_OF_FRAMES
     if problems or not passed:
         details = problems or run.console.splitlines()[-5:]
         raise EdgeDNNError("\n  ".join(("The script fails in the simulator, so nothing was written:", *details)))

@@ -88,7 +88,8 @@ class Loader:
 
 
 def firmware_image(firmware: Firmware) -> bytes:
-    """Filler of the firmware's size, wrapped as the boot ROM wants it, so that a write over it shows."""
+    """The image, or filler of the firmware's size, wrapped as the boot ROM wants it: a write over it shows."""
     length = firmware.flash_bytes - _FIRMWARE_HEADER.size - hashlib.sha256().digest_size
-    wrapped = _FIRMWARE_HEADER.pack(0, length) + bytes(length)
+    program = firmware.image.data if firmware.image else bytes(length)
+    wrapped = _FIRMWARE_HEADER.pack(0, len(program)) + program
     return wrapped + hashlib.sha256(wrapped).digest()

@@ -3,7 +3,10 @@
 import re
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from firmware_sim.emulator.image import FirmwareImage
 
 KIB = 1024
 Size = tuple[int, int]  # width, height
@@ -37,6 +40,9 @@ class Firmware:
     startup_script: str = "main.py"
     # The boards whose drivers it has, if it is not for all that need none.
     made_for: tuple[str, ...] = ()
+    # The file that the user gave, from which the rest was measured, and the release that it says it is.
+    image: "FirmwareImage | None" = None
+    release: str = ""
 
     @property
     def formats(self) -> tuple[str, ...]:

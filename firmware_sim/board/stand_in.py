@@ -17,6 +17,8 @@ from typing import Self
 from firmware_sim.board import isp
 from firmware_sim.board.console import Console
 from firmware_sim.board.faults import Fault
+from firmware_sim.emulator.console import EmulatedConsole
+from firmware_sim.errors import FirmwareError
 from firmware_sim.maixpy.hardware import Hardware
 
 _POLL_SECONDS = 0.05
@@ -39,6 +41,8 @@ class StandIn:
 
     def __init__(self, hardware: Hardware, faults: Collection[Fault] = ()) -> None:
         self._hardware, self._faults = hardware, set(faults)
+        if hardware.firmware.image and (refused := self._faults & {*_BOOT_SCRIPTS, Fault.FULL_FILE_SYSTEM}):
+            raise FirmwareError(f"The fault {min(refused)} needs a firmware's name, such as full, and not its image.")
         self._firmware = isp.firmware_image(hardware.firmware)
         if not any(0 in written for written in hardware.flash.written):
             hardware.flash.write(0, self._firmware)
@@ -47,7 +51,7 @@ class StandIn:
         if Fault.FULL_FILE_SYSTEM in self._faults:
             capacity, free = hardware.spiffs.space()
             hardware.spiffs.capacity = capacity - free
-        self._console: Console | None = None
+        self._console: Console | EmulatedConsole | None = None
         self._loader: isp.Loader | None = None
         self._pending = b""
         self._blocks_sent = 0
@@ -94,7 +98,8 @@ class StandIn:
     def _boot(self) -> None:
         self._loader = None
         if self.firmware_intact and Fault.NO_ANSWER not in self._faults:
-            self._console = Console(self._hardware, self._send)
+            hardware, image = self._hardware, self._hardware.firmware.image
+            self._console = EmulatedConsole(hardware, image, self._send) if image else Console(hardware, self._send)
             self._console.start()
 
     def _halt(self) -> None:

@@ -48,7 +48,7 @@ _ABSENT = {
 
 
 @dataclass
-class Wiring:
+class Parts:
     """What is outside the chip, and outlasts its resets."""
 
     flash: Flash
@@ -69,13 +69,13 @@ class _Absent(Device):
 
 
 class Chip:
-    def __init__(self, program: bytes, wiring: Wiring) -> None:
+    def __init__(self, program: bytes, parts: Parts) -> None:
         self.bus = Bus()
         self.bus.ram[: len(program)] = np.frombuffer(program, np.uint8)
         self.system = SystemControl(self.bus.add_plain(0x50440000))
         self.clock = Clock(self.system.cpu_hertz)
         self.cores: list[Core] = []
-        self._attach_devices(wiring)
+        self._attach_devices(parts)
         self.cores += [Core(number, self.bus, program, self.clock) for number in range(2)]
         self.clock.core = self.cores[0]
         self._idling = IdleDetector(self.cores[0], self.bus.ram)
@@ -97,7 +97,7 @@ class Chip:
         """A turn for each core. If neither has anything to do, time moves on to the next alarm. Raises Crash."""
         first, second = self.cores
         self.clock.ring()
-        first.run(self.clock.until_alarm(self._turn))
+        first.run(min(self._turn, self.clock.instructions_until_alarm()))
         waiting = first.waiting or self._idling.is_idle()
         before = second.executed
         second.run(_SECOND_CORE_TURN)
@@ -108,7 +108,7 @@ class Chip:
         if self.resting:
             self.clock.skip(self.clock.until_alarm(_LONGEST_REST))
 
-    def _attach_devices(self, wiring: Wiring) -> None:
+    def _attach_devices(self, parts: Parts) -> None:
         bus, clock, plic = self.bus, self.clock, Plic(self.cores)
 
         def lines(first: int, count: int) -> list[Line]:
@@ -120,11 +120,11 @@ class Chip:
         transfers = dma.Dma(bus, lines(27, dma.CHANNELS))
         self.console = ConsoleUart(clock, plic.line(33))
         self.uarts = [GeneralUart(clock, line) for line in lines(11, 3)]
-        fast_gpio = FastGpio(matrix, wiring.on_output, lines(34, 32))
-        self.gpio = fast_gpio, Gpio(matrix, wiring.on_output)
+        fast_gpio = FastGpio(matrix, parts.on_output, lines(34, 32))
+        self.gpio = fast_gpio, Gpio(matrix, parts.on_output)
         self.kpu = Kpu(bus, clock, plic.line(25), transfers.resume)
-        self._card = SdCard(wiring.disk) if wiring.disk else EmptySlot()
-        self.sensor = wiring.sensor(wiring.scene)
+        self._card = SdCard(parts.disk) if parts.disk else EmptySlot()
+        self.sensor = parts.sensor(parts.scene)
         self.screen = Screen(
             partial(fast_gpio.output, _SCREEN_DATA_LINE),
             lambda size: clock.skip(clock.cycles(size * _SCREEN_BYTE_SECONDS)),
@@ -140,11 +140,11 @@ class Chip:
             0x50430000: Camera(bus, clock, plic.line(24), self.sensor.frame),
             0x52000000: spi.Spi(self.screen, spi.GENERAL, transfers.resume),
             0x53000000: spi.Spi(self._card, spi.GENERAL, transfers.resume),
-            0x54000000: spi.Spi(FlashChip(wiring.flash), spi.FLASH, transfers.resume),
+            0x54000000: spi.Spi(FlashChip(parts.flash), spi.FLASH, transfers.resume),
         }
         buses: list[dict[int, i2c.I2cPart]] = [{_POWER_CHIP: i2c.I2cPart()}] * 2 + [{self.sensor.address: self.sensor}]
-        for number, parts in enumerate(buses):
+        for number, members in enumerate(buses):
             timers = Timers(clock, lines(14 + 2 * number, 2), partial(self.system.timer_hertz, number))
-            for first, device in ((0x50210000, self.uarts[number]), (0x50280000, i2c.I2c(parts)), (0x502D0000, timers)):
+            for first, device in ((0x50210000, self.uarts[number]), (0x50280000, i2c.I2c(members)), (0x502D0000, timers)):
                 bus.devices[first + 0x10000 * number] = device
-        bus.devices |= {address: _Absent(partial(wiring.on_absent, name)) for address, name in _ABSENT.items()}
+        bus.devices |= {address: _Absent(partial(parts.on_absent, name)) for address, name in _ABSENT.items()}

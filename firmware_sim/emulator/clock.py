@@ -1,9 +1,11 @@
-"""Emulated time: a cycle for each instruction of core 0, plus what is skipped while the program only waits."""
+"""Emulated time: the estimated cycles of core 0's instructions, plus those skipped while it waits."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from firmware_sim.emulator.processor import Core
+from firmware_sim.k210.timing import CYCLES_PER_INSTRUCTION
 
 Alarm = Callable[[], None]
 
@@ -36,7 +38,7 @@ class Clock:
 
     @property
     def now(self) -> int:
-        return self.core.executed + self._skipped
+        return int(self.core.executed * CYCLES_PER_INSTRUCTION) + self._skipped
 
     @property
     def seconds(self) -> float:
@@ -49,9 +51,12 @@ class Clock:
         now = self.now
         return max(min(min(self._alarms.values(), default=now + at_most) - now, at_most), 0)
 
+    def instructions_until_alarm(self) -> int:
+        return math.ceil(self.until_alarm(2**31) / CYCLES_PER_INSTRUCTION)
+
     def set(self, alarm: Alarm, cycle: int) -> None:
         self._alarms[alarm] = cycle
-        self.core.end_run(cycle - self.now)
+        self.core.end_run(self.instructions_until_alarm())
 
     def cancel(self, alarm: Alarm) -> None:
         self._alarms.pop(alarm, None)
@@ -64,7 +69,7 @@ class Clock:
 
     def skip(self, cycles: int) -> None:
         self._skipped += cycles
-        self.core.end_run(self.until_alarm(2**31))
+        self.core.end_run(self.instructions_until_alarm())
 
     def read(self, core: Core, address: int) -> int:
         """A core's reading of the cycle counter. A delay ends late by at most an eighth, or 5 ms."""

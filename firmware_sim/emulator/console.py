@@ -7,7 +7,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from firmware_sim.emulator.bus import Crash
-from firmware_sim.emulator.chip import Chip, Wiring
+from firmware_sim.emulator.chip import Chip, Parts
 from firmware_sim.emulator.devices.sensors import sensor_for
 from firmware_sim.emulator.fat import FolderDisk
 from firmware_sim.emulator.image import FirmwareImage
@@ -43,9 +43,9 @@ class EmulatedConsole:
         sensor, images = sensor_for(hardware.board.camera), hardware.pictures or [COLOUR_BARS]
         while not self._stopping.is_set():
             disk = FolderDisk(hardware.card, {}) if hardware.card else None
-            wiring = Wiring(hardware.flash, sensor, lambda: images[next(self._frames) % len(images)], disk)
+            parts = Parts(hardware.flash, sensor, lambda: images[next(self._frames) % len(images)], disk)
             try:
-                self._until_reset(Chip(self._image.data, wiring))
+                self._until_reset(Chip(self._image.data, parts))
             except Crash as crash:
                 hardware.console(f"\nThe firmware crashed: {crash}. The board hangs until it is flashed.\n")
                 return

@@ -24,23 +24,23 @@ class FirmwareImage:
     def read(cls, path: Path) -> Self:
         """A .bin, or the firmware inside a .kfpkg."""
         if path.suffix.lower() != ".kfpkg":
-            return cls.checked(path.name, _read(path, MAX_BYTES))
+            if flaw := _flaw(data := _read(path, MAX_BYTES)):
+                raise FirmwareError(f"{path.name} {flaw}. {_WAY_OUT}")
+            return cls(path.name, data)
         if image := cls.in_package(path):
             return image
-        raise FirmwareError(f"{path.name} holds no firmware. {_WAY_OUT}")
+        raise FirmwareError(f"{path.name} holds no firmware with MicroPython. {_WAY_OUT}")
 
     @classmethod
     def in_package(cls, path: Path) -> Self | None:
         entries = kfpkg.loads(_read(path, MAX_FILE_BYTES))
-        return next((cls.checked(entry.name, entry.data) for entry in entries if entry.firmware), None)
+        return next((cls(each.name, each.data) for each in entries if each.firmware and not _flaw(each.data)), None)
 
-    @classmethod
-    def checked(cls, name: str, data: bytes) -> Self:
-        if not data.startswith(_SIGNATURE) or len(data) > MAX_BYTES:
-            raise FirmwareError(f"{name} is no K210 firmware. {_WAY_OUT}")
-        if b"MicroPython" not in data:
-            raise FirmwareError(f"{name} is a K210 program without MicroPython, or is cut short. {_WAY_OUT}")
-        return cls(name, data)
+
+def _flaw(data: bytes) -> str | None:
+    if not data.startswith(_SIGNATURE) or len(data) > MAX_BYTES:
+        return "is no K210 firmware"
+    return None if b"MicroPython" in data else "is a K210 program without MicroPython, or is cut short"
 
 
 def _read(path: Path, limit: int) -> bytes:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from firmware_sim.emulator.bus import Crash
-from firmware_sim.emulator.chip import Chip, Wiring
+from firmware_sim.emulator.chip import Chip, Parts
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.errors import FirmwareError
 from firmware_sim.maixpy.device import MAX_RESETS
@@ -19,6 +19,7 @@ COMMAND_END = re.compile(rb"\x04([^\x04]*)\x04(?:>|\[\w+\]: soft reboot)")
 
 _RAW_MODE, _RAW_PROMPT, _ACCEPTED = b"\x01", re.compile(rb"raw REPL; CTRL-B to exit\r\n>"), re.compile(rb"OK")
 _PROMPT = re.compile(rb">>> ")
+_PYTHON_HEAP = re.compile(rb"gc heap=\S*\((\d+)\)")
 _FILE_CHUNK = 4096
 # Many times what a boot or one of our commands takes.
 _PATIENCE = 20, 400_000_000
@@ -43,13 +44,14 @@ class Deadline:
 
 
 class Machine:
-    def __init__(self, image: FirmwareImage, wiring: Wiring) -> None:
-        self.image, self._wiring = image, wiring
+    def __init__(self, image: FirmwareImage, parts: Parts) -> None:
+        self.image, self._parts = image, parts
         self._interrupted = False
+        self.python_heap_bytes: int | None = None  # as announced at the last boot
         self.reset()
 
     def reset(self) -> None:
-        self.chip = Chip(self.image.data, self._wiring)
+        self.chip = Chip(self.image.data, self._parts)
 
     def step(self) -> None:
         """Raises Crash. Afterwards, `chip.system.wants_reset` says whether to call `reset`."""
@@ -83,7 +85,8 @@ class Machine:
         raise self._failure(f"reset the board again and again while {doing}")
 
     def boot_to_raw_repl(self) -> None:
-        self.expect(_PROMPT, "starting")
+        banner = self.expect(_PROMPT, "starting").string
+        self.python_heap_bytes = int(found[1]) if (found := _PYTHON_HEAP.search(banner)) else None
         self.chip.console.receive(_RAW_MODE)
         self.expect(_RAW_PROMPT, "entering its raw REPL")
 

@@ -1,21 +1,21 @@
 """The run of one script in a firmware image, with the same settings and results as in the Python modules."""
 
 import copy
-import re
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA
 from firmware_sim.emulator.bus import Crash
-from firmware_sim.emulator.chip import Wiring
+from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import sensor_for
 from firmware_sim.emulator.fat import FolderDisk
 from firmware_sim.emulator.image import FirmwareImage
-from firmware_sim.emulator.machine import COMMAND_END, INTERRUPT, RUN, Machine, decode
+from firmware_sim.emulator.machine import COMMAND_END, INTERRUPT, Deadline, Machine
 from firmware_sim.emulator.survey import STARTUP_SCRIPTS, Call, survey
+from firmware_sim.emulator.transcript import SCRIPT_PATH, Transcript, last_place
+from firmware_sim.errors import FirmwareError
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.device import MAX_RESETS, Run, default_frames
 from firmware_sim.maixpy.hardware import Hardware
@@ -23,36 +23,30 @@ from firmware_sim.maixpy.heap import HeapUse
 from firmware_sim.maixpy.sensor import COLOUR_BARS
 from firmware_sim.maixpy.session import IDLE_TIME, Ending, Event, Finding, Record
 from firmware_sim.maixpy.stimuli import Timeline
+from firmware_sim.maixpy.wiring import Wiring
 
-# Without a frame, a run ends after IDLE_TIME, or after this many instructions: some seconds of a board's work.
+# Without a frame, a run ends after IDLE_TIME, or after this many instructions: some five seconds of a board's work.
 MAX_BUSY_INSTRUCTIONS = 1_000_000_000
 # Without a camera, each run of a model is a frame. Such scripts often end by themselves, so they get more.
 MODEL_RUNS = 100
-# Emulated seconds without a frame after which a script gets its next scripted input: sooner, if it reads a pin.
-_POLLING_PATIENCE, _PATIENCE = 0.25, 1.0
-_ANSWER_SECONDS = 0.2
+_TO_ANSWER = 0.2, 50_000_000  # seconds and instructions
 _CALL_INSTRUCTIONS = 20_000_000
 _MOST_EVENTS = 100_000
-
-_SCRIPT = "/flash/.script"
-_WATCHED = (Call.START_CAMERA, Call.SNAPSHOT, Call.DISPLAY, Call.LOAD_MODEL, Call.RUN_MODEL, Call.START_THREAD)
-_TRACEBACK = re.compile(r"^(?:Traceback|Unhandled exception).*\n((?:(?:  |Traceback).*\n)*)(.+)", re.MULTILINE)
-_PLACE = re.compile(r'File "(.*)", line (\d+)')
-
-
-@dataclass(frozen=True)
-class EmulatedRun(Run):
-    """The system heap is at the fullest seen between frames, and the Python heap as it was left, without garbage."""
-
-    # Core 0's instructions, without those that only wait: in each whole frame, and up to each time.ticks_cpu().
-    frame_instructions: list[int]
-    marks: list[int]
+_UNWATCHED = (Call.MARK, Call.HEAP_FREE, Call.COLLECT, Call.ALLOCATED)
 
 
 def emulate(
     source: str | bytes, hardware: Hardware, image: FirmwareImage, frames: int | None = None, name: str = "main.py"
-) -> EmulatedRun:
-    """Run a script on a board that has just started, and again after each reset. Only the card keeps changes."""
+) -> Run:
+    """Run a script on a board that has just started, and again after each reset. Only the card keeps changes.
+
+    The system heap is at the fullest seen between frames, and the Python heap as it was left, without garbage.
+    """
+    for written in hardware.flash.written:
+        if 0 < written.start < len(image.data):
+            raise FirmwareError(
+                f"The file at {written.start:#x} would overwrite {image.name}, which reaches {len(image.data):#x}."
+            )
     return _Runner(hardware, image, frames, name).run(source.encode() if isinstance(source, str) else source)
 
 
@@ -60,26 +54,29 @@ class _Runner:
     def __init__(self, hardware: Hardware, image: FirmwareImage, frames: int | None, name: str) -> None:
         self._hardware, self._frames, self._name = hardware, frames, name
         self._survey = survey(image)
-        self._record, self._timeline = Record(), Timeline(hardware.presses, hardware.messages)
+        self._record, self._transcript = Record(), Transcript(name, hardware.console)
+        self._timeline = Timeline(hardware.presses, hardware.messages)
         flash = copy.deepcopy(hardware.flash)
+        if any(written.stop > FILE_SYSTEM_AREA.start for written in flash.written):
+            self._note("flash", f"The flash from {FILE_SYSTEM_AREA.start:#x} on was replaced by an empty file system.")
         flash.write(FILE_SYSTEM_AREA.start, self._survey.file_system)
         self._disk = FolderDisk(hardware.card, dict.fromkeys(STARTUP_SCRIPTS, b"")) if hardware.card else None
         sensor = sensor_for(hardware.board.camera)
-        self._machine = Machine(image, Wiring(flash, sensor, self._scene, self._disk, self._on_output, self._on_absent))
-        self._printed: list[str] = []
+        self._machine = Machine(image, Parts(flash, sensor, self._scene, self._disk, self._on_output, self._on_absent))
         self._calls: deque[Call] = deque()
         self._seen: set[Call] = set()
         self._frame_starts: list[tuple[float, int]] = []  # seconds and instructions
         self._marks: list[int] = []
         self._least_free = self._survey.heap_bytes or 0
-        self._traceback = ""
-        self._started = self._last_frame = self._last_input = 0.0
-        self._last_frame_executed = 0
-        self._running = False
+        # When the script began, while it runs.
+        self._started: float | None = None
 
-    def run(self, source: bytes) -> EmulatedRun:
-        machine = self._machine
-        with machine.interruptible():
+    @property
+    def _seconds(self) -> float:
+        return self._machine.chip.clock.seconds - (self._started or 0)
+
+    def run(self, source: bytes) -> Run:
+        with self._machine.interruptible():
             self._install(source)
             for resets in range(MAX_RESETS + 1):
                 if resets:
@@ -88,6 +85,8 @@ class _Runner:
                     ending = self._execute()
                 except Crash as crash:
                     ending = self._crashed(f"The firmware crashed: {crash}.")
+                self._transcript.flush()
+                self._log_uarts()
                 if ending is not Ending.RESET:
                     break
             self._show_screen()
@@ -98,49 +97,48 @@ class _Runner:
     def _install(self, source: bytes) -> None:
         hardware, machine = self._hardware, self._machine
         machine.boot_to_raw_repl()
-        machine.write_file(_SCRIPT, source)
+        machine.write_file(SCRIPT_PATH, source)
         for name, content in hardware.spiffs.files.items():
             if name not in STARTUP_SCRIPTS:
                 machine.write_file(f"/flash/{name}", bytes(content))
         if hardware.python_heap_bytes not in (None, self._survey.python_heap_bytes):
-            utils = f"__import__({self._survey.settings_module!r}).utils"
-            machine.execute(f"{utils}.gc_heap_size({hardware.python_heap_bytes})")
+            machine.execute(f"__import__({self._survey.module!r}).utils.gc_heap_size({hardware.python_heap_bytes})")
             self._restart()
 
     def _restart(self) -> None:
-        self._running = False
+        self._started = None
         self._machine.reset()
         self._machine.boot_to_raw_repl()
 
     def _execute(self) -> Ending:
         machine, chip = self._machine, self._machine.chip
-        for call in _WATCHED:
-            for address in self._survey.functions[call]:
+        for call, addresses in self._survey.functions.items():
+            for address in () if call in _UNWATCHED else addresses:
                 chip.cores[0].watch(address, partial(self._calls.append, call))
         for address in self._survey.functions[Call.MARK]:
             chip.cores[0].watch(address, lambda: self._marks.append(chip.instructions))
-        self._running = True
         self._frame_starts.clear()
-        self._started = chip.clock.seconds
-        self._note_progress()
-        self._give_input()
-        machine.start(f"__import__('gc').collect(); execfile({_SCRIPT!r})")
-        while not (ending := self._follow_calls() or self._read_console() or self._check_patience()):
-            if chip.system.wants_reset:
-                return Ending.RESET
+        self._least_free = self._survey.heap_bytes or 0
+        self._started, self._wiring = chip.clock.seconds, Wiring(self._timeline)
+        self._deadline = Deadline(chip, IDLE_TIME, MAX_BUSY_INSTRUCTIONS)
+        machine.start(f"__import__('gc').collect(); execfile({SCRIPT_PATH!r})")
+        while True:
+            self._transcript.hear(chip.console.take_sent())
+            if ending := self._follow_calls() or self._ending():
+                return ending
             self._give_input()
             machine.step()
-        return ending
 
     def _follow_calls(self) -> Ending | None:
         while self._calls:
-            call = self._calls.popleft()
-            has_camera = Call.START_CAMERA in self._seen
+            call, has_camera = self._calls.popleft(), Call.START_CAMERA in self._seen
             if call is Call.START_CAMERA and not has_camera:
                 self._record.frames = 0
                 self._frame_starts.clear()
             elif call is Call.DISPLAY and not has_camera:
                 self._show_screen()
+            elif call is Call.READ_UART and any(uart.listening for uart in self._machine.chip.uarts):
+                self._wiring.poll("--uart", self._seconds)
             elif call is (Call.SNAPSHOT if has_camera else Call.RUN_MODEL):
                 least = 0 if has_camera else MODEL_RUNS
                 if not self._begin_frame(self._frames or max(default_frames(self._hardware), least)):
@@ -152,7 +150,7 @@ class _Runner:
 
     def _begin_frame(self, limit: int) -> bool:
         chip = self._machine.chip
-        self._frame_starts.append((chip.clock.seconds, chip.instructions))
+        self._frame_starts.append((self._seconds, chip.instructions))
         self._show_screen()
         self._log_uarts()
         self._look_at_heap()
@@ -160,107 +158,80 @@ class _Runner:
             return False
         self._record.frames += 1
         self._hardware.on_frame(1)
-        self._timeline.begin_frame()
-        self._note_progress()
+        self._wiring.begin_frame(self._seconds)
+        self._deadline = Deadline(chip, IDLE_TIME, MAX_BUSY_INSTRUCTIONS)
         return True
 
-    def _note_progress(self) -> None:
-        chip = self._machine.chip
-        self._last_frame = self._last_input = chip.clock.seconds
-        self._last_frame_executed = chip.executed
-
     def _give_input(self) -> None:
-        chip, timeline = self._machine.chip, self._timeline
-        polling = any(gpio.read_by_program for gpio in chip.gpio)
-        if chip.clock.seconds - self._last_input > (_POLLING_PATIENCE if polling else _PATIENCE) and self._is_waiting():
-            self._last_input = chip.clock.seconds
-            timeline.skip_ahead()
+        chip = self._machine.chip
+        self._wiring.wait_until(self._seconds)
         for gpio in chip.gpio:
-            gpio.press(timeline.pressed)
+            if gpio.take_polled():
+                self._wiring.poll("--press", self._seconds)
+            gpio.press(self._timeline.pressed)
         if listeners := [uart for uart in chip.uarts if uart.listening]:
-            data = timeline.take_bytes()
+            data = self._timeline.take_bytes()
             for uart in listeners:
                 uart.receive(data)
 
-    def _is_waiting(self) -> bool:
-        """Setting up a camera takes seconds, so before the first frame only a long silence counts."""
-        chip = self._machine.chip
-        polling = any(gpio.read_by_program for gpio in chip.gpio)
-        return bool(self._record.frames) or polling or chip.clock.seconds - self._started > 5 * _PATIENCE
+    def _ending(self) -> Ending | None:
+        chip, traceback = self._machine.chip, self._transcript.traceback
+        if chip.system.wants_reset:
+            return Ending.RESET
+        if traceback:
+            return Ending.EXCEPTION
+        # Threads outlive the script that started them.
+        if traceback is not None and (chip.resting or Call.START_THREAD not in self._seen):
+            return Ending.FINISHED
+        return self._give_up() if self._deadline.passed else None
 
-    def _read_console(self) -> Ending | None:
+    def _give_up(self) -> Ending:
+        """Ctrl-C tells a script that waits from firmware that hangs, and on which line."""
         chip = self._machine.chip
-        if end := COMMAND_END.search(heard := bytes(chip.console.sent)):
-            chip.console.sent[:] = heard[: end.start()] + heard[end.end() :]
-            self._flush_console()
-            self._traceback = self._own_names(decode(end[1]))
-            if self._traceback:
-                return Ending.EXCEPTION
-            # Threads outlive the script that started them.
-            return None if Call.START_THREAD in self._seen else Ending.FINISHED
-        # Whole lines, and nothing that may turn out to be the traceback.
-        if whole := heard.partition(RUN)[0].rfind(b"\n") + 1:
-            self._print(heard[:whole])
-            del chip.console.sent[:whole]
-        return None
-
-    def _check_patience(self) -> Ending | None:
-        chip = self._machine.chip
-        busy = chip.executed - self._last_frame_executed > MAX_BUSY_INSTRUCTIONS
-        if not busy and chip.clock.seconds - self._last_frame < IDLE_TIME:
-            return None
-        # Ctrl-C tells a script that waits from firmware that hangs, and on which line.
-        self._flush_console()
         chip.console.receive(INTERRUPT)
-        deadline = chip.clock.seconds + _ANSWER_SECONDS
-        while chip.clock.seconds < deadline and not COMMAND_END.search(chip.console.sent):
+        deadline = Deadline(chip, *_TO_ANSWER)
+        while not (deadline.passed or COMMAND_END.search(chip.console.sent)):
             self._machine.step()
-        answer = self._own_names(decode(chip.console.take_sent()))
-        if not answer and chip.resting:
+        if not chip.console.sent and chip.resting:
             return self._crashed(f"The firmware hangs at address {chip.cores[0].pc:#x}, and does not answer Ctrl-C.")
-        if places := _PLACE.findall(answer):
-            doing = f"run {MAX_BUSY_INSTRUCTIONS:,} instructions" if busy else f"waited {IDLE_TIME} s"
-            self._note("no-frames", f"The script was here when it had {doing} without taking a frame.", places[-1])
+        place = last_place(self._transcript.readable(chip.console.take_sent()))
+        self._note("no-frames", f"After {self._seconds:.0f} s, the script was still not taking frames.", place)
         return Ending.IDLE
 
     def _crashed(self, what: str) -> Ending:
-        self._flush_console()
-        cause = ""
-        if "Out of memory" in "".join(self._printed[-5:]):
-            cause = " It had run out of system heap: use a smaller model, Python heap or frame, or load from a card."
-        self._note("crash", what + cause)
+        self._transcript.hear(self._machine.chip.console.take_sent())
+        if "Out of memory" in self._transcript.text[-500:]:
+            what += " It had run out of system heap: use a smaller model, Python heap or frame, or load from a card."
+        self._note("crash", what)
         return Ending.CRASH
 
-    def _result(self, ending: Ending) -> EmulatedRun:
-        self._flush_console()
-        self._log_uarts()
-        for lines, error in _TRACEBACK.findall("".join(self._printed)):
-            message = f"A callback, a thread or an except clause printed {error.strip()}"
-            self._note("callback", message, *_PLACE.findall(lines)[-1:])
-        if self._traceback:
-            self._say(self._traceback)
+    def _result(self, ending: Ending) -> Run:
+        transcript = self._transcript
+        for error, place in transcript.printed_errors():
+            self._note("callback", f"A callback, a thread or an except clause printed {error}", place)
+        transcript.say(transcript.traceback or "")
         never_ran = Call.LOAD_MODEL in self._seen and Call.RUN_MODEL not in self._seen
         if never_ran and ending in (Ending.FINISHED, Ending.OUT_OF_FRAMES, Ending.IDLE):
             self._note("never-ran", "A model was loaded, but never ran. --press and --uart give a script input.")
-        seconds, instructions = zip(*self._frame_starts, strict=True) if self._frame_starts else ((), ())
+        seconds = [start for start, _ in self._frame_starts]
         has_rate = len(seconds) > 1 and not never_ran
-        python_heap, allocated = self._hardware.python_heap_bytes or self._survey.python_heap_bytes, None
+        allocated = None
         if ending not in (Ending.CRASH, Ending.RESET):
             self._look_at_heap()
             self._call(Call.COLLECT)
             allocated = self._call(Call.ALLOCATED)
-        heap = self._survey.heap_bytes or 0
-        return EmulatedRun(
+        heap, python_heap = self._survey.heap_bytes or 0, self._machine.python_heap_bytes
+        return Run(
             ending,
-            "".join(self._printed),
-            self._traceback,
+            transcript.text,
+            transcript.traceback or "",
             findings=self._record.findings,
             events=self._record.events,
             frames=self._record.frames,
             estimated_fps=(len(seconds) - 1) / (seconds[-1] - seconds[0]) if has_rate else None,
             system_heap=HeapUse(heap, {}, heap - self._least_free),
-            python_heap=HeapUse(python_heap, {}, allocated or 0),
-            frame_instructions=[after - before for before, after in pairwise(instructions)],
+            python_heap=HeapUse(python_heap or self._survey.python_heap_bytes, {}, allocated or 0),
+            frame_instructions=[after - before for (_, before), (_, after) in pairwise(self._frame_starts)],
             marks=self._marks,
         )
 
@@ -277,11 +248,11 @@ class _Runner:
         return None
 
     def _scene(self) -> Array:
-        pictures = self._hardware.pictures
-        if not len(pictures):
+        images = self._hardware.pictures
+        if not len(images):
             self._note("no-images", "The camera shows colour bars. Give it images with --camera.")
-            pictures = [COLOUR_BARS]
-        scene: Array = pictures[max(self._record.frames - 1, 0) % len(pictures)]
+            images = [COLOUR_BARS]
+        scene: Array = images[max(self._record.frames - 1, 0) % len(images)]
         return scene
 
     def _show_screen(self) -> None:
@@ -292,7 +263,7 @@ class _Runner:
         self._log(f"pin {pin}", f"set to {level}")
 
     def _on_absent(self, device: str) -> None:
-        if self._running:
+        if self._started:
             self._note(device, f"The firmware uses the {device}, which the emulator lacks: it reads as zeros.")
 
     def _log_uarts(self) -> None:
@@ -301,25 +272,8 @@ class _Runner:
                 self._log(f"UART{number}", f"sent {uart.take_sent()!r}")
 
     def _log(self, device: str, action: str) -> None:
-        if self._running and len(self._record.events) < _MOST_EVENTS:
-            seconds = self._machine.chip.clock.seconds - self._started
-            self._record.events.append(Event(round(seconds, 6), 0, device, action))
+        if self._started and len(self._record.events) < _MOST_EVENTS:
+            self._record.events.append(Event(round(self._seconds, 6), 0, device, action))
 
-    def _note(self, kind: str, message: str, place: tuple[str, str] | None = None) -> None:
-        file, line = place or (self._name, "0")
-        self._record.add(Finding(kind, file, int(line), message))
-
-    def _flush_console(self) -> None:
-        self._print(self._machine.chip.console.take_sent())
-
-    def _print(self, output: bytes) -> None:
-        if output:
-            self._say(self._own_names(decode(output)))
-
-    def _say(self, text: str) -> None:
-        self._printed.append(text)
-        self._hardware.console(text)
-
-    def _own_names(self, text: str) -> str:
-        """Tracebacks as they would be if the script had been started by the firmware."""
-        return text.replace('  File "<stdin>", line 1, in <module>\n', "").replace(f'"{_SCRIPT}"', f'"{self._name}"')
+    def _note(self, kind: str, message: str, place: tuple[str, int] | None = None) -> None:
+        self._record.add(Finding(kind, *(place or (self._name, 0)), message))

@@ -6,11 +6,12 @@ from enum import StrEnum
 from functools import lru_cache
 
 from firmware_sim.board.flash import Flash
-from firmware_sim.board.profiles import FILE_SYSTEM_AREA
-from firmware_sim.emulator.chip import Wiring
+from firmware_sim.board.profiles import FILE_SYSTEM_AREA, MODEL_AREA
+from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.machine import INTERRUPT, Machine
+from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.maixpy.sensor import COLOUR_BARS
 
 STARTUP_SCRIPTS = ("boot.py", "main.py")
@@ -28,7 +29,7 @@ for name in %r:
     except Exception:
         pass
 """
-_MODULES = ("Maix", "maix", "KPU", "sensor", "lcd", "time", "gc", "os", "_thread")
+_MODULES = ("Maix", "maix", "KPU", "sensor", "lcd", "time", "gc", "os", "machine", "_thread")
 
 
 class Call(StrEnum):
@@ -40,6 +41,7 @@ class Call(StrEnum):
     LOAD_MODEL = "KPU.load KPU.load_flash maix.KPU.load_kmodel maix.KPU.load"
     RUN_MODEL = "KPU.forward KPU.run_yolo2 maix.KPU.run_with_output maix.KPU.run"
     START_THREAD = "_thread.start_new_thread"
+    READ_UART = "machine.UART.any machine.UART.read machine.UART.readline machine.UART.readchar"
     MARK = "time.ticks_cpu"
     HEAP_FREE = "Maix.utils.heap_free maix.utils.heap_free"
     COLLECT = "gc.collect"
@@ -49,7 +51,8 @@ class Call(StrEnum):
 @dataclass(frozen=True)
 class Survey:
     release: str
-    settings_module: str  # the one that has utils.gc_heap_size
+    module: str  # MaixPy's "Maix", or CanMV's "maix"
+    loads_v4: bool
     # The system heap with the Python heap still to come out of it, if the firmware can tell.
     heap_bytes: int | None
     python_heap_bytes: int
@@ -60,7 +63,8 @@ class Survey:
 @lru_cache(maxsize=4)
 def survey(image: FirmwareImage) -> Survey:
     flash = Flash()
-    machine = Machine(image, Wiring(flash, Ov2640, lambda: COLOUR_BARS))
+    flash.write(MODEL_AREA.start, _smallest_v4())
+    machine = Machine(image, Parts(flash, Ov2640, lambda: COLOUR_BARS))
     with machine.interruptible():
         # Ctrl-C in the firmware's pause forestalls its demonstration, which would keep a screen buffer.
         machine.expect(_PAUSE, "starting")
@@ -75,11 +79,18 @@ def survey(image: FirmwareImage) -> Survey:
         module = "maix" if is_canmv == "True" else "Maix"
         free, python_heap = map(int, ask(f"{module}.utils.heap_free()", f"{module}.utils.gc_heap_size()"))
         objects = {call: ask(*(f"id({name})" for name in call.split())) for call in Call}
+        loads_v4 = module == "maix" or ask(f"bool(KPU.load({MODEL_AREA.start}))")[-1] == "True"
         for name in STARTUP_SCRIPTS:
             machine.write_file(f"/flash/{name}", b"")
     functions = {call: [_code_of(machine, int(at)) for at in found if int(at)] for call, found in objects.items()}
     file_system = flash.read(FILE_SYSTEM_AREA.start, len(FILE_SYSTEM_AREA))
-    return Survey(release, module, free + python_heap if free else None, python_heap, functions, file_system)
+    heap = free + python_heap if free else None
+    return Survey(release, module, loads_v4, heap, python_heap, functions, file_system)
+
+
+def _smallest_v4() -> bytes:
+    source, target = (v4.Range(v4.Memory.MAIN, v4.DataType.FLOAT32, start, 4) for start in (0, 8))
+    return v4.dumps(v4.KModel((v4.MemoryCopy(source, target),), (source,), ((1, 1, 1, 1),), (target,), 16))
 
 
 def _code_of(machine: Machine, address: int) -> int:

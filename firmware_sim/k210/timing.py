@@ -15,7 +15,7 @@ _CYCLES_PER_LINE = 1.03
 _CYCLES_PER_VALUE = 2.0
 _CYCLES_PER_WEIGHT_BYTE = 0.27
 _CYCLES_PER_LAYER = 4000
-_CYCLES_PER_INSTRUCTION = 1.88
+CYCLES_PER_INSTRUCTION = 1.88
 
 # The published points are few and loosely described, and those for CPU work disagree the most.
 _KPU_SPREAD = 1.5
@@ -48,7 +48,7 @@ def kpu_cycles(geometry: Geometry) -> float:
 
 
 def of_layer(layer: LoadedLayer) -> Milliseconds:
-    return _estimate(kpu_cycles(layer.geometry) * len(layer.results) if layer.geometry else 0, layer.instructions)
+    return estimate(kpu_cycles(layer.geometry) * len(layer.results) if layer.geometry else 0, layer.instructions)
 
 
 def input_instructions(program: K210Program) -> int:
@@ -57,9 +57,9 @@ def input_instructions(program: K210Program) -> int:
 
 
 def total(program: K210Program) -> Milliseconds:
-    return Milliseconds.sum([_estimate(0, input_instructions(program)), *map(of_layer, program.layers)])
+    return Milliseconds.sum([estimate(0, input_instructions(program)), *map(of_layer, program.layers)])
 
 
-def _estimate(cycles: float, instructions: int) -> Milliseconds:
-    kpu, cpu = 1000 * cycles / CLOCK_HZ, 1000 * instructions * _CYCLES_PER_INSTRUCTION / CLOCK_HZ
+def estimate(cycles: float, instructions: int) -> Milliseconds:
+    kpu, cpu = 1000 * cycles / CLOCK_HZ, 1000 * instructions * CYCLES_PER_INSTRUCTION / CLOCK_HZ
     return Milliseconds(kpu / _KPU_SPREAD + cpu / _CPU_SPREAD, kpu + cpu, kpu * _KPU_SPREAD + cpu * _CPU_SPREAD)

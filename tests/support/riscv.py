@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from firmware_sim.board.flash import Flash
-from firmware_sim.emulator.chip import Chip, Wiring
+from firmware_sim.emulator.chip import Chip, Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
 
 RESULTS = 0x40100000  # where programs store what a test is to see; s0 points to it
@@ -69,14 +69,14 @@ def assemble(text):
     return struct.pack(f"<{len(words)}I", *words)
 
 
-def chip_with(first="", second="", **wiring):
+def chip_with(first="", second="", **parts):
     """Each core runs its code, and then rests."""
     program = assemble(
         f"li s0, {RESULTS}; csrr t0, mhartid; bne t0, zero, second\n{first}\nrest: wfi; j rest\n"
         f"second: {second}\nj rest"
     )
-    wiring = {"flash": Flash(), "sensor": Ov2640, "scene": lambda: np.zeros((1, 1, 3), np.uint8)} | wiring
-    return Chip(program, Wiring(**wiring))
+    parts = {"flash": Flash(), "sensor": Ov2640, "scene": lambda: np.zeros((1, 1, 3), np.uint8)} | parts
+    return Chip(program, Parts(**parts))
 
 
 def run(chip, steps=20):

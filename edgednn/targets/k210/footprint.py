@@ -1,9 +1,10 @@
 """Whether a kmodel fits a board's firmware in the script that deploy writes and, if not, what would make it fit."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import EdgeDNNError, naming
 from edgednn.inputs.base import LISTED_FLOAT_BYTES
 from edgednn.inputs.image.camera import FrameResizing
 from edgednn.targets.base import Signature
@@ -40,7 +41,13 @@ _FLASH_HERTZ = 80_000_000
 
 
 def board_and_firmware(board: str | None, firmware: str | None) -> tuple[Board, Firmware]:
-    """By their names. The firmware is by default the board's own."""
+    """By their names, or the firmware by the path of its image. The firmware is by default the board's own."""
+    if firmware and firmware not in FIRMWARES and Path(firmware).is_file():
+        from firmware_sim.emulator.image import FirmwareImage
+        from firmware_sim.emulator.profile import profile_of
+
+        with naming("use", "the firmware"):
+            return board_and_firmware(board, None)[0], profile_of(FirmwareImage.read(Path(firmware)))
     for kind, name, known in (("board", board, BOARDS), ("firmware", firmware, FIRMWARES)):
         if name and name not in known:
             raise EdgeDNNError(f"There is no {kind} {name!r}. Choose one of {', '.join(known)}.")

@@ -20,7 +20,12 @@ class Gpio(Device):
         super().__init__()
         self._matrix, self._on_output = matrix[:PINS], on_output
         self._pressed: Collection[int] = ()
-        self.read_by_program = False
+        self._polled = False
+
+    def take_polled(self) -> bool:
+        """Whether the program has read the inputs since the last call."""
+        polled, self._polled = self._polled, False
+        return polled
 
     def press(self, pins: Collection[int]) -> None:
         self._pressed = pins
@@ -28,7 +33,7 @@ class Gpio(Device):
     def read(self, offset: int) -> int:
         if offset != self._INPUT:
             return self.registers[offset]
-        self.read_by_program = True
+        self._polled = True
         return self._levels()
 
     def write(self, offset: int, value: int) -> None:

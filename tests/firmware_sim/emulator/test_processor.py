@@ -2,6 +2,7 @@ import pytest
 
 from firmware_sim.emulator.bus import RAM, Crash
 from firmware_sim.emulator.landmarks import find_landmarks
+from firmware_sim.k210.timing import CYCLES_PER_INSTRUCTION
 from tests.support.riscv import assemble, chip_with, poke, run
 
 INTERRUPT = 1 << 63
@@ -29,7 +30,9 @@ def test_the_cores_know_their_numbers_and_wait_for_each_other_at_no_cost():
 def test_instructions_are_counted_exactly_within_and_across_turns(passes):
     loop = f"li a0, {passes}; csrr a1, mcycle; addi a3, a3, 0; loop: addi a0, a0, -1; bne a0, zero, loop; csrr a2, mcycle"
 
-    assert run(chip_with(f"{loop}; sub a2, a2, a1; sd a2, 0(s0)"))[0] == 2 * passes + 2
+    cycles = run(chip_with(f"{loop}; sub a2, a2, a1; sd a2, 0(s0)"))[0]
+
+    assert round(cycles / CYCLES_PER_INSTRUCTION) == 2 * passes + 2
 
 
 def test_a_delay_takes_its_time_but_hardly_any_instructions():
@@ -45,7 +48,7 @@ def test_a_counted_delay_is_skipped():
     # c.nop; c.addiw a5, -1; c.bnez a5, -4; c.nop
     chip = chip_with("li a5, 1000000; word 0x37fd0001; word 0x0001fff5; csrr a0, mcycle; sd a0, 0(s0)")
 
-    assert run(chip)[0] == pytest.approx(3_000_000, abs=20)
+    assert run(chip)[0] == pytest.approx(3_000_000, abs=40)
     assert chip.executed < 200
 
 
@@ -84,7 +87,7 @@ def test_the_timer_wakes_a_resting_core_on_time():
         handler: csrr t0, mcause; sd t0, 0(s0); csrr t0, mcycle; sd t0, 8(s0)"""
     )
 
-    assert run(chip)[:2] == [INTERRUPT | 7, pytest.approx(50 * 200_000, abs=10)]
+    assert run(chip)[:2] == [INTERRUPT | 7, pytest.approx(50 * 200_000, abs=20)]
 
 
 def test_a_system_call_traps_and_returns():
