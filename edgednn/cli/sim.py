@@ -152,7 +152,10 @@ def _summarise(run: "Run", board: str, firmware: Firmware) -> None:
         lines = (f"line {event.line}" if event.line else "" for event in shown)
         table(
             (),
-            [(f"{each.seconds:.3f} s", line, each.device, each.action) for each, line in zip(shown, lines, strict=True)],
+            [
+                (f"{each.seconds:.3f} s", line, each.device, each.action)
+                for each, line in zip(shown, lines, strict=True)
+            ],
             "><<<",
         )
         if len(run.events) > len(shown):

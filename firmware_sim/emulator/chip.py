@@ -145,6 +145,10 @@ class Chip:
         buses: list[dict[int, i2c.I2cPart]] = [{_POWER_CHIP: i2c.I2cPart()}] * 2 + [{self.sensor.address: self.sensor}]
         for number, members in enumerate(buses):
             timers = Timers(clock, lines(14 + 2 * number, 2), partial(self.system.timer_hertz, number))
-            for first, device in ((0x50210000, self.uarts[number]), (0x50280000, i2c.I2c(members)), (0x502D0000, timers)):
+            for first, device in (
+                (0x50210000, self.uarts[number]),
+                (0x50280000, i2c.I2c(members)),
+                (0x502D0000, timers),
+            ):
                 bus.devices[first + 0x10000 * number] = device
         bus.devices |= {address: _Absent(partial(parts.on_absent, name)) for address, name in _ABSENT.items()}

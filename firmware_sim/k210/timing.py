@@ -47,8 +47,12 @@ def kpu_cycles(geometry: Geometry) -> float:
     return _CYCLES_PER_LAYER + _CYCLES_PER_WEIGHT_BYTE * weight_bytes + busy
 
 
+def cycles_on_kpu(layer: LoadedLayer) -> float:
+    return kpu_cycles(layer.geometry) * len(layer.results) if layer.geometry else 0
+
+
 def of_layer(layer: LoadedLayer) -> Milliseconds:
-    return estimate(kpu_cycles(layer.geometry) * len(layer.results) if layer.geometry else 0, layer.instructions)
+    return estimate(cycles_on_kpu(layer), layer.instructions)
 
 
 def input_instructions(program: K210Program) -> int:

@@ -1,6 +1,7 @@
 """A board that is switched on, and the run of one script on it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from firmware_sim.board.profiles import FIRMWARES, Board, Firmware
@@ -54,6 +55,9 @@ class Run:
     # Each heap at its fullest.
     system_heap: HeapUse
     python_heap: HeapUse
+    # Only in a firmware image. Core 0's instructions, without waiting: in each frame, and up to each time.ticks_cpu().
+    frame_instructions: Sequence[int] = ()
+    marks: Sequence[int] = ()
 
     @property
     def failed(self) -> bool:

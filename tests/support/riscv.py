@@ -10,7 +10,7 @@ from firmware_sim.emulator.chip import Chip, Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
 
 RESULTS = 0x40100000  # where programs store what a test is to see; s0 points to it
-_REGISTERS = "zero ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5".split()
+_REGISTERS = ["zero", "ra", "sp", "gp", "tp", "t0", "t1", "t2", "s0", "s1", "a0", "a1", "a2", "a3", "a4", "a5"]
 _CSRS = {"mstatus": 0x300, "mie": 0x304, "mtvec": 0x305, "mepc": 0x341, "mcause": 0x342, "mip": 0x344}
 _CSRS |= {"mcycle": 0xB00, "mhartid": 0xF14}
 _WHOLE = {"ecall": 0x73, "mret": 0x30200073, "wfi": 0x10500073, "ret": 0x8067}
@@ -88,11 +88,11 @@ def run(chip, steps=20):
 
 def poke(*writes):
     """Code that stores words, given as (address, value)."""
-    return "".join(f"li t0, {address}; li t1, {value - (value >> 31 << 32)}; sw t1, 0(t0)\n" for address, value in writes)
+    return "".join(
+        f"li t0, {address}; li t1, {value - (value >> 31 << 32)}; sw t1, 0(t0)\n" for address, value in writes
+    )
 
 
 def firmware_of(text):
     """A file that passes for firmware. Its first instruction jumps to offset 24."""
     return bytes.fromhex("21a8efbeadde").ljust(24, b"\0") + assemble(text) + b"MicroPython\0"
-
-

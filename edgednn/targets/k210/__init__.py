@@ -57,6 +57,13 @@ class K210Target(Target):
 
         return kmodel_costs(data, layout, source)
 
+    def on_device(self, data: bytes, costs: "Costs", options: Options) -> "Costs":
+        from edgednn.targets.k210.costs import counted_in
+        from edgednn.targets.k210.footprint import board_and_firmware
+
+        firmware = board_and_firmware(options.board, options.firmware)[1]
+        return counted_in(firmware.image, data, costs) if firmware.image and costs.format in firmware.formats else costs
+
     def unpack(self, path: Path, content: bytes) -> bytes | None:
         """Content decides. A file that is no kmodel is left to others, unless it claims to be one."""
         try:

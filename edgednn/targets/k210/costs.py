@@ -1,11 +1,16 @@
 """What each layer of a kmodel spends."""
 
+from dataclasses import replace
+
 from edgednn.graph import Graph
 from edgednn.manifest import Layout
 from edgednn.targets.costs import Costs, StepCost, by_layer, known_steps
 from firmware_sim import k210
+from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import files
-from firmware_sim.k210 import LayerDescription
+from firmware_sim.k210 import LayerDescription, timing
+from firmware_sim.k210.reading import parse
 
 _LEGEND = "Live memory is that of KPU RAM and of main memory. The KPU only convolves and pools."
 _BARE_LEGEND = "Maps are channels x height x width, and MACs are those that the KPU performs."
@@ -21,6 +26,19 @@ def kmodel_costs(data: bytes, layout: Layout | None, source: Graph | None) -> Co
     return Costs(
         f"kmodel v{files.find_kmodel(data)[0]}", steps, by_layer(steps, results, source), described.milliseconds, legend
     )
+
+
+def counted_in(image: FirmwareImage, data: bytes, costs: Costs) -> Costs:
+    """With the CPU's share of the whole time taken from a run in the firmware."""
+    from firmware_sim.emulator.models import run_models
+
+    try:
+        ((instructions, _),) = run_models(image, [(data, None)])
+    except FirmwareError as error:
+        return replace(costs, legend=(*costs.legend, f"The CPU's work is estimated, because {error}"))
+    milliseconds = timing.estimate(sum(map(timing.cycles_on_kpu, parse(data).program.layers)), instructions)
+    counted = f"A run takes {instructions:,} CPU instructions in {image.name}, and the total time is based on that."
+    return replace(costs, milliseconds=milliseconds, legend=(*costs.legend, counted))
 
 
 def _kmodel_step(layer: LayerDescription, name: str, purpose: str) -> StepCost:

@@ -95,7 +95,9 @@ def test_the_camera_delivers_the_window_that_its_sensor_was_told():
 
     window, memory = scene[:, ::-1][10:14, 30:46], chip.bus.memory(RESULTS, 320, "the test")
     np.testing.assert_array_equal(memory[:192].reshape(3, 4, 16), window.transpose(2, 0, 1))
-    np.testing.assert_array_equal(memory[192:].view("<u2").reshape(-1, 2)[:, ::-1].ravel(), pixels.from_rgb(window).flat)
+    np.testing.assert_array_equal(
+        memory[192:].view("<u2").reshape(-1, 2)[:, ::-1].ravel(), pixels.from_rgb(window).flat
+    )
 
 
 def test_nobody_answers_at_an_unused_i2c_address():

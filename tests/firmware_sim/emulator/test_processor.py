@@ -28,7 +28,9 @@ def test_the_cores_know_their_numbers_and_wait_for_each_other_at_no_cost():
 
 @pytest.mark.parametrize("passes", [1, 1000, 300_000])
 def test_instructions_are_counted_exactly_within_and_across_turns(passes):
-    loop = f"li a0, {passes}; csrr a1, mcycle; addi a3, a3, 0; loop: addi a0, a0, -1; bne a0, zero, loop; csrr a2, mcycle"
+    loop = (
+        f"li a0, {passes}; csrr a1, mcycle; addi a3, a3, 0; loop: addi a0, a0, -1; bne a0, zero, loop; csrr a2, mcycle"
+    )
 
     cycles = run(chip_with(f"{loop}; sub a2, a2, a1; sd a2, 0(s0)"))[0]
 
