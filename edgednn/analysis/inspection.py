@@ -75,7 +75,7 @@ def inspect(
     *,
     target: str | None = None,
     board: str | None = None,
-    firmware: str | None = None,
+    firmware: PathName | None = None,
     ram: int | None = None,
     flash: int | None = None,
     inputs: str | None = None,
@@ -149,7 +149,7 @@ def _trial(found: Resolved, targets: Iterable[Target], options: Options) -> Insp
             refusals[target.name] = str(refusal)
             continue
         data = candidate.compiled.data
-        costs = target.costs(data, candidate.compiled.layout, source.graph)
+        costs = target.on_device(data, target.costs(data, candidate.compiled.layout, source.graph), options)
         files.append(_file(target, None, data, costs, candidate.verdict, candidate.caveats))
     return _inspection(found.name, prepared.input, source.graph, files, refusals)
 
@@ -157,8 +157,9 @@ def _trial(found: Resolved, targets: Iterable[Target], options: Options) -> Insp
 def _written(file: ModelFile, model: Signature, source: Graph | None, options: Options) -> FileInspection:
     target, path, data = file.target, file.path, file.data
     with naming("inspect", path):
-        verdict = target.verdict(data, model, file.on_its_device(options))
-        costs = target.costs(data, file.entry.layout if file.entry else None, source)
+        device = file.on_its_device(options)
+        verdict = target.verdict(data, model, device)
+        costs = target.on_device(data, target.costs(data, file.entry.layout if file.entry else None, source), device)
         return _file(target, path, data, costs, verdict, target.packaging(path, data))
 
 

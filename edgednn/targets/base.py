@@ -82,6 +82,10 @@ class Target(ABC):
     @abstractmethod
     def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs": ...
 
+    def on_device(self, data: bytes, costs: "Costs", options: Options) -> "Costs":
+        """The costs, with whatever can be measured on the device that the options name."""
+        return costs
+
     @abstractmethod
     def unpack(self, path: Path, content: bytes) -> bytes | None:
         """The model in a user's file. None if the file is not for this target."""

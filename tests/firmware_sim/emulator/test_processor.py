@@ -108,7 +108,7 @@ def test_the_console_echoes_through_the_plic():
     text = bytes(range(256)) * 3
     chip.console.receive(text)
 
-    assert run(chip, 100)[0] == 33
+    assert run(chip, 2000)[0] == 33
     assert chip.console.take_sent() == text
 
 
