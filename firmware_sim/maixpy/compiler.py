@@ -14,7 +14,7 @@ from firmware_sim.maixpy.session import PULSE, Finding, Record
 from firmware_sim.maixpy.values import explained
 
 ENDLESS_PASS = "__endless_pass__"
-AS_BYTES = "__as_bytes__"
+BYTES = "__bytes_literal__"
 _NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", ast.Match: "match statements"}
 # Each stand-in runs in a thread, and CPython 3.11 fails with a SystemError when two threads build trees at once.
 _PARSING = threading.Lock()
@@ -29,9 +29,8 @@ def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
 
 
 def _instrumented(tree: ast.Module, name: str, record: Record) -> ast.Module:
-    for node in list(ast.walk(tree)):
-        if isinstance(node, ast.BinOp) and _adds_to_bytes(node):
-            node.right = ast.Call(ast.Name(AS_BYTES, ast.Load()), [node.right], [])
+    nodes = list(ast.walk(tree))
+    for node in nodes:
         if feature := _NEWER_SYNTAX.get(type(node)):
             message = f"The firmware's MicroPython is too old for {feature}: expect a SyntaxError on a board."
             record.add(Finding("syntax", name, getattr(node, "lineno", 0), message))
@@ -40,6 +39,8 @@ def _instrumented(tree: ast.Module, name: str, record: Record) -> ast.Module:
             call = ast.Call(ast.Name(function, ast.Load()), [ast.Constant(value) for value in arguments], [])
             statement = ast.Expr(call, lineno=node.lineno, end_lineno=node.lineno, col_offset=0, end_col_offset=0)
             node.body.insert(0, statement)
+    if any(isinstance(node, ast.Constant) and isinstance(node.value, bytes) for node in nodes):
+        _BytesLiterals().visit(tree)
     return ast.fix_missing_locations(tree)
 
 
@@ -76,11 +77,11 @@ def _escape_bytes(text: str) -> str:
     return text
 
 
-def _adds_to_bytes(node: ast.expr) -> bool:
-    """MicroPython adds text to bytes."""
-    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)):
-        return False
-    return (isinstance(node.left, ast.Constant) and isinstance(node.left.value, bytes)) or _adds_to_bytes(node.left)
+class _BytesLiterals(ast.NodeTransformer):
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        if not isinstance(node.value, bytes):
+            return node
+        return ast.copy_location(ast.Call(ast.Name(BYTES, ast.Load()), [node], []), node)
 
 
 def _is_endless(node: Any) -> bool:

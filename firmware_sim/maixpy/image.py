@@ -36,8 +36,11 @@ def lenient(coordinates: int = 0, after: int = 0) -> Callable[[Method], Method]:
                 if len(rest[0]) != coordinates:
                     raise ValueError(f"requested length {coordinates} but object has length {len(rest[0])}")
                 rest = (*rest[0], *rest[1:])
-            args = (*first, *map(integer, rest[:coordinates]), *rest[coordinates:])[: len(known) - 1]
-            return method(self, *args, **{key: value for key, value in keywords.items() if key in known})
+            args = (*first, *map(integer, rest[:coordinates]), *rest[coordinates:])
+            named = dict(zip(known[1:], args, strict=False)) | {key: keywords[key] for key in known if key in keywords}
+            if isinstance(named.get("color"), int):
+                named["color"] = _as_stored(self, named["color"])
+            return method(self, **named)
 
         return call
 
@@ -115,7 +118,9 @@ class Image:
         kind = "grayscale" if pixels.is_grey(self.pixels) else "rgb565"
         return f'{{"w":{self.width()}, "h":{self.height()}, "type"="{kind}", "size":{self.size()}}}'
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return tuple(map(self.__getitem__, range(self.pixels.size)[index]))
         y, x = divmod(range(self.pixels.size)[index], self.width())
         return self.get_pixel(x, y)
 
@@ -300,7 +305,7 @@ class Image:
             return None
         value = self.pixels[y, x]
         as_tuple = not pixels.is_grey(value) if rgbtuple is None else rgbtuple
-        return tuple(pixels.to_rgb(value).tolist()) if as_tuple else int(value)
+        return tuple(pixels.to_rgb(value).tolist()) if as_tuple else _as_stored(self, int(value))
 
     @lenient(2)
     def set_pixel(self, x: int, y: int, color: Any = WHITE) -> Self:
@@ -369,6 +374,11 @@ class Image:
         drawing.blend(self.pixels, other.pixels, (x, y), (x_scale, y_scale), alpha, mask.pixels if mask else None)
         self.session.seconds += other.pixels.size * PIXEL_TIME
         return self._changed("draw_image()")
+
+
+def _as_stored(image: Image, value: int) -> int:
+    """A number for a colour is the pixel as it lies in memory, high byte first. Swapping twice undoes it."""
+    return value if pixels.is_grey(image.pixels) else (value & 0xFF) << 8 | value >> 8 & 0xFF
 
 
 def check_font(session: Session, text: str | bytes) -> None:

@@ -9,10 +9,11 @@ from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from firmware_sim.maixpy import library
-from firmware_sim.maixpy.compiler import AS_BYTES, ENDLESS_PASS, compile_script
+from firmware_sim.maixpy.buffers import ByteArray, Bytes
+from firmware_sim.maixpy.compiler import BYTES, ENDLESS_PASS, compile_script
 from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.session import PULSE, Ending, Finding, Halt, Interrupt, Session, in_script, script_places
-from firmware_sim.maixpy.values import buffer, explained, module, public, single_precision, taking_text, uncovered
+from firmware_sim.maixpy.values import buffer, explained, module, public, record, single_precision, uncovered
 
 _MAIXPY_ONLY = "This is MaixPy's module. CanMV has `from maix import KPU, GPIO, utils`."
 _IMPORT_HINTS = {
@@ -41,7 +42,8 @@ class Interpreter:
             argv=[],
             platform="MaixPy",
             version="3.4.0",
-            implementation=SimpleNamespace(name="micropython", version=(0, 6, 2)),
+            version_info=(3, 4, 0),
+            implementation=record(name="micropython", version=(0, 6, 2)),
         )
         self._builtins = {name: value for name, value in vars(builtins).items() if name not in _PC_BUILTINS} | {
             "__import__": self._import,
@@ -51,9 +53,9 @@ class Interpreter:
             "exec": self._exec,
             "execfile": lambda path, *scopes: self._exec(self.files.read(path), *scopes, name=path),
             "const": lambda value: value,
-            "bytes": taking_text(bytes),
-            "bytearray": taking_text(bytearray),
-            AS_BYTES: buffer,
+            "bytes": Bytes,
+            "bytearray": ByteArray,
+            BYTES: Bytes,
             PULSE: session.pulse,
             ENDLESS_PASS: self._endless_pass,
         }

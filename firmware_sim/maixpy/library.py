@@ -13,10 +13,10 @@ import math
 import random
 import re
 import struct
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
-from firmware_sim.maixpy import canmv, system
+from firmware_sim.maixpy import buffers, canmv, system
 from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.image import image_module
 from firmware_sim.maixpy.kpu import Kpu
@@ -24,7 +24,7 @@ from firmware_sim.maixpy.lcd import Lcd
 from firmware_sim.maixpy.peripherals import peripherals
 from firmware_sim.maixpy.sensor import Sensor
 from firmware_sim.maixpy.session import Ending, Session
-from firmware_sim.maixpy.values import buffer, integer, module, public
+from firmware_sim.maixpy.values import buffer, module, public, record
 
 _REAL_FUNCTIONS = (
     "e pi sqrt pow exp expm1 log log2 log10 cosh sinh tanh acosh asinh atanh cos sin tan acos asin atan atan2 ceil "
@@ -43,8 +43,22 @@ class Sha256:
         return self._hash.digest()
 
 
+def _unchecked(function: Any) -> Any:
+    """The board's maths gives NaN and infinity where CPython raises an error."""
+
+    def call(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except OverflowError:
+            return math.inf
+        except ValueError:
+            return -math.inf if args[0] == 0 else math.nan
+
+    return call if callable(function) else function
+
+
 def _exp(x: float) -> float:
-    """Overflows to infinity where float32 does, without an error."""
+    """Overflows where float32 does."""
     return math.exp(x) if x < 88.72284 else x * math.inf
 
 
@@ -52,32 +66,18 @@ def _hexlify(data: Any, separator: Any = b"") -> bytes:
     return binascii.hexlify(buffer(data), separator) if separator else binascii.hexlify(buffer(data))
 
 
-def _pack(format: str, *values: Any) -> bytes:
-    """MicroPython keeps the low bits of a number that is too large, takes text as bytes, and ignores spare values."""
-    fields = re.findall(r"(\d*)([a-zA-Z])", format)
-    codes = [code for count, code in fields for _ in range(1 if code == "s" else int(count or 1))]
-    order = format[:1] if format[:1] in "<>!=@" else ""
-
-    def fitted(code: str, value: Any) -> Any:
-        if code not in "bBhHiIlLqQ":
-            return buffer(value) if code == "s" else value
-        span = 256 ** struct.calcsize(order + code)
-        lowest = -span // 2 if code.islower() else 0
-        return (integer(value) - lowest) % span + lowest
-
-    return struct.pack(format, *map(fitted, codes, values))
-
-
 def _dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, default=bytes.decode)
 
 
 def _standard_modules(files: Files) -> list[ModuleType]:
     """Each goes by its name with and without the leading u."""
     generator = random.Random(0)
-    system_name = {"sysname": "MaixPy", "nodename": "MaixPy", "machine": "Sipeed_M1 with kendryte-k210"}
+    system_name = record(
+        sysname="MaixPy", nodename="MaixPy", release="0.6.2", version="v0.6.2", machine="Sipeed_M1 with kendryte-k210"
+    )
     return [
-        files.module(uname=lambda: SimpleNamespace(**system_name, release="0.6.2"), urandom=generator.randbytes),
+        files.module(uname=lambda: system_name, urandom=generator.randbytes),
         module("uarray", array=array.array),
         module(
             "ubinascii",
@@ -94,7 +94,7 @@ def _standard_modules(files: Files) -> list[ModuleType]:
         module("ujson", **public(json, "load loads"), dumps=_dumps, dump=lambda value, file: file.write(_dumps(value))),
         module("urandom", **public(generator, "getrandbits seed randrange randint choice random uniform")),
         module("ure", **public(re, "compile match search sub")),
-        module("ustruct", **public(struct, "calcsize pack_into unpack unpack_from"), pack=_pack),
+        module("ustruct", **public(struct, "calcsize pack_into unpack_from"), **public(buffers, "pack unpack")),
     ]
 
 
@@ -134,10 +134,12 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
             alloc_emergency_exception_buf=system.ignore,
             kbd_intr=system.ignore,
             opt_level=system.ignore,
+            heap_lock=system.ignore,
+            heap_unlock=system.ignore,
             mem_info=lambda *args: session.print(f"GC: {session.python_heap.use}"),
             schedule=session.call_back,
         ),
-        module("math", **public(math, _REAL_FUNCTIONS) | {"exp": _exp}),
+        module("math", **{name: _unchecked(getattr(math, name)) for name in _REAL_FUNCTIONS.split()} | {"exp": _exp}),
         module("cmath", cmath),
         system.gc_module(session),
     ]

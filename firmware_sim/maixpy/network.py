@@ -95,7 +95,7 @@ class Network:
             self._streaming_time = size * SPI_CLOCKS_PER_BYTE / spi_hertz * (DUAL_BUFFER_SHARE if dual_buffer else 1)
             size = streamed_model_bytes(max(map(len, self.model.file.bodies)), 2 if dual_buffer else 1)
         self._blocks = [session.reserve("model", size, out_of_memory)]
-        if in_flash:
+        if in_flash and not spi_hertz:
             session.reserve("loading from flash", flash_buffer_bytes(size), None)
         try:
             self._blocks.append(session.reserve("working memory", self.model.main_memory, out_of_memory))

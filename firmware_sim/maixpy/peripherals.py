@@ -4,6 +4,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Self
 
+from firmware_sim.maixpy.buffers import Bytes
 from firmware_sim.maixpy.pins import Peripheral, pin_classes
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import buffer, integer
@@ -49,7 +50,7 @@ class UART(Peripheral):
         if not self.any():
             self.session.pulse(self._timeout)
             return None
-        data = bytes(self._unread if size < 0 else self._unread[:size])
+        data = Bytes(self._unread if size < 0 else self._unread[:size])
         del self._unread[: len(data)]
         self.session.log(self._name, f"read {data!r}")
         return data

@@ -191,6 +191,8 @@ class BoardInfo(SimpleNamespace):
 
 def pin_classes(session: Session) -> SimpleNamespace:
     """What scripts import, wired to this session."""
+    # At reset, pins 8 to 15 are GPIO0 to GPIO7, and those from 16 on GPIOHS0 to GPIOHS31.
+    session.wiring.functions = {pin: _FIRST_LINE + (pin - 16) % len(_LINES) for pin in range(8, 48)}
     fpioa = FPIOA.wired(session, **{name: number for number, name in enumerate(_FUNCTIONS)})
     # Every name exists on every board, so that a script runs without --board. The board's own numbers come first.
     m5 = session.hardware.board.firmware == "m5stickv"

@@ -83,11 +83,12 @@ class Sensor:
     def height(self) -> int:
         return self._frame[1]
 
-    def set_pixformat(self, format: int, *options: Any, **ignored: Any) -> None:
+    def set_pixformat(self, format: int, *options: Any, **ignored: Any) -> bool:
         if format not in (self.RGB565, self.YUV422, self.GRAYSCALE):
             raise ValueError("Pixel format is not supported!")
         self._format = format
         self._buffers.clear()
+        return True
 
     def set_framesize(self, size: int, *options: Any, **ignored: Any) -> None:
         if not 0 < integer(size) <= len(FRAME_SIZES):
@@ -99,7 +100,7 @@ class Sensor:
         self._frame, self._window, self._running = frame, (0, 0, *frame), True
         self._buffers.clear()
 
-    def set_windowing(self, window: Any) -> None:
+    def set_windowing(self, window: Any) -> bool:
         if len(window) not in (2, 4):
             raise ValueError("The tuple/list must either be (x, y, w, h) or (w, h)")
         *corner, width, height = map(integer, window)
@@ -128,6 +129,7 @@ class Sensor:
             x = y = 0
         self._window = x, y, width, height
         self._buffers.clear()
+        return True
 
     def set_hmirror(self, enable: bool) -> None:
         self._flip("set_hmirror", bool(enable))

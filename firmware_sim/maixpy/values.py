@@ -1,6 +1,7 @@
 """MicroPython's ways with values and modules, where they differ from CPython's."""
 
 import operator
+from collections import namedtuple
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
@@ -45,24 +46,6 @@ def buffer(value: Any) -> bytes:
     return bytes(value if hasattr(type(value), "__bytes__") else memoryview(value))
 
 
-def taking_text(kind: type) -> type:
-    """bytes or bytearray, as scripts know them: they take text without an encoding."""
-
-    class Alias(type):
-        def __call__(cls, *args: Any) -> Any:
-            return kind(args[0].encode()) if len(args) == 1 and isinstance(args[0], str) else kind(*args)
-
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, kind)
-
-        def __eq__(cls, other: object) -> bool:
-            return other is kind or other is cls
-
-        __hash__ = type.__hash__
-
-    return Alias(kind.__name__, (kind,), {})
-
-
 def explained(error: Error, explanation: str) -> Error:
     """For errors that scripts often expect: the explanation is shown only if the traceback is."""
     error.add_note(explanation)
@@ -87,3 +70,8 @@ def module(name: str, source: object = None, /, **members: Any) -> ModuleType:
 
 def public(source: object, names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names.split()}
+
+
+def record(**fields: Any) -> Any:
+    """A tuple whose items also have names."""
+    return namedtuple("record", fields)(**fields)  # type: ignore[misc]

@@ -105,7 +105,7 @@ class Footprint:
         held, working = round(share * self.model.file_bytes), round(share * self.model.program.main_bytes)
         if stream_buffers:
             held = streamed_model_bytes(max(map(len, self.model.file.bodies)), stream_buffers)
-        borrowed = 0 if self.on_card else flash_buffer_bytes(held)
+        borrowed = 0 if self.on_card or stream_buffers else flash_buffer_bytes(held)
         camera = self._resizing.frame if self._resizing else None
         least = self.least_python_heap(firmware)
         usual, tightest = (
@@ -119,8 +119,7 @@ class Footprint:
         if self.model.version != 3 or firmware.family != "MaixPy" or self.model.file_bytes > len(MODEL_AREA):
             return 0
         allowed = (buffers for buffers, most in MAX_STREAMED_LAYERS.items() if len(self.model.file.bodies) <= most)
-        flashed = replace(self, on_card=False)
-        return max((buffers for buffers in allowed if flashed.heap(firmware, buffers).fits), default=0)
+        return max((buffers for buffers in allowed if self.heap(firmware, buffers).fits), default=0)
 
     def verdict(self, chosen: Firmware) -> Verdict:
         verdicts = {name: self._on(each) for name, each in (FIRMWARES | {chosen.name: chosen}).items()}
