@@ -65,7 +65,7 @@ def measured_firmware(board: Connection, named: Firmware) -> Firmware:
     if family != named.family:
         name = "canmv" if family == "CanMV" else "with the name of its variant, such as full"
         raise EdgeDNNError(f"The board runs {family}, and the script is for {named.family}. Give --firmware {name}.")
-    firmware = FIRMWARES["m5stickv"] if board.runs_m5stack_build() else named
+    firmware = FIRMWARES["m5stickv"] if board.runs_m5stack_build() and not named.image else named
     return replace(firmware, heap_bytes=board.heap_bytes(), heap_published=True)
 
 

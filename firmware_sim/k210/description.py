@@ -30,7 +30,7 @@ class Description(NamedTuple):
     file_bytes: int
     main_memory: int
     layers: tuple[LayerDescription, ...]
-    milliseconds: timing.Milliseconds  # with the copy of the input
+    milliseconds: timing.Milliseconds  # with the call's fixed cost and the copy of the input
 
 
 def describe(data: Buffer) -> Description:
@@ -52,12 +52,14 @@ def describe(data: Buffer) -> Description:
             file_bytes=len(parsed.file.bodies[number]),
             main_memory=_ranges(live[number], Memory.MAIN),
             kpu_ram=_ranges(live[number], Memory.KPU),
-            instructions=layer.instructions,
-            milliseconds=timing.of_layer(layer),
+            instructions=timing.layer_instructions(layer, parsed.version),
+            milliseconds=timing.of_layer(layer, parsed.version),
         )
         for number, layer in enumerate(program.layers)
     )
-    return Description(parsed.version, parsed.file_bytes, program.main_bytes, layers, timing.total(program))
+    return Description(
+        parsed.version, parsed.file_bytes, program.main_bytes, layers, timing.total(program, parsed.version)
+    )
 
 
 def _kpu_kind(geometry: Geometry) -> str:

@@ -49,7 +49,7 @@ class K210Model:
     @property
     def milliseconds(self) -> timing.Milliseconds:
         """An estimate of one run on a board at the default clocks."""
-        return timing.total(self._program)
+        return timing.total(self._program, self.version)
 
     def run(self, batch: Array) -> list[Array]:
         results = self._to_outputs(self._checked(batch)) if len(batch) else []

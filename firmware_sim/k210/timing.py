@@ -15,7 +15,11 @@ _CYCLES_PER_LINE = 1.03
 _CYCLES_PER_VALUE = 2.0
 _CYCLES_PER_WEIGHT_BYTE = 0.27
 _CYCLES_PER_LAYER = 4000
-CYCLES_PER_INSTRUCTION = 1.88
+CYCLES_PER_INSTRUCTION = 1.57
+# Fitted to MaixPy's instruction counts under emulation, by kmodel version: those of any call of forward(), those for
+# each byte of an image whose rows are no whole lines, and the ratio of a layer's count to that of its inner loops.
+_CALL, _INPUT_BYTE, _LAYER_RATIO = {3: 287_000, 4: 243_000}, {3: 13, 4: 20}, {3: 1.55, 4: 1.2}
+_EACH_LAYER = 1000
 
 # The published points are few and loosely described, and those for CPU work disagree the most.
 _KPU_SPREAD = 1.5
@@ -51,19 +55,30 @@ def cycles_on_kpu(layer: LoadedLayer) -> float:
     return kpu_cycles(layer.geometry) * len(layer.results) if layer.geometry else 0
 
 
-def of_layer(layer: LoadedLayer) -> Milliseconds:
-    return estimate(cycles_on_kpu(layer), layer.instructions)
+def seconds_for(instructions: float) -> float:
+    return instructions * CYCLES_PER_INSTRUCTION / CLOCK_HZ
 
 
-def input_instructions(program: K210Program) -> int:
+def layer_instructions(layer: LoadedLayer, version: int) -> int:
+    return round(layer.instructions * _LAYER_RATIO[version])
+
+
+def of_layer(layer: LoadedLayer, version: int) -> Milliseconds:
+    return estimate(cycles_on_kpu(layer), layer_instructions(layer, version))
+
+
+def call_instructions(program: K210Program, version: int) -> int:
+    """What a run takes beside its layers' own work, with the copy of the input."""
     target = program.setup[0].write
-    return transfer_instructions(target.shape) if isinstance(target, Mapped) else 0
+    copy = transfer_instructions(target.shape, _INPUT_BYTE[version]) if isinstance(target, Mapped) else 0
+    return _CALL[version] + _EACH_LAYER * len(program.layers) + copy
 
 
-def total(program: K210Program) -> Milliseconds:
-    return Milliseconds.sum([estimate(0, input_instructions(program)), *map(of_layer, program.layers)])
+def total(program: K210Program, version: int) -> Milliseconds:
+    layers = (of_layer(layer, version) for layer in program.layers)
+    return Milliseconds.sum([estimate(0, call_instructions(program, version)), *layers])
 
 
 def estimate(cycles: float, instructions: int) -> Milliseconds:
-    kpu, cpu = 1000 * cycles / CLOCK_HZ, 1000 * instructions * CYCLES_PER_INSTRUCTION / CLOCK_HZ
+    kpu, cpu = 1000 * cycles / CLOCK_HZ, 1000 * seconds_for(instructions)
     return Milliseconds(kpu / _KPU_SPREAD + cpu / _CPU_SPREAD, kpu + cpu, kpu * _KPU_SPREAD + cpu * _CPU_SPREAD)

@@ -1,6 +1,6 @@
 """The kmodel v3 runtime as MaixPy's library has it, bugs included.
 
-Instruction counts are estimates: those measured for the like v4 node, or a count of the loop's operations.
+Instruction counts are those of each layer's inner loops. `timing` scales them to what the firmware was seen to take.
 """
 
 from collections.abc import Callable

@@ -10,7 +10,7 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from firmware_sim.maixpy.session import PULSE, Finding, Record
+from firmware_sim.maixpy.session import ITEM_TIME, PULSE, Finding, Record
 from firmware_sim.maixpy.values import explained
 
 ENDLESS_PASS = "__endless_pass__"
@@ -35,7 +35,9 @@ def _instrumented(tree: ast.Module, name: str, record: Record) -> ast.Module:
             message = f"The firmware's MicroPython is too old for {feature}: expect a SyntaxError on a board."
             record.add(Finding("syntax", name, getattr(node, "lineno", 0), message))
         if isinstance(node, ast.For | ast.While | ast.ExceptHandler):
-            function, arguments = (ENDLESS_PASS, [node.lineno]) if _is_endless(node) else (PULSE, [])
+            function, arguments = (
+                (ENDLESS_PASS, [node.lineno]) if _is_endless(node) else (PULSE, [ITEM_TIME] * isinstance(node, ast.For))
+            )
             call = ast.Call(ast.Name(function, ast.Load()), [ast.Constant(value) for value in arguments], [])
             statement = ast.Expr(call, lineno=node.lineno, end_lineno=node.lineno, col_offset=0, end_col_offset=0)
             node.body.insert(0, statement)

@@ -16,7 +16,7 @@ from firmware_sim.maixpy import drawing, pixels
 from firmware_sim.maixpy.drawing import WHITE
 from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.heap import HeapBlock
-from firmware_sim.maixpy.session import PIXEL_TIME, Session, script_position
+from firmware_sim.maixpy.session import Session, script_position
 from firmware_sim.maixpy.values import REAL_FIRMWARE, Single, explained, integer, missing, module, uncovered
 
 RGB565, GRAYSCALE = 2, 4
@@ -91,11 +91,12 @@ class Image:
         if not in_frame_buffer or size > self.session.system_heap.capacity:
             self._pixel_block = self.session.allocate("images", size)
         self.pixels, self.origin = np.zeros((height, width), dtype), _called(origin)
-        self.session.seconds += width * height * PIXEL_TIME
+        self.session.work(2 * size)
 
     def _new(self, origin: str, width: int, height: int, dtype: Any = None) -> Self:
         made = type(self).__new__(type(self))
         made._allocate(origin, width, height, dtype or self.pixels.dtype)
+        self.session.work(17 * width * height)
         return made
 
     def _changed(self, by: str) -> Self:
@@ -104,11 +105,11 @@ class Image:
         return self
 
     def _rewrite(self, by: str, values: Array) -> Self:
+        self.session.work(13 * self.pixels.size)
         if values.shape == self.pixels.shape and values.dtype == self.pixels.dtype:
             self.pixels[:] = values
         else:
             self.pixels = values.copy()
-        self.session.seconds += values.size * PIXEL_TIME
         return self._changed(by)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -171,7 +172,7 @@ class Image:
         else:
             self.ai[:] = planes
         self.staleness = None
-        self.session.seconds += planes.size * PIXEL_TIME
+        self.session.work(9 * planes.size)
 
     def ai_to_pix(self) -> None:
         planes = self.planes()
@@ -364,6 +365,7 @@ class Image:
         mono_space: bool = False,
     ) -> Self:
         drawing.text(self.pixels, x, y, text, color, scale, (x_spacing, y_spacing))
+        self.session.work(round(3000 * len(text) * scale**1.5))
         check_font(self.session, text)
         return self._changed("draw_string()")
 
@@ -372,7 +374,7 @@ class Image:
         self, other: Self, x: int, y: int, x_scale: float = 1, y_scale: float = 1, alpha: int = 256, mask: Any = None
     ) -> Self:
         drawing.blend(self.pixels, other.pixels, (x, y), (x_scale, y_scale), alpha, mask.pixels if mask else None)
-        self.session.seconds += other.pixels.size * PIXEL_TIME
+        self.session.work(40 * other.pixels.size)
         return self._changed("draw_image()")
 
 

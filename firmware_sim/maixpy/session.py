@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NoReturn
 
 from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
+from firmware_sim.k210.timing import seconds_for
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import CollectedHeap, Heap, HeapBlock
 from firmware_sim.maixpy.stimuli import Timeline
@@ -21,7 +22,7 @@ from firmware_sim.units import byte_size
 PULSE = "__pulse__"
 # Estimates, in seconds.
 LOOP_PASS_TIME = 20e-6
-PIXEL_TIME = 30e-9
+ITEM_TIME = seconds_for(900)  # a pass of a `for` loop
 CHARACTER_TIME = 10 / 115_200
 # A limited run ends once it has gone this long, in simulated seconds, without taking a frame.
 IDLE_TIME = 60
@@ -137,6 +138,10 @@ class Session:
             self.seconds += len(text + end) * CHARACTER_TIME
             with self.on_the_pc():
                 self.hardware.console(text + end)
+
+    def work(self, instructions: int) -> None:
+        """The counts that callers give are those of the real firmware under emulation."""
+        self.seconds += seconds_for(instructions)
 
     def note(self, kind: str, message: str) -> None:
         self.record.add(Finding(kind, *script_position(), message))

@@ -124,9 +124,14 @@ class Frequencies:
 
 def gc_module(session: Session) -> ModuleType:
     heap = session.python_heap
+
+    def collect() -> None:
+        session.work(heap.capacity * 5 // 6)
+        heap.collect()
+
     return module(
         "gc",
-        collect=heap.collect,
+        collect=collect,
         mem_free=lambda: heap.free,
         mem_alloc=lambda: heap.use.used,
         enable=ignore,

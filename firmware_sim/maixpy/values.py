@@ -74,4 +74,4 @@ def public(source: object, names: str) -> dict[str, Any]:
 
 def record(**fields: Any) -> Any:
     """A tuple whose items also have names."""
-    return namedtuple("record", fields)(**fields)  # type: ignore[misc]
+    return namedtuple("record", fields)(**fields)

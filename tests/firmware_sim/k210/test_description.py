@@ -38,6 +38,6 @@ def test_a_description_gives_each_layer_and_what_is_live():
     first, second, third = description.layers
     assert first[:6] == (0, "conv 1x1, pool max 2", (4, 4, 4), True, 1024, 16)
     assert (first.kpu_ram, first.main_memory) == ((range(512), range(6400, 6656)), (range(64),))
-    assert (second.kind, second.on_kpu, second.instructions, second.kpu_ram) == ("dequantize", False, 384, ())
+    assert (second.kind, second.on_kpu, second.instructions, second.kpu_ram) == ("dequantize", False, 595, ())
     assert third.main_memory == (range(64, 320), range(512, 768))
     assert 0 < description.milliseconds.low < description.milliseconds.typical < description.milliseconds.high
