@@ -24,10 +24,10 @@ def classifier(folder, gain=8):
 
 
 def only_for_tflite(folder):
-    """The K210's firmware cannot resize between pixel centres."""
+    """The KPU takes no map this wide."""
     model = Builder([1, 1, 8, 8])
-    features = model.Conv("x", model.weights(2, 1, 3, 3))
-    return model.save(folder, model.Resize(features, "", "", [1, 2, 11, 11], mode="linear", name="odd"))
+    wide = model.Resize("x", "", "", [1, 1, 8, 640])
+    return model.save(folder, model.Conv(wide, model.weights(2, 1, 3, 3), name="odd"))
 
 
 def contents(folder):

@@ -116,6 +116,13 @@ def test_without_statistics_the_answers_give_the_range(truth):
     assert decision.preprocessing == truth and "answers spread" in decision.evidence
 
 
+def test_raw_pixels_as_floats_are_not_taken_for_a_model_s_range():
+    source, _ = trained(SCENES, UNIT, statistics=False)
+
+    with pytest.raises(EdgeDNNError, match="Use --input-range 0:1,"):
+        decide(source, COLOUR, Options(), images=SCENES, applied=BYTES)
+
+
 def test_the_usual_digit_network_needs_no_option(corpus):
     assert decide(read(corpus / "onnx/torch_mlp.onnx"), (28, 28, 1), Options()).preprocessing == UNIT
 

@@ -8,6 +8,7 @@ import pytest
 import edgednn
 from edgednn.errors import EdgeDNNError
 from tests.support.converted import cli
+from tests.support.deployed import answers_from_card, plain_frame
 from tests.support.micro_oracle import run_in_tflite_micro
 from tests.support.onnx_models import Builder, run_onnx
 
@@ -193,3 +194,11 @@ def test_an_image_model_s_unlike_values_need_no_data(tmp_path):
     build = converted(model.save(tmp_path, model.Gemm(means, np.diag([1.0, 100, 1e4]))), None, input_range=(0, 1))
     values = edgednn.load(build).predict(np.full((1, 8, 8, 3), 102, np.uint8))[0]
     np.testing.assert_allclose(values, [[0.4, 40, 4000]], rtol=0.05)
+
+
+def test_the_board_s_script_names_the_class_of_one_logit(tmp_path):
+    model = Builder([1, 3, 8, 8])
+    logit = model.Gemm(model.Flatten(model.GlobalAveragePool("x")), [[2.0]] * 3, [-3.0])
+    build = edgednn.convert(model.save(tmp_path, logit), None, tmp_path, input_range=(0, 1), labels=["dark", "light"])
+    lines = answers_from_card(build, tmp_path / "sd", [plain_frame(40), plain_frame(220)])
+    assert [line.split()[0] for line in lines[:2]] == ["dark", "light"]

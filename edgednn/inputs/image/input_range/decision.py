@@ -93,6 +93,9 @@ def decide(
             decision = _checked(Decision(stated, "your options"), evidence, trial, channels)
         elif applied:
             decision = Decision(applied, "the values in your float arrays")
+            # Floats from 0 to 255 may be raw pixels that have yet to be scaled.
+            if applied == conventions.BYTES and not evidence and (answered := responses(source, shape, images)):
+                evidence = replace(answered, rules_out=lambda used: used != answered.suggestion)
             decision = decision if options.force else _checked(decision, evidence, trial, channels)
         elif built_in:
             decision = Decision(_ordered(built_in.suggestion, options.bgr), built_in.origin)
