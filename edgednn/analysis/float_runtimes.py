@@ -40,7 +40,7 @@ def best_runtime(path: Path, source: Source, probe: Array) -> FloatRuntime:
 
     `probe` is a small batch on which the runtime is tried, and held against our own reading of the file.
     """
-    if source.resized or source.part != WHOLE:
+    if source.resized or source.regrouped or source.part != WHOLE:
         return own_runtime(source)
     try:
         opened = {"keras": _keras, "onnx": _onnxruntime, "tflite": _litert}[source.format](path)

@@ -15,7 +15,6 @@ from edgednn.inputs import INPUTS
 from edgednn.inputs.base import Input
 from edgednn.options import Options, PathName, as_part
 from edgednn.pipeline.source_file import source_file
-from edgednn.readers.trimming import read_trimmed
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Signature, Target
 from edgednn.targets.costs import Costs, LayerCost, StepCost
@@ -135,11 +134,13 @@ def inspect_resolved(found: Resolved, options: Options) -> Inspection:
 
 def _trial(found: Resolved, targets: Iterable[Target], options: Options) -> Inspection:
     # Imported here, so that looking at a compiled file does not wait for the compilers to load.
+    from edgednn import recognition
     from edgednn.pipeline.compilation import compile_for
     from edgednn.pipeline.preparation import prepare
 
-    source, files, refusals = read_trimmed(found.source_path, options.input_size, options.part), [], {}
-    prepared = prepare(source, None, options, draft=True)
+    (source, known), files, refusals = recognition.read(found.source_path, options), [], {}
+    prepared = prepare(source, None, options, draft=True, known=known)
+    source = prepared.source
     feed = prepared.feed
     prepared = replace(prepared, feed=replace(feed, graph=revived(feed.graph, feed.calibration.samples)))
     for target in targets:

@@ -121,7 +121,9 @@ preprocessing_options = together(
     click.option("--std", metavar="S", callback=parsed_by(numbers, "0.229,0.224,0.225"), help="Divided by after that."),
     click.option("--bgr", is_flag=True, help="The model takes blue first."),
     click.option(
-        "--fit", type=click.Choice(["stretch", "crop"]), help="How images get their size.  [default: stretch]"
+        "--fit",
+        type=click.Choice(["stretch", "crop", "letterbox"]),
+        help="How images get their size.  [default: the model's own, or stretch]",
     ),
     click.option("--force", is_flag=True, help="Keep this preprocessing even against the evidence."),
 )

@@ -20,7 +20,9 @@ WHOLE: Region = (0.0, 0.0, 1.0, 1.0)
 
 ImageSource = Path | Image.Image
 
-Fit = Literal["stretch", "crop"]
+Fit = Literal["stretch", "crop", "letterbox"]
+# The grey of a letterbox's bars, as in YOLO's training.
+BAR_LEVEL = 114
 MODES = {1: "L", 3: "RGB"}
 
 # Pillow draws EPS by running Ghostscript on it, and an IPTC file can wrap one.
@@ -114,12 +116,25 @@ def _opaque(image: Image.Image, background: tuple[int, int, int]) -> Image.Image
 
 
 def visible_region(size: tuple[int, int], shape: tuple[int, int, int], fit: Fit) -> Region:
-    """The part of an image of `size` (width, height) that a model of `shape` (height, width, channels) sees."""
+    """The part of an image of `size` (width, height) that a model of `shape` (height, width, channels) sees.
+
+    A letterbox's bars lie beyond the image, below 0 and above 1.
+    """
     if fit == "stretch":
         return WHOLE
     aspect = (size[0] / size[1]) / (shape[1] / shape[0])
+    if fit == "letterbox":
+        x, y, across, down = letterbox(size, shape)
+        return -x / across, -y / down, (shape[1] - x) / across, (shape[0] - y) / down
     side, top = max(0.0, 1 - 1 / aspect) / 2, max(0.0, 1 - aspect) / 2
     return side, top, 1 - side, 1 - top
+
+
+def letterbox(size: tuple[int, int], shape: tuple[int, int, int]) -> tuple[int, int, int, int]:
+    """Left, top, width and height of the whole image within the model's, in the model's pixels."""
+    zoom = min(shape[1] / size[0], shape[0] / size[1])
+    across, down = (max(round(side * zoom), 1) for side in size)
+    return (shape[1] - across) // 2, (shape[0] - down) // 2, across, down
 
 
 def resized_image(
@@ -135,5 +150,10 @@ def resized_image(
     box = (left * image.width, top * image.height, right * image.width, bottom * image.height)
     if image.mode == "RGB" and channels == 1:
         image = image.convert("L")
-    resized = image.resize((width, height), Image.Resampling.BILINEAR, box)
+    if fit == "letterbox":
+        x, y, across, down = letterbox(image.size, shape)
+        resized = Image.new("L", (width, height), BAR_LEVEL).convert(image.mode)
+        resized.paste(image.resize((across, down), Image.Resampling.BILINEAR), (x, y))
+    else:
+        resized = image.resize((width, height), Image.Resampling.BILINEAR, box)
     return np.broadcast_to(np.atleast_3d(np.asarray(resized)), shape), region

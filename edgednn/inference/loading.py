@@ -7,7 +7,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inference.model import CompiledModel
 from edgednn.inference.resolving import resolve
 from edgednn.options import Labels, Options, PathName
-from edgednn.outputs.base import Output, Tensor, recognise_outputs, with_labels
+from edgednn.outputs.base import Output, Tensor, recognise_outputs, with_labels, without_background
 
 
 def load(
@@ -28,9 +28,9 @@ def amended(model: CompiledModel, options: Options) -> CompiledModel:
         first, *others = model.outputs
         head = Tensor(first.name, first.shape, channels_first=model.input.channels_first)
         model = replace(model, outputs=(*recognise_outputs([head], options), *others))
-    labels = options.labels or model.labels
+    labels = without_background(options.labels, model.outputs) or model.labels
     outputs = with_labels(model.outputs, labels)
-    check_labels(options.labels, outputs, model.path)
+    check_labels(labels if options.labels else (), outputs, model.path)
     return replace(model, outputs=outputs, labels=labels)
 
 

@@ -29,7 +29,8 @@ class CompiledModel:
     manifest_path: Path | None = None
 
     def __post_init__(self) -> None:
-        if len(self.firmware.outputs) != len(self.outputs):
+        # A kmodel may end in gates, which only its script reads.
+        if not len(self.firmware.outputs) == len(self.layout.outputs) >= len(self.outputs):
             raise EdgeDNNError("The manifest's outputs are not those of the compiled file. Run edgednn convert again.")
 
     def predict(self, x: Data) -> list[Array]:
@@ -54,7 +55,7 @@ class CompiledModel:
 
     def run(self, samples: Array) -> list[Array]:
         """Like `predict`, for samples that a dataset has already resized and checked."""
-        stored = zip(self.firmware.run(self.firmware_input(samples)), self.layout.outputs, self.outputs, strict=True)
+        stored = zip(self.firmware.run(self.firmware_input(samples)), self.layout.outputs, self.outputs, strict=False)
         return [_finished(decode(values, encoding, output.shape), output) for values, encoding, output in stored]
 
     @property

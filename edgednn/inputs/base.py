@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from edgednn.graph import Graph
     from edgednn.graph.units import Units
     from edgednn.inputs.image.camera import FrameResizing
+    from edgednn.inputs.image.preprocessing import Declared
     from edgednn.quantize import Calibration
     from edgednn.readers import Source
 
@@ -44,6 +45,7 @@ class InputEvidence:
     # What `train` recorded, and whether the dataset is its own too.
     recorded: "Input | None"
     recorded_samples: bool
+    declared: "Declared"
     # A draft is for learning size and speed: it needs no data and no known range, and is not accurate.
     draft: bool
 

@@ -59,7 +59,7 @@ def _check(manifest: Manifest) -> None:
     for compiled in manifest.compiled:
         layout = compiled.layout
         _require(_is_file_name(compiled.file.path), f"{compiled.file.path!r} does not lie beside the manifest")
-        _require(len(layout.outputs) == len(manifest.outputs), f"{compiled.file.path} has another number of outputs")
+        _require(len(layout.outputs) >= len(manifest.outputs), f"{compiled.file.path} has another number of outputs")
         for encoding in (layout.input, *layout.outputs, *(place.encoding for place in layout.layers)):
             _require(bool(encoding.scale and encoding.zero_point), "a scale or zero point is empty")
         _require(min(map(abs, layout.input.scale)) >= np.finfo(np.float32).tiny.item(), "the input's scale is 0")

@@ -16,4 +16,5 @@ OUTPUTS: "Registry[type[Output]]" = Registry(
     scores="edgednn.outputs.classes:SeveralLabels",
     binary="edgednn.outputs.classes:Binary",
     yolo2="edgednn.outputs.yolo2:Yolo2",
+    boxes="edgednn.outputs.boxes:BoxDetector",
 )

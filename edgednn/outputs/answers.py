@@ -21,6 +21,8 @@ class Ranked:
 class Found(Ranked):
     # Left, top, right and bottom, as fractions of the whole image.
     box: tuple[float, float, float, float]
+    # Each is x and y in the same fractions and, where the model gives one, a score.
+    points: Sequence[tuple[float, ...]] = ()
 
 
 @dataclass(frozen=True, eq=False)

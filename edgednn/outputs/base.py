@@ -5,7 +5,7 @@ The defaults read a vector as scores for classes, and anything else as plain num
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from edgednn.outputs.scoring import ClassScorer, Probe, Scorer, Truth, ValueScor
 from firmware_sim.kernels import Array
 
 if TYPE_CHECKING:
+    from edgednn.graph import Node
     from edgednn.outputs.canvas import Canvas
 
 Ending = Literal["softmax", "sigmoid"]
@@ -62,6 +63,20 @@ class Output:
         """The output that starts with this one of the model's tensors, if it is of this kind."""
         tensor = tensors[number]
         return cls(tensor.name, tensor.shape, tensor.log_softmax_axis) if tensor.ending == cls.ending else None
+
+    def regroup(self, tensors: Sequence["Node"]) -> tuple[Self, Sequence["Node"]]:
+        """The tensors to compile in place of the source's, each with the range that its meaning needs, and itself as
+        the description of those. See `regrouping`."""
+        return self, tensors
+
+    def gates(self, tensors: Sequence["Node"]) -> Sequence["Node"]:
+        """Further results that a kmodel computes from its tensors, so that the script can skip most of them."""
+        return ()
+
+    @property
+    def has_background(self) -> bool:
+        """Whether a list of its classes may start with a name for no class."""
+        return False
 
     @property
     def size(self) -> int:
@@ -184,21 +199,28 @@ class Output:
         return ()
 
 
+def without_background(labels: tuple[str, ...], outputs: Sequence[Output]) -> tuple[str, ...]:
+    listed = any(output.has_background and output.classes == len(labels) - 1 for output in outputs)
+    return labels[1:] if listed else labels
+
+
 def with_labels(outputs: Sequence[Output], labels: Sequence[str]) -> tuple[Output, ...]:
     """Two names make one plain value a logit only if they are for no other output."""
     taken = any(output.classes == len(labels) for output in outputs)
     return tuple(output if taken and not output.classes else output.named(labels) for output in outputs)
 
 
-def recognise_outputs(tensors: Sequence[Tensor], options: Options) -> tuple[Output, ...]:
-    """One for each tensor. Those that another output spans are its parts."""
+def recognise_outputs(tensors: Sequence[Tensor], options: Options, first: Output | None = None) -> tuple[Output, ...]:
+    """One for each tensor, of which the `first` may be known. Those that another output spans are its parts."""
     from edgednn.outputs.values import Part, Values
 
     kinds = [*OUTPUTS.chosen()][::-1]
     outputs: list[Output] = []
     for number, tensor in enumerate(tensors):
         facts = tensor.name, tensor.shape, tensor.log_softmax_axis
-        if any(number in output.parts for output in outputs):
+        if first and not number:
+            outputs.append(replace(first, name=first.name if first.parts else tensor.name, shape=tensor.shape))
+        elif any(number in output.parts for output in outputs):
             outputs.append(Part(*facts))
         else:
             outputs.append(

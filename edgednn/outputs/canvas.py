@@ -27,6 +27,13 @@ class Canvas:
         self._pen.rectangle(box, outline=_COLOURS[class_id % len(_COLOURS)], width=self._line)
         self._caption(text, box[0], box[1], class_id)
 
+    def points(self, points: Sequence[Sequence[float]], class_id: int) -> None:
+        """Those with a score of under a half are hidden, and left out."""
+        for x, y, *score in points:
+            if min(score, default=1) >= 0.5:
+                centre = x * (self.image.width - 1), y * (self.image.height - 1)
+                self._pen.circle(centre, 1.5 * self._line, _COLOURS[class_id % len(_COLOURS)], "white")
+
     def _caption(self, text: str, left: float, bottom: float, class_id: int) -> None:
         text = " ".join(text.split())
         width, height = self._pen.textlength(text, self._font) + 2 * self._line, self._size + 2 * self._line

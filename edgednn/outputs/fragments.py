@@ -32,6 +32,16 @@ class ScriptSlot:
         """An expression for the name of class i."""
         return f"{labels}[i]" if self.labelled else '"class %d" % i'
 
+    def in_frame(self, width: float, height: float) -> str:
+        """Defines in_frame(x, y), from a model's image of this size to the nearest pixel of the camera's frame."""
+        lines = ["def in_frame(x, y):"]
+        for axis, side, start, seen in zip("xy", (width, height), self.window, self.window[2:], strict=False):
+            # A letterbox's window reaches as far beyond the frame's end as before its start.
+            low, high = max(start, 0), seen + (2 if start < 0 else 1) * start
+            lines.append(f"{axis} = {axis} * {seen / side:.6g} + {start + 0.5}")
+            lines.append(f"{axis} = {low} if {axis} < {low} else int({axis}) if {axis} < {high} else {high}")
+        return "\n    ".join((*lines, "return x, y"))
+
     def describing(self, *statements: str) -> ScriptFragment:
         head = f"def describe_{self.number}(values{', labels' * self.labelled}):"
         return ScriptFragment("\n    ".join((head, *statements)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from edgednn import recognition
 from edgednn.data import Data
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
@@ -17,7 +18,6 @@ from edgednn.pipeline.compilation import Candidate, compile_for
 from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
 from edgednn.pipeline.source_file import source_file
-from edgednn.readers.trimming import read_trimmed, trimming_notes
 from edgednn.targets import TARGETS
 from firmware_sim.batching import serial_blas
 
@@ -98,12 +98,12 @@ def convert(
     require_folder(folder)
     # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
     with source_file(model) as source, serial_blas:
-        prepared = prepare(read_trimmed(source.path, options.input_size, part), data, options)
+        read, known = recognition.read(source.path, options)
+        prepared = prepare(read, data, options, known=known)
         candidates, refusals = _compile_all(prepared, options)
         checked = [check(candidate, prepared, options) for candidate in candidates]
         candidates = [each.candidate for each in checked]
-        notes = [*trimming_notes(prepared.source, part), *prepared.warnings]
-        notes += [*map(str, refusals.values()), *_notes(checked, options)]
+        notes = [*prepared.warnings, *map(str, refusals.values()), *_notes(checked, options)]
         manifest_path, manifest, changes = write_build(source, folder, prepared, candidates, list(refusals), options)
 
     def built(file: Checked) -> BuiltFile:
@@ -113,7 +113,7 @@ def convert(
         return BuiltFile(name, path, format, size, compiled.ram, file.fidelity, file.scores)
 
     calibrated_on = f"{len(prepared.feed.calibration.samples)} {prepared.origin}"
-    if all(node.qparams for node in prepared.source.graph.outputs) and not all(each.recalibrated for each in checked):
+    if prepared.has_source_scales and not all(each.recalibrated for each in checked):
         calibrated_on = f"the source's own scales, and {calibrated_on} where the target needs others"
     return Build(
         manifest_path,

@@ -8,6 +8,7 @@ import numpy as np
 from edgednn import limits
 from edgednn.data import Batch, Data, Dataset, open_dataset
 from edgednn.data.scenes import scenes
+from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError, Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import SIGMOID
@@ -20,12 +21,14 @@ from edgednn.inference.loading import check_labels
 from edgednn.inputs import INPUTS
 from edgednn.inputs.base import DRAFT_SAMPLES, Feed, Input, InputEvidence
 from edgednn.options import Options
-from edgednn.outputs.base import Ending, Output, Tensor, recognise_outputs, with_labels
+from edgednn.outputs.base import Ending, Output, Tensor, recognise_outputs, with_labels, without_background
 from edgednn.outputs.matching import Matching, match
+from edgednn.outputs.regrouping import regrouped_source
 from edgednn.outputs.scoring import Probe, Truth
 from edgednn.pipeline import record, sampling
 from edgednn.pipeline.plausibility import Baseline, baseline
 from edgednn.readers.source import Source
+from edgednn.recognition import NOTHING, Known
 from firmware_sim.kernels import Array
 
 
@@ -61,12 +64,17 @@ class Prepared:
 
     @property
     def has_source_scales(self) -> bool:
-        return any(node.qparams for node in self.source.graph.nodes if isinstance(node.op, ops.Weighted))
+        graph = self.source.graph
+        own = set(graph.nodes) - set(graph.outputs if self.source.regrouped else ())
+        return any(node.qparams for node in own if isinstance(node.op, ops.Weighted))
 
     def without_source_scales(self) -> "Prepared":
         def remake(original: Node, node: Node) -> Node:
             op = replace(node.op, weight_scale=None) if isinstance(node.op, ops.Weighted) else node.op
-            return node if self.input.image_shape and not node.inputs else replace(node, op=op, qparams=None)
+            needed = self.source.regrouped and original in self.feed.graph.outputs
+            return (
+                node if needed or (self.input.image_shape and not node.inputs) else replace(node, op=op, qparams=None)
+            )
 
         return replace(self, feed=replace(self.feed, graph=rebuild(self.feed.graph, remake))).with_units()
 
@@ -76,29 +84,38 @@ class Prepared:
         return replace(self, feed=replace(self.feed, units=units))
 
 
-def prepare(source: Source, data: Data | None, options: Options, draft: bool = False) -> Prepared:
+def prepare(
+    source: Source, data: Data | None, options: Options, draft: bool = False, known: Known = NOTHING
+) -> Prepared:
     """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate."""
     recorded, recorded_samples = record.from_source(source)
+    first = known.output or (recorded.output if recorded and not options.anchors else None)
+    if first:
+        source, first = regrouped_source(source, first)
     graph, log_softmax_axes = up_to_logits(source.graph)
     graph = simplify(graph)
     if all(isinstance(node.op, ops.Input | ops.Reshape | ops.Transpose) for node in graph.nodes):
         raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
-    labels = options.labels or (recorded.labels if recorded else ())
+    results = zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
+    tensors = [Tensor(name, node.shape, _ending(node), axis, source.channels_first) for name, node, axis in results]
+    outputs = recognise_outputs(tensors, options, first)
+    labels = without_background(options.labels or (recorded.labels if recorded else ()), outputs)
+    check_labels(labels, with_labels(outputs, labels), "the model")
+    if not labels and _has_classes(outputs, own := without_background(known.labels, outputs)):
+        labels = own
     data = recorded_samples if data is None else data
     columns, output_size = recorded.input.columns if recorded else None, sum(node.size for node in graph.outputs)
     dataset = None
     if data is not None:
         dataset = open_dataset(data, labels, graph.input.size, columns=columns, output_size=output_size)
-    warnings = []
+    warnings = list(known.notes)
     if data is None and recorded and recorded.calibration:
         warnings.append(f"{recorded.calibration.path} is not beside the model. Put it there, or give --data.")
 
-    results = zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
-    tensors = [Tensor(name, node.shape, _ending(node), axis, source.channels_first) for name, node, axis in results]
-    outputs = recognise_outputs(tensors, options)
-    if recorded and recorded.output and not options.anchors:
-        outputs = (replace(recorded.output, name=outputs[0].name, shape=outputs[0].shape), *outputs[1:])
-    check_labels(labels, with_labels(outputs, labels), "the model")
+    if not (labels or (dataset and _has_classes(outputs, dataset.classes))) and (labels := known.presumed_labels):
+        warnings.append(
+            f"Nothing names the classes, so they are taken to be {some_of(labels, 3)}. --labels sets others."
+        )
 
     evidence = InputEvidence(
         source=source,
@@ -108,6 +125,7 @@ def prepare(source: Source, data: Data | None, options: Options, draft: bool = F
         labels=labels or (dataset.classes if dataset and _has_classes(outputs, dataset.classes) else ()),
         recorded=recorded.input if recorded else None,
         recorded_samples=data is not None and data is recorded_samples,
+        declared=known.declared,
         draft=draft,
     )
     stated = options.input_kind or (recorded.input.kind if recorded else None)

@@ -26,4 +26,8 @@ class Source:
     part: Part = field(default=WHOLE, kw_only=True)
     # The file fixes another input size than the graph's.
     resized: bool = field(default=False, kw_only=True)
+    # The graph's last layers were split by meaning, so its outputs are not the file's tensors.
+    regrouped: bool = field(default=False, kw_only=True)
+    # What an ONNX file's exporter says of it.
+    properties: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
     path: Path | None = field(default=None, kw_only=True)

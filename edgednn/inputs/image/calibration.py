@@ -53,7 +53,7 @@ def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
 
 def _decide(spec: ImageInput, evidence: InputEvidence) -> Decision:
     trained = evidence.recorded.preprocessing if isinstance(evidence.recorded, ImageInput) else None
-    fit = evidence.options.fit or (trained or Preprocessing()).fit
+    fit = evidence.options.fit or (trained.fit if trained else evidence.declared.fit) or Preprocessing().fit
     # Float arrays become pixels only once the preprocessing is known, or shows in their values.
     dataset = evidence.dataset
     applied = spec.applied_to(dataset) if dataset and not (trained or evidence.options.describes_pixels) else None
@@ -63,7 +63,15 @@ def _decide(spec: ImageInput, evidence: InputEvidence) -> Decision:
     # Folders only number the model's classes when there is one for each.
     numbered = bool(evidence.labels) or not (usable and usable.classes)
     decision = decide(
-        evidence.source, spec.image_shape, evidence.options, trained, images, class_ids, numbered, applied=applied
+        evidence.source,
+        spec.image_shape,
+        evidence.options,
+        trained,
+        images,
+        class_ids,
+        numbered,
+        applied=applied,
+        declared=evidence.declared,
     )
     return replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))
 

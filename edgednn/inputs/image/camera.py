@@ -9,10 +9,10 @@ frame's pixels, and one of middling size lets the camera average, by asking it f
 import math
 from dataclasses import dataclass, replace
 
-from edgednn.data.images import Fit, visible_region
+from edgednn.data.images import BAR_LEVEL, Fit, letterbox, visible_region
 from firmware_sim.board.profiles import QQVGA, QVGA, Size
 
-# Left, top, width and height, in pixels of the frame.
+# Left, top, width and height, in pixels of the frame. A letterbox's reaches beyond the frame.
 Window = tuple[int, int, int, int]
 
 _MOST_SAMPLES = 128 * 128
@@ -33,6 +33,8 @@ class FrameResizing:
     heap_bytes: int
     # A faster way from a smaller frame, for a script that draws nothing on it.
     reduced: "FrameResizing | None" = None
+    # For a letterbox: the size and the grey of the image that the result is drawn on, and where on it.
+    bars: tuple[Size, int, tuple[int, int]] | None = None
 
     @property
     def frame_name(self) -> str:
@@ -40,7 +42,14 @@ class FrameResizing:
 
 
 def frame_resizing(image: tuple[int, int, int], fit: Fit) -> FrameResizing:
-    height, width, _ = image
+    height, width, channels = image
+    left, top, across, down = letterbox(QVGA, image)
+    if fit == "letterbox" and (across, down) != (width, height):
+        inner = _from_frame(QVGA, (down, across, channels), "stretch", max(_MOST_SAMPLES // (across * down), 4))
+        heap_bytes = inner.heap_bytes + 2 * width * height + ai_buffer_bytes(image)
+        heap_bytes -= ai_buffer_bytes((down, across, channels)) if inner.copies else 0
+        bars = (width, height), BAR_LEVEL, (left, top)
+        return replace(inner, window=_window(QVGA, image, fit), heap_bytes=heap_bytes, bars=bars)
     samples = _MOST_SAMPLES // (width * height)
     if samples >= _LEAST_SAMPLES:
         return _from_frame(QVGA, image, fit, samples)
@@ -51,11 +60,8 @@ def frame_resizing(image: tuple[int, int, int], fit: Fit) -> FrameResizing:
 def _from_frame(frame: Size, image: tuple[int, int, int], fit: Fit, samples: int) -> FrameResizing:
     """Each pixel is the mean of at most so many."""
     height, width, channels = image
-    left, top, right, bottom = (
-        round(edge * side) for edge, side in zip(visible_region(frame, image, fit), frame * 2, strict=True)
-    )
-    seen = max(right - left, 1), max(bottom - top, 1)
-    window = (left, top, *seen)
+    window = _window(frame, image, fit)
+    seen = window[2:]
     down = min(seen[1] // height, math.isqrt(samples)) or 1
     across = min(seen[0] // width, samples // down) or 1
     multiple = width * across, height * down
@@ -68,6 +74,13 @@ def _from_frame(frame: Size, image: tuple[int, int, int], fit: Fit, samples: int
         copies[f"resize{multiple}"] = multiple
     heap_bytes = sum(2 * math.prod(size) for size in copies.values()) + (ai_buffer_bytes(image) if copies else 0)
     return FrameResizing(frame, window, tuple(copies), tuple(changes), heap_bytes)
+
+
+def _window(frame: Size, image: tuple[int, int, int], fit: Fit) -> Window:
+    left, top, right, bottom = (
+        round(edge * side) for edge, side in zip(visible_region(frame, image, fit), frame * 2, strict=True)
+    )
+    return left, top, max(right - left, 1), max(bottom - top, 1)
 
 
 def ai_buffer_bytes(image: tuple[int, int, int]) -> int:

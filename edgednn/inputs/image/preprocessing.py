@@ -55,3 +55,15 @@ class Preprocessing:
         scale, shift = self.scale_and_shift(values.shape[-1])
         pixels: NDArray[np.float32] = ((values - shift) / scale).astype(np.float32)
         return pixels[..., ::-1] if self.bgr else pixels
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a model's file, or the convention of its family, says of its images."""
+
+    preprocessing: Preprocessing | None = None
+    fit: Fit | None = None
+    # Completes "It comes from ...".
+    origin: str = ""
+    # It is true of this very model, so other options would be a mistake.
+    binding: bool = False

@@ -1,10 +1,9 @@
 """A raw YOLOv2 head, decoded as the board's script does it."""
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -12,29 +11,22 @@ from edgednn.data.images import Region
 from edgednn.errors import EdgeDNNError
 from edgednn.options import Options
 from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Found
-from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.base import Tensor
+from edgednn.outputs.detector import Detector
 from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
-from edgednn.outputs.mean_ap import BoxScorer
-from edgednn.outputs.scoring import Scorer, Truth
+from edgednn.outputs.maps import in_whole_image
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import yolo
-
-if TYPE_CHECKING:
-    from edgednn.outputs.canvas import Canvas
 
 # A box gives way to a better one of its class that overlaps it by more than this.
 OVERLAP = 0.3
 # x, y, width, height and objectness come before the classes.
 _BOX_FIELDS = 5
-# Estimates for the board's Python heap.
-_BOX_BYTES = 256
-_BOXES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class Yolo2(Output):
+class Yolo2(Detector):
     kind = "yolo2"
-    finds_objects = True
     meaning = "a raw YOLOv2 grid"
 
     # (width, height) pairs in grid cells.
@@ -78,37 +70,15 @@ class Yolo2(Output):
         self, tensors: Sequence[Array], labels: Sequence[str], regions: Sequence[Region], threshold: float
     ) -> list[Answer]:
         names, answers = self.class_names(labels), []
-        for values, (left, top, right, bottom) in zip(tensors[0], regions, strict=True):
+        for values, region in zip(tensors[0], regions, strict=True):
             found = yolo.decode(self._head(values), np.array(self.anchors), threshold, OVERLAP)
             found.sort(key=lambda each: -each.score)
             centres, sides = np.hsplit(np.nan_to_num(np.array([each.box for each in found]).reshape(-1, 4)), 2)
-            corners = np.hstack([centres - sides / 2, centres + sides / 2]).clip(0, 1)
-            boxes = map(tuple, (corners * ((right - left, bottom - top) * 2) + (left, top) * 2).tolist())
+            corners = in_whole_image(np.stack([centres - sides / 2, centres + sides / 2], axis=1), region)
+            boxes = map(tuple, corners.reshape(-1, 4).tolist())
             objects = [Found(each.class_id, names[each.class_id], each.score, next(boxes)) for each in found]
             answers.append(Answer(self.name, self.kind, objects, values))
         return answers
-
-    def headline(self, answer: Answer, labelled: bool) -> str:
-        return f"{len(answer.top) or 'no'} object{'' if len(answer.top) == 1 else 's'}"
-
-    def details(self, answer: Answer, labelled: bool, alone: bool) -> list[tuple[str, str]]:
-        row = "{0:6.1%}  x {1:.0%} to {3:.0%}, y {2:.0%} to {4:.0%}"
-        return [(found.label, row.format(found.score, *found.box)) for found in answer.objects]
-
-    def to_json(self, answer: Answer) -> object:
-        """The raw grid is long, and means nothing undecoded."""
-        return {"name": answer.name, "kind": answer.kind, "objects": answer.top}
-
-    def draw(self, answer: Answer, canvas: "Canvas") -> None:
-        # The best is drawn last, so that it lies on top.
-        for found in reversed(answer.objects):
-            canvas.box(found.box, f"{found.label} {found.score:.0%}", found.index)
-
-    def classifies(self, truth: Truth | None = None) -> bool:
-        return False
-
-    def scorer(self, truth: Truth) -> Scorer:
-        return super().scorer(truth) if truth.dataset.boxes is None else BoxScorer(self, truth)
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
         from edgednn.templates import render
@@ -121,16 +91,7 @@ class Yolo2(Output):
         steps = [int(cells.take(1, axis).flat[0]) if side > 1 else 1 for axis, side in enumerate(cells.shape)]
         facts = {"sides": head.shape, "steps": steps, "threshold": DETECTION_THRESHOLD, "overlap": OVERLAP}
         definitions = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, anchors=self.anchors, **facts)
-        draw = f"""\
-            for i, score, box in outputs[{slot.number}]:
-                frame.draw_rectangle(box, color=(0, 255, 0), thickness=2)
-                text = "%s %.0f%%" % ({slot.class_name(slot.screen_labels)}, 100 * score)
-                frame.draw_string(box[0] + 3, box[1] + 3, text, color=(0, 255, 0))"""
-        return ScriptFragment(definitions.rstrip(), f"detect(outputs[{slot.number}])", textwrap.dedent(draw))
-
-    @property
-    def script_heap_bytes(self) -> int:
-        return _BOX_BYTES * min(self.size // (self.classes + _BOX_FIELDS), _BOXES_AT_ONCE)
+        return self._fragment(slot, definitions, f"detect(outputs[{slot.number}])")
 
     @property
     def maixpy_caveats(self) -> tuple[str, ...]:

@@ -26,15 +26,17 @@ _INPUT_TYPES = ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8")
 
 
 def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
-    return translate(_program(path), input_size, part)
+    model = protobuf.parse(path)
+    properties = {protobuf.text(entry.key): protobuf.text(entry.value) for entry in model.metadata_props}
+    return replace(translate(_program(model, path), input_size, part), properties=properties)
 
 
 def read_outline(path: Path) -> Outline:
-    return _program(path).outline
+    return _program(protobuf.parse(path), path).outline
 
 
-def _program(path: Path) -> SourceProgram:
-    model, opset = opsets.in_known_opset(protobuf.parse(path), path)
+def _program(model: ModelProto, path: Path) -> SourceProgram:
+    model, opset = opsets.in_known_opset(model, path)
     graph = model.graph
     _spell_out_input_zero_points(graph)
     stored: dict[Key, TensorProto] = {tensor.name: tensor for tensor in graph.initializer}

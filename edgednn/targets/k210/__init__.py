@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -37,7 +38,9 @@ class K210Target(Target):
         from edgednn.targets.k210.compiler import encode, lower, rehearse, rules
         from edgednn.targets.k210.precision import with_own_scales
 
-        graph = lower(with_own_scales(feed.graph, feed.units), feed.input.image_shape is not None)
+        graph = with_own_scales(feed.graph, feed.units)
+        gated = replace(graph, outputs=(*graph.outputs, *outputs[0].gates(graph.outputs)))
+        graph = lower(gated, feed.input.image_shape is not None)
         if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
             rehearse(graph, options.kmodel_version)
         compiled = encode(quantize(graph, rules(graph), feed.calibration), options.kmodel_version)

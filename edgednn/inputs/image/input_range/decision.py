@@ -10,13 +10,14 @@ from edgednn.inputs.image.input_range.conventions import as_options, describe
 from edgednn.inputs.image.input_range.evidence import (
     Evidence,
     batch_statistics,
+    declaration,
     input_qparams,
     is_fine_tuned,
     own_scaling,
 )
 from edgednn.inputs.image.input_range.responses import responses, untrained
 from edgednn.inputs.image.input_range.trial import Trial
-from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.inputs.image.preprocessing import Declared, Preprocessing
 from edgednn.options import Options
 from edgednn.readers.source import Source
 from firmware_sim.kernels import Array
@@ -62,6 +63,7 @@ def decide(
     numbered: bool = True,
     *,
     applied: Preprocessing | None = None,
+    declared: Declared | None = None,
 ) -> Decision:
     """How pixels become the source's input. `images` are uint8 [N, *shape] in RGB, `class_ids` their classes.
 
@@ -78,6 +80,7 @@ def decide(
     with progress.task("Finding the input range"):
         graph = source.graph
         built_in = own_scaling(graph, channels) or input_qparams(graph, channels)
+        built_in = declaration(declared, built_in, channels) if declared else built_in
         evidence = built_in or batch_statistics(graph, shape, images)
         if evidence and not built_in and is_fine_tuned(source):
             # The head may have been trained in another range, so its answers have to agree.

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from edgednn.graph import Graph
 from edgednn.graph.ops import Affine, Move, Shape, Weighted
-from edgednn.inputs.image.input_range.conventions import BYTES, SIGNED, UNIT, extent, usual
-from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.inputs.image.input_range.conventions import BYTES, SIGNED, UNIT, equivalent, extent, usual
+from edgednn.inputs.image.preprocessing import Declared, Preprocessing
 from edgednn.quantize.batchnorm_stats import BatchNormStats
 from edgednn.quantize.images import STYLES, style_of
 from edgednn.readers.source import Source
@@ -90,6 +90,21 @@ def is_fine_tuned(source: Source) -> bool:
     trains = any(config.get("trainable") and "use_bias" in config for config in configs)
     biases = [node.op.bias for node in source.graph.nodes if isinstance(node.op, Weighted)]
     return first.get("trainable") is False and trains and bool(biases and biases[-1].any())
+
+
+def declaration(declared: Declared, shown: Evidence | None, channels: int) -> Evidence | None:
+    """What is declared of a model holds, unless its own layers have `shown` that it was changed since."""
+    said = declared.preprocessing
+    if said is None or (said.bgr and channels != 3) or (shown and shown.rules_out(said)):
+        return shown
+    if shown and not declared.binding:
+        return replace(shown, suggestion=replace(shown.suggestion, bgr=said.bgr))
+
+    def rules_out(preprocessing: Preprocessing) -> bool:
+        differs = declared.binding and not equivalent(preprocessing, said, channels)
+        return differs or bool(shown and shown.rules_out(preprocessing))
+
+    return Evidence(declared.origin, said, rules_out)
 
 
 def batch_statistics(graph: Graph, shape: Shape, images: Array | None) -> Evidence | None:

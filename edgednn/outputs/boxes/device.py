@@ -1,0 +1,119 @@
+"""A detector's head in the form that devices get: regrouped for 8 bits, with gates that spare the script empty cells.
+
+A logit's excess is how far it exceeds a floor, or 0. A level's gate holds, for each cell, the sum of the excesses that
+limit its anchors' scores. The sum is at least the largest of them, so a cell with a low gate has no object. Where there
+are several classes, a channel for each anchor follows with the sum of its classes' excesses: a class that has over half
+of that is the best, and the script need not read the others.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from edgednn.graph import Node, ops
+from edgednn.graph.activations import LINEAR, Clip
+from edgednn.outputs.boxes.head import Anchor, Head, Level
+from edgednn.outputs.regrouping import LOGITS, Group, pointwise, regrouped, within
+
+# The gates work for thresholds down to this. Below it, every cell passes.
+_LOWEST_THRESHOLD = 0.1
+# Several classes may be far likelier than the background.
+_RELATIVE_LOGITS = Clip(-8.0, 16.0)
+_SATURATING = {"sigmoid", "tanh", "squared"}
+_SATURATED = Clip(-6.0, 6.0)
+
+
+def regroup(head: Head, tensors: Sequence[Node], side: int) -> tuple[Head, list[Node]]:
+    """Each level becomes its anchors' scores, then their objectness, boxes and points. A background logit becomes 0."""
+    needed, remaining, levels, nodes = _needed(head, side), iter(tensors), [], []
+    for level in head.levels:
+        groups, firsts = list[Group](), {}
+        for part, (_, count) in head.parts(level.anchors[0]).items():
+            relative = head.rivals and not groups
+            start = sum(len(group.channels) for group in groups) + relative
+            firsts[part] = range(start, start + count * len(level.anchors), count)
+            own = [head.parts(anchor)[part][0] for anchor in level.anchors]
+            minus = np.repeat(own, count).tolist() if relative else ()
+            channels = [first + i for first in own for i in range(count)]
+            groups.append(Group(part, channels, needed[part], minus, _together(head).get(part, 1)))
+        pieces = regrouped(level, remaining, groups)
+        anchors = (
+            Anchor(**{part: starts[number] for part, starts in firsts.items()}, size=anchor.size)
+            for number, anchor in enumerate(level.anchors)
+        )
+        levels.append(replace(level, tensors=tuple(piece.shape[-1] for piece in pieces), anchors=tuple(anchors)))
+        nodes += pieces
+    return replace(head, levels=tuple(levels)), nodes
+
+
+def _together(head: Head) -> dict[str, int]:
+    return {"box": head.bins if head.bins > 1 else 4, "objectness": 1, "points": 2 + head.point_scores}
+
+
+def _needed(head: Head, side: int) -> dict[str, Clip]:
+    box = points = LINEAR
+    if {head.centre.curve, head.size} <= _SATURATING:
+        box = _SATURATED
+    elif head.size == "linear":
+        # Such terms are lengths, and cells without an object give any that they like.
+        reach = side / min(min(anchor.size) for level in head.levels for anchor in level.anchors)
+        box, points = Clip(-reach / 4, 1.25 * reach), Clip(-0.75 * reach, 0.75 * reach)
+    softmax = LINEAR if not head.background else LOGITS if head.classes == 1 else _RELATIVE_LOGITS
+    return {"scores": softmax if head.softmax else LOGITS, "objectness": LOGITS, "box": box, "points": points}
+
+
+def _floor(head: Head) -> float:
+    least = _LOWEST_THRESHOLD ** (1 / head.powers[0 if head.objectness else 1])
+    return math.log(least / (1 - least))
+
+
+def _sums_classes(head: Head) -> bool:
+    return head.classes > 1 and not head.softmax
+
+
+def gates(head: Head, tensors: Sequence[Node]) -> list[Node]:
+    starts = accumulate((len(level.tensors) for level in head.levels), initial=0)
+    return [_gate(head, level, tensors[start:]) for level, start in zip(head.levels, starts, strict=False)]
+
+
+def _gate(head: Head, level: Level, tensors: Sequence[Node]) -> Node:
+    sums = np.zeros((sum(level.tensors), 1 + len(level.anchors) * _sums_classes(head)))
+    for number, anchor in enumerate(level.anchors):
+        classes = slice(anchor.scores, anchor.scores + head.classes)
+        sums[classes if anchor.objectness is None else anchor.objectness, 0] = 1
+        sums[classes, 1 + number : 2 + number] = 1
+    rows = np.split(sums, np.cumsum(level.tensors)[:-1])
+    used = [(tensor, own) for tensor, own in zip(tensors, rows, strict=False) if own.any()]
+    name, floor = f"{tensors[0].name}, gate", _floor(head)
+    largest = LOGITS.high - floor
+    excesses = [
+        within(pointwise(tensor, np.ones((1, len(own))), name, -floor, groups=len(own)), Clip(0.0, largest))
+        for tensor, own in used
+    ]
+    joined = Node(ops.Concat(2), tuple(excesses), name) if len(excesses) > 1 else excesses[0]
+    # A sum that saturates at twice the largest excess cannot make a class look like the best.
+    return within(pointwise(joined, np.vstack([own for _, own in used]), name), Clip(0.0, 2 * largest))
+
+
+def script_facts(head: Head, first_gate: int) -> dict[str, object]:
+    starts = accumulate((len(level.tensors) for level in head.levels), initial=0)
+    levels = [
+        (level, gate, [_planes(head, level, anchor, start) for anchor in level.anchors])
+        for gate, (level, start) in enumerate(zip(head.levels, starts, strict=False), first_gate)
+    ]
+    return {"levels": levels, "floor": _floor(head), "sums_classes": _sums_classes(head)}
+
+
+def _planes(head: Head, level: Level, anchor: Anchor, first_tensor: int) -> tuple[object, ...]:
+    """An anchor's size, then where its classes, box terms, objectness and points lie in a kmodel's flat outputs."""
+
+    def starts(part: str) -> tuple[tuple[int, int], ...]:
+        first, count = head.parts(anchor).get(part, (0, 0))
+        channels = range(first, first + count, _together(head)[part])
+        return tuple(level.planes(channel, 1, first_tensor)[0][:2] for channel in channels)
+
+    classes = level.planes(anchor.scores, head.classes, first_tensor)
+    return *map(float, anchor.size), classes, starts("box"), *starts("objectness"), *filter(None, [starts("points")])

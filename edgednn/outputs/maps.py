@@ -1,0 +1,67 @@
+"""Several of a model's tensors that lie on one grid, read as one map."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from edgednn.data.images import Region
+from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
+
+XY = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Its channels are numbered straight through its tensors."""
+
+    rows: int
+    columns: int
+    # The number of channels in each tensor.
+    tensors: tuple[int, ...]
+    # Pixels from one cell to the next, across and down.
+    stride: XY
+
+    def __post_init__(self) -> None:
+        if min(self.rows, self.columns, min(self.tensors, default=0), *self.stride) <= 0:
+            raise EdgeDNNError("A map's sides, channels and stride have to be positive.")
+
+    @property
+    def area(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        return [(self.rows, self.columns, channels) for channels in self.tensors]
+
+    def joined(self, tensors: Iterator[Array]) -> Array:
+        """Takes its own tensors off the front, and gives [N, cells, channels]."""
+        return np.concatenate([next(tensors).reshape(-1, self.area, count) for count in self.tensors], axis=2)
+
+    def places(self, cells: Array) -> Array:
+        """The column and row of each."""
+        return np.stack([cells % self.columns, cells // self.columns], axis=-1)
+
+    def planes(self, first: int, count: int, first_tensor: int = 0) -> tuple[tuple[int, int, int], ...]:
+        """Where these channels lie in flat tensors of channel planes, as runs of (tensor, start, stop)."""
+        spans = zip(accumulate(self.tensors, initial=0), self.tensors, strict=False)
+        own = (range(max(first - start, 0), min(first + count - start, size)) for start, size in spans)
+        return tuple(
+            (at, run.start * self.area, run.stop * self.area) for at, run in enumerate(own, first_tensor) if run
+        )
+
+    def require(self, first: int | None, count: int) -> None:
+        if first is not None and not 0 <= first <= sum(self.tensors) - count:
+            raise EdgeDNNError(f"A map of {sum(self.tensors)} channels has no {count} from channel {first} on.")
+
+
+def in_whole_image(points: Array, region: Region) -> Array:
+    """From fractions of what the model saw to fractions of the user's image. Points are [..., 2], as x and y."""
+    result: Array = (points.clip(0, 1) * np.subtract(region[2:], region[:2]) + region[:2]).clip(0, 1)
+    return result
+
+
+def as_tuples(values: Array) -> Sequence[tuple[float, ...]]:
+    return tuple(map(tuple, values.tolist()))
