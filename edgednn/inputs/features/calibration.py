@@ -18,6 +18,8 @@ from firmware_sim.kernels import Array
 _NOISE_CODES = 16
 # Keeping a sample this many times as large as all others would cost them over three of their eight bits.
 _OUTLYING = 10
+# A glitch or a code for "missing" has one or two values. More are rare events, and worth up to five bits.
+_GLITCH_VALUES, _OUTLYING_EVENTS = 2, 32
 _FEWEST_FOR_OUTLIERS = 20
 # Every row goes through as many of the layers as this many multiply-adds allow, in batches of this many values.
 _SCREENING_MACS = 2**34
@@ -49,8 +51,9 @@ def _outliers(spec: Input, dataset: Dataset, graph: Graph) -> Array:
             peaks[:, batch.indices] = [np.abs(x).reshape(len(x), -1).max(axis=1) for x in head.evaluate(batch.x)]
     for sizes in peaks:
         top = np.sort(sizes)[-2 - (len(sizes) - 1) // 50 :]
-        below_gap = top[:-1][(top[1:] / _OUTLYING > top[:-1]) & (top[:-1] > 0)]
-        wild |= sizes > below_gap.min(initial=np.inf)
+        levels = np.unique(top[top > 0])
+        gaps = np.where(np.arange(len(levels) - 1)[::-1] < _GLITCH_VALUES, _OUTLYING, _OUTLYING_EVENTS)
+        wild |= sizes > levels[:-1][levels[1:] / gaps > levels[:-1]].min(initial=np.inf)
     return wild
 
 

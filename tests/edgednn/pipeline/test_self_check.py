@@ -50,6 +50,13 @@ def test_no_row_of_a_long_table_is_clipped(tmp_path, seed):
         assert np.abs(edgednn.load(file.path).predict(x)[0][:, 0] - wanted).max() < wanted.max() / 40
 
 
+def test_rare_events_are_no_glitches(tmp_path):
+    x = np.random.default_rng(0).uniform(0, 1, (2000, 2)).astype(np.float32)
+    x[100:105, 0] = 12, 13, 14, 15, 16
+    loaded = edgednn.load(converted(two_features(tmp_path), x))
+    np.testing.assert_allclose(loaded.predict(x[100:105])[0][:, 0], x[100:105] @ [3.2, 1.3], rtol=0.03)
+
+
 def test_accuracy_is_measured_where_there_are_labels(tmp_path):
     y = np.where(np.arange(60) < 15, (TINTS + 1) % 3, TINTS)
     build = converted(colours(tmp_path), (IMAGES, y), **RANGE)
