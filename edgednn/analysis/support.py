@@ -25,14 +25,23 @@ def _keras() -> Section:
         ("Activation functions", _listed(activations.NAMES)),
         ("Operations on tensors", _listed(operations.OPERATIONS.keys() - functions)),
     )
-    note = "From any format, a log-softmax is read only at an output. The device returns the logits before it."
-    return Section("reader", "Read from Keras", ("Kind", "Layers"), rows, (note,))
+    notes = (
+        "From any format, a log-softmax is read only at an output. The device returns the logits before it.",
+        "Files of Keras 2.0 to 2.3 get the bilinear upsampling of TensorFlow 1, and Theano's kernels are flipped. "
+        "Version 2.2.4-tf stands for TensorFlow 1.13 to 2.1, and gets the upsampling of 1.15 and later.",
+    )
+    return Section("reader", "Read from Keras", ("Kind", "Layers"), rows, notes)
 
 
 def _other_readers() -> Section:
     rows = ((f"ONNX, up to opset {opsets.NEWEST}", _listed(onnx.OPERATORS)), ("TFLite", _listed(tflite.OPERATORS)))
-    note = "Operators of shape arithmetic, such as Shape, Range and Floor, are read where their operands are constant."
-    return Section("reader", "Read from ONNX and TFLite", ("Format", "Operators"), rows, (note,))
+    notes = (
+        "Operators of shape arithmetic, such as Shape, Range and Floor, are read where their operands are constant.",
+        "So are roots, and also within a LayerNormalization that an exporter has spelled out.",
+        f"ONNX opsets before {opsets.OLDEST} are upgraded by onnx's converter. Unknown attributes are refused.",
+        "The input's first axis is the batch, unless an operator works across it: then it is part of each sample.",
+    )
+    return Section("reader", "Read from ONNX and TFLite", ("Format", "Operators"), rows, notes)
 
 
 def markdown() -> str:

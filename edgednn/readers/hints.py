@@ -1,8 +1,10 @@
 """Advice on operators that users often have and that cannot be read, whatever the format."""
 
 import shlex
+from contextlib import suppress
 
-from edgednn.errors import UnsupportedLayers
+from edgednn.errors import EdgeDNNError, UnsupportedLayers
+from edgednn.part import Part
 from edgednn.readers.outline import Outline
 
 WITHOUT_ARG_MAX = (
@@ -15,12 +17,17 @@ WITHOUT_UNKNOWN_LAYER = "Replace it with layers that `edgednn ops` lists."
 
 
 def with_cutting_hint(refusal: UnsupportedLayers, outline: Outline) -> UnsupportedLayers:
-    """Ends the message with the option that leaves the layers out, if one does."""
+    """Ends the message with the options that leave the layers out, if any do."""
     layers = {problem.layer for problem in refusal.problems}
     if not layers or not layers <= {step.name for step in outline.steps}:
         return refusal
+    options: list[str] = []
     if first := outline.after(layers):
-        refusal.args = (f"{refusal}\n  To convert only what comes after: --inputs {shlex.quote(first)}",)
-    elif last := ",".join(outline.before(layers)):
-        refusal.args = (f"{refusal}\n  To convert only what comes before: --outputs {shlex.quote(last)}",)
+        # A layer before the cut may still be needed for its shape.
+        with suppress(EdgeDNNError):
+            outline, options = outline.cut(Part(first)), ["--inputs", first]
+    if layers := layers.intersection(step.name for step in outline.steps):
+        options += ["--outputs", ",".join(outline.before(layers))]
+    if all(options):
+        refusal.args = (f"{refusal}\n  To convert only the rest, add: {shlex.join(options)}",)
     return refusal

@@ -200,18 +200,18 @@ class Outline:
         return self._names(kept) if all(key in self.producers for key in kept) else ()
 
     def after(self, layers: Collection[str]) -> str | None:
-        """The first layer past all of these at which the model can start, if no weights are lost that way."""
+        """The first layer at which the model can start without those of these that come before any weights."""
         last_read = {key: index for index, step in enumerate(self.steps) for key in self.operands(step)}
         last_read |= {port.key: len(self.steps) for port in self.outputs}
-        live, waiting = {port.key for port in self.inputs}, {step.name for step in self.steps} & set(layers)
+        live, first, needed = {port.key for port in self.inputs}, None, False
         for index, step in enumerate(self.steps):
-            if not waiting and len(live) == 1 and self.operands(step) and step.operator not in _QDQ:
-                return step.name
+            if needed and len(live) == 1 and self.operands(step) and step.operator not in _QDQ:
+                first, needed = step.name, False
             if step.operator in _WEIGHTED:
                 break
-            waiting.discard(step.name)
+            needed |= step.name in layers
             live = {key for key in (*live, *step.outputs) if last_read.get(key, 0) > index}
-        return None
+        return None if needed else first
 
     def without_arg_max(self) -> tuple[str, ...]:
         """The outputs with each final argmax replaced by its scores. Empty if there is none."""

@@ -9,6 +9,8 @@ from edgednn import limits
 
 def short_names(paths: Sequence[str]) -> list[str]:
     """A distinct name for each path. 'model/conv1/Conv2D' and 'conv1/Conv' both give 'conv1'."""
+    # LiteRT's PyTorch converter puts each module's class before its name: torch.nn.modules.conv.Conv2d_stem.
+    paths = [re.sub(r"(?<![^/])(?:[a-z_0-9]+\.){2,9}_?[A-Z][A-Za-z0-9]*_(?=\w)", "", path) for path in paths]
     scopes = [
         [part for part in re.sub(r"(__\d+|:\d+)$", "", path).split("/")[-limits.NESTING :] if part] or ["layer"]
         for path in paths

@@ -13,6 +13,7 @@ from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
 from edgednn.part import Part
+from edgednn.readers.dataflow import layer_norm
 from edgednn.readers.dataflow.batch import AcrossSamples
 from edgednn.readers.dataflow.call import Call, Translation, Value, check_size
 from edgednn.readers.dataflow.quantization import Quantization
@@ -63,11 +64,13 @@ def translate(program: SourceProgram, input_size: tuple[int, int] | None, part: 
         raise EdgeDNNError(f"{whole.title} has no outputs. Export the model again.")
     if len(whole.steps) > limits.LAYERS:
         raise EdgeDNNError(f"{whole.title} has {len(whole.steps):,} operators; the limit is {limits.LAYERS:,}.")
+    whole = layer_norm.fuse_layer_norms(whole)
     outline = whole.cut(part)
     if len(outline.inputs) != 1:
         names = ", ".join(repr(port.name) for port in outline.inputs) or "none"
         raise EdgeDNNError(f"{whole.title} has to have one input, but has: {names}. Join them into one tensor.")
-    program, shape = replace(program, outline=outline), program.shape(outline.inputs[0])
+    operators = {**program.operators, layer_norm.FUSED: layer_norm.translate_fused}
+    program, shape = replace(program, outline=outline, operators=operators), program.shape(outline.inputs[0])
 
     with np.errstate(all="ignore"):
         try:

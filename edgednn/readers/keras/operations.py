@@ -25,6 +25,12 @@ def _arithmetic(operation: compose.Operation, layer: KerasLayer, x: Any, y: Any)
     return compose.arithmetic(operation, x, y, layer.name)
 
 
+def _bias_add(layer: KerasLayer, x: Node, y: Any, data_format: str = "NHWC") -> Node:
+    if not data_format.endswith("C"):
+        raise Refusal(f"it adds a bias with data_format={data_format!r:.20}", "Build the model channels-last.")
+    return compose.arithmetic("add", x, y, layer.name)
+
+
 def _reduce(
     kind: Literal["mean", "max", "sum"], layer: KerasLayer, x: Node, axis: Any = None, keepdims: bool = False
 ) -> Node:
@@ -130,6 +136,7 @@ OPERATIONS: dict[str, Callable[..., Node | list[Node]]] = {
     **{name.replace("_", ""): partial(_named_activation, name) for name in activations.NAMES},
     **{name: partial(_arithmetic, name) for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
     **{name: partial(_reduce, name) for name in ("mean", "max", "sum")},
+    "biasadd": _bias_add,
     "negative": lambda layer, x: compose.affine(x, layer.name, -1),
     "square": lambda layer, x: compose.arithmetic("multiply", x, x, layer.name),
     "abs": lambda layer, x: activate(x, layer.name, Leaky(-1.0)),
@@ -161,7 +168,7 @@ def _synonyms(groups: dict[str, str]) -> dict[str, str]:
 
 _OPERATION_SYNONYMS = _synonyms(
     {
-        "add": "addv2 biasadd",
+        "add": "addv2",
         "subtract": "sub",
         "multiply": "mul",
         "divide": "truediv truedivide realdiv",

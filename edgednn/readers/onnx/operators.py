@@ -11,6 +11,7 @@ from edgednn.graph.layout import View
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of
+from edgednn.readers.dataflow.layer_norm import normalised
 from edgednn.readers.dataflow.quantization import along, dequantize
 from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE, WITHOUT_SAMPLE_STATISTICS
 from edgednn.readers.onnx import protobuf, spatial
@@ -38,18 +39,9 @@ def _matmul(call: Call) -> View:
 
 
 def _layer_norm(call: Call) -> Value:
-    x, epsilon = call.view(), call.options.get("epsilon", 1e-5)
-    rows = _from_axis_on(x, call.options.get("axis", -1))
-    rows = layers.along_axis(lambda node: compose.layer_norm(node, call.name, epsilon), rows, -1, call.name)
-    scaled = layers.combine("multiply", rows.reshape(x.shape), call.constant(1), call.name)
-    return layers.combine("add", scaled, call.constant(2, 0), call.name)
-
-
-def _from_axis_on(x: View, axis: int) -> View:
-    """With that axis and all later ones merged."""
-    axis = axis_of(axis, x.ndim)
-    rearranging(x, [axis])
-    return x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
+    x = call.view()
+    axes = list(range(axis_of(call.options.get("axis", -1), x.ndim), x.ndim))
+    return normalised(call, x, axes, call.options.get("epsilon", 1e-5), gamma=1)
 
 
 def _batch_norm(call: Call) -> View:
@@ -97,7 +89,10 @@ def _softmax(call: Call) -> Value:
     if call.options["opset"] >= 13:
         return layers.along_axis(op, x, call.options.get("axis", -1), call.name)
     # Before opset 13, it takes all axes from the given one on together.
-    return layers.along_axis(op, _from_axis_on(x, call.options.get("axis", 1)), -1, call.name).reshape(x.shape)
+    axis = axis_of(call.options.get("axis", 1), x.ndim)
+    rearranging(x, [axis])
+    rows = x.reshape((*x.shape[:axis], math.prod(x.shape[axis:])))
+    return layers.along_axis(op, rows, -1, call.name).reshape(x.shape)
 
 
 def _lp_normalization(call: Call) -> View:

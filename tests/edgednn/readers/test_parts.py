@@ -116,10 +116,10 @@ def test_a_lambda_on_features_is_not_cut_unasked(tmp_path):
 def test_the_hint_can_be_pasted_and_verify_cuts_alike(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     m = Builder([1, 4])
-    m.save(tmp_path, m.Cos(m.Gemm("x", m.weights(4, 1), name="my layer"), name="wave"))
+    m.save(tmp_path, m.Cos(m.Gemm(m.Sin("x"), m.weights(4, 1), name="my layer"), name="wave"))
     np.save("x.npy", m.weights(200, 4))
     command = ["convert", "model.onnx", "--data", "x.npy"]
-    with pytest.raises(UnsupportedLayers, match="--outputs") as refusal:
+    with pytest.raises(UnsupportedLayers, match=r"--inputs .* --outputs") as refusal:
         edgednn.convert("model.onnx", "x.npy")
 
     assert CliRunner().invoke(main, command + shlex.split(str(refusal.value).rpartition(": ")[2])).exit_code == 0
@@ -130,6 +130,6 @@ def test_the_hint_can_be_pasted_and_verify_cuts_alike(tmp_path, monkeypatch):
 
 def test_every_public_model_reads_up_to_its_heads(corpus):
     for path in sorted((corpus / "zoo").glob("*.tflite")):
-        if "lstm" not in path.name and "yolo11" not in path.name:
+        if "lstm" not in path.name:
             heads = read_outline(path).heads()
             assert read(path, outputs=heads).output_names == heads

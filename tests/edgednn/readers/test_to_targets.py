@@ -3,9 +3,12 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+import tf_keras
 
 from edgednn.graph import ops
 from edgednn.graph.simplify import simplify
+from edgednn.inputs.image.input_range.evidence import own_scaling
 from edgednn.pipeline.conversion import convert
 from edgednn.readers import read
 from tests.support.keras_networks import save
@@ -87,14 +90,32 @@ def test_a_shuffle_leaves_only_slices(tmp_path):
     assert kinds.count(ops.Conv) == 8
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".keras"])
-def test_caffe_preprocessing_folds_into_the_first_layer(suffix, tmp_path):
-    image = keras.Input((6, 8, 3))
-    model = keras.Model(image, keras.layers.Conv2D(4, 3)(keras.applications.vgg16.preprocess_input(image)))
-    graph = simplify(read(save(model, tmp_path / f"model{suffix}")).graph)
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_caffe_preprocessing_folds_into_the_first_layer_and_tells_the_range(library, tmp_path):
+    image = library.Input((6, 8, 3))
+    model = library.Model(image, library.layers.Conv2D(4, 3)(library.applications.vgg16.preprocess_input(image)))
+    graph = read(save(model, tmp_path / "model.h5")).graph
     x = np.random.default_rng(0).uniform(0, 255, (2, 6, 8, 3)).astype(np.float32)
-    np.testing.assert_allclose(graph.evaluate(x)[0], model(x), atol=1e-3)
-    assert {type(node.op) for node in graph.nodes} <= {ops.Input, ops.Affine, ops.Conv}
+    np.testing.assert_allclose(simplify(graph).evaluate(x)[0], model(x), atol=1e-3)
+    assert {type(node.op) for node in simplify(graph).nodes} <= {ops.Input, ops.Affine, ops.Conv}
+    assert own_scaling(graph, 3).suggestion.input_range == (0, 255)
+
+
+@pytest.mark.parametrize(("library", "epsilon"), [(keras, 1e-3), (tf_keras, 1e-3), (tf_keras, 1e-6)])
+def test_layer_normalization_as_tflite_spells_it(library, epsilon, tmp_path):
+    stack = [library.Input((3, 4, 5)), library.layers.LayerNormalization(epsilon=epsilon), library.layers.ReLU()]
+    model, rng = library.Sequential(stack), np.random.default_rng(0)
+    model.set_weights([rng.normal(size=weights.shape) for weights in model.weights])
+    (tmp_path / "model.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    x = rng.normal(size=(2, 3, 4, 5)).astype(np.float32) / 10
+    np.testing.assert_allclose(read(tmp_path / "model.tflite").graph.evaluate(x)[0], model(x), atol=1e-4)
+
+
+def test_layer_normalization_before_opset_17(tmp_path):
+    m = Builder([1, 4, 3, 3], opset=13)
+    centred = m.Sub("x", m.ReduceMean("x", axes=[1]))
+    variance = m.ReduceMean(m.Pow(centred, 2.0), axes=[1])
+    m.check(tmp_path, m.Mul(m.Div(centred, m.Sqrt(m.Add(variance, 0.01))), m.weights(4, 1, 1)))
 
 
 @pytest.mark.parametrize("settings", [{}, {"axis": [1, 2], "center": False}, {"axis": 1, "epsilon": 0.5}])

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from edgednn.graph import Graph
-from edgednn.graph.ops import Affine, Move, Shape, Weighted
+from edgednn.graph.ops import Affine, Input, Move, Shape, Weighted
 from edgednn.inputs.image.input_range.conventions import BYTES, SIGNED, UNIT, equivalent, extent, usual
 from edgednn.inputs.image.preprocessing import Declared, Preprocessing
 from edgednn.quantize.batchnorm_stats import BatchNormStats
@@ -33,7 +34,9 @@ class Evidence:
 
 def own_scaling(graph: Graph, channels: int) -> Evidence | None:
     """A Rescaling or Normalization at the input turns the training range into values around one."""
-    node, names, scale, shift = graph.input, [], 1.0, 0.0
+    # Keras turns RGB into BGR on three branches, one for each channel.
+    *_, node = takewhile(lambda node: isinstance(node.op, Input | Move), graph.nodes)
+    names, scale, shift = [], 1.0, 0.0
     while len(graph.readers[node]) == 1:
         (node,) = graph.readers[node]
         if isinstance(node.op, Affine) and not node.op.moments:
