@@ -42,7 +42,7 @@ class Function:
     @property
     def parameters(self) -> list[str]:
         inputs = (f"const {kind} *{name}" for kind, name in zip(self.types, self.inputs, strict=False))
-        scratch, rows = ["int16_t *columns"] * bool(self.layer.scratch_bytes), ["int top", "int bottom"] * self.by_rows
+        scratch, rows = ["uint32_t *columns"] * bool(self.layer.scratch_bytes), ["int top", "int bottom"] * self.by_rows
         return [*inputs, f"{self.types[-1]} *output", *scratch, *rows]
 
     @cached_property
@@ -66,6 +66,10 @@ class Code:
         read = ((number, self.network.tensors[number].data) for number in self.network.readers())
         return {number: data for number, data in read if data is not None}
 
+    @property
+    def has_slow_gains(self) -> bool:
+        return any(f.filters.slow_channels for f in self.functions if isinstance(f.layer, Weighted | Transposed))
+
     def pointer(self, tensor: int, kind: str) -> str:
         if tensor in self._places:
             return f"AT({kind}, {self._places[tensor].offset})"
@@ -77,7 +81,7 @@ class Code:
         types = [syntax.type_name(np.dtype(tensor.type)) for tensor in tensors]
         parts = [f" + n * {tensor.size // layer.batch}" * (layer.batch > 1) for tensor in tensors]
         arguments = [self.pointer(n, kind) + part for n, kind, part in zip(numbers, types, parts, strict=True)]
-        arguments += [f"AT(int16_t, {scratch})"] * bool(layer.scratch_bytes)
+        arguments += [f"AT(uint32_t, {scratch})"] * bool(layer.scratch_bytes)
         name = f"{operators[0].kind.lower()}_{layer.operators[0]}"
         if len(operators[0].outputs) > 1:
             name += f"_{operators[0].outputs.index(layer.output)}"

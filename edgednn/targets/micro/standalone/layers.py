@@ -17,7 +17,6 @@ from firmware_sim.micro.fixed_point import Multiplier
 TILE_PIXELS = 4
 # Bytes in a 32-bit word.
 LANES = 4
-# Below this many channels, a window is gathered row by row instead of pixel by pixel.
 _FEW_CHANNELS = 8
 # Limits on what kernels keep on the stack: a row of a window, and a pointer for each tap.
 _LONGEST_STAGED_RUN = 64
@@ -174,12 +173,17 @@ class Convolution(Weighted):
         return self.rows if self.groups > 1 else TILE_PIXELS // math.gcd(self.target.width, TILE_PIXELS)
 
     @property
-    def run(self) -> int:
-        """How many neighbouring bytes of a window are gathered in one go: those of a pixel, or of a whole row."""
+    def gathers_rows(self) -> bool:
+        """Whether a window is gathered a row at a time, since its pixels are too short to fill words."""
         _, _, width, channels = map(int, self.weights.shape)
         contiguous = self.groups == 1 and self.window.dilation[1] == 1
-        short = channels < _FEW_CHANNELS and channels % LANES and width * channels <= _LONGEST_STAGED_RUN
-        return width * channels if contiguous and short else channels
+        short = channels < _FEW_CHANNELS and channels % LANES != 0
+        return contiguous and short and channels < width * channels <= _LONGEST_STAGED_RUN
+
+    @property
+    def run(self) -> int:
+        """How many neighbouring bytes of a window are gathered in one go."""
+        return math.prod(self.weights.shape[2 if self.gathers_rows else 3 :])
 
     @property
     def runs(self) -> int:
@@ -291,7 +295,7 @@ class Reduction(Layer):
     kernel = "reduction"
 
     formula: Formula
-    # Over the results, with the strides of input and output; and over the values behind one result.
+    # Over the results, with the strides of inputs and output; and over the values behind one result.
     kept: tuple[Loop, ...]
     reduced: tuple[Loop, ...]
 

@@ -169,6 +169,27 @@ def _reduction(context: _Context) -> Iterator[Layer]:
     yield layers.Reduction(**context.wiring(0), formula=formula, kept=outer, reduced=inner)
 
 
+def _matrix_product(context: _Context) -> Iterator[Layer]:
+    """Each result reduces a row of one operand and a column of the other."""
+    (left, right), options = context.inputs, context.options
+    rank = max(len(left.shape), len(right.shape))
+    (*left_stack, row, left_inner), (*right_stack, column, right_inner) = (
+        (*strides[:-2], *strides[-2:][:: -1 if swapped else 1])
+        for strides, swapped in zip(
+            (strides_of(left.shape, rank), strides_of(right.shape, rank)),
+            (options.adj_x, not options.adj_y),
+            strict=True,
+        )
+    )
+    rows, depth = left.shape[-2:][:: -1 if options.adj_x else 1]
+    shape = *np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), rows, right.shape[-2 if options.adj_y else -1]
+    kept = nest(shape, (*left_stack, row, 0), (*right_stack, 0, column), strides_of(shape))
+    gain = _gain(Multiplier.of(left.scale * right.scale / context.output.scale))
+    formula = Formula("batch_matmul", (left.zero_point, right.zero_point), (gain,), context.codes)
+    reduced = nest([depth], [left_inner], [right_inner])
+    yield layers.Reduction(**context.wiring(0, 1), formula=formula, kept=kept, reduced=reduced)
+
+
 def _rows(context: _Context) -> dict[str, Any]:
     depth = context.input.shape[-1]
     return context.wiring(0) | {"depth": depth, "batch": context.input.size // depth}
@@ -253,6 +274,7 @@ LOWERINGS: dict[str, Callable[[_Context], Iterator[Layer]]] = {
         ("QUANTIZE", _quantize),
         ("DEQUANTIZE", _dequantize),
         ("MEAN REDUCE_MAX ARG_MAX", _reduction),
+        ("BATCH_MATMUL", _matrix_product),
         ("SOFTMAX", _softmax),
         ("L2_NORMALIZATION", _unit_length),
         ("RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR", _resize),

@@ -30,6 +30,12 @@ class Program:
     scratch: tuple[Place, ...]
     buffer_bytes: int
 
+    def live(self, stage: int) -> tuple[tuple[int, int], ...]:
+        """The (start, stop) of what is in the buffer during a stage."""
+        places = (place for place in (*self.places.values(), self.scratch[stage]) if place.block.size)
+        spans = {(offset, offset + block.size) for offset, block in places if block.first <= stage <= block.last}
+        return tuple(sorted(spans))
+
 
 def plan_program(model: Model) -> Program:
     network = lower(model)

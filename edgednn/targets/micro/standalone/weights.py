@@ -22,18 +22,16 @@ _BYTES_BESIDE_WEIGHTS = 12
 
 
 class Filters(NamedTuple):
-    """Blocks of the output channels that a kernel computes at once. Each array has a row for each block."""
+    """Blocks of the output channels that a kernel computes at once. Each field has a row for each block."""
 
     # With the input's zero point folded in.
     bias: Array
     weights: Array
-    mantissas: Array
-    exponents: Array
-    # Whether every gain is.
-    fast: bool
+    gains: list[list[Gain]]
 
-    def gains(self, block: int) -> list[Gain]:
-        return list(map(Gain, self.mantissas[block].tolist(), self.exponents[block].tolist()))
+    @property
+    def slow_channels(self) -> int:
+        return sum(not gain.is_fast for block in self.gains for gain in block)
 
     @property
     def nbytes(self) -> int:
@@ -90,5 +88,5 @@ def _filters(layer: Weighted | Transposed, weights: Array, size: int, groups: in
     if not layer.weights[silent].any() and not (isinstance(layer, Dense) and layer.weight_zero_point):
         columns = [(np.where(silent, idle, values), idle) for values, idle in columns]
     bias, mantissas, exponents = (_blocks(values[:, None], size, groups, idle)[..., 0] for values, idle in columns)
-    fast = all(gain.is_fast for gain in map(Gain, mantissas.flat, exponents.flat))
-    return Filters(bias.astype(np.int32), weights.reshape(len(bias), -1), mantissas, exponents, fast)
+    gains = [list(map(Gain, *block)) for block in zip(mantissas.tolist(), exponents.tolist(), strict=True)]
+    return Filters(bias.astype(np.int32), weights.reshape(len(bias), -1), gains)
