@@ -75,7 +75,7 @@ class Case:
         with tempfile.TemporaryDirectory() as folder:
             build = edgednn.convert(self.source, data, folder, **options)
             scores = {file.target: self.score(edgednn.load(file.path)) for file in build.files}
-        return Result(build.manifest.input.preprocessing, scores)
+        return Result(getattr(build.manifest.input, "preprocessing", None), scores)
 
     def with_few_samples(self, count: int) -> Result:
         samples = np.random.default_rng(0).permutation(np.load(self.calibration)["x"])[:count]

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgednn.graph import folding, idioms
 from edgednn.graph.activations import LINEAR
+from edgednn.graph.channels import put_gate_second
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.ops import Activate, Affine, AveragePool, Concat, MaxPool, Op, Pad, Reshape, Resize, Slice, Transpose
 from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite
@@ -59,6 +60,7 @@ REWRITES = (
     idioms.recognise_self_gating,
     idioms.recognise_prelu,
     idioms.broadcast_instead_of_resize,
+    put_gate_second,
     idioms.crop_padding_instead,
     folding.merge_affines,
     folding.scale_operand_of_product,

@@ -14,6 +14,7 @@ from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import SIGMOID
 from edgednn.graph.evaluation import evaluate
 from edgednn.graph.logits import up_to_logits
+from edgednn.graph.pruning import without_dead_channels
 from edgednn.graph.rewrite import rebuild
 from edgednn.graph.simplify import simplify
 from edgednn.graph.units import own_units
@@ -27,6 +28,7 @@ from edgednn.outputs.regrouping import regrouped_source
 from edgednn.outputs.scoring import Probe, Truth
 from edgednn.pipeline import record, sampling
 from edgednn.pipeline.plausibility import Baseline, baseline
+from edgednn.quantize import with_channel_groups
 from edgednn.readers.source import Source
 from edgednn.recognition import NOTHING, Known
 from firmware_sim.kernels import Array
@@ -137,6 +139,9 @@ def prepare(
         dataset, extreme = spec.screened(dataset, graph)
         calibration, kept_back = sampling.divide(dataset, graph, extreme)
     feed = spec.feed(replace(evidence, dataset=dataset.subset(calibration) if dataset else None))
+    if not draft:
+        _check_magnitudes(feed.graph, feed.calibration.samples)
+    feed = replace(feed, graph=with_channel_groups(without_dead_channels(feed.graph), feed.calibration))
     check, checked_on = sampling.for_checking(feed, dataset, calibration, kept_back)
     prepared = Prepared(
         source,
@@ -150,7 +155,6 @@ def prepare(
     )
     if draft:
         return prepared
-    _check_magnitudes(feed.graph, feed.calibration.samples)
     return _interpreted(replace(prepared, matching=Matching(outputs, {})), dataset, calibration, options).with_units()
 
 

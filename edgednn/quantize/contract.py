@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from edgednn.graph import Graph, Node, QuantParams
+from edgednn.graph.activations import LINEAR, Clip
 from firmware_sim.kernels import Array
 
 
@@ -22,6 +23,9 @@ class Scales(Enum):
     INHERITED = auto()
     # Channel by channel, the result's and all operands' scales are in the same proportions.
     PROPORTIONAL = auto()
+    # Channel by channel, the result's scale is in proportion to the product of its two operands' scales. Only for a
+    # result that no other rule binds.
+    PRODUCT = auto()
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Rule:
     fixed: QuantParams | None = None
     # All output channels share one multiplier: IntegerWeights.scale / QuantParams.scale is the same for each.
     single_multiplier: bool = False
+    # The readers treat all values beyond these bounds alike, so those may saturate.
+    matters: Clip = LINEAR
+    # The target needs this many times the values' range below zero, for a step of its own.
+    room_below: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)

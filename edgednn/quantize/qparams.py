@@ -13,6 +13,7 @@ from edgednn.quantize.calibration import activation_of
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.quantize.ranges import Range
 from edgednn.quantize.scale_groups import ScaleGroups, group_scales
+from edgednn.quantize.sensitivity import NOTICEABLE, rounding_noise
 from firmware_sim.kernels import Array
 
 
@@ -25,8 +26,14 @@ def choose_qparams(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Nod
             node for node, qparams in qparams_of.items() if not qparams.is_uniform and _overshoots(node, qparams)
         }
         if overshooting <= uniform:
-            return qparams_of
+            break
         uniform |= overshooting
+    for node in graph.nodes:
+        if rules[node].scales is Scales.PRODUCT:
+            shape, zero_point = np.prod([qparams_of[x].scale for x in node.inputs], axis=0), qparams_of[node].zero_point
+            factor = (_scale_for(-ranges[node].low, ranges[node].high, zero_point) / shape).max()
+            qparams_of[node] = QuantParams(factor * shape, zero_point)
+    return qparams_of
 
 
 def _binding_qparams(node: Node, rule: Rule) -> QuantParams | None:
@@ -59,26 +66,28 @@ class _Family:
     # The smallest scale that holds the strand's range or, where `pinned`, the only one allowed.
     scale: Array
     pinned: Array
+    gains: Array
 
     @property
     def factor(self) -> float:
         return float((self.scale[self.pinned] if self.pinned.any() else self.scale).max())
 
+    def following(self, profile: Array) -> Array:
+        """The finest scales in these proportions that are wide enough."""
+        factor = self.factor if self.pinned.any() else (self.scale / profile).max()
+        return np.where(self.pinned, self.scale, factor * profile)
+
 
 def _solve(groups: ScaleGroups, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, QuantParams]:
     families = [_family(nodes, groups, rules, ranges) for nodes in groups.families]
-    profile = np.zeros(groups.strand_count)
-    for family in families:
-        np.maximum.at(profile, family.strands, family.scale / family.factor)
-    profile[profile == 0] = 1
-    for family in families:
-        profile[family.strands[family.pinned]] = family.scale[family.pinned] / family.factor
-
+    profile = np.ones(groups.strand_count)
+    for linked in groups.linked:
+        members = [families[number] for number in linked]
+        strands = np.unique(np.concatenate([family.strands for family in members]))
+        profile[strands] = _best_profile(members, strands)
     qparams_of = {}
     for family in families:
-        shape = profile[family.strands]
-        factor = family.factor if family.pinned.any() else (family.scale / shape).max()
-        scale = np.where(family.pinned, family.scale, factor * shape)
+        scale = family.following(profile[family.strands])
         for node in family.nodes:
             qparams_of[node] = QuantParams(
                 scale[np.searchsorted(family.strands, groups.strands[node])], family.zero_point
@@ -86,16 +95,43 @@ def _solve(groups: ScaleGroups, rules: Mapping[Node, Rule], ranges: Mapping[Node
     return qparams_of
 
 
+def _best_profile(families: list[_Family], strands: Array) -> Array:
+    """Each family has an equal say, unless it pays to give it less: it then takes a larger factor instead."""
+    slots = [np.searchsorted(strands, family.strands) for family in families]
+    wishes, pins = np.zeros((len(families), len(strands))), np.zeros(len(strands))
+    for wish, family, own in zip(wishes, families, slots, strict=True):
+        wish[own] = family.scale / family.factor
+        pins[own[family.pinned]] = wish[own[family.pinned]]
+
+    def merged() -> Array:
+        return np.where(pins > 0, pins, np.where(wishes.any(axis=0), wishes.max(axis=0), 1))
+
+    def noise(profile: Array) -> float:
+        pairs = zip(families, slots, strict=True)
+        return sum(rounding_noise(each.gains, 255 * each.following(profile[own])).sum() for each, own in pairs)
+
+    best = merged()
+    if len(families) > 1 and (least := noise(best)) > NOTICEABLE:
+        for wish in wishes:
+            wish /= 2
+            while (lower := noise(profile := merged())) < 0.9 * least:
+                best, least = profile, lower
+                wish /= 2
+            wish *= 2
+    return best
+
+
 def _family(
     nodes: tuple[Node, ...], groups: ScaleGroups, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]
 ) -> _Family:
     strands = np.unique(np.concatenate([groups.strands[node] for node in nodes]))
     slots = {node: np.searchsorted(strands, groups.strands[node]) for node in nodes}
-    below, above = np.zeros((2, len(strands)))
+    below, above, gains = np.zeros((3, len(strands)))
     for node in nodes:
         if node in ranges:
             np.maximum.at(below, slots[node], -ranges[node].low)
             np.maximum.at(above, slots[node], ranges[node].high)
+            np.add.at(gains, slots[node], ranges[node].noise_gains)
 
     binding = {node: qparams for node in nodes if (qparams := _binding_qparams(node, rules[node]))}
     wished = {node: node.qparams for node in nodes if node.qparams} | binding
@@ -108,9 +144,9 @@ def _family(
             pins[slots[node]] = qparams.scale
         zero_points = {qparams.zero_point for qparams in given.values()}
         if len(zero_points) < 2 and all((pins[slots[node]] == qparams.scale).all() for node, qparams in given.items()):
-            zero_point = zero_points.pop() if given else _best_zero_point(below, above)
+            zero_point = zero_points.pop() if given else _best_zero_point(below, above, gains)
             scale = np.where(pins > 0, pins, _scale_for(below, above, zero_point))
-            return _Family(nodes, strands, zero_point, scale, pins > 0)
+            return _Family(nodes, strands, zero_point, scale, pins > 0, gains)
     explanation = "its fixed range differs from that of a layer that it is joined with. Make them separate outputs."
     raise UnsupportedLayers("The model cannot be quantized", (Problem(node.name, explanation) for node in binding))
 
@@ -120,9 +156,12 @@ def _scale_for(below: Array, above: Array, zero_point: int | Array) -> Array:
     return scale
 
 
-def _best_zero_point(below: Array, above: Array) -> int:
+def _best_zero_point(below: Array, above: Array, gains: Array) -> int:
     if not below.any():
         return 0
     candidates = np.arange(1, 255 if above.any() else 256)
     step = len(below) // 512 + 1
-    return int(candidates[_scale_for(below[::step], above[::step], candidates[:, None]).sum(axis=1).argmin()])
+    scales = _scale_for(below[::step], above[::step], candidates[:, None])
+    return int(
+        candidates[(np.square(scales) @ (gains[::step] if gains[::step].any() else np.ones(scales.shape[1]))).argmin()]
+    )

@@ -22,7 +22,7 @@ from firmware_sim.kernels.windows import patches
 def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration) -> Quantized:
     real_samples = 0 if calibration.generated else len(calibration.samples)
     stats = calibrate(graph, supplemented(graph, calibration.samples) if real_samples else calibration.samples)
-    qparams_of = choose_qparams(graph, rules, estimate_ranges(graph, stats, real_samples))
+    qparams_of = choose_qparams(graph, rules, estimate_ranges(graph, rules, stats, real_samples))
     weights: dict[Node, IntegerWeights] = {}
     float_weights: dict[Node, tuple[Array, Array]] = {}
     quantized = Quantized(graph, qparams_of, weights, float_weights)

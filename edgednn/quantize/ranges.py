@@ -7,7 +7,7 @@ every model. A reach is [2, channels]: how far a range goes below zero, and how 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,8 @@ from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import HARD_SWISH, SIGMOID, Activation
 from edgednn.quantize.calibration import CalibrationStats, activation_of
+from edgednn.quantize.contract import Rule
+from edgednn.quantize.sensitivity import NOTICEABLE, noise_gains, rounding_noise
 from firmware_sim.kernels import Array
 
 # Generated images, however many, count as this many real samples.
@@ -38,9 +40,13 @@ class Range:
 
     low: Array
     high: Array
+    # See `sensitivity`.
+    noise_gains: Array
 
 
-def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) -> dict[Node, Range]:
+def estimate_ranges(
+    graph: Graph, rules: Mapping[Node, Rule], stats: CalibrationStats, real_samples: int
+) -> dict[Node, Range]:
     """For every node that makes new values."""
     answers = _behind(
         graph, graph.outputs, (ops.Move, ops.Requantize, ops.Resize, ops.Softmax, ops.Activate, ops.L2Normalize)
@@ -48,7 +54,7 @@ def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) ->
     logits = _behind(
         graph, (node for node in graph.nodes if _gives_probabilities(node)), (ops.Move, ops.Softmax, ops.Activate)
     )
-    features = _features(graph)
+    features, gains = _features(graph), noise_gains(graph, stats)
     ranges: dict[Node, Range] = {}
     widest: dict[Node, float] = {}
     for node in graph.nodes:
@@ -65,14 +71,17 @@ def estimate_ranges(graph: Graph, stats: CalibrationStats, real_samples: int) ->
         elif node in answers:
             reach = _answer_reach(node, extremes.astype(np.float64), real_samples)
         else:
-            reach = _inner_reach(node, extremes.astype(np.float64), real_samples, node in features)
+            bounds = np.array([[-rules[node].matters.low], [rules[node].matters.high]])
+            relevant = np.minimum(extremes.astype(np.float64), bounds[:, None])
+            reach = np.minimum(_inner_reach(node, relevant, real_samples, node in features, gains[node]), bounds)
+            reach[0] *= rules[node].room_below
             if node is graph.input or (isinstance(node.op, ops.Requantize) and node.inputs == (graph.input,)):
                 reach = _on_lattice(reach, extremes.max(axis=(1, 2)), stats.chunks[0])
         if not node.qparams and reach.max() < (
             least := _least_reach(node, bool(reach.any()), node in logits, operands)
         ):
             reach = reach / reach.max() * least if reach.any() else np.outer([0, least], np.ones(node.shape[-1]))
-        ranges[node], widest[node] = Range(-reach[0], reach[1]), reach.max()
+        ranges[node], widest[node] = Range(-reach[0], reach[1], gains[node]), reach.max()
     return ranges
 
 
@@ -87,7 +96,7 @@ def _least_reach(node: Node, nonzero: bool, is_logit: bool, operands: float) -> 
     return max(least, 1e-3 if is_logit else _SMALLEST)
 
 
-def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool) -> Array:
+def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool, gains: Array) -> Array:
     """clip(activation(extreme + spread * spreads), floor, ceiling). Input features have `own_units` in each channel."""
     samples, activation = _effective_samples(extremes, real_samples), activation_of(node)
     area = node.size // node.shape[-1]
@@ -101,6 +110,7 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
     # floor = widest * min(_FLOOR_SHARE + silence, 1), with silence the share of samples under a tenth of its peak.
     comparable = (span == 0) | (samples < _TRUSTED_SAMPLES) | (not own_units)
     silence = (peaks <= peaks.max(axis=0) / 10).mean(axis=0)
+    comparable = comparable * _affordable_share(_activated(activation, reach).sum(axis=0), gains)
     floor = comparable * widest * np.minimum(_FLOOR_SHARE + silence, 1)
 
     # The tail's scale, plus terms for its uncertainty that shrink with the number of samples and of pixels.
@@ -112,6 +122,15 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
     # An average or a sum of rectified values stays on its side of zero, and so do counts and intensities.
     one_sided = not isinstance(node.op, ops.Weighted) and samples * node.size >= 64
     return np.where(one_sided & (widest == 0), 0, reach)
+
+
+def _affordable_share(span: Array, gains: Array) -> Array:
+    """How much of the widest channel's span each channel can have before it is noisier than any is with its own."""
+    if rounding_noise(gains, _FLOOR_SHARE * span.max()).sum() < NOTICEABLE:
+        return np.ones(len(span))
+    amplitudes = np.sqrt(gains) + 1e-30
+    share: Array = np.minimum(2 * np.sqrt(np.mean(gains * span**2)) / (amplitudes * span.max()), 1)
+    return share
 
 
 def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:

@@ -7,11 +7,12 @@ be scaled alike. Any choice of factors and profile then keeps the rules.
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from edgednn.graph import Graph, Node
-from edgednn.graph.ops import MaxPool, Move
+from edgednn.graph.ops import MaxPool, Move, Slice
 from edgednn.quantize.contract import Rule, Scales
 from firmware_sim.kernels import Array
 
@@ -22,6 +23,8 @@ class ScaleGroups:
     # Per channel, for every quantized node.
     strands: Mapping[Node, Array]
     strand_count: int
+    # The numbers of the families that share strands, directly or not.
+    linked: tuple[tuple[int, ...], ...]
 
 
 def group_scales(graph: Graph, rules: Mapping[Node, Rule], uniform: Collection[Node]) -> ScaleGroups:
@@ -31,34 +34,44 @@ def group_scales(graph: Graph, rules: Mapping[Node, Rule], uniform: Collection[N
     position = {node: index for index, node in enumerate(nodes)}
 
     alike = [(channels[node], channels[node][:1]) for node in nodes if node in uniform]
-    related = []
+    related: list[tuple[Array, Array]] = []
+    proportional: list[tuple[Array, Array]] = []
     for node in nodes:
         if rules[node].scales in (Scales.INHERITED, Scales.PROPORTIONAL):
-            alike.extend(_origins(node, channels))
-        if rules[node].scales is Scales.INHERITED:
+            alike += [(channels[node][to], channels[x][of]) for x, to, of in channel_origins(node) if x in channels]
             sources = [position[source] for source in node.inputs if source in position]
-            related.append((np.array(sources, int), np.array([position[node]])))
+            link = np.array(sources, int), np.array([position[node]])
+            (related if rules[node].scales is Scales.INHERITED else proportional).append(link)
 
     families: dict[int, list[Node]] = {}
     for node, family in zip(nodes, _components(len(nodes), related), strict=True):
         families.setdefault(family, []).append(node)
+    linked: dict[int, list[int]] = {}
+    for number, root in enumerate(_components(len(nodes), related + proportional)[list(families)]):
+        linked.setdefault(root, []).append(number)
     strand = _components(starts[-1], alike)
-    return ScaleGroups(
-        tuple(map(tuple, families.values())), {node: strand[channels[node]] for node in nodes}, starts[-1]
-    )
+    strands = {node: strand[channels[node]] for node in nodes}
+    return ScaleGroups(tuple(map(tuple, families.values())), strands, starts[-1], tuple(map(tuple, linked.values())))
 
 
-def _origins(node: Node, channels: Mapping[Node, Array]) -> Iterator[tuple[Array, Array]]:
-    """Pairs of a result's channel and an operand's channel that feeds it."""
+def channel_origins(node: Node) -> Iterator[tuple[Node, Array, Array]]:
+    """Each operand, with pairs of a result's channel and a channel of that operand which feeds it."""
     if not isinstance(node.op, Move) or isinstance(node.op, MaxPool):
-        yield from ((channels[node], channels[source]) for source in node.inputs if source in channels)
+        for source in node.inputs:
+            yield source, np.arange(node.shape[-1]), np.arange(node.shape[-1]) % source.shape[-1]
+        return
+    if isinstance(node.op, Slice):
+        yield node.inputs[0], np.arange(node.shape[-1]), np.array(node.op.kept[-1])
         return
     # Moving the channels' numbers shows where they go. They count from 1 here, because padding is 0.
-    operands = (np.broadcast_to(channels.get(source, -1) + 1, (1, *source.shape)) for source in node.inputs)
-    moved = node.op.evaluate(*operands).reshape(-1, node.shape[-1]) - 1
+    starts = np.cumsum([1, *(source.shape[-1] for source in node.inputs)])
+    numbers = [np.arange(start, stop, dtype=np.int32) for start, stop in pairwise(starts)]
+    operands = (np.broadcast_to(own, (1, *source.shape)) for own, source in zip(numbers, node.inputs, strict=True))
+    moved = node.op.evaluate(*operands).reshape(-1, node.shape[-1])
     moved = moved[np.append(True, (moved[1:] != moved[:-1]).any(axis=1))]
-    rows, columns = np.nonzero(moved >= 0)
-    yield channels[node][columns], moved[rows, columns]
+    for own, source in zip(numbers, node.inputs, strict=True):
+        rows, columns = np.nonzero((moved >= own[0]) & (moved <= own[-1]))
+        yield source, columns, moved[rows, columns] - own[0]
 
 
 def _components(count: int, links: list[tuple[Array, Array]]) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgednn.targets.k210 import stacking
 from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
 from edgednn.targets.k210.cpu import Cpu, consecutive_runs
 from edgednn.targets.k210.maps import Axis, View
@@ -23,6 +24,8 @@ _MOST_SHIFTS = 6
 _PIECE_LINES = kpu.RAM_LINES // 8
 # A dense layer that only copies costs the square of its channels in weights.
 _MOST_COPIED_CHANNELS = 64
+# Sparing fewer channels than this would hardly shorten the file.
+_WORTH_STACKING = 24
 
 
 class Accelerator:
@@ -47,6 +50,12 @@ class Accelerator:
     def depthwise(self, view: View, weights: Array, rescale: Rescale, purpose: str) -> View:
         """The result has the same holes between its channels as the view."""
         places, source = view.channels - view.first_read, view.read
+        if (weights == weights[..., :1]).all() and rescale.is_even and (fewer := _with_fewer_channels(source, weights)):
+            first = np.zeros(fewer.channels, int)
+            alike = weights[..., first].transpose(3, 2, 0, 1)
+            return self.restacked(
+                view, kpu.Geometry(fewer, len(alike), len(weights), True), source, alike, rescale[first], purpose
+            ).select(places)
         spread = np.zeros((source.channels, 1, *weights.shape[:2]), np.int8)
         spread[places] = weights.transpose(3, 2, 0, 1)
         rescale = rescale.scattered(places, source.channels)
@@ -65,7 +74,13 @@ class Accelerator:
         pool: kpu.Pool = kpu.Pool.NONE,
     ) -> View:
         geometry = kpu.Geometry(view.read, len(weights), weights.shape[-1], depthwise, pool)
-        target = MapBlock.of(geometry.output)
+        return self.restacked(view, geometry, geometry.output, weights, rescale, purpose)
+
+    def restacked(
+        self, view: View, geometry: kpu.Geometry, result: kpu.Map, weights: Array, rescale: Rescale, purpose: str
+    ) -> View:
+        """A layer that may see the lines of the view and of its result as maps of other shapes; see `stacking`."""
+        target = MapBlock.of(result)
 
         def record() -> object:
             registers = kpu.Registers.derive(geometry, view.line, target.line, view.zero_point, _WEIGHT_ZERO)
@@ -82,6 +97,11 @@ class Accelerator:
         pool = kpu.Pool.MAX_2 if _too_large_to_write(source.map) else kpu.Pool.NONE
         nothing = np.zeros((outputs, source.map.channels, 1, 1), np.int8)
         self._layer(View.whole(source, 0), nothing, Rescale.copying(outputs, 0), purpose, False, pool)
+
+    def zeros(self, like: View, channels: int) -> View:
+        """Channels that hold the zero point, at the same pixels."""
+        nothing, rescale = np.zeros((1, 1, 1, channels), np.int8), Rescale.copying(channels, like.zero_point)
+        return self.dense(like.select(slice(1)), nothing, rescale, "channels of zeros").on(*like.axes)
 
     def step(self, view: View, down: int, right: int, purpose: str) -> View:
         """A copy in which each pixel takes the value of a neighbour, or the zero point at the edge."""
@@ -182,7 +202,7 @@ class Accelerator:
 
     def _mirror(self, block: MapBlock) -> Span:
         if block.mirror:
-            return block.mirror
+            return block.unstacked or block.mirror
         whole, (channels, height, width) = View.whole(block, 0), block.map
         if not block.writer and _too_large_to_write(block.map) and height % 2 == 0:
             # In KPU RAM, a wide map is also one of twice the channels and half the height.
@@ -193,10 +213,17 @@ class Accelerator:
         if self.cpu.version == 3 and width % kpu.LINE_BYTES == 0:
             pieces = _pieces(block.map, _MOST_COPIED_CHANNELS)
             return self.cpu.concatenate([self._send_with_spare_channel(whole.select(piece)) for piece in pieces])
-        if not block.writer:
+        stacks = block.writer.geometry.output if block.writer and block.writer.geometry else None
+        if not stacks or stacks.width != width:
             block.mirror = self._mirror(self.step(whole, 0, 0, "copy out of the KPU").parts[0])
             return block.mirror
-        return _also_to_main_memory(block)
+        if stacks == block.map:
+            return _also_to_main_memory(block, stacks)
+        pixels = height * width
+        block.unstacked = self.cpu.gather(
+            _also_to_main_memory(block, stacks), stacking.planes_in_stacks(block.map, stacks) * pixels, pixels
+        )
+        return block.unstacked
 
     def _send_with_spare_channel(self, view: View) -> Span:
         channels = len(view.channels)
@@ -205,7 +232,7 @@ class Accelerator:
         (block,) = self._layer(
             view, weights.transpose(3, 2, 0, 1), Rescale.copying(channels + 1, 0), purpose, False
         ).parts
-        return _also_to_main_memory(block).part(0, view.read.size)
+        return _also_to_main_memory(block, block.map).part(0, view.read.size)
 
 
 def snug(count: int, padding: Pair = (0, 0)) -> Axis:
@@ -214,11 +241,22 @@ def snug(count: int, padding: Pair = (0, 0)) -> Axis:
     return Axis(extent, extent - count - padding[1], count, zeroed=(any(padding),) * 2)
 
 
-def _also_to_main_memory(block: MapBlock) -> Span:
+def _also_to_main_memory(block: MapBlock, written: kpu.Map) -> Span:
     assert block.writer
-    block.mirror = Span.new(block.map.size)
+    block.mirror = Span.new(written.size)
     block.writer.blocks += block.mirror.blocks
     return block.mirror
+
+
+def _with_fewer_channels(shape: kpu.Map, weights: Array) -> kpu.Map | None:
+    """For a depthwise layer that treats all channels alike, if it is worth it."""
+    centre, options = len(weights) // 2, []
+    if np.count_nonzero(weights) == np.count_nonzero(weights[centre]):
+        options.append(stacking.stacked(shape, stacking.stack_height(shape)))
+    if np.count_nonzero(weights) == np.count_nonzero(weights[:, centre]):
+        options.append(stacking.side_by_side(shape))
+    fits = (fewer for fewer in options if fewer.lines <= kpu.RAM_LINES // 2 and fewer.channels <= kpu.MAX_CHANNELS)
+    return next((fewer for fewer in fits if fewer.channels <= shape.channels - _WORTH_STACKING), None)
 
 
 def _too_large_to_write(shape: kpu.Map) -> bool:

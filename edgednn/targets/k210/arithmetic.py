@@ -1,6 +1,7 @@
 """From real scales and activations to the KPU's batch-norm entries and 16-segment table."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -44,6 +45,17 @@ class Rescale:
         qparams = QuantParams.uniform(1.0, zero_point, channels)
         return cls.onto(qparams, qparams.scale / COPY_WEIGHT, np.zeros(channels), LINEAR)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Rescale"]) -> "Rescale":
+        """Of parts that have the same table."""
+        gain, offset = (np.concatenate(values) for values in zip(*((p.gain, p.offset) for p in parts), strict=True))
+        return replace(parts[0], gain=gain, offset=offset)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether all channels are treated alike."""
+        return np.allclose(self.gain, self.gain[0], rtol=1e-7, atol=0) and np.ptp(self.offset) < 1e-4
+
     def __getitem__(self, channels: slice | Array) -> "Rescale":
         return replace(self, gain=self.gain[channels], offset=self.offset[channels])
 
@@ -76,7 +88,12 @@ def _table(activation: Activation, scale: float, zero_point: int) -> kpu.Activat
         case Curve():
             pieces = _approximate(activation, scale, zero_point)
             left = pieces[0][2]
-    return kpu.Activation.of([(_FAR_LEFT, 0, 0, left), *(_segment(*piece) for piece in pieces)])
+    return table_of([(_FAR_LEFT / UNITS, 0, left), *pieces])
+
+
+def table_of(pieces: Iterable[tuple[float, float, int]]) -> kpu.Activation:
+    """From each piece's start, slope and first code, in output steps."""
+    return kpu.Activation.of([_segment(*piece) for piece in pieces])
 
 
 def _segment(start: float, slope: float, code: int) -> Segment:
@@ -129,7 +146,11 @@ def _approximate(curve: Curve, scale: float, zero_point: int) -> list[tuple[floa
 
 def whole_ratios(ratios: Array) -> tuple[Array, Array]:
     """int8 weights [operands, channels] and one gain per channel whose products are closest to the ratios."""
-    candidates = np.maximum(np.abs(ratios).max(axis=0), 1e-30) / np.arange(127, 63, -1)[:, None, None]
-    errors = np.square(np.rint(ratios / candidates) * candidates - ratios).sum(axis=1)
-    gain = np.take_along_axis(candidates[:, 0], errors.argmin(axis=0)[None], axis=0)[0]
-    return np.rint(ratios / gain).astype(np.int8), gain
+    largest = np.maximum(np.abs(ratios).max(axis=0), 1e-30)
+    shares = ratios / largest
+    if np.ptp(shares, axis=1).max() < 1e-9:
+        # Rounding errors must not give channels with the same ratios different weights.
+        shares = np.repeat(shares[:, :1], len(largest), axis=1)
+    candidates = np.arange(127, 63, -1)[:, None, None]
+    best = candidates.ravel()[np.square(np.rint(shares * candidates) / candidates - shares).sum(axis=1).argmin(axis=0)]
+    return np.rint(shares * best).astype(np.int8), largest / best

@@ -12,6 +12,7 @@ from edgednn.graph.ops import Concat, Conv, MaxPool, Op
 from edgednn.graph.rewrite import instead, rebuild
 from edgednn.quantize.contract import Quantized
 from edgednn.targets.k210.ops import Band, WeightedSum, is_dense
+from edgednn.targets.k210.tiles import Tile, TiledSum
 from firmware_sim.kernels.windows import Window
 
 # Bytes that main memory would rather not hold twice, as bands and joined.
@@ -19,7 +20,7 @@ _LARGE_MAP = 2**17
 
 
 def can_split(node: Node) -> bool:
-    if len(node.shape) != 3 or is_dense(node):
+    if len(node.shape) != 3 or is_dense(node) or isinstance(node.op, Tile | TiledSum):
         return False
     if isinstance(node.op, Conv | MaxPool):
         # Otherwise a band could consist of padding alone.

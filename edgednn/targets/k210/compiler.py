@@ -13,6 +13,7 @@ from edgednn.quantize.contract import IntegerWeights, Quantized, Scales
 from edgednn.targets.k210 import lowering, precision
 from edgednn.targets.k210.encoding import encode
 from edgednn.targets.k210.precision import rules
+from edgednn.targets.k210.sums import with_even_sums
 
 __all__ = ["encode", "lower", "rehearse", "rules"]
 
@@ -20,7 +21,8 @@ __all__ = ["encode", "lower", "rehearse", "rules"]
 def lower(graph: Graph, image: bool) -> Graph:
     if not image:
         graph = precision.quantize_features_on_entry(graph)
-    return precision.mark_quantization(apply_rewrites(precision.free_the_tail(graph), lowering.REWRITES))
+    graph = with_even_sums(precision.free_the_tail(graph))
+    return precision.mark_quantization(apply_rewrites(graph, lowering.REWRITES))
 
 
 def rehearse(graph: Graph, version: int | None = None) -> None:

@@ -66,6 +66,7 @@ class Kernel:
 class Convolver(Accelerator):
     def __init__(self, cpu: Cpu) -> None:
         super().__init__(cpu)
+        self._subsampled: dict[View, View] = {}
         self._compacted: dict[View, View] = {}
 
     def convolve(self, view: View, kernel: Kernel) -> tuple[View, bool]:
@@ -92,11 +93,12 @@ class Convolver(Accelerator):
 
     def subsample(self, view: View) -> View:
         """Drop the pixels between a strided view's own, as far as the KPU's pooling can."""
-        with self.program.on_behalf_of(view.parts[0]):
-            while _can_subsample(*view.axes):
-                view = self._to_even_pixels(view)
-                view = self.pooled_copy(view, kpu.Pool.TOP_LEFT_2, "subsample for a stride").on(*_halved(*view.axes))
-        return view
+        if view not in self._subsampled and _can_subsample(*view.axes):
+            with self.program.on_behalf_of(view.parts[0]):
+                even = self._to_even_pixels(view)
+                halved = self.pooled_copy(even, kpu.Pool.TOP_LEFT_2, "subsample for a stride").on(*_halved(*even.axes))
+            self._subsampled[view] = self.subsample(halved)
+        return self._subsampled.get(view, view)
 
     def compact(self, view: View) -> View:
         """The same tensor on adjacent pixels."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgednn.targets.k210 import stacking
 from edgednn.targets.k210.accelerator import LINE_CHANNELS
 from edgednn.targets.k210.arithmetic import Rescale
 from edgednn.targets.k210.convolution import MAX_POOLS, ONTO_POOLED_PIXELS, Convolver, Kernel, max_pool_type, max_pooled
@@ -20,7 +21,7 @@ from firmware_sim.kernels.windows import Window
 MOST_DENSE_INPUTS = 9 * kpu.MAX_CHANNELS
 # Above this many channels, copying the operands of a sum in blocks costs fewer bytes than one mostly empty matrix.
 _WIDEST_SUM, _SUM_BLOCK = 192, 32
-_POOLING = "max pooling"
+_POOLING, _SUM = "max pooling", "sum"
 
 
 def has_max_pool(window: Window) -> bool:
@@ -61,9 +62,41 @@ def _max_pool_3x3(convolver: Convolver, view: View, window: Window) -> View | No
     return replace(pooled.on(*results), zero_point=view.zero_point)
 
 
-def weighted_sum(convolver: Convolver, views: Sequence[View], weights: Array, rescale: Rescale) -> View:
+def weighted_sum(
+    convolver: Convolver, views: Sequence[View], weights: Array, rescale: Rescale, purpose: str = _SUM
+) -> View:
     """Weights are [operands, channels]. The sum is taken over codes, so the rescale carries the zero points."""
     views = convolver.align([convolver.compact(view) for view in views])
+    if _stacks_pay(views[0].read._replace(channels=weights.shape[1]), weights, rescale):
+        total = sum_of_joined(convolver, convolver.join(views), weights, rescale, purpose)
+    else:
+        total = _sum_in_blocks(convolver, views, weights, rescale, purpose)
+    return total.on(*(replace(axis, zeroed=(False, False)) for axis in views[0].axes))
+
+
+def sum_of_joined(convolver: Convolver, joined: View, weights: Array, rescale: Rescale, purpose: str = _SUM) -> View:
+    """For operands that already lie side by side. The caller says which pixels count."""
+    places = (joined.channels - joined.first_read).reshape(weights.shape)
+    each = joined.read._replace(channels=int(places[0].max()) + 1)
+    slots = align(each.channels, each.channels_per_line)
+    if not _stacks_pay(each, weights, rescale) or (np.diff(places, axis=0) != slots).any():
+        views = [joined.select(chosen) for chosen in np.split(np.arange(weights.size), len(weights))]
+        return _sum_in_blocks(convolver, views, weights, rescale, purpose)
+    stacks = stacking.stacked(each, stacking.stack_height(each))
+    geometry = kpu.Geometry(stacks._replace(channels=len(weights) * stacks.channels), stacks.channels)
+    matrix = np.kron(weights[:, 0], np.eye(stacks.channels, dtype=np.int8))[:, :, None, None]
+    alike = rescale[np.zeros(stacks.channels, int)]
+    return convolver.restacked(replace(joined, zero_point=0), geometry, each, matrix, alike, purpose).select(places[0])
+
+
+def _stacks_pay(each: kpu.Map, weights: Array, rescale: Rescale) -> bool:
+    channels = stacking.stacked(each, stacking.stack_height(each)).channels
+    smaller = channels < each.channels and channels**2 < 2 * _SUM_BLOCK * each.channels
+    fits = len(weights) * channels <= kpu.MAX_CHANNELS
+    return smaller and fits and rescale.is_even and bool((weights == weights[:, :1]).all())
+
+
+def _sum_in_blocks(convolver: Convolver, views: Sequence[View], weights: Array, rescale: Rescale, purpose: str) -> View:
     operands, channels = weights.shape
     widest = max(kpu.MAX_CHANNELS // operands // LINE_CHANNELS - 1, 1) * LINE_CHANNELS
     size = channels if operands * align(channels, LINE_CHANNELS) <= _WIDEST_SUM else min(_SUM_BLOCK, widest)
@@ -71,8 +104,8 @@ def weighted_sum(convolver: Convolver, views: Sequence[View], weights: Array, re
     for part in (slice(first, first + size) for first in range(0, channels, size)):
         sources = replace(convolver.join([view.select(part) for view in views]), zero_point=0)
         matrix = np.concatenate([np.diag(row) for row in weights[:, part]])
-        results.append(convolver.dense(sources, matrix[None, None], rescale[part], "sum"))
-    return convolver.join(results).on(*(replace(axis, zeroed=(False, False)) for axis in views[0].axes))
+        results.append(convolver.dense(sources, matrix[None, None], rescale[part], purpose))
+    return convolver.join(results)
 
 
 def fully_connected(convolver: Convolver, source: Span, zero_point: int, weights: Array, rescale: Rescale) -> View:

@@ -6,7 +6,7 @@ from edgednn.graph import Node
 from edgednn.manifest import Encoding, LayerPlace, Layout
 from edgednn.targets.k210.maps import View
 from edgednn.targets.k210.placement import Placement
-from edgednn.targets.k210.program import PlannedLayer
+from edgednn.targets.k210.program import MapBlock, PlannedLayer
 
 
 def describe(placement: Placement) -> Layout:
@@ -23,6 +23,10 @@ def describe(placement: Placement) -> Layout:
     )
 
 
+def _plainly(block: MapBlock) -> bool:
+    return bool(block.writer and block.writer.geometry and block.writer.geometry.output == block.map)
+
+
 def _place(placement: Placement, node: Node, numbers: dict[PlannedLayer, int]) -> LayerPlace | None:
     """None where the value is not simply the result of some steps: fused away, or scattered."""
     value, qparams = placement.values[node], placement.qparams_of.get(node)
@@ -37,7 +41,7 @@ def _place(placement: Placement, node: Node, numbers: dict[PlannedLayer, int]) -
         return LayerPlace(node.name, (own[-1],), node.shape, encoding) if own else None
     starts = zip(value.first_slots, value.parts, strict=False)
     written = np.concatenate([start + np.arange(part.map.channels) for start, part in starts])
-    writers = tuple(numbers[part.writer] for part in value.parts if part.writer)
+    writers = tuple(numbers[part.writer] for part in value.parts if part.writer and _plainly(part))
     if node in placement.pooled_away or len(writers) < len(value.parts) or not np.array_equal(written, value.channels):
         return None
     rows, columns = ((axis.pixels.start, axis.pixels.stop, axis.step) for axis in value.axes)

@@ -7,13 +7,15 @@ import numpy as np
 
 from edgednn.graph import Node, folding, ops
 from edgednn.graph.activations import LINEAR, RELU, Clip, Leaky
+from edgednn.graph.channels import ChannelGroup, fold_channel_group
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes
 from edgednn.targets.k210.building import cut, filtered, finished, mapped, reshaped, scaled, summed
 from edgednn.targets.k210.maps import as_map
-from edgednn.targets.k210.ops import is_long_signal, runs_on_cpu
+from edgednn.targets.k210.ops import gates_on_kpu, is_long_signal, leaves_room, runs_on_cpu
 from edgednn.targets.k210.resizing import resize_by_matrices, shrink_by_stride
 from edgednn.targets.k210.splitting import fold_long_convolution, fold_long_signal, split_wide_input
+from edgednn.targets.k210.tiles import tile_wide_depthwise
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Window
@@ -65,6 +67,12 @@ def activation_to_conv(node: Node) -> Node:
     return finished(node, scaled(node, node.inputs[0], 1, 0, node.op_as(ops.Activate).activation))
 
 
+@rewrite(ops.Activate, fed_by=ChannelGroup)
+def activate_group(node: Node) -> Node | Skip:
+    """The group could not become a layer of its own, so its activation must not move up to all of the channels."""
+    return activation_to_conv.replacement(node)
+
+
 @rewrite(ops.PRelu)
 def prelu_to_sum(node: Node) -> Node:
     """PReLU(x) = ReLU(x) - slope * ReLU(-x), because all channels of a layer share one activation table."""
@@ -90,7 +98,7 @@ def unfuse_activation(node: Node) -> Node | Skip:
 
 @rewrite(ops.Elementwise)
 def broadcast_operands(node: Node) -> Node | Skip:
-    if all(x.shape == node.shape for x in node.inputs):
+    if all(x.shape == node.shape for x in node.inputs) or gates_on_kpu(node):
         return NO_MATCH
     return instead(node, node.op, *(_broadcast(node, x) for x in node.inputs))
 
@@ -161,6 +169,11 @@ def pad_channels_by_conv(node: Node) -> Node | Skip:
     (x,), (*pixels, (before, after)) = node.inputs, node.op_as(ops.Pad).amounts
     if not before and not after:
         return NO_MATCH
+    if len(node.shape) == 3 and leaves_room(node, 4):
+        if not np.any(pixels):
+            return Skip("placement puts channels of zeros beside the map")
+        deeper = towards(node, ops.Pad(((0, 0), (0, 0), (before, after))), x)
+        return instead(node, ops.Pad((*pixels, (0, 0))), deeper)
     spread = ops.Dense(np.eye(x.shape[-1], node.shape[-1], before, np.float32), np.zeros(node.shape[-1], np.float32))
     return instead(node, ops.Pad((*pixels, (0, 0))), towards(node, spread, x))
 
@@ -168,9 +181,12 @@ def pad_channels_by_conv(node: Node) -> Node | Skip:
 REWRITES = (
     drop_no_op,
     merge_reshapes,
+    fold_channel_group,
+    activate_group,
     folding.fuse_activation,
     folding.hoist_above_move,
     folding.fold_padding,
+    tile_wide_depthwise,
     dense_to_conv,
     affine_to_conv,
     activation_to_conv,

@@ -5,16 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgednn.graph import Graph, Node
-from edgednn.graph.activations import SIGMOID
-from edgednn.graph.ops import Affine, Conv, Elementwise, MaxPool, Op, Slice
+from edgednn.graph.activations import LINEAR, SIGMOID, Clip
+from edgednn.graph.channels import is_gating
+from edgednn.graph.ops import Affine, Conv, Elementwise, MaxPool, Op, Reshape, Slice
 from edgednn.targets.k210.maps import as_map
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
-
-# On the KPU, a depthwise kernel beyond 3x3 costs about 1.5 kB of copy layers per channel. That is worth paying for few
-# channels, or for a map so large that the CPU would take most of a millisecond over each.
-MOST_WIDE_DEPTHWISE_CHANNELS = 64
-_LARGE_MAP_PIXELS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +21,11 @@ class WeightedSum(Elementwise):
 
     def evaluate(self, *inputs: Array) -> Array:
         return self.activation(np.sum([x * gain for x, gain in zip(inputs, self.gains, strict=True)], axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class EvenSum(WeightedSum):
+    """A sum that treats the codes of all channels alike. That binds its scales, and makes its layer tiny."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,19 @@ def is_long_signal(node: Node) -> bool:
 
 
 def runs_on_cpu(node: Node) -> bool:
-    conv = node.op_as(Conv)
-    small = node.size < _LARGE_MAP_PIXELS * node.shape[-1]
-    wide = max(conv.window.span) > 3 and conv.groups > MOST_WIDE_DEPTHWISE_CHANNELS and small
-    return wide or (not is_dense(node) and (is_long_signal(node.inputs[0]) or is_long_signal(node)))
+    return not is_dense(node) and (is_long_signal(node.inputs[0]) or is_long_signal(node))
+
+
+def leaves_room(node: Node, maps: int) -> bool:
+    """Whether KPU RAM holds so many maps of this shape, and a layer can write each at once."""
+    shape = as_map(node.shape)
+    writable = not exceeds_kpu(shape) and shape.height * shape.width <= kpu.MAX_OUTPUT_PIXELS
+    return writable and maps * shape.lines <= kpu.RAM_LINES
+
+
+def gates_on_kpu(node: Node) -> bool:
+    """The KPU's table has no falling segments, so the gate must never be negative."""
+    if not is_gating(node) or not leaves_room(node, 7):
+        return False
+    activation = getattr(node.inputs[1].behind(Reshape).op, "activation", LINEAR)
+    return activation == SIGMOID or (isinstance(activation, Clip) and activation.low >= 0)

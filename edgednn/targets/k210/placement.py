@@ -7,7 +7,7 @@ import numpy as np
 from edgednn.errors import Problem, Refusal
 from edgednn.graph import Graph, Node, ops
 from edgednn.quantize.contract import Quantized
-from edgednn.targets.k210 import floats, layers, packed
+from edgednn.targets.k210 import floats, gating, layers, packed, tiles
 from edgednn.targets.k210.arithmetic import Rescale, whole_ratios
 from edgednn.targets.k210.convolution import Kernel
 from edgednn.targets.k210.cpu import Cpu
@@ -32,7 +32,8 @@ class Placement(Tensors):
         self.problems: list[Problem] = []
         # The largest output first: its scratch space can then be that of the outputs still to come.
         for node in Graph(tuple(sorted(self.graph.outputs, key=lambda output: -output.size))).nodes:
-            self._place(node)
+            if not isinstance(node.op, tiles.Tile | tiles.TileInput):
+                self._place(node)
         self.outputs = [self._output(node) for node in self.graph.outputs]
 
     @property
@@ -70,6 +71,8 @@ class Placement(Tensors):
             case ops.Multiply():
                 a, b = node.inputs
                 qparams_of = [self.qparams_of[each] for each in (a, b, node)]
+                if b.shape != node.shape:
+                    return gating.gate(self.kpu, self.view(a), self.planes(b), qparams_of)
                 return Packed(self.cpu.multiply(self.planes(a), self.planes(b), qparams_of), node.shape)
             case ops.AveragePool():
                 qparams = self.qparams_of[node]
@@ -88,7 +91,11 @@ class Placement(Tensors):
         worth_upload = x.size > _MOST_POOLED_ON_CPU and shape.width <= kpu.MAX_WIDTH
         match node.op:
             case ops.Concat(axis) if axis == len(x.shape) - 1 and any(map(self.on_kpu, node.inputs)):
-                return self.kpu.join(self.kpu.align([self.kpu.compact(self.view(source)) for source in node.inputs]))
+                return self._concatenate([self.view(source) for source in node.inputs])
+            case ops.Pad((*_, (before, after))) if before or after:
+                own = self.kpu.compact(self.view(x))
+                first, last = ([self.kpu.zeros(own, count)] if count else [] for count in (before, after))
+                return self.kpu.join([*first, own, *last])
             case ops.MaxPool(window) if layers.has_max_pool(window) and (self.on_kpu(x) or worth_upload):
                 return layers.max_pool(self.kpu, self.view(x), window)
         if not isinstance(view := self.values[x], View) or isinstance(node.op, Band):
@@ -101,6 +108,12 @@ class Placement(Tensors):
                 axes = zip(view.axes, (rows, columns), strict=True)
                 return view.select(np.array(channels)).on(*(a.picking(k[0], len(k), k.step) for a, k in axes))
         return None
+
+    def _concatenate(self, views: list[View]) -> View:
+        """Strided maps that already line up stay so, for one later layer to subsample them all."""
+        if len({view.axes for view in views}) > 1:
+            views = self.kpu.align([self.kpu.compact(view) for view in views])
+        return self.kpu.join(views)
 
     def _move_on_cpu(self, node: Node) -> Packed:
         x = node.inputs[0]
@@ -130,6 +143,9 @@ class Placement(Tensors):
         weights, scale = whole_ratios(op.gains * [operand.scale for operand in operands])
         bias = -scale * (np.array([operand.zero_point for operand in operands]) @ weights)
         rescale = Rescale.onto(self.qparams_of[node], scale, bias, op.activation)
+        if isinstance(op, tiles.TiledSum):
+            view = self.view(node.inputs[0].inputs[0].behind(tiles.TileInput))
+            return tiles.place(self.kpu, self.quantized, node, view, weights, rescale)
         return layers.weighted_sum(self.kpu, [self.view(source) for source in node.inputs], weights, rescale)
 
     def _convolve_on_cpu(self, node: Node) -> Packed:

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR, SIGMOID
+from edgednn.graph.channels import gates_for_weights
 from edgednn.graph.folding import absorb_affine
 from edgednn.graph.rewrite import instead, rebuild, towards
 from edgednn.graph.units import Units, standardised
 from edgednn.quantize.contract import Rule, Scales
-from edgednn.targets.k210.ops import Dequantize, Logistic, is_dense, runs_on_cpu
+from edgednn.targets.k210.ops import Dequantize, EvenSum, Logistic, is_dense, runs_on_cpu
 
 # A last layer up to this size costs at most 16 kB in float, and spares the logits any rounding.
 MOST_FLOAT_WEIGHTS = 4096
@@ -124,10 +125,10 @@ def quantize_features_on_entry(graph: Graph) -> Graph:
 
 def rules(graph: Graph) -> dict[Node, Rule]:
     floats = float_nodes(graph)
-    return {node: Rule(Scales.FLOAT) if node in floats else _byte_rule(node) for node in graph.nodes}
+    return {node: Rule(Scales.FLOAT) if node in floats else _byte_rule(graph, node) for node in graph.nodes}
 
 
-def _byte_rule(node: Node) -> Rule:
+def _byte_rule(graph: Graph, node: Node) -> Rule:
     match node.op:
         case ops.Input():
             return Rule(Scales.UNIFORM, fixed=node.qparams)
@@ -136,6 +137,10 @@ def _byte_rule(node: Node) -> Rule:
             return Rule(Scales.FREE if few else Scales.UNIFORM)
         case ops.Move() | ops.Resize():
             return Rule(Scales.INHERITED)
+        case EvenSum():
+            return Rule(Scales.PROPORTIONAL)
+        case ops.Multiply() if gates_for_weights(graph, node):
+            return Rule(Scales.PRODUCT)
         case ops.Multiply():
             return Rule(Scales.UNIFORM, uniform_inputs=True)
         case ops.Conv():

@@ -86,6 +86,8 @@ class MapBlock(RamBlock):
     map: kpu.Map
     # The same map, packed, in main memory: what was uploaded, or where its layer also sends it.
     mirror: Span | None = None
+    # In the order of its channels, where the layer sent it in stacks.
+    unstacked: Span | None = None
     writer: "PlannedLayer | None" = None
 
     @classmethod

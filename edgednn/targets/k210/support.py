@@ -6,8 +6,8 @@ from typing import Literal
 from edgednn.graph import ops
 from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
 from edgednn.targets.k210.limits import MAIN_RAM_BYTES
-from edgednn.targets.k210.ops import MOST_WIDE_DEPTHWISE_CHANNELS
 from edgednn.targets.k210.precision import MOST_FLOAT_WEIGHTS
+from edgednn.targets.k210.tiles import MOST_EXACT_CHANNELS
 from edgednn.targets.k210.v3 import MOST_ROWS
 from firmware_sim.formats import kpu
 
@@ -36,7 +36,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support(f"over {kpu.MAX_CHANNELS:,} channels", "KPU", "in parts"),
         Support(f"1-D, up to {kpu.MAX_WIDTH} long", "KPU"),
         Support("1-D and longer", "both", "folded into overlapping rows"),
-        Support(f"depthwise beyond 3x3, over {MOST_WIDE_DEPTHWISE_CHANNELS} channels", "CPU", "if its map is small", 4),
+        Support(f"depthwise beyond 3x3, over {MOST_EXACT_CHANNELS} channels", "KPU", "a sum of 3x3 tiles"),
         Support(f"input image over {kpu.MAX_HEIGHT} high", "KPU", "in bands of rows", 4),
         Support(f"map over {kpu.MAX_WIDTH} wide", "refused", "use a smaller input"),
     ),
@@ -57,7 +57,12 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
     ops.PRelu: (Support(_ANY, "KPU", "two ReLUs and a sum"),),
     ops.Add: (Support(_ANY, "KPU", _SUM),),
     ops.Subtract: (Support(_ANY, "KPU", _SUM),),
-    ops.Multiply: (Support("of two tensors", "CPU", version=4),),
+    ops.Multiply: (
+        Support(
+            "by a gate for each channel, as in squeeze-and-excite", "both", "the CPU spreads the gate over the map"
+        ),
+        Support("of other tensors", "CPU", version=4),
+    ),
     ops.Maximum: _EXTREME,
     ops.Minimum: _EXTREME,
     ops.MaxPool: (
@@ -90,7 +95,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
     ),
     ops.Pad: (
         Support("before a convolution", "free"),
-        Support("of channels", "KPU"),
+        Support("of channels", "KPU", "a layer of zeros beside the map"),
         Support("of rows and columns elsewhere", "CPU"),
     ),
     ops.Slice: (Support("forwards", "free", "the next layer reads less"), Support("backwards", "CPU")),

@@ -120,7 +120,8 @@ def _enter_image(
     tensors.update({node: replace(tensors[node], quantization=declared) for node in nodes})
     if nodes or (outer.scale, outer.zero_point) == (inner.scale, inner.zero_point):
         return first, first
-    return first, images.relabel(builder, first, replace(inner, name="image"), graph.input)
+    reason = "normalises the image in place, so that the next layer pads with the right value"
+    return first, builder.relabel(first, replace(inner, name="image/normalised"), graph.input, reason)
 
 
 def _only_flattens(graph: Graph, node: Node) -> bool:

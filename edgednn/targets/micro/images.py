@@ -5,19 +5,11 @@ preprocessing as in training and then quantizing with them gives those same byte
 difference from the graph's view of the image, except that "same" padding always fills with the declared zero point.
 """
 
-from dataclasses import replace
-
-import numpy as np
-
 from edgednn.graph import Graph, Node, ops
-from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.operators import LOWEST
 from edgednn.targets.micro.padding import padding_mode, written_window
 from edgednn.targets.micro.scales import JOINS, keeps_codes
-from firmware_sim.formats.tflite import Quantization, Tensor
-
-# Any weight would do; a power of two keeps the multiplier exact and below 1.
-_UNIT_WEIGHT = 64
+from firmware_sim.formats.tflite import Quantization
 
 
 def declaration(scale: float, shift: float, padding: int) -> Quantization | None:
@@ -48,15 +40,3 @@ def redeclarable(graph: Graph, moves_zero_point: bool) -> list[Node]:
 def _pads_itself(node: Node) -> bool:
     x = node.inputs[0].shape
     return isinstance(node.op, ops.Conv) and padding_mode(written_window(node.op, x), x) == "SAME"
-
-
-def relabel(builder: Builder, image: int, output: Tensor, node: Node) -> int:
-    """An operator whose output has its input's bytes under another scale and zero point, so it can work in place."""
-    source, channels = builder.tensors[image], output.shape[-1]
-    scales = np.full(channels, output.scale / source.scale / _UNIT_WEIGHT, np.float32)
-    weights = builder.constant(np.full((1, 1, 1, channels), _UNIT_WEIGHT), "int8", Quantization.of(scales, axis=3))
-    offsets = np.full(channels, (source.zero_point - output.zero_point) * _UNIT_WEIGHT)
-    bias = builder.constant(offsets, "int32", Quantization.of(scales * source.scale))
-    reason = "normalises the image in place, so that the next layer pads with the right value"
-    normalised = replace(output, name=f"{output.name}/normalised")
-    return builder.operator("DEPTHWISE_CONV_2D", (image, weights, bias), normalised, node, reason)

@@ -7,11 +7,12 @@ import numpy as np
 
 from edgednn.graph import Graph, Node, compose, folding, ops
 from edgednn.graph.activations import LINEAR, SELU_ALPHA, SELU_GAIN, SIGMOID, Clip, Curve, Leaky
+from edgednn.graph.channels import Rejoin, fold_channel_group
 from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite, towards
 from edgednn.graph.simplify import drop_no_op, merge_reshapes, merge_transposes
 from edgednn.targets.micro.features import settle_normalisation
 from edgednn.targets.micro.padding import padding_mode
-from edgednn.targets.micro.scales import JOINS, fixed_qparams, keeps_codes
+from edgednn.targets.micro.scales import JOINS, Relabel, fixed_qparams, keeps_codes
 from edgednn.targets.micro.support import CONCATENATION_INPUTS, check_support
 from firmware_sim.kernels.pooling import taps_inside
 from firmware_sim.kernels.windows import Window
@@ -35,6 +36,8 @@ def lower(graph: Graph) -> Graph:
         drop_no_op,
         merge_reshapes,
         merge_transposes,
+        fold_channel_group,
+        relabel_groups,
         split_activation,
         compose_curve,
         fuse_clip,
@@ -123,6 +126,13 @@ def unfold_by_transposing(node: Node) -> Node | Skip:
         return Skip("DEPTH_TO_SPACE has square blocks")
     blocks = towards(node, ops.Reshape((*x.shape[:2], rows, x.shape[2] // rows)), x)
     return instead(node, ops.Reshape(node.shape), towards(node, ops.Transpose((0, 2, 1, 3)), blocks))
+
+
+@rewrite(Rejoin)
+def relabel_groups(node: Node) -> Node:
+    """A curve's result has to declare its true scale, and the operands of CONCATENATION all the same one."""
+    relabelled = (Node(Relabel(), (x,), f"{x.name} (relabelled)", x.layers) for x in node.inputs)
+    return instead(node, ops.Concat(node.op_as(Rejoin).axis), *relabelled)
 
 
 @rewrite(JOINS)

@@ -11,6 +11,7 @@ from edgednn.graph.activations import LINEAR, RELU, RELU6, Activation, Clip, Cur
 from edgednn.quantize.contract import Quantized
 from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.padding import is_depthwise, padding_mode, written_window
+from edgednn.targets.micro.scales import Relabel
 from firmware_sim.formats.tflite import Quantization, Tensor
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
@@ -66,6 +67,9 @@ class NodeWriter:
                 return self._pool("AVERAGE_POOL_2D", window)
             case ops.MaxPool(window):
                 return self._pool("MAX_POOL_2D", window)
+            case Relabel():
+                reason = "lets a group of channels keep a scale of its own"
+                return self.builder.relabel(self.operands[0], self.output, self.node, reason)
             case ops.Reshape():
                 return self.reshape()
             case ops.Transpose(order):

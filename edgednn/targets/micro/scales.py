@@ -6,16 +6,29 @@ ReLU only the right ratio. Tensors linked by such operators form a region, whose
 common factor, unless something there needs a real value: a curve, a product, or whoever reads the model's output.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from edgednn.graph import Graph, Node, QuantParams, ops
-from edgednn.graph.activations import SIGMOID, TANH, Curve
+from edgednn.graph.activations import HARD_SWISH, LINEAR, SIGMOID, TANH, Activation, Clip, Curve
+from edgednn.graph.channels import gates_for_weights
 from edgednn.quantize.contract import Quantized, Rule, Scales
+from firmware_sim.kernels import Array
 
 # Several operands and the result, all with the same quantization parameters.
 JOINS = (ops.Concat, ops.Maximum, ops.Minimum)
+# Below these bounds a curve is zero, to a fraction of any step.
+_FLAT_BELOW: dict[Activation, float] = {HARD_SWISH: -3.0, SIGMOID: -8.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Relabel(ops.Move):
+    """The same codes in a tensor that starts another region."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0]
 
 
 def fixed_qparams(node: Node) -> QuantParams | None:
@@ -35,7 +48,7 @@ def keeps_codes(node: Node) -> bool:
     return isinstance(node.op, (ops.Move, ops.Resize, *JOINS))
 
 
-def _own_rule(node: Node, per_tensor_dense: bool) -> Rule:
+def _own_rule(graph: Graph, node: Node, per_tensor_dense: bool) -> Rule:
     if keeps_codes(node):
         return Rule(Scales.INHERITED, uniform_inputs=isinstance(node.op, ops.Elementwise))
     match node.op:
@@ -49,14 +62,31 @@ def _own_rule(node: Node, per_tensor_dense: bool) -> Rule:
             return Rule(Scales.PROPORTIONAL)
         case ops.AveragePool() | ops.PRelu():
             return Rule(Scales.PROPORTIONAL)
+        case ops.Multiply(activation) if activation == LINEAR and gates_for_weights(graph, node):
+            return Rule(Scales.PRODUCT)
     return Rule(Scales.UNIFORM, uniform_inputs=True, fixed=fixed_qparams(node))
+
+
+def _what_matters(graph: Graph, node: Node) -> Clip:
+    """A curve's operand needs no codes where the curve is flat. Swish reads it twice, in LOGISTIC and in MUL."""
+    match graph.readers[node]:
+        case [Node(op=ops.Activate(curve))] if curve in _FLAT_BELOW and node not in graph.outputs:
+            return Clip(_FLAT_BELOW[curve])
+        case [gate, Node(op=ops.Multiply()) as product] if product.inputs == (node, gate) and graph.uses(gate) == 1:
+            if (
+                getattr(gate.op, "activation", None) == SIGMOID
+                and isinstance(gate.op, ops.Activate)
+                and node not in graph.outputs
+            ):
+                return Clip(_FLAT_BELOW[SIGMOID])
+    return LINEAR
 
 
 def _regions(rules: Mapping[Node, Rule]) -> Iterator[dict[Node, tuple[Node, Node] | None]]:
     """Each region from its first node on; the others come with the (result, operand) link that reached them."""
     links: dict[Node, list[tuple[Node, Node]]] = defaultdict(list)
     for node, rule in rules.items():
-        if rule.scales in (Scales.INHERITED, Scales.PROPORTIONAL):
+        if rule.scales in (Scales.INHERITED, Scales.PROPORTIONAL) and not isinstance(node.op, Relabel):
             for source in node.inputs:
                 links[node].append((node, source))
                 links[source].append((node, source))
@@ -76,7 +106,10 @@ def _regions(rules: Mapping[Node, Rule]) -> Iterator[dict[Node, tuple[Node, Node
 
 def rules(graph: Graph, per_tensor_dense: bool = False) -> dict[Node, Rule]:
     """Runtimes from before 2024 misread per-channel weights in FULLY_CONNECTED; `per_tensor_dense` serves them."""
-    found = {node: _own_rule(node, per_tensor_dense) for node in graph.nodes}
+    found = {
+        node: replace(_own_rule(graph, node, per_tensor_dense), matters=_what_matters(graph, node))
+        for node in graph.nodes
+    }
     real = set(graph.outputs)
     real.update(x for node, rule in found.items() if rule.uniform_inputs for x in (node, *node.inputs))
     for region in _regions(dict(found)):
@@ -99,9 +132,10 @@ def input_tensor(graph: Graph) -> Node:
 
 def declared_scales(quantized: Quantized) -> dict[Node, float]:
     """A region's first tensor declares its largest scale, and the links between tensors decide the rest."""
-    qparams_of = quantized.qparams_of
+    graph, qparams_of = quantized.graph, quantized.qparams_of
+    own_rules = {node: _own_rule(graph, node, False) for node in graph.nodes if node in qparams_of}
     scales: dict[Node, float] = {}
-    for region in _regions({node: _own_rule(node, False) for node in quantized.graph.nodes if node in qparams_of}):
+    for region in _regions(own_rules):
         for node, link in region.items():
             if link is None:
                 scales[node] = float(qparams_of[node].scale.max())
@@ -109,4 +143,9 @@ def declared_scales(quantized: Quantized) -> dict[Node, float]:
             result, operand = link
             ratio = 1.0 if keeps_codes(result) else float(qparams_of[result].scale[0] / qparams_of[operand].scale[0])
             scales[node] = scales[operand] * ratio if node is result else scales[result] / ratio
+    for node, rule in own_rules.items():
+        if rule.scales is Scales.PRODUCT:
+            scales[node] = qparams_of[node].scale[0] * math.prod(
+                scales[x] / qparams_of[x].scale[0] for x in node.inputs
+            )
     return scales

@@ -151,7 +151,6 @@ def test_sizes_beyond_one_kpu_layer_stay_in_v3(shape, layers, image):
     ("shape", "layers", "reason"),
     [
         ((8, 8, 3), (conv(8), lambda make, x: make.node(ops.Multiply(), x, conv(8)(make, x))), "multiply"),
-        ((8, 8, 3), (conv(72, 1), conv(72, 5, groups=72, activation=activations.HARD_SWISH)), "convolution"),
         ((2, 701, 2), (conv(4, (1, 5)), residual(conv(4, (1, 3)))), "convolution"),
         ((8, 8, 3), (conv(4), ops.Softmax()), "rows"),
         ((8, 8, 3), (conv(4), ops.Resize((13, 11), "bilinear", "corners")), "bilinear"),
@@ -314,9 +313,8 @@ def test_a_large_transposed_convolution_stays_in_v3():
     assert_follows(trial)
 
 
-def test_a_resize_that_the_firmware_would_get_wrong_is_refused():
-    (problem,) = refusal(chain((8, 8, 3), conv(4), ops.Resize((5, 5)))).problems
-    assert "8 to 5" in problem.explanation
+def test_a_resize_that_the_firmware_would_get_wrong_is_done_otherwise():
+    assert_follows(try_on_k210(chain((8, 8, 3), conv(4), ops.Resize((5, 5)))))
 
 
 def test_the_layout_finds_each_layer_in_the_trace():

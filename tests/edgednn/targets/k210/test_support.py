@@ -44,6 +44,10 @@ def pair(op):
     return between(lambda n, x: n(op, x, n.conv(x, 8)))
 
 
+def gated(n, x):
+    return n(ops.Multiply(), x, n.conv(n(ops.AveragePool(Window(x.shape[:2])), x), 8, SIGMOID, Window()))
+
+
 def on_a_vector(op):
     return between(lambda n, x: n(op, n.dense(n.flatten(x), 10)), last=True)
 
@@ -90,7 +94,8 @@ EXAMPLES = {
         [between(ops.Activate(SIGMOID), activation=LINEAR, last=True)],
     ),
     ops.PRelu: ([between(ops.PRelu(np.linspace(0, 0.5, 8, dtype=np.float32)), activation=LINEAR)],),
-    **{op: ([pair(op())],) for op in (ops.Add, ops.Subtract, ops.Multiply, ops.Maximum, ops.Minimum)},
+    **{op: ([pair(op())],) for op in (ops.Add, ops.Subtract, ops.Maximum, ops.Minimum)},
+    ops.Multiply: ([between(gated)], [pair(ops.Multiply())]),
     ops.MaxPool: (
         [between(HALVE), between(ops.MaxPool(Window((4, 4), (4, 4))))],
         [forked(HALVE)],
