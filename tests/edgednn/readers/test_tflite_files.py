@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image
 
 from edgednn.graph import ops
 from edgednn.graph.simplify import simplify
@@ -62,3 +64,17 @@ def test_what_the_converter_makes_of_keras_3():
     compare_with_litert(source, data, np.random.default_rng(0).normal(size=(2, 7, 8, 3)))
     kinds = [type(node.op) for node in simplify(source.graph).nodes if not isinstance(node.op, ops.Reshape)]
     assert kinds == [ops.Input, ops.Conv, ops.Resize, ops.Conv, ops.MaxPool, ops.Dense]
+
+
+def test_mediapipes_transposed_convolution(corpus):
+    """LiteRT has it only in XNNPACK."""
+    path = corpus / "zoo" / "selfie_seg.tflite"
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    image = Image.open(min((corpus / "data" / "faces").rglob("*.jpg"))).convert("RGB").resize((256, 256))
+    x = np.asarray(image, np.float32)[None] / 255
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
+    interpreter.invoke()
+    expected = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+    assert np.ptp(expected) > 0.5
+    np.testing.assert_allclose(tflite.read(path).graph.evaluate(x)[0], expected, atol=1e-3)
