@@ -35,7 +35,7 @@ def _after_preprocessing(outline: Outline, resizing: bool) -> str | None:
     first = None
     readers = outline.readers[outline.inputs[0].key] if len(outline.inputs) == 1 else []
     while len(readers) == 1 and len(outline.operands(step := readers[0])) == 1:
-        readers = outline.readers[step.outputs[0]]
+        readers = [reader for key in step.outputs for reader in outline.readers[key]]
         if step.operator == "Lambda" or (resizing and _stretches(step)):
             first = next((reader.name for reader in readers if len(outline.operands(reader)) == 1), first)
         elif not _augments(step):

@@ -1,8 +1,9 @@
 """Calling a network's layers on graph nodes, and collecting every layer's objections on the way."""
 
+import base64
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
@@ -54,6 +55,8 @@ def _inner_shape(network: Network, flat: FlatNetwork, key: Key, part: Outline) -
     before = flat.outline.cut(Part(outputs=(flat.outline.name_of(key),)))
     if (shape := network.input_shapes[before.inputs[0].name]) is None:
         return None
+    if any(step.operator == "Lambda" and _mentions_resizing(step) for step in before.steps):
+        return [None, None, shape[-1]]
     # A size that is still the same for two trial inputs does not depend on those that are open.
     shapes = []
     for trial in (256, 320):
@@ -63,6 +66,15 @@ def _inner_shape(network: Network, flat: FlatNetwork, key: Key, part: Outline) -
             raise UnsupportedLayers(f"The shape at which {before.title} is cut is unknown", assembler.problems)
         shapes.append(values[key].shape)
     return [first if first == second else None for first, second in zip(*shapes, strict=True)]
+
+
+def _mentions_resizing(step: SourceOp) -> bool:
+    """A Lambda's code is never run, but the names that it uses can be read in it."""
+    texts = [text for text in flatten(step.options.get("function")) if isinstance(text, str)]
+    for text in list(texts):
+        with suppress(ValueError):
+            texts.append(str(base64.b64decode(text)))
+    return any(re.search("resize|crop", text) for text in texts)
 
 
 def _input(shape: list[Any] | None, name: str, title: str, size: tuple[int, int] | None) -> Node:

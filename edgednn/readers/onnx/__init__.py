@@ -1,6 +1,7 @@
 """ONNX files."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -117,12 +118,14 @@ def _path(node: NodeProto) -> str:
 def _shape(model: ModelProto, path: Path, port: Port) -> OpenShape:
     values = list(model.graph.input)
     if all(value.name != port.key for value in values):
-        values = list(shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
+        # Its C++ errors share no narrower base class. The shape is then unknown.
+        with suppress(Exception):
+            values = list(shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
     tensor = next((value.type.tensor_type for value in values if value.name == port.key), None)
     if tensor and (kind := protobuf.type_name(tensor.elem_type)) not in _INPUT_TYPES:
         raise EdgeDNNError(
             f"The input {port.name!r} of {path} has the type {kind}. Export the model with a float input."
         )
     if not (tensor and tensor.shape.dim):
-        raise EdgeDNNError(f"The input {port.name!r} of {path} has no shape. Export the model with a fixed one.")
+        raise EdgeDNNError(f"The input {port.name!r} of {path} has no shape. Export the model with its shapes.")
     return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)

@@ -23,12 +23,12 @@ def in_known_opset(model: ModelProto, path: Path) -> tuple[ModelProto, int]:
         return model, opset
     # Old files list their weights among the inputs, if at all, and the converter wants them there.
     listed = {value.name for value in model.graph.input}
-    model.graph.input.extend(
-        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        for tensor in model.graph.initializer
-        if tensor.name not in listed
-    )
     try:
+        model.graph.input.extend(
+            helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in model.graph.initializer
+            if tensor.name not in listed
+        )
         upgraded = version_converter.convert_version(model, OLDEST)
     except Exception as error:  # Its C++ errors share no narrower base class.
         raise EdgeDNNError(

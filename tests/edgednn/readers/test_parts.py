@@ -6,6 +6,8 @@ import shlex
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+import tf_keras
 from click.testing import CliRunner
 
 import edgednn
@@ -105,6 +107,14 @@ def test_preprocessing_and_argmax_are_trimmed(shape, tmp_path):
     source, x = read_trimmed(save(model, tmp_path / "model.keras")), images(8, 8, 3)
     plain = keras.Model(model.get_layer("first").input, model.get_layer("scores").output)
     np.testing.assert_allclose(source.graph.evaluate(x)[0], plain(x), atol=1e-5)
+
+
+def test_the_size_after_a_lambda_that_resizes_is_asked_for(tmp_path):
+    resizing = tf_keras.layers.Lambda(lambda x: tf.image.resize(x, (8, 8)))
+    model = tf_keras.Sequential([tf_keras.Input((20, 30, 3)), resizing, tf_keras.layers.Conv2D(2, 3)])
+    with pytest.raises(EdgeDNNError, match="--input-size"):
+        read_trimmed(path := save(model, tmp_path / "model.h5"))
+    assert read_trimmed(path, (8, 8)).graph.outputs[0].shape == (6, 6, 2)
 
 
 def test_a_lambda_on_features_is_not_cut_unasked(tmp_path):
