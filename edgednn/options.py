@@ -47,6 +47,8 @@ class Options:
     board: str | None = None
     firmware: str | None = None
 
+    # The build of TFLite Micro.
+    runtime: str | None = None
     per_tensor_dense: bool = False
     overlap: bool = False
     # Bytes that the microcontroller has for the .tflite.

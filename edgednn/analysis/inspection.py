@@ -83,6 +83,7 @@ def inspect(
     input_size: tuple[int, int] | None = None,
     anchors: Sequence[float] | Sequence[tuple[float, float]] = (),
     kmodel_version: Literal[3, 4] | None = None,
+    runtime: str | None = None,
     per_tensor_dense: bool = False,
     overlap: bool = False,
 ) -> Inspection:

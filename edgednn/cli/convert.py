@@ -38,7 +38,7 @@ _ERRORS_SHOWN = 8
 @options.kmodel_version_option
 @options.board_options
 @options.microcontroller_options
-@click.option("--per-tensor-dense", is_flag=True, help="One scale per dense layer, for older TFLite Micro runtimes.")
+@click.option("--per-tensor-dense", is_flag=True, help="One scale per dense layer, also with --runtime reference.")
 @click.option("--overlap", is_flag=True, help="A smaller arena that is safe with the reference kernels only.")
 @json_option
 def command(model: Path, as_json: bool, **settings: Any) -> None:

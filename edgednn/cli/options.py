@@ -11,6 +11,7 @@ import click
 from edgednn.inputs import INPUTS
 from edgednn.targets import TARGETS
 from firmware_sim.board.profiles import BOARDS, FIRMWARES
+from firmware_sim.micro.runtimes import RUNTIMES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, str | None], Any]
@@ -153,7 +154,14 @@ board_or_image_options = together(
         help=f"A firmware's .bin or .kfpkg, to be emulated, or one of {', '.join(FIRMWARES)}.",
     ),
 )
+runtime_option = click.option(
+    "--runtime",
+    type=click.Choice(list(RUNTIMES), case_sensitive=False),
+    metavar="NAME",
+    help=f"Your build of TFLite Micro: {', '.join(RUNTIMES)}.",
+)
 microcontroller_options = together(
+    runtime_option,
     click.option("--ram", metavar="SIZE", callback=parsed_by(byte_count, "256k"), help="RAM that the .tflite may use."),
     click.option(
         "--flash", metavar="SIZE", callback=parsed_by(byte_count, "1M"), help="Flash that the .tflite may use."

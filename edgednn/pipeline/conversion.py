@@ -84,6 +84,7 @@ def convert(
     kmodel_version: Literal[3, 4] | None = None,
     board: str | None = None,
     firmware: str | None = None,
+    runtime: str | None = None,
     per_tensor_dense: bool = False,
     overlap: bool = False,
     ram: int | None = None,

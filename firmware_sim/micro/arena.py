@@ -8,10 +8,11 @@ import numpy as np
 
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.records import align
-from firmware_sim.formats.tflite import Model, Operator
+from firmware_sim.formats.tflite import Model
 from firmware_sim.micro.geometry import RESHAPES
 from firmware_sim.micro.overlap import safe_distance
 from firmware_sim.micro.persistent import persistent_bytes, planning_bytes
+from firmware_sim.micro.scratch import Scratch, reference
 
 ALIGNMENT = 16
 PLAN_METADATA = "OfflineMemoryAllocation"
@@ -34,7 +35,7 @@ class Buffer(NamedTuple):
 
 @dataclass(frozen=True)
 class Arena:
-    """`head` is exact for the reference kernels. `persistent` and `total` are estimates for a 32-bit processor."""
+    """`head` is exact, given the scratch. `persistent` and `total` are estimates for a 32-bit processor."""
 
     buffers: tuple[Buffer, ...]
     offsets: tuple[int, ...]
@@ -43,37 +44,25 @@ class Arena:
     total: int
 
 
-def scratch_sizes(model: Model, operator: Operator) -> tuple[int, ...]:
-    """The buffers that the operator's reference kernel asks for while it runs."""
-    sums = _WORD * model.tensors[operator.outputs[0]].size
-    if operator.kind == "TRANSPOSE_CONV":
-        return (sums,)
-    if operator.kind in ("MEAN", "REDUCE_MAX"):
-        source, axes = (model.tensors[number] for number in operator.inputs)
-        indices = _WORD * len(source.shape), _WORD * axes.size
-        return (sums, *indices) if operator.kind == "MEAN" else indices
-    return ()
-
-
-def buffers(model: Model) -> list[Buffer]:
+def buffers(model: Model, scratch: Scratch = reference) -> list[Buffer]:
     """Everything in the arena's head, in the runtime's order, with sizes rounded up as it does."""
     first, last = dict.fromkeys(model.inputs, 0), dict.fromkeys(model.inputs, 0)
-    scratch = []
+    borrowed = []
     for step, operator in enumerate(model.operators, 1):
         first |= dict.fromkeys(operator.outputs, step)
         last |= dict.fromkeys(operator.inputs + operator.outputs, step)
-        scratch += [Buffer(None, align(size, ALIGNMENT), step, step) for size in scratch_sizes(model, operator)]
+        borrowed += [Buffer(None, align(size, ALIGNMENT), step, step) for size in scratch(model, operator)]
     last |= dict.fromkeys(model.outputs, len(model.operators))
     return [
         Buffer(number, align(tensor.nbytes, ALIGNMENT), first.get(number, -1), last.get(number, -1))
         for number, tensor in enumerate(model.tensors)
         if tensor.data is None and tensor.size and not tensor.variable
-    ] + scratch
+    ] + borrowed
 
 
-def arena(model: Model, *, use_plan: bool = True) -> Arena:
+def arena(model: Model, *, use_plan: bool = True, scratch: Scratch = reference) -> Arena:
     """The arena as the runtime lays it out. Without `use_plan`, as it would if the file had no offline plan."""
-    needed = buffers(model)
+    needed = buffers(model, scratch)
     plan = read_plan(model) if use_plan else {}
     offsets = _place(needed, plan)
     head = max((offset + buffer.size for buffer, offset in zip(needed, offsets, strict=True)), default=0)

@@ -177,6 +177,6 @@ def features_for(graph, count=32):
     return np.random.default_rng(1).uniform(-2, 2, (count, *graph.input.shape)).astype(np.float32)
 
 
-def quantize_for_micro(graph, samples, per_tensor_dense=False):
+def quantize_for_micro(graph, samples, per_tensor_dense=True):
     lowered = micro.lower(simplify(graph))
     return quantize(lowered, micro.rules(lowered, per_tensor_dense), Calibration(samples))

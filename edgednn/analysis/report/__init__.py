@@ -36,6 +36,7 @@ def report(
     native: bool = True,
     board: str | None = None,
     firmware: str | None = None,
+    runtime: str | None = None,
     ram: int | None = None,
     flash: int | None = None,
 ) -> Report:

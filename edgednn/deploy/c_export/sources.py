@@ -15,7 +15,7 @@ from edgednn.inference.resolving import resolve
 from edgednn.manifest import Encoding
 from edgednn.options import Labels, Options, PathName, as_path, typed
 from edgednn.targets.micro import MICRO
-from edgednn.targets.micro.planning import REFERENCE_KERNELS_ONLY
+from edgednn.targets.micro.planning import overlaps_tensors
 from edgednn.templates import render
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
@@ -73,7 +73,7 @@ def export(
         arena_bytes=_arena_bytes(records, activations),
         activation_bytes=activations,
         operators=tuple(sorted({operator.kind for operator in records.operators})),
-        reference_kernels_only=REFERENCE_KERNELS_ONLY in records.description,
+        reference_kernels_only=overlaps_tensors(records),
     )
     context = _context(result, loaded) | {"data": data}
     templates = {path: Path(__file__).with_name(f"model{path.suffix}.jinja") for path in (result.header, result.source)}

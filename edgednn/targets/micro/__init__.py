@@ -14,6 +14,7 @@ from edgednn.outputs.base import Ending, Output, Tensor
 from edgednn.targets.base import Compiled, Section, Signature, Target
 from firmware_sim import FirmwareError
 from firmware_sim.formats import files, tflite
+from firmware_sim.micro.forms import Form
 from firmware_sim.model import Model, Port
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _ACTIVATION_NAMES = {"clip": "relu, relu6, clip", "leaky": "leaky_relu"}
 class MicroTarget(Target):
     name, title, suffix, command = "tflite", "TFLite Micro", ".tflite", "export"
     device_options = ("ram", "flash")
+    format_options = ("runtime",)
     clock = f"on a {MEGAHERTZ} MHz Cortex-M4 with CMSIS-NN, by rule of thumb"
     is_source = True
 
@@ -37,17 +39,21 @@ class MicroTarget(Target):
         from edgednn.quantize import quantize
         from edgednn.targets.micro.encoding import encode, in_own_units
         from edgednn.targets.micro.lowering import lower
+        from edgednn.targets.micro.runtime_choice import named_runtime
         from edgednn.targets.micro.scales import rules
 
+        runtime = named_runtime(options.runtime, options.overlap)
+        per_tensor_dense = options.per_tensor_dense or Form.PER_CHANNEL_DENSE not in runtime.forms
         graph = lower(standardised(feed.graph, feed.units))
-        quantized = quantize(graph, rules(graph, options.per_tensor_dense), feed.calibration)
-        compiled = encode(quantized, options.overlap, feed.input.pixel_map, tuple(output.name for output in outputs))
+        quantized = quantize(graph, rules(graph, per_tensor_dense), feed.calibration)
+        names = tuple(output.name for output in outputs)
+        compiled = encode(quantized, options.overlap, feed.input.pixel_map, names, runtime)
         return in_own_units(compiled, [restoration(node, feed.units) for node in feed.graph.outputs])
 
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         from edgednn.targets.micro.arena_fit import tflite_verdict
 
-        return tflite_verdict(data, options.ram, options.flash)
+        return tflite_verdict(data, options.ram, options.flash, options.runtime)
 
     def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs":
         from edgednn.targets.micro.costs import tflite_costs

@@ -13,10 +13,12 @@ from edgednn.targets.base import Compiled
 from edgednn.targets.micro import features, images
 from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.operators import LOWEST, NodeWriter
-from edgednn.targets.micro.planning import with_offline_plan
+from edgednn.targets.micro.planning import overlaps_tensors, with_offline_plan
+from edgednn.targets.micro.portable import make_portable
+from edgednn.targets.micro.runtime_choice import hazards, runtime_of
 from edgednn.targets.micro.scales import declared_scales, input_tensor
 from firmware_sim.formats import tflite
-from firmware_sim.micro.arena import arena
+from firmware_sim.micro.runtimes import ANY, Runtime
 
 _PIXELS = Encoding((1.0,), (float(LOWEST),))
 _NORMALISED_NOTE = (
@@ -38,6 +40,7 @@ def encode(
     overlap: bool = False,
     pixels: tuple[float, float] | None = None,
     output_names: Sequence[str] = (),
+    runtime: Runtime = ANY,
 ) -> Compiled:
     """`overlap` lets operators write over their inputs, which only the reference kernels are known to survive.
 
@@ -47,7 +50,7 @@ def encode(
     graph, builder = quantized.graph, Builder()
     tensors = _declare(quantized)
     entry = input_tensor(graph)
-    notes = [_OVERLAP_NOTE] if overlap else []
+    notes: list[str] = []
     if pixels:
         declared = images.declaration(*pixels, padding=quantized.qparams_of[entry].zero_point)
         notes += [] if declared else [_RAW_PIXELS_NOTE]
@@ -71,12 +74,20 @@ def encode(
         copier = NodeWriter(builder, quantized, node, [numbers[node]], tensors[node])
         outputs.append(copier.reshape() if numbers[node] in (first, *outputs) else numbers[node])
 
+    make_portable(builder, runtime)
     names = _distinct(output_names or [node.name for node in graph.outputs])
     signature = tflite.Signature({builder.tensors[first].name: first}, dict(zip(names, outputs, strict=True)))
     model = tflite.Model(
-        tuple(builder.tensors), tuple(builder.operators), (first,), tuple(outputs), {}, signature, "edgednn"
+        tuple(builder.tensors),
+        tuple(builder.operators),
+        (first,),
+        tuple(outputs),
+        runtime.metadata,
+        signature,
+        "edgednn",
     )
-    model = with_offline_plan(model, overlap, unchanged={start})
+    model = with_offline_plan(model, overlap, {start}, runtime)
+    notes += [_OVERLAP_NOTE] * overlaps_tensors(model) + list(hazards(model, runtime))
     layout = Layout(
         "tflite",
         input_encoding,
@@ -84,7 +95,7 @@ def encode(
         _places(quantized, numbers),
         tuple(builder.purposes[operator.outputs[0]] for operator in model.operators),
     )
-    return Compiled(tflite.dumps(model), layout, arena(model).total, tuple(notes))
+    return Compiled(tflite.dumps(model), layout, runtime_of(model).arena(model).total, tuple(notes))
 
 
 def in_own_units(compiled: Compiled, restorations: Sequence[ops.Affine | None]) -> Compiled:

@@ -3,31 +3,52 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from edgednn import memory
 from edgednn.targets.micro.ordering import frugal_order
 from firmware_sim.formats.tflite import Model
 from firmware_sim.micro.arena import ALIGNMENT, PLAN_METADATA, arena, buffers, plan_metadata
 from firmware_sim.micro.geometry import RESHAPES
 from firmware_sim.micro.overlap import safe_distance
+from firmware_sim.micro.runtimes import REFERENCE, Runtime
+from firmware_sim.micro.scratch import Scratch, reference
 
 # Added to the file's description, since a runtime takes any plan unchecked.
-REFERENCE_KERNELS_ONLY = " (overlapping memory plan: reference kernels only)"
+_REFERENCE_KERNELS_ONLY = " (overlapping memory plan: reference kernels only)"
 
 
-def with_offline_plan(model: Model, overlap: bool = False, unchanged: Collection[int] = ()) -> Model:
-    """The model with the smallest arena found, which is never larger than the runtime's own planner would make it.
+def with_offline_plan(
+    model: Model, overlap: bool = False, unchanged: Collection[int] = (), runtime: Runtime = REFERENCE
+) -> Model:
+    """The model with the smallest arena found. It has a plan only if that beats the runtime's own planner.
 
     Without `overlap`, tensors in use together share bytes only where those bytes are the same, so any kernel library
     will do: the results of reshaping, and the `unchanged` tensors, which repeat their operator's first input.
     """
-    stock = replace(model, metadata={name: data for name, data in model.metadata.items() if name != PLAN_METADATA})
+    metadata = {name: data for name, data in model.metadata.items() if name != PLAN_METADATA}
+    stock = replace(model, metadata=metadata, description=model.description.removesuffix(_REFERENCE_KERNELS_ONLY))
     sizes = {buffer.tensor: buffer.size for buffer in buffers(stock) if buffer.tensor is not None}
-    orders = dict.fromkeys([stock.operators, frugal_order(stock, sizes)])
-    planned = (_placed(replace(stock, operators=order), overlap, unchanged) for order in orders)
-    return min((*planned, stock), key=lambda candidate: arena(candidate).head)
+    scratches = [reference] if overlap else [kernels.scratch for kernels in runtime.kernels]
+
+    def heads(candidate: Model) -> list[int]:
+        return [arena(candidate, scratch=scratch).head for scratch in scratches]
+
+    orders = [replace(stock, operators=order) for order in dict.fromkeys([stock.operators, frugal_order(stock, sizes)])]
+    needs = {candidate: heads(candidate) for candidate in orders}
+    unplanned = np.min(list(needs.values()), axis=0)
+    for order in orders if runtime.takes_offline_plan else ():
+        planned = _placed(order, overlap, unchanged, scratches[unplanned.argmax()])
+        if all(unplanned >= (needed := heads(planned))):
+            needs[planned] = needed
+    return min(needs, key=lambda candidate: max(needs[candidate]))
 
 
-def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
+def overlaps_tensors(model: Model) -> bool:
+    return _REFERENCE_KERNELS_ONLY in model.description
+
+
+def _placed(model: Model, overlap: bool, unchanged: Collection[int], scratch: Scratch) -> Model:
     originals: dict[int, int] = {}
     for operator in model.operators:
         if operator.kind in RESHAPES or operator.outputs[0] in unchanged:
@@ -36,7 +57,7 @@ def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
     # The runtime places scratch buffers itself, but planning them too leaves the gaps that it will find.
     blocks: list[memory.LiveBlock] = []
     block_of: dict[int, int] = {}
-    for tensor, size, first, last in sorted(buffers(model), key=lambda buffer: buffer.first):
+    for tensor, size, first, last in sorted(buffers(model, scratch), key=lambda buffer: buffer.first):
         if tensor is not None and tensor in originals and originals[tensor] in block_of:
             shared = block_of[tensor] = block_of[originals[tensor]]
             blocks[shared] = replace(blocks[shared], last=max(blocks[shared].last, last))
@@ -48,7 +69,7 @@ def _placed(model: Model, overlap: bool, unchanged: Collection[int]) -> Model:
     overlaps = list(_overlaps(model, blocks, block_of)) if overlap else []
     plan = memory.plan([[(0, block)] for block in blocks], ALIGNMENT, overlaps=overlaps)
     offsets = {tensor: plan.offsets[block] for tensor, block in block_of.items()}
-    description = model.description.removesuffix(REFERENCE_KERNELS_ONLY) + (REFERENCE_KERNELS_ONLY if overlaps else "")
+    description = model.description + (_REFERENCE_KERNELS_ONLY if overlaps else "")
     return replace(model, metadata={**model.metadata, **plan_metadata(model, offsets)}, description=description)
 
 
