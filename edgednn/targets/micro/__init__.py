@@ -80,11 +80,16 @@ class MicroTarget(Target):
         return replace(firmware.input, dtype=np.dtype(codes.type), scale=codes.scale, zero_point=codes.zero_point)
 
     def packaging(self, path: Path, data: bytes) -> Iterator[str]:
+        from edgednn.targets.micro.runtime_choice import hazards, runtime_of
+
         if path.suffix.lower() in files.KMODEL_SUFFIXES:
             yield f"{path.name} is a .tflite under another name, so a K210 gives load error 2002. Convert it first."
+        model = tflite.loads(data)
+        if is_quantized(model):
+            yield from hazards(model, runtime_of(model))
 
     def objection(self, path: Path, data: bytes) -> str | None:
-        if not any(tensor.quantization and tensor.data is None for tensor in tflite.loads(data).tensors):
+        if not is_quantized(tflite.loads(data)):
             return f"{path.name} computes in float; this is the int8 file that convert writes."
         try:
             self.load(data)
@@ -106,6 +111,10 @@ class MicroTarget(Target):
             Section(self.name, self.title, ("Layer", "Operators", "Axes", "Note"), tuple(layers), (note,)),
             Section(self.name, f"{self.title} activations", ("Activation", "Operators", "Note"), tuple(curves)),
         )
+
+
+def is_quantized(model: tflite.Model) -> bool:
+    return any(tensor.quantization and tensor.data is None for tensor in model.tensors)
 
 
 MICRO = MicroTarget()

@@ -33,7 +33,7 @@ OPS: dict[type[ops.Op], Support] = {
     ops.Maximum: Support("MAXIMUM", axes=4),
     ops.Minimum: Support("MINIMUM", axes=4),
     ops.MaxPool: Support("MAX_POOL_2D", f"not dilated; {_PADDED}"),
-    ops.AveragePool: Support("AVERAGE_POOL_2D, MEAN", "MEAN when global; a convolution for unusual padding"),
+    ops.AveragePool: Support("AVERAGE_POOL_2D, DEPTHWISE_CONV_2D", "the second when global, or for unusual padding"),
     ops.Softmax: Support("SOFTMAX"),
     ops.L2Normalize: Support("L2_NORMALIZATION", axes=3),
     ops.Requantize: Support("QUANTIZE"),

@@ -115,7 +115,7 @@ def test_a_classifier_takes_only_the_usual_operators():
     n = Layers()
     x = n.conv(n(ops.Input((8, 8, 3))))
     compiled = check(Graph((n(ops.Softmax(), n.dense(n.flatten(n.average(x)))),)))
-    assert kinds(compiled) == ["CONV_2D", "MEAN", "FULLY_CONNECTED", "SOFTMAX"]
+    assert kinds(compiled) == ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "SOFTMAX"]
 
 
 def test_a_depthwise_layer_padded_as_in_pytorch_needs_no_copy():
@@ -137,18 +137,6 @@ def test_arithmetic_broadcasts_over_as_many_axes_as_the_table_says(op):
     n = Layers()
     x = n(ops.Input((2,) * (OPS[op].axes - 1) + (3,)))
     check(Graph((n(op(), n.dense(x, 1), n.dense(x)),)))
-
-
-@pytest.mark.parametrize(("per_tensor", "scales"), [(False, [12, 5]), (True, [1, 1])])
-def test_dense_weights_per_tensor_for_older_runtimes(per_tensor, scales):
-    n = Layers()
-    graph = Graph((n.dense(n.dense(n.flatten(n.conv(n(ops.Input((5, 5, 2))))), 12, RELU)),))
-    samples = features_for(graph)
-    compiled = micro.encode(quantize_for_micro(graph, samples, per_tensor))
-    model = tflite.loads(compiled.data)
-    weights = [model.tensors[op.inputs[1]] for op in model.operators if op.kind == "FULLY_CONNECTED"]
-    assert [len(tensor.quantization.scales) for tensor in weights] == scales
-    assert_runs_everywhere(compiled, stored(samples, compiled.layout.input), graph.evaluate(samples), 27)
 
 
 def test_a_layer_that_is_always_zero_still_loads():

@@ -37,8 +37,8 @@ def assert_portable(model):
 
 def every_form():
     n = Layers()
-    x = n.conv(n.conv(n(ops.Input((4, 5, 3))), 16), 16, groups=2)
-    turned = n(ops.Transpose((3, 1, 0, 2)), n(ops.Reshape((4, 5, 2, 8)), x))
+    x = n.conv(n.conv(n(ops.Input((12, 10, 3))), 16), 16, groups=2)
+    turned = n(ops.Transpose((3, 1, 0, 2)), n(ops.Reshape((12, 10, 2, 8)), x))
     return Graph((n.dense(n.flatten(n.average(x))), turned, n(ops.Softmax(), x)))
 
 
@@ -59,7 +59,9 @@ def both_ways(graph):
 @pytest.mark.parametrize("per_tensor_dense", [False, True])
 def test_generated_networks_hold_no_doubtful_form(seed, per_tensor_dense):
     graph = random_network(seed)
-    assert_portable(tflite.loads(micro.encode(quantize_for_micro(graph, features_for(graph, 4), per_tensor_dense)).data))
+    assert_portable(
+        tflite.loads(micro.encode(quantize_for_micro(graph, features_for(graph, 4), per_tensor_dense)).data)
+    )
 
 
 @pytest.mark.parametrize(("channels", "groups", "outputs"), [(6, 2, 4), (16, 2, 6), (30, 15, 45), (176, 22, 22)])
@@ -143,7 +145,9 @@ def source(tmp_path_factory):
 
 
 def converted(source, folder, **options):
-    return edgednn.convert(source, features_for(every_form()), folder, target="tflite", input_kind="features", **options)
+    return edgednn.convert(
+        source, features_for(every_form()), folder, target="tflite", input_kind="features", **options
+    )
 
 
 def test_inspect_names_the_forms_of_a_foreign_file_and_convert_removes_them(source, tmp_path):
