@@ -113,7 +113,7 @@ class Core:
     def call(self, function: int, limit: int) -> int | None:
         """The result of one of the program's functions that takes no argument. The core is left as it was."""
         context, kept = self._engine.context_save(), (self.pc, self._executed)
-        self._set(riscv.UC_RISCV_REG_MSTATUS, self._get(riscv.UC_RISCV_REG_MSTATUS) & ~_MIE)
+        self._set(riscv.UC_RISCV_REG_MIE, 0)
         self._set(riscv.UC_RISCV_REG_RA, RAM)
         self.pc = function
         try:

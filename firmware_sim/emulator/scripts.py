@@ -215,12 +215,14 @@ class _Runner:
             self._note("never-ran", "A model was loaded, but never ran. --press and --uart give a script input.")
         seconds = [start for start, _ in self._frame_starts]
         has_rate = len(seconds) > 1 and not never_ran
-        allocated = None
+        allocated = 0
         if ending not in (Ending.CRASH, Ending.RESET):
             self._look_at_heap()
             self._call(Call.COLLECT)
-            allocated = self._call(Call.ALLOCATED)
-        heap, python_heap = self._survey.heap_bytes or 0, self._machine.python_heap_bytes
+            allocated = self._call(Call.ALLOCATED) or 0
+        heap = self._survey.heap_bytes or 0
+        python_heap = self._machine.python_heap_bytes or self._survey.python_heap_bytes
+        used = max(heap - self._least_free, python_heap)
         return Run(
             ending,
             transcript.text,
@@ -229,8 +231,8 @@ class _Runner:
             events=self._record.events,
             frames=self._record.frames,
             estimated_fps=(len(seconds) - 1) / (seconds[-1] - seconds[0]) if has_rate else None,
-            system_heap=HeapUse(heap, {}, heap - self._least_free),
-            python_heap=HeapUse(python_heap or self._survey.python_heap_bytes, {}, allocated or 0),
+            system_heap=HeapUse(heap, {"Python heap": python_heap, "the rest": used - python_heap}, used),
+            python_heap=HeapUse(python_heap, {"live objects": allocated}, allocated),
             frame_instructions=[after - before for (_, before), (_, after) in pairwise(self._frame_starts)],
             marks=self._marks,
         )
