@@ -30,3 +30,11 @@ def c_library_roundf(monkeypatch):
     """The corpus was recorded from the vendor's runtime linked with the C library's roundf, not with MaixPy's."""
     for module in ("v3", "v4.elementwise"):
         monkeypatch.setattr(f"firmware_sim.k210.{module}.roundf", lambda x: (x.astype("f8") + 0.5) // 1)
+
+
+@pytest.fixture(scope="session")
+def firmware_images():
+    """Released firmware, which the project does not ship, by file name."""
+    if not (folder := os.environ.get("EDGEDNN_FIRMWARE")):
+        pytest.skip("EDGEDNN_FIRMWARE names no folder of firmware images")
+    return sorted(Path(folder).glob("*.bin"))

@@ -34,8 +34,8 @@ def black(channels, height, width):
 
 def save(number, values):
     with open("/sd/%d.out" % number, "wb") as file:
-        for i in range(len(values)):
-            file.write(ustruct.pack("<f", values[i]))
+        for value in values:
+            file.write(ustruct.pack("<f", value))
 
 def run(number, sample, sizes, is_v4, saving):
     path = "/sd/%d.kmodel" % number
@@ -49,7 +49,8 @@ _RUNS = {
     time.ticks_cpu()
     values = KPU.forward(model, sample)
     time.ticks_cpu()
-    saving and save(number, values)
+    if saving:
+        save(number, values[:])
     KPU.deinit(model)
 """,
     "maix": """
@@ -59,7 +60,6 @@ _RUNS = {
     time.ticks_cpu()
     model.run_with_output(sample)
     time.ticks_cpu()
-    saving and save(number, model.get_outputs())
     model.deinit()
 """,
 }
@@ -71,7 +71,10 @@ class ModelRun(NamedTuple):
 
 
 def run_models(image: FirmwareImage, trials: Sequence[tuple[bytes, Array | None]]) -> list[ModelRun]:
-    """Each kmodel on its input of floats. With None for that, it gets zeros or a black image, and gives no output."""
+    """Each kmodel on its input of floats. With None for that, it gets zeros or a black image, and gives no output.
+
+    CanMV takes only images.
+    """
     script, python_heap = _SCRIPT + _RUNS[survey(image).module], _SCRIPT_BYTES
     with tempfile.TemporaryDirectory() as folder:
         card = Path(folder)

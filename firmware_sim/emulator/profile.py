@@ -12,14 +12,18 @@ _M5STACK_BANNER = b"M5StickV by M5Stack"
 _WRAPPING_BYTES = 37
 
 
-def profile_of(image: FirmwareImage) -> Firmware:
-    """What cannot be asked is taken from the known variant that is most like it."""
+def nearest_variant(image: FirmwareImage) -> Firmware:
     found = survey(image)
     family = "CanMV" if found.module == "maix" else "MaixPy"
     startup_script = "boot.py" if _M5STACK_BANNER in image.data else "main.py"
     kin = [each for each in FIRMWARES.values() if each.family == family]
     kin = [each for each in kin if each.startup_script == startup_script] or kin
-    nearest = min(kin, key=lambda each: abs(each.heap_bytes - (found.heap_bytes or kin[0].heap_bytes)))
+    return min(kin, key=lambda each: abs(each.heap_bytes - (found.heap_bytes or kin[0].heap_bytes)))
+
+
+def profile_of(image: FirmwareImage) -> Firmware:
+    """What cannot be asked is taken from the known variant that is most like it."""
+    found, nearest = survey(image), nearest_variant(image)
     return replace(
         nearest,
         name=image.name,

@@ -1,6 +1,7 @@
 """An image's first boot, on blank flash: what the firmware says about itself, and where its functions lie."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -11,6 +12,7 @@ from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.machine import INTERRUPT, Machine
+from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.maixpy.sensor import COLOUR_BARS
 
@@ -60,7 +62,7 @@ class Survey:
     file_system: bytes  # formatted, with empty start-up scripts
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)
 def survey(image: FirmwareImage) -> Survey:
     flash = Flash()
     flash.write(MODEL_AREA.start, _smallest_v4())
@@ -79,11 +81,14 @@ def survey(image: FirmwareImage) -> Survey:
         module = "maix" if is_canmv == "True" else "Maix"
         free, python_heap = map(int, ask(f"{module}.utils.heap_free()", f"{module}.utils.gc_heap_size()"))
         objects = {call: ask(*(f"id({name})" for name in call.split())) for call in Call}
-        loads_v4 = module == "maix" or ask(f"bool(KPU.load({MODEL_AREA.start}))")[-1] == "True"
+        functions = {call: [_code_of(machine, int(at)) for at in found if int(at)] for call, found in objects.items()}
         for name in STARTUP_SCRIPTS:
             machine.write_file(f"/flash/{name}", b"")
-    functions = {call: [_code_of(machine, int(at)) for at in found if int(at)] for call, found in objects.items()}
-    file_system = flash.read(FILE_SYSTEM_AREA.start, len(FILE_SYSTEM_AREA))
+        file_system = flash.read(FILE_SYSTEM_AREA.start, len(FILE_SYSTEM_AREA))
+        loads_v4 = module == "maix"
+        # Last, because old releases crash on a file that they do not know.
+        with suppress(FirmwareError):
+            loads_v4 = loads_v4 or ask(f"bool(KPU.load({MODEL_AREA.start}))")[-1] == "True"
     heap = free + python_heap if free else None
     return Survey(release, module, loads_v4, heap, python_heap, functions, file_system)
 

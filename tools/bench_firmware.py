@@ -1,0 +1,205 @@
+"""Released firmware images under emulation: what runs in them, how it agrees with the simulator, and how fast.
+
+EDGEDNN_FIRMWARE=FOLDER python -m tools.bench_firmware [builds] [self-test] [largest] [speed]
+"""
+
+import os
+import sys
+import tempfile
+import time
+from bisect import bisect
+from collections import Counter
+from itertools import count, product
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import edgednn
+from edgednn.deploy import planning
+from edgednn.deploy.deployment import deploy
+from edgednn.deploy.script.generation import READY, HeapSetting, Script
+from edgednn.deploy.script.known_answer import VERDICT
+from edgednn.targets.k210.footprint import Footprint
+from firmware_sim.board.flash import Flash
+from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA, Board, Firmware
+from firmware_sim.emulator.chip import Parts
+from firmware_sim.emulator.devices.sensors import Ov2640
+from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.emulator.machine import Machine
+from firmware_sim.emulator.profile import nearest_variant, profile_of
+from firmware_sim.emulator.scripts import emulate
+from firmware_sim.k210.reading import parse
+from firmware_sim.maixpy.device import run_script
+from firmware_sim.maixpy.hardware import Hardware
+from firmware_sim.maixpy.sensor import COLOUR_BARS
+from tests.support.firmware_cases import classifier_of_size
+from tests.support.k210_trials import try_on_k210
+from tests.support.random_graphs import random_graph
+from tools import benchmarking
+
+FRAMES = 8
+SELF_TESTS_PER_VERSION = 55
+MARGIN = 64 * KIB
+
+
+class Bench:
+    def __init__(self, corpus: Path, images: list[Path], folder: Path) -> None:
+        self.corpus, self.folder = corpus, folder
+        self.images = [FirmwareImage.read(path) for path in images]
+        self.frames = list(np.load(corpus / "data/vww_test.npz")["x"][:FRAMES])
+
+    @property
+    def full(self) -> FirmwareImage:
+        """The newest full build."""
+        return max((each for each in self.images if b"v0.6.2" in each.data and b"nncase" in each.data), key=_size)
+
+    def classifier(self) -> Path:
+        source, data = self.corpus / "keras/vww_96.h5", self.corpus / "data/vww_calib.npz"
+        path = self.folder / "vww_96.kmodel"
+        if not path.exists():
+            edgednn.convert(source, data, self.folder, target="k210", input_range=(0, 1))
+        return path
+
+    def deployed(self, firmware: Firmware) -> tuple[bytes, Hardware]:
+        """The classifier's script for the variant that an image is, and a board with the model in flash."""
+        variant, package = variant_of(firmware), self.folder / firmware.name / "model.kfpkg"
+        board = board_for(variant)
+        deploy(self.classifier(), kfpkg=package, board=board.name, firmware=variant.name)
+        hardware = Hardware(board, variant, pictures=self.frames)
+        hardware.flash.install(package)
+        return (package.parent / variant.startup_script).read_bytes(), hardware
+
+    def builds(self) -> str:
+        rows = []
+        for image in self.images:
+            firmware, screens = profile_of(image), []
+            script, hardware = self.deployed(firmware)
+            expected = answers(run_script(script, hardware).console)
+            hardware.screen = screens.append
+            run = emulate(script, hardware, image)
+            same = sum(ours == theirs for ours, theirs in zip(expected, answers(run.console), strict=False))
+            outcome = run.traceback.splitlines()[-1] if run.traceback else f"{same} of {FRAMES}"
+            heap = f"{firmware.heap_bytes // KIB:,}" if firmware.heap_published else "not told"
+            screen = "x".join(map(str, screens[-1].shape[1::-1])) if screens else ""
+            work = f"{median(run.frame_instructions) / 1e6:.2f}" if run.frame_instructions else ""
+            rows.append([image.name, heap, "yes" if firmware.loads_v4 else "no", screen, work, outcome])
+        header = "Image", "Heap, KiB", "v4", "Screen", "Million instructions", "Answers equal to the Python modules'"
+        return benchmarking.table(header, rows)
+
+    def self_test(self) -> str:
+        firmware, rows = profile_of(self.full), []
+        for version in (3, 4):
+            verdicts: Counter[str] = Counter()
+            for seed in count(1000 * version):
+                if verdicts.total() == SELF_TESTS_PER_VERSION:
+                    break
+                graph = random_graph(seed)
+                try:
+                    is_image = len(graph.input.shape) == 3 and graph.input.shape[-1] in (1, 3)
+                    trial = try_on_k210(graph, is_image, version, count=4)
+                    script = Script(trial.model, Path("x"), trial.compiled.data, DEFAULT_BOARD, firmware, None, True)
+                    payload = planning.payload_for(script, on_card=False)
+                except edgednn.EdgeDNNError:
+                    continue
+                try:
+                    verdict = (
+                        planning.plan(script, payload, MODEL_AREA.start).rehearsal.console.split(VERDICT)[1].strip()
+                    )
+                except edgednn.EdgeDNNError as error:
+                    print(f"seed {seed}: {error}", file=sys.stderr)
+                    verdict = "other"
+                kinds = {type(layer).__name__ for layer in parse(script.data).file.layers}
+                without_exp = verdict == "close" and not kinds & {"Softmax", "Logistic", "Unary"}
+                verdicts["other" if without_exp else verdict] += 1
+            rows.append(
+                [f"v{version}", verdicts.total(), *(verdicts[name] for name in ("identical", "close", "other"))]
+            )
+        return benchmarking.table(("kmodel", "Self-tests", "Identical", "Close, with exp", "Anything else"), rows)
+
+    def largest(self) -> str:
+        # Of each variant, the release with the least heap, which is the one that its profile describes.
+        measured = [each for each in map(profile_of, self.images) if each.heap_published]
+        tightest = {variant_of(each).name: each for each in sorted(measured, key=lambda each: -each.heap_bytes)}
+        rows = []
+        for (name, firmware), on_card in product(sorted(tightest.items()), (False, True)):
+            sizes = range(256 * KIB, 6144 * KIB, 2 * KIB)
+            size = sizes[bisect(sizes, False, key=lambda size: not self._accepted(FIRMWARES[name], size, on_card)) - 1]
+            outcomes = ["runs" if self._runs(firmware, size + extra, on_card) else "fails" for extra in (0, MARGIN)]
+            rows.append([name, "card" if on_card else "flash", f"{size // KIB:,}", *outcomes])
+        return benchmarking.table(("Firmware", "From", "Largest accepted, KiB", "That one", "64 KiB more"), rows)
+
+    def speed(self) -> str:
+        def boot(flash: Flash) -> None:
+            Machine(self.full, Parts(flash, Ov2640, lambda: COLOUR_BARS)).boot_to_raw_repl()
+
+        used = Flash()
+        boot(used)
+        blank, again = benchmarking.best_seconds(lambda: boot(Flash()), lambda: boot(used), rounds=3)
+        script, hardware = self.deployed(profile_of(self.full))
+        times = [time.perf_counter()]
+        hardware.on_frame = lambda _: times.append(time.perf_counter())
+        emulate(script, hardware, self.full, 30)
+        rows = [
+            ("Boot on blank flash, with formatting and the welcome screen", f"{blank:.2f}"),
+            ("Any later boot, with the welcome screen", f"{again:.2f}"),
+            ("From there on: boot, model, screen and camera, to the first frame", f"{times[1] - times[0]:.2f}"),
+            ("A frame of the 96x96 classifier, with camera and screen", f"{median(np.diff(times[1:])):.3f}"),
+        ]
+        return benchmarking.table((self.full.name, "Seconds"), rows)
+
+    def _script(self, firmware: Firmware, size: int) -> Script:
+        path, board = self.folder / "large.kmodel", board_for(variant_of(firmware))
+        path.write_bytes(data := classifier_of_size(size))
+        return Script(edgednn.load(path), path, data, board, firmware, board.screen, False)
+
+    def _accepted(self, firmware: Firmware, size: int, on_card: bool) -> bool:
+        return _footprint(self._script(firmware, size), on_card).verdict(firmware).fits
+
+    def _runs(self, firmware: Firmware, size: int, on_card: bool) -> bool:
+        """With the smallest Python heap that the script can do with, whether or not deploy thinks that it fits."""
+        script = self._script(firmware, size)
+        least = _footprint(script, on_card).least_python_heap(firmware)
+        payload = planning.Payload("large.kmodel", script.data, 0, HeapSetting(least, least, least), ())
+        try:
+            planning.plan(script, payload, None if on_card else MODEL_AREA.start)
+        except edgednn.EdgeDNNError as error:
+            print(f"{firmware.name}, {size // KIB} KiB: {' '.join(str(error).split())[-160:]}", file=sys.stderr)
+            return False
+        return True
+
+
+def _size(image: FirmwareImage) -> int:
+    return len(image.data)
+
+
+def _footprint(script: Script, on_card: bool) -> Footprint:
+    return Footprint(parse(script.data), script.model, script.board, script.screen, on_card)
+
+
+def variant_of(firmware: Firmware) -> Firmware:
+    return nearest_variant(firmware.image) if firmware.image else firmware
+
+
+def board_for(variant: Firmware) -> Board:
+    return BOARDS[variant.made_for[0]] if variant.made_for else DEFAULT_BOARD
+
+
+def answers(console: str) -> list[str]:
+    return console.partition(f"{READY}\n")[2].splitlines()
+
+
+def main() -> None:
+    parser = benchmarking.parser(__doc__)
+    parser.add_argument("parts", nargs="*", default=["builds", "self-test", "largest", "speed"])
+    options = parser.parse_args()
+    if not (images := sorted(Path(os.environ.get("EDGEDNN_FIRMWARE", "")).glob("*.bin"))):
+        sys.exit("Set EDGEDNN_FIRMWARE to a folder of firmware images.")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(options.corpus, images, Path(folder))
+        for part in options.parts:
+            print(getattr(bench, part.replace("-", "_"))(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
