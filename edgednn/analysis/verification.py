@@ -1,5 +1,6 @@
 """The float source against the written files, on the user's data, from raw pixels."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from edgednn.inference.resolving import resolve
 from edgednn.inputs.base import Input
 from edgednn.options import Labels, Options, PathName, typed
 from edgednn.outputs.fidelity import Fidelity
+from edgednn.outputs.maps import FIGURES
 from edgednn.outputs.matching import Matching, ModelScorer, match
 from edgednn.outputs.scoring import Probe, Scorer, Scores, Truth
 from edgednn.pipeline import sampling
@@ -54,6 +56,12 @@ class FileResult:
     outputs: tuple[Fidelity, ...] = field(repr=False)
     changed: tuple[Change, ...] = field(repr=False)
     layers: tuple[Fidelity, ...] = field(repr=False)
+    # Against the float model's own answers: the mean `mask_iou`, or `point_distance` in pixels of the model's image.
+    decoded: Mapping[str, float] = field(default_factory=dict, repr=False)
+
+    @property
+    def differences(self) -> list[str]:
+        return [FIGURES[name].format(value) for name, value in self.decoded.items()]
 
     @property
     def sqnr_db(self) -> float:
@@ -186,12 +194,16 @@ class _Tally:
     def __init__(self, model: CompiledModel, matching: Matching) -> None:
         self.model, self._scored = model, next(iter(matching.truths))
         self._scorer, self._meters = ModelScorer(matching), matching.meters()
+        self._figures: dict[str, list[float]] = defaultdict(list)
 
     def add(self, batch: Batch, exact: Sequence[Array]) -> None:
         results = self.model.run(batch.x)
         self._scorer.add(batch, results)
         for meter, reference, result in zip(self._meters, exact, results, strict=True):
             meter.add(reference, result)
+        for number, output in self.model.answering.items():
+            for name, figures in output.compare(*(self.model.tensors_of(number, x) for x in (exact, results))).items():
+                self._figures[name] += figures
 
     def result(self, target: str, reference: Scorer, layers: tuple[Fidelity, ...]) -> FileResult:
         names, truths, answers = reference.names, reference.dataset.labels, self._scorer.first.answers
@@ -216,6 +228,7 @@ class _Tally:
             outputs=outputs,
             changed=changed,
             layers=layers,
+            decoded={name: float(np.mean(figures)) for name, figures in self._figures.items() if figures},
         )
 
 

@@ -65,7 +65,19 @@ def print_verification(result: "Verification") -> None:
 
 
 def print_summary(result: "Verification") -> None:
-    headings = ("", "top-1", "label accuracy", "mAP@0.5", "RMS error", "agreement", "SQNR", "cosine", "largest error")
+    headings = (
+        "",
+        "top-1",
+        "label accuracy",
+        "mAP@0.5",
+        "mask IoU",
+        "point distance",
+        "RMS error",
+        "agreement",
+        "SQNR",
+        "cosine",
+        "largest error",
+    )
     several = result.float_scores.outputs
     rows = [("float", *_score_cells(None if several else result.float_scores), *[""] * 4)]
     rows += [(f"  {name}", *_score_cells(scores), *[""] * 4) for name, scores in several.items()]
@@ -81,13 +93,17 @@ def print_summary(result: "Verification") -> None:
     used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
     _heading("Result")
     table([headings[column] for column in used], ([row[column] for column in used] for row in rows))
+    for file in result.files:
+        for line in file.differences:
+            say(f"{file.path.name}: {line}.")
 
 
 def _score_cells(scores: "Scores | None") -> tuple[str, ...]:
     if scores is None:
-        return ("",) * 4
+        return ("",) * 6
     percents = (_cell(value, ".1f", "%") for value in (scores.top1, scores.label_accuracy))
-    return *percents, _cell(scores.mean_average_precision, ".3f"), _cell(scores.rms_error, ".4g")
+    shares = (_cell(value, ".3f") for value in (scores.mean_average_precision, scores.mask_iou))
+    return *percents, *shares, _cell(scores.point_distance, ".2f", " px"), _cell(scores.rms_error, ".4g")
 
 
 def _print_errors(result: "Verification") -> None:

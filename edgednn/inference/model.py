@@ -66,7 +66,7 @@ class CompiledModel:
     @property
     def may_need_anchors(self) -> bool:
         first = self.outputs[0]
-        return not (self.manifest_path or first.finds_objects) and len(first.shape) == 3
+        return not (self.manifest_path or first.classes) and len(first.shape) == 3
 
     def tensors_of(self, number: int, results: Sequence[Array]) -> list[Array]:
         """Of all the model's results, those that one output spans."""

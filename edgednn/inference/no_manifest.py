@@ -1,6 +1,7 @@
 """What can be told about someone else's compiled file, which has no manifest."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def describe(target: Target, data: bytes) -> CompiledModel:
         raise FirmwareError("it is damaged: the scale of its input or of an output is not a positive number")
     spec, encoding = _input(firmware.input, target.first_bytes(firmware, data), target.planar)
     layout = Layout(firmware.format, encoding, tuple(map(_encoding, firmware.outputs)))
-    return CompiledModel(firmware, spec, recognise_outputs(target.tensors(firmware, data), Options()), layout)
+    tensors = [replace(tensor, source=spec.shape) for tensor in target.tensors(firmware, data)]
+    return CompiledModel(firmware, spec, recognise_outputs(tensors, Options()), layout)
 
 
 def _encoding(port: Port, planar: bool = False) -> Encoding:

@@ -17,4 +17,7 @@ OUTPUTS: "Registry[type[Output]]" = Registry(
     binary="edgednn.outputs.classes:Binary",
     yolo2="edgednn.outputs.yolo2:Yolo2",
     boxes="edgednn.outputs.boxes:BoxDetector",
+    keypoints="edgednn.outputs.keypoints:Keypoints",
+    centres="edgednn.outputs.centres:Centres",
+    mask="edgednn.outputs.mask:Mask",
 )

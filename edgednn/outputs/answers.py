@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from edgednn.data.images import Region
 from firmware_sim.kernels import Array
 
 # An object is reported above this score.
 DETECTION_THRESHOLD = 0.5
+# A point is drawn above this score.
+VISIBLE = 0.3
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,18 @@ class Answer:
     @property
     def objects(self) -> list[Found]:
         return [each for each in self.top if isinstance(each, Found)]
+
+
+@dataclass(frozen=True, eq=False)
+class Pose(Answer):
+    # Each is x and y, as fractions of the whole image, and a score.
+    points: Sequence[tuple[float, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Segments(Answer):
+    """`top` holds the classes that are present, with their shares of the mask as scores."""
+
+    # Each pixel's class, and the part of the whole image that those pixels cover.
+    mask: Array = field(repr=False)
+    region: Region

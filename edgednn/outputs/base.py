@@ -4,7 +4,7 @@ The defaults read a vector as scores for classes, and anything else as plain num
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
@@ -38,6 +38,8 @@ class Tensor:
     ending: Ending | None = None
     log_softmax_axis: int | None = None
     channels_first: bool = False
+    # The shape of the model's input.
+    source: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,10 @@ class Output:
     def meter(self, centred: bool, truth: Truth | None = None) -> ErrorMeter:
         """To judge compiled results by. They are `centred` if the samples show how much each value really varies."""
         return ErrorMeter(self.name, self.best_classes if self.classifies(truth) else None)
+
+    def compare(self, exact: Sequence[Array], results: Sequence[Array]) -> Mapping[str, Sequence[float]]:
+        """Figures of how its decoded answers to a batch differ from the float model's, to be averaged."""
+        return {}
 
     def needs_own_scales(self, exact: Array, centred: bool) -> bool:
         """Whether one 8-bit scale is too coarse for some of these values."""

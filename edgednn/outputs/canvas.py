@@ -1,12 +1,25 @@
 """Drawing answers on a copy of an image."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from PIL import Image, ImageDraw, ImageFont
+
+from edgednn.outputs.answers import VISIBLE
+from firmware_sim.kernels import Array
 
 # Dark enough for white text, and distinct to the colour-blind too.
 _COLOURS = ("#0072b2", "#d55e00", "#00825f", "#a2457c", "#8a6100", "#5b4bc4", "#333333")
 _SMALLEST_SIDE = 256
+_TINT = 150
+# Between COCO's points: the face, the arms, the trunk and the legs.
+_LIMBS = [
+    *pairwise((3, 1, 0, 2, 4)),
+    *pairwise((9, 7, 5, 6, 8, 10)),
+    (5, 11),
+    (6, 12),
+    *pairwise((15, 13, 11, 12, 14, 16)),
+]
 
 
 class Canvas:
@@ -28,11 +41,24 @@ class Canvas:
         self._caption(text, box[0], box[1], class_id)
 
     def points(self, points: Sequence[Sequence[float]], class_id: int) -> None:
-        """Those with a score of under a half are hidden, and left out."""
-        for x, y, *score in points:
-            if min(score, default=1) >= 0.5:
-                centre = x * (self.image.width - 1), y * (self.image.height - 1)
-                self._pen.circle(centre, 1.5 * self._line, _COLOURS[class_id % len(_COLOURS)], "white")
+        """Hidden ones are left out, and the 17 of a person are joined."""
+        colour, (width, height) = _COLOURS[class_id % len(_COLOURS)], self.image.size
+        places = {
+            number: (x * (width - 1), y * (height - 1))
+            for number, (x, y, *score) in enumerate(points)
+            if min(score, default=1) > VISIBLE
+        }
+        for first, second in _LIMBS if len(points) == 17 else ():
+            if first in places and second in places:
+                self._pen.line((places[first], places[second]), colour, self._line)
+        for place in places.values():
+            self._pen.circle(place, 1.5 * self._line, colour, "white")
+
+    def tint(self, chosen: Array, region: Sequence[float], class_id: int) -> None:
+        """`chosen` says which pixels, and is stretched over this region of the image."""
+        left, top, right, bottom = (round(edge * side) for edge, side in zip(region, self.image.size * 2, strict=True))
+        cover = Image.fromarray(chosen.astype("u1") * _TINT).resize((max(right - left, 1), max(bottom - top, 1)))
+        self.image.paste(_COLOURS[class_id % len(_COLOURS)], (left, top), cover)
 
     def _caption(self, text: str, left: float, bottom: float, class_id: int) -> None:
         text = " ".join(text.split())

@@ -1,5 +1,6 @@
 """Several of a model's tensors that lie on one grid, read as one map."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -8,9 +9,17 @@ import numpy as np
 
 from edgednn.data.images import Region
 from edgednn.errors import EdgeDNNError
+from edgednn.outputs.answers import VISIBLE
 from firmware_sim.kernels import Array
 
 XY = tuple[float, float]
+
+# The figures that `Output.compare` gives, and how each is shown.
+POINT_DISTANCE, MASK_IOU = "point_distance", "mask_iou"
+FIGURES = {
+    POINT_DISTANCE: "points lie {:.2f} pixels from float's on average",
+    MASK_IOU: "masks have an IoU of {:.3f} with float's",
+}
 
 
 @dataclass(frozen=True)
@@ -63,5 +72,18 @@ def in_whole_image(points: Array, region: Region) -> Array:
     return result
 
 
+def point_distances(exact: Sequence[Sequence[float]], others: Sequence[Sequence[float]], size: XY) -> list[float]:
+    """In pixels of an image of this size, for each of the exact points that is visible."""
+    return [
+        math.hypot((x - other[0]) * size[0], (y - other[1]) * size[1])
+        for (x, y, *score), other in zip(exact, others, strict=True)
+        if min(score, default=1) > VISIBLE
+    ]
+
+
 def as_tuples(values: Array) -> Sequence[tuple[float, ...]]:
     return tuple(map(tuple, values.tolist()))
+
+
+def logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))

@@ -1,7 +1,7 @@
 """A detector's mean average precision, as Pascal VOC has defined it since 2010."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,11 +17,17 @@ from firmware_sim.kernels import Array
 LOWEST_SCORE = 0.01
 _OVERLAP_NEEDED = 0.5
 
+Likeness = Callable[[Array, Array], Array]
+
 
 class AveragePrecision:
-    """Fed image by image. A box is right if it overlaps an unclaimed object of its class by half their union."""
+    """Fed image by image. A box is right if it overlaps an unclaimed object of its class by half their union.
 
-    def __init__(self, classes: int) -> None:
+    Another `likeness` of boxes may stand for that overlap.
+    """
+
+    def __init__(self, classes: int, likeness: Likeness | None = None) -> None:
+        self._likeness = likeness or overlaps
         self.objects = np.zeros(classes, np.int64)
         # By class, an array of (score, 1 if right) for each image.
         self._outcomes: dict[int, list[Array]] = defaultdict(list)
@@ -32,7 +38,7 @@ class AveragePrecision:
         labels, scores = np.array([found.index for found in ranked]), np.array([found.score for found in ranked])
         right, counted = np.zeros(len(ranked), bool), np.ones(len(ranked), bool)
         if ranked and len(truth):
-            overlap = overlaps(np.array([found.box for found in ranked]), truth.corners) * (
+            overlap = self._likeness(np.array([found.box for found in ranked]), truth.corners) * (
                 labels[:, None] == truth.labels
             )
             nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= _OVERLAP_NEEDED)
@@ -59,9 +65,9 @@ class AveragePrecision:
 
 
 class BoxScorer(Scorer):
-    def __init__(self, output: Output, truth: Truth) -> None:
+    def __init__(self, output: Output, truth: Truth, likeness: Likeness | None = None) -> None:
         super().__init__(truth, truth.class_names(output))
-        self._output, self._precision = output, AveragePrecision(len(self.names))
+        self._output, self._precision = output, AveragePrecision(len(self.names), likeness)
 
     def add(self, batch: Batch, tensors: Sequence[Array]) -> None:
         assert self.dataset.boxes
@@ -82,3 +88,10 @@ def overlaps(first: Array, second: Array) -> Array:
     shared = area(np.concatenate([low, high], axis=-1))
     result: Array = shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
     return result
+
+
+def centres_inside(first: Array, second: Array) -> Array:
+    """For every pair, 1 where the centres meet, down to a half where the first's lies on the second's edge, else 0."""
+    centres, reach = (second[:, :2] + second[:, 2:]) / 2, np.maximum(second[:, 2:] - second[:, :2], 1e-12) / 2
+    distance = (np.abs((first[:, None, :2] + first[:, None, 2:]) / 2 - centres) / reach).max(axis=2)
+    return np.where(distance <= 1, 1 - distance / 2, 0)

@@ -49,6 +49,9 @@ class Scores:
     rms_errors: tuple[float, ...] = field(default=(), repr=False, kw_only=True)
     # Percent of the yes-or-no answers that are right, where several labels can apply at once.
     label_accuracy: float | None = field(default=None, kw_only=True)
+    # Against labelled masks, from 0 to 1, and against labelled points, in pixels of the model's image.
+    mask_iou: float | None = field(default=None, kw_only=True)
+    point_distance: float | None = field(default=None, kw_only=True)
     # By name, where the data has answers for several outputs. The other figures are then the first one's.
     outputs: Mapping[str, "Scores"] = field(default_factory=dict, repr=False, kw_only=True)
     classes: tuple[ClassScore, ...] = field(default=(), repr=False)

@@ -99,7 +99,10 @@ def prepare(
     if all(isinstance(node.op, ops.Input | ops.Reshape | ops.Transpose) for node in graph.nodes):
         raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
     results = zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
-    tensors = [Tensor(name, node.shape, _ending(node), axis, source.channels_first) for name, node, axis in results]
+    tensors = [
+        Tensor(name, node.shape, _ending(node), axis, source.channels_first, graph.input.shape)
+        for name, node, axis in results
+    ]
     outputs = recognise_outputs(tensors, options, first)
     labels = without_background(options.labels or (recorded.labels if recorded else ()), outputs)
     check_labels(labels, with_labels(outputs, labels), "the model")

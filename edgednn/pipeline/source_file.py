@@ -1,15 +1,21 @@
-"""The source model as a file, which a Keras model in memory becomes."""
+"""The source model as a file, which a Keras model in memory or a model in a zip archive becomes."""
 
 import re
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgednn import limits
 from edgednn.errors import EdgeDNNError
 from edgednn.options import as_path
+from firmware_sim.units import byte_size
+
+_PACKED = (".h5", ".keras", ".onnx", ".tflite")
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,11 @@ def source_file(model: Any) -> Iterator[SourceFile]:
     """Going through the file gives the very bytes that converting the saved model does."""
     if not (hasattr(model, "layers") and hasattr(model, "save")):
         path = as_path(model, "model", " or a Keras model")
-        yield SourceFile(path, path.resolve().name if path.is_dir() else path.stem)
+        with tempfile.TemporaryDirectory() as folder:
+            if unpacked := _unpacked(path, Path(folder)):
+                yield SourceFile(unpacked, path.stem, temporary=True)
+            else:
+                yield SourceFile(path, path.resolve().name if path.is_dir() else path.stem)
         return
     if not model.built:
         raise EdgeDNNError(f"The Keras model {model.name!r} has no input shape yet. Start it with keras.Input(shape).")
@@ -36,3 +46,25 @@ def source_file(model: Any) -> Iterator[SourceFile]:
         except (NotImplementedError, TypeError, ValueError) as error:
             raise EdgeDNNError(f"Keras cannot save the model {model.name!r}: {error}") from error
         yield SourceFile(path, name, temporary=True)
+
+
+def _unpacked(path: Path, folder: Path) -> Path | None:
+    """The one model in a zip archive, with its labels.txt beside it. That is how Teachable Machine exports."""
+    if path.suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # macOS adds a hidden twin of each file.
+            members = {Path(each.filename): each for each in archive.infolist()}
+            models = [name for name in members if name.suffix.lower() in _PACKED and not name.name.startswith(".")]
+            if len(models) != 1:
+                return None
+            unpacked, labels = folder / f"{path.stem}.source{models[0].suffix}", models[0].with_name("labels.txt")
+            for name, place in ((models[0], unpacked), (labels, folder / labels.name)):
+                if name in members:
+                    if members[name].file_size > limits.FILE_BYTES:
+                        raise EdgeDNNError(f"{name} in {path} is over the limit of {byte_size(limits.FILE_BYTES)}.")
+                    place.write_bytes(archive.read(members[name]))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise EdgeDNNError(f"Cannot unpack {path} ({error}). Download it again, or unpack it yourself.") from error
+    return unpacked

@@ -13,14 +13,21 @@ from edgednn.inputs.image.preprocessing import Declared
 from edgednn.options import Options
 from edgednn.outputs.base import Output
 from edgednn.outputs.boxes import BoxDetector
+from edgednn.outputs.keypoints import Channels, Keypoints
+from edgednn.outputs.maps import Map
+from edgednn.outputs.mask import Mask
 from edgednn.part import Part
 from edgednn.readers import Source
 from edgednn.recognition import families
 from edgednn.recognition.detectors import Match, Matcher
-from edgednn.recognition.tail import Tail
+from edgednn.recognition.tail import RAW, SIGMOID_OF, Tail
 from firmware_sim.kernels import Array
 
 _POST_PROCESS = "CUSTOM:TFLite_Detection_PostProcess"
+_ARG_MAX = ("ARG_MAX", "ArgMax")
+_BODY_POINTS = 17
+# The numbers of points in the datasets of bodies that no other kind of map is likely to have.
+_HEAT_MAPS = ([14], [_BODY_POINTS], [133])
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +43,14 @@ class Described:
 
 def describe(source: Source, options: Options) -> Described | None:
     tail = Tail.of(source.graph)
-    if tail is None or source.attachments or not (match := _detector(tail, source, options)):
+    if tail is None or source.attachments:
         return None
+    if match := _detector(tail, source, options):
+        return _boxes(match, source)
+    return None if options.anchors else _keypoints(tail, source) or _mask(tail, source)
+
+
+def _boxes(match: Match, source: Source) -> Described:
     family = families.narrowed(match.family, match.head)
     note = f"This is a {family.name} detector. It is compiled up to its last convolutions, and edgednn decodes those"
     return Described(
@@ -106,10 +119,89 @@ def _resized(match: Match, former: ops.Shape, graph: Graph) -> BoxDetector:
     """Convolutions know only pixels, so anchors keep theirs. Cells that divided the image evenly still do."""
     (height, width, _), levels, first = graph.input.shape, [], 0
     for level in match.head.levels:
-        rows, columns, _ = graph.outputs[first].behind(ops.Reshape, ops.Transpose).shape
+        rows, columns, _ = _map_shape(graph.outputs[first])
         even = np.allclose(level.stride, (former[1] / level.columns, former[0] / level.rows))
         true = level.stride[0] == level.stride[1] and np.log2(level.stride[0]).is_integer()
         stride = (width / columns, height / rows) if even and not true else level.stride
         levels.append(replace(level, rows=rows, columns=columns, stride=stride))
         first += len(level.tensors)
     return BoxDetector.of(replace(match.head, levels=tuple(levels)), width, height, match.family.name)
+
+
+def _keypoints(tail: Tail, source: Source) -> Described | None:
+    heads = sorted(tail.heads, key=lambda head: head.shape[-1])
+    widths, steps = [head.shape[-1] for head in heads], source.outline.steps
+    if len(tail.levels) > 1 or source.graph.input.shape[-1] != 3 or min(heads[0].shape[:2]) < 2:
+        return None
+    if len(widths) == 4 and widths == [1, widths[1], 2 * widths[1], 2 * widths[1]]:
+        # Of the two alike, the guesses from the centre are those that steer an argmax.
+        centre, heat, *others = heads
+        guesses, offsets = sorted(others, key=lambda head: not _steers_arg_max(source, head))
+        if not _steers_arg_max(source, guesses) or _steers_arg_max(source, offsets):
+            return None
+        family, layers = "MoveNet", [heat, offsets, guesses, centre]
+    elif widths[0] == _BODY_POINTS and [each for each in widths[1:] if each not in (32, 64)] == [2 * _BODY_POINTS]:
+        family, layers = "PoseNet", [heads[0], heads[widths.index(2 * _BODY_POINTS)]]
+    elif widths in _HEAT_MAPS and not any(step.operator in _ARG_MAX for step in steps):
+        stride = source.graph.input.shape[0] / heads[0].shape[0]
+        if not 2 <= stride <= 8 or set(tail.fates[heads[0]]) not in ({RAW}, {SIGMOID_OF}):
+            return None
+        family, layers = "heat-map", heads
+    else:
+        return None
+    logits = len(layers) > 1 or SIGMOID_OF in tail.fates[layers[0]]
+    note = f"This is a {family} pose model. It is compiled up to its last convolutions, and edgednn finds the points."
+    return Described(_ending_at(source, layers), partial(_pose, logits), note, Declared(fit="letterbox"))
+
+
+def _steers_arg_max(source: Source, head: Node) -> bool:
+    reached = set(source.outline.step(head.name).outputs)
+    for step in source.outline.steps:
+        if reached.intersection(step.inputs):
+            if step.operator in _ARG_MAX:
+                return True
+            reached.update(step.outputs)
+    return False
+
+
+def _pose(logits: bool, graph: Graph) -> Keypoints:
+    """The graph gives heat maps, then any offsets, guesses and centres."""
+    shapes, (height, width, _) = [_map_shape(node) for node in graph.outputs], graph.input.shape
+    rows, columns, count = shapes[0]
+    grid = Map(rows, columns, tuple(shape[-1] for shape in shapes), (width / columns, height / rows))
+    channels, unit = Channels(heat=tuple(range(count))), (1.0, 1.0)
+    if len(shapes) == 2:
+        # PoseNet's cells span the image from corner to corner. Its offsets are in pixels, and all y come first.
+        grid = replace(grid, stride=((width - 1) / (columns - 1), (height - 1) / (rows - 1)))
+        channels = replace(channels, offsets=tuple(at + start for at in range(count) for start in (2 * count, count)))
+    elif len(shapes) == 4:
+        # MoveNet's are in cells, with each y before its x.
+        offsets, guesses = (tuple(first + (at ^ 1) for at in range(2 * count)) for first in (count, 3 * count))
+        channels, unit = replace(channels, offsets=offsets, guesses=guesses, centre=(5 * count,)), grid.stride
+    return replace(Keypoints.of(grid, channels, width, height), logits=logits, offset_unit=unit)
+
+
+def _mask(tail: Tail, source: Source) -> Described | None:
+    """Class scores that end in an argmax or in being enlarged to the image. The rest are known by their endings."""
+    graph, picks = source.graph, source.part.outputs == source.outline.without_arg_max() != ()
+    if len(tail.heads) > 1 or len(graph.outputs) > 1 or min(tail.heads[0].shape) < 2:
+        return None
+    (head,), last = tail.heads, graph.outputs[0].behind(ops.Reshape, ops.Transpose, ops.Softmax)
+    enlarged = last.op if isinstance(last.op, ops.Resize) else None
+    whole = enlarged and enlarged.method == "bilinear" and last.shape[:2] == graph.input.shape[:2]
+    plain = whole and head.shape[-1] != 3 and head.shape[0] <= last.shape[0] // 4
+    if last.behind(ops.Resize) is not head or not (picks or plain):
+        return None
+
+    def at_size(graph: Graph) -> Mask:
+        (result,), size = graph.outputs, (graph.input.shape[0], graph.input.shape[1])
+        alignment = enlarged.alignment if enlarged else "half_pixel"
+        first = isinstance(result.op, ops.Transpose)
+        return Mask(head.name, result.shape, channels_first=first, enlarged=size, alignment=alignment)
+
+    note = "This is a segmentation model. It is compiled up to its last convolution, and edgednn makes the mask."
+    return Described(_ending_at(source, [head]), at_size, note, Declared())
+
+
+def _map_shape(tensor: Node) -> ops.Shape:
+    return tensor.behind(ops.Reshape, ops.Transpose).shape

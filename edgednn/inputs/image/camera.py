@@ -33,8 +33,6 @@ class FrameResizing:
     heap_bytes: int
     # A faster way from a smaller frame, for a script that draws nothing on it.
     reduced: "FrameResizing | None" = None
-    # For a letterbox: the size and the grey of the image that the result is drawn on, and where on it.
-    bars: tuple[Size, int, tuple[int, int]] | None = None
 
     @property
     def frame_name(self) -> str:
@@ -42,14 +40,9 @@ class FrameResizing:
 
 
 def frame_resizing(image: tuple[int, int, int], fit: Fit) -> FrameResizing:
-    height, width, channels = image
-    left, top, across, down = letterbox(QVGA, image)
-    if fit == "letterbox" and (across, down) != (width, height):
-        inner = _from_frame(QVGA, (down, across, channels), "stretch", max(_MOST_SAMPLES // (across * down), 4))
-        heap_bytes = inner.heap_bytes + 2 * width * height + ai_buffer_bytes(image)
-        heap_bytes -= ai_buffer_bytes((down, across, channels)) if inner.copies else 0
-        bars = (width, height), BAR_LEVEL, (left, top)
-        return replace(inner, window=_window(QVGA, image, fit), heap_bytes=heap_bytes, bars=bars)
+    height, width, _ = image
+    if fit == "letterbox" and letterbox(QVGA, image)[2:] != (width, height):
+        return _letterboxed(image)
     samples = _MOST_SAMPLES // (width * height)
     if samples >= _LEAST_SAMPLES:
         return _from_frame(QVGA, image, fit, samples)
@@ -74,6 +67,21 @@ def _from_frame(frame: Size, image: tuple[int, int, int], fit: Fit, samples: int
         copies[f"resize{multiple}"] = multiple
     heap_bytes = sum(2 * math.prod(size) for size in copies.values()) + (ai_buffer_bytes(image) if copies else 0)
     return FrameResizing(frame, window, tuple(copies), tuple(changes), heap_bytes)
+
+
+def _letterboxed(image: tuple[int, int, int]) -> FrameResizing:
+    """cut() may reach beyond an image, and what it finds there is painted over. draw_image() is 20 times as slow."""
+    (height, width, channels), (left, top, across, down) = image, letterbox(QVGA, image)
+    inner = _from_frame(QVGA, (down, across, 3), "stretch", max(_MOST_SAMPLES // (across * down), 4))
+    before, after = ((0, 0, width, top), (0, top + down, width, height - top - down))
+    if across < width:
+        before, after = (0, 0, left, height), (left + across, 0, width - left - across, height)
+    bars = [f"draw_rectangle({bar}, color={(BAR_LEVEL,) * 3}, fill=True)" for bar in (before, after) if min(bar[2:])]
+    copies = (*inner.copies, *inner.changes, f"cut{(-left, -top, width, height)}")
+    heap_bytes = inner.heap_bytes - bool(inner.copies) * ai_buffer_bytes((down, across, 3))
+    heap_bytes += 2 * width * height + ai_buffer_bytes(image)
+    changes = (*bars, *["to_grayscale()"] * (channels == 1))
+    return FrameResizing(QVGA, _window(QVGA, image, "letterbox"), copies, changes, heap_bytes)
 
 
 def _window(frame: Size, image: tuple[int, int, int], fit: Fit) -> Window:

@@ -1,13 +1,14 @@
 """Boxes, with their points where they have them. One decoder reads every family's head from its description."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from edgednn.data.images import Region
+from edgednn.data.images import WHOLE, Region
 from edgednn.errors import EdgeDNNError
 from edgednn.options import Options
 from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Found
@@ -15,7 +16,7 @@ from edgednn.outputs.base import Tensor
 from edgednn.outputs.boxes.head import Anchor, Head, Level, Shift
 from edgednn.outputs.detector import Detector
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
-from edgednn.outputs.maps import as_tuples, in_whole_image
+from edgednn.outputs.maps import POINT_DISTANCE, as_tuples, in_whole_image, point_distances
 from edgednn.outputs.mean_ap import overlaps
 from firmware_sim.kernels import Array
 
@@ -109,6 +110,16 @@ class BoxDetector(Detector):
                 yield Found(
                     int(classes[at]), names[classes[at]], float(scores[at]), (left, top, right, bottom), as_tuples(own)
                 )
+
+    def compare(self, exact: Sequence[Array], results: Sequence[Array]) -> Mapping[str, Sequence[float]]:
+        """The points of the objects that both find."""
+        if not self.head.points:
+            return {}
+        before, after = (self.decode(x, (), [WHOLE] * len(x[0]), DETECTION_THRESHOLD) for x in (exact, results))
+        pairs = (pair for a, b in zip(before, after, strict=True) for pair in product(a.objects, b.objects))
+        same = ((a, b) for a, b in pairs if a.index == b.index and overlaps(*np.array([[a.box], [b.box]])).item() > 0.5)
+        size = self.width, self.height
+        return {POINT_DISTANCE: [each for a, b in same for each in point_distances(a.points, b.points, size)]}
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
         from edgednn.outputs.boxes.device import script_facts

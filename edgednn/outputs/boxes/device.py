@@ -6,7 +6,6 @@ are several classes, a channel for each anchor follows with the sum of its class
 of that is the best, and the script need not read the others.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -15,7 +14,9 @@ import numpy as np
 
 from edgednn.graph import Node, ops
 from edgednn.graph.activations import LINEAR, Clip
+from edgednn.outputs.answers import VISIBLE
 from edgednn.outputs.boxes.head import Anchor, Head, Level
+from edgednn.outputs.maps import logit
 from edgednn.outputs.regrouping import LOGITS, Group, pointwise, regrouped, within
 
 # The gates work for thresholds down to this. Below it, every cell passes.
@@ -66,8 +67,7 @@ def _needed(head: Head, side: int) -> dict[str, Clip]:
 
 
 def _floor(head: Head) -> float:
-    least = _LOWEST_THRESHOLD ** (1 / head.powers[0 if head.objectness else 1])
-    return math.log(least / (1 - least))
+    return logit(_LOWEST_THRESHOLD ** (1 / head.powers[0 if head.objectness else 1]))
 
 
 def _sums_classes(head: Head) -> bool:
@@ -104,7 +104,8 @@ def script_facts(head: Head, first_gate: int) -> dict[str, object]:
         (level, gate, [_planes(head, level, anchor, start) for anchor in level.anchors])
         for gate, (level, start) in enumerate(zip(head.levels, starts, strict=False), first_gate)
     ]
-    return {"levels": levels, "floor": _floor(head), "sums_classes": _sums_classes(head)}
+    hidden = round(logit(VISIBLE), 3)
+    return {"levels": levels, "floor": _floor(head), "sums_classes": _sums_classes(head), "hidden": hidden}
 
 
 def _planes(head: Head, level: Level, anchor: Anchor, first_tensor: int) -> tuple[object, ...]:
