@@ -12,6 +12,7 @@ import numpy as np
 from benchmarking import parser, table
 
 import edgednn
+from edgednn.analysis.figures import time_range
 from edgednn.data import open_dataset
 from edgednn.data.images import WHOLE
 from edgednn.graph.evaluation import evaluate
@@ -97,10 +98,10 @@ def row(model: Model, corpus: Path, folder: Path, calibrate: bool) -> list[str]:
     images = corpus / "data/coco/images/train" if calibrate else None
     build = edgednn.convert(corpus / "zoo" / model.file, images, folder, **model.options)
     kmodel, tflite = build.files
-    low, high = edgednn.inspect(build, target=kmodel.target).files[0].milliseconds
+    time = time_range(edgednn.inspect(build, target=kmodel.target).files[0].milliseconds)
     size = "x".join(map(str, build.manifest.input.shape[:2]))
     sizes = f"{byte_size(kmodel.file_bytes)} ({kmodel.format[-2:]})", byte_size(tflite.file_bytes)
-    return [model.file, size, *sizes, *kept(build, model.images, corpus / "data"), f"{low:.0f} to {high:.0f} ms"]
+    return [model.file, size, *sizes, *kept(build, model.images, corpus / "data"), f"{time} ms"]
 
 
 def main() -> None:
