@@ -17,7 +17,7 @@ from edgednn.options import Options, PathName, as_part
 from edgednn.pipeline.source_file import source_file
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Signature, Target
-from edgednn.targets.costs import Costs, LayerCost, StepCost
+from edgednn.targets.costs import CodeCost, Costs, LayerCost, StepCost
 from edgednn.targets.verdict import Verdict
 from firmware_sim.k210.timing import Milliseconds
 
@@ -38,6 +38,7 @@ class FileInspection:
     layers: tuple[LayerCost, ...] = field(repr=False)
     steps: tuple[StepCost, ...] = field(repr=False)
     legend: tuple[str, ...] = field(repr=False)
+    standalone: CodeCost | None
 
     @property
     def title(self) -> str:

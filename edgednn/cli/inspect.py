@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from edgednn.targets.verdict import Verdict
 
 _WIDE_PAGE = 100
+_COLUMN_WIDTH = 12
 _COLOURS = {True: "green", False: "red", None: None}
 
 
@@ -87,35 +88,30 @@ def _print_layers(file: "FileInspection") -> None:
     layers = file.layers
     reasons = dict.fromkeys(reason for layer in layers for reason in layer.reasons)
     marks = dict(zip(reasons, cycle(string.ascii_letters)))
+    sizes = [
+        {"weights": layer.weight_bytes, **layer.live_bytes} | ({"flash": layer.flash_bytes} if file.standalone else {})
+        for layer in layers
+    ]
     rows = [
         (
             layer.name,
             layer.unit if file.accelerated else layer.kind,
             dimensions(layer.shape),
             count(layer.macs) if layer.macs else "",
-            *(byte_size(size) if size else "" for size in (layer.weight_bytes, *layer.live_bytes.values())),
+            *(byte_size(size) if size else "" for size in own.values()),
             time_range(layer.milliseconds),
             "!" * layer.costly + "".join(sorted(marks[reason] for reason in layer.reasons)),
         )
-        for layer in layers
+        for layer, own in zip(layers, sizes, strict=True)
     ]
-    weights = sum(layer.weight_bytes for layer in layers)
-    peaks = map(max, zip(*(layer.live_bytes.values() for layer in layers), strict=True))
+    names = list(sizes[0]) if sizes else ["weights"]
+    overall = ((max if layers and name in layers[0].live_bytes else sum)(own[name] for own in sizes) for name in names)
     macs = count(sum(layer.macs for layer in layers))
-    total = ("total, or peak", "", "", macs, *map(byte_size, (weights, *peaks)), time_range(file.milliseconds), "")
-    memories = layers[0].live_bytes if layers else ()
-    headings = (
-        "layer",
-        "on" if file.accelerated else "operator",
-        "output",
-        "MACs",
-        "weights",
-        *memories,
-        "est. ms",
-        "notes",
-    )
+    total = ("total, or peak", "", "", macs, *map(byte_size, overall), time_range(file.milliseconds), "")
+    headings = "layer", "on" if file.accelerated else "operator", "output", "MACs", *names, "est. ms", "notes"
     # A narrow terminal does without output, MACs and weights.
-    shown = [(*row[:2], *row[2 if page_width() >= _WIDE_PAGE else 5 :]) for row in (headings, *rows, total)]
+    wide = page_width() >= _WIDE_PAGE + _COLUMN_WIDTH * bool(file.standalone)
+    shown = [(*row[:2], *row[2 if wide else 5 :]) for row in (headings, *rows, total)]
     table(shown[0], shown[1:], f"<<{'>' * (len(shown[0]) - 3)}<", fold=True)
     say()
     for line in file.legend:

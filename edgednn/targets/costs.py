@@ -32,6 +32,8 @@ class StepCost:
     # By memory, the (start, stop) of the bytes that are live while it runs.
     live: Mapping[str, tuple[tuple[int, int], ...]]
     milliseconds: Milliseconds
+    # Estimated, for its tables and code, where the model can become code of its own.
+    flash_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,16 @@ class LayerCost:
     steps: tuple[int, ...]
     # The source layers whose output it writes, such as the activation that was folded into it.
     results: tuple[str, ...]
+    flash_bytes: int
+
+
+@dataclass(frozen=True)
+class CodeCost:
+    """Estimates for the whole model as code of its own. The RAM includes the stack."""
+
+    flash_bytes: int
+    ram_bytes: int
+    instructions: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,7 @@ class Costs:
     milliseconds: Milliseconds
     # How to read these figures.
     legend: tuple[str, ...] = ()
+    standalone: CodeCost | None = None
 
 
 def known_steps(layout: Layout | None, count: int) -> Sequence[tuple[str, str]]:
@@ -106,6 +119,7 @@ def by_layer(
             costly=time.typical > costly,
             steps=tuple(numbers[name]),
             results=tuple(place.name for place in places[name]),
+            flash_bytes=sum(step.flash_bytes for step in own),
         )
 
     return tuple(layer(name, [steps[number] for number in own]) for name, own in numbers.items())

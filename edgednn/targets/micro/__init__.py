@@ -31,7 +31,7 @@ class MicroTarget(Target):
     name, title, suffix, command = "tflite", "TFLite Micro", ".tflite", "export"
     device_options = ("ram", "flash")
     format_options = ("runtime",)
-    clock = f"on a {MEGAHERTZ} MHz Cortex-M4 with CMSIS-NN, by rule of thumb"
+    clock = f"as stand-alone C on a {MEGAHERTZ} MHz Cortex-M4"
     is_source = True
 
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
