@@ -49,6 +49,8 @@ class Bus:
         self.devices: dict[int, Device] = {}
         # Registers that are only memory cost no call into Python.
         self.plain: dict[int, Array] = {}
+        # For such pages that need to know of a store: what to call after it.
+        self.after_store: dict[int, Callable[[], None]] = {}
 
     def add_plain(self, address: int, size: int = PAGE) -> Array:
         words = self.plain[address] = np.zeros(size // 4, "<u4")

@@ -33,6 +33,7 @@ _BOOT_INSTRUCTIONS = 50_000_000
 _LONGEST_REST = 4_000_000
 # The firmware of the M5StickV and of the Amigo does not start unless this I2C address answers.
 _POWER_CHIP = 0x34
+_SYSTEM_CONTROL = 0x50440000
 _SCREEN_DATA_LINE = 31
 _SCREEN_BYTE_SECONDS = 1 / 15e6
 # What keeps its settings and does nothing else: the watchdogs, OTP and the real-time clock.
@@ -72,7 +73,8 @@ class Chip:
     def __init__(self, program: bytes, parts: Parts) -> None:
         self.bus = Bus()
         self.bus.ram[: len(program)] = np.frombuffer(program, np.uint8)
-        self.system = SystemControl(self.bus.add_plain(0x50440000))
+        self.system = SystemControl(self.bus.add_plain(_SYSTEM_CONTROL))
+        self.bus.after_store[_SYSTEM_CONTROL] = self._stop_at_reset
         self.clock = Clock(self.system.cpu_hertz)
         self.cores: list[Core] = []
         self._attach_devices(parts)
@@ -98,6 +100,8 @@ class Chip:
         first, second = self.cores
         self.clock.ring()
         first.run(min(self._turn, self.clock.instructions_until_alarm()))
+        if self.system.wants_reset:
+            return
         waiting = first.waiting or self._idling.is_idle()
         before = second.executed
         second.run(_SECOND_CORE_TURN)
@@ -107,6 +111,10 @@ class Chip:
         self._turn = _SHORTEST_TURN if self.resting or mounting else min(2 * self._turn, _LONGEST_TURN)
         if self.resting:
             self.clock.skip(self.clock.until_alarm(_LONGEST_REST))
+
+    def _stop_at_reset(self) -> None:
+        if self.system.wants_reset:
+            self.cores[0].end_run()
 
     def _attach_devices(self, parts: Parts) -> None:
         bus, clock, plic = self.bus, self.clock, Plic(self.cores)

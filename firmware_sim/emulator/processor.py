@@ -140,14 +140,15 @@ class Core:
 
     def _map(self, bus: Bus, code_bytes: int) -> None:
         engine, ram, data = self._engine, bus.ram.ctypes.data, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
-        self._bus = bus  # keeps the memory alive
+        self._bus = bus
         # Stores are much cheaper where no code can be.
         engine.mem_map_ptr(RAM, code_bytes, unicorn.UC_PROT_ALL, ram)
         engine.mem_map_ptr(RAM + code_bytes, RAM_BYTES - code_bytes, data, ram + code_bytes)
         engine.mem_map_ptr(UNCACHED_RAM, RAM_BYTES, data, ram)
         engine.mem_map(0, PAGE, unicorn.UC_PROT_READ)  # MaixPy reads through a null pointer as it starts
         for address, words in bus.plain.items():
-            engine.mem_map_ptr(address, words.nbytes, data, words.ctypes.data)
+            rights = unicorn.UC_PROT_READ if address in bus.after_store else data
+            engine.mem_map_ptr(address, words.nbytes, rights, words.ctypes.data)
         for address, device in bus.devices.items():
             engine.mmio_map(address, device.size, _read_device, device, _write_device, device)
 
@@ -205,7 +206,14 @@ class Core:
         self._set(riscv.UC_RISCV_REG_MCAUSE, _ECALL)
         self._set(riscv.UC_RISCV_REG_PC, self._get(riscv.UC_RISCV_REG_MTVEC) & ~3)
 
-    def _bad_access(self, engine: Any, access: int, address: int, *_: object) -> bool:
+    def _bad_access(self, engine: Any, access: int, address: int, size: int, value: int, _: None) -> bool:
+        page, offset = address & -PAGE, address % PAGE
+        if access == unicorn.UC_MEM_WRITE_PROT and page in self._bus.after_store:
+            self._bus.plain[page].view("u1")[offset : offset + size] = list(
+                (value % 256**size).to_bytes(size, "little")
+            )
+            self._bus.after_store[page]()
+            return True
         self._fault = f"{_ACCESSES[access]} the invalid address {address:#x}"
         return False
 

@@ -1,4 +1,4 @@
-"""System control. It is plain memory, because the firmware consults it at every reading of the time."""
+"""System control. It is plain memory to read, because the firmware consults it at every reading of the time."""
 
 from firmware_sim.kernels import Array
 

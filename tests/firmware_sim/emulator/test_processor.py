@@ -34,7 +34,7 @@ def test_instructions_are_counted_exactly_within_and_across_turns(passes):
 
     cycles = run(chip_with(f"{loop}; sub a2, a2, a1; sd a2, 0(s0)"))[0]
 
-    assert round(cycles / CYCLES_PER_INSTRUCTION) == 2 * passes + 2
+    assert cycles == pytest.approx((2 * passes + 2) * CYCLES_PER_INSTRUCTION, abs=1)
 
 
 def test_a_delay_takes_its_time_but_hardly_any_instructions():
@@ -119,6 +119,12 @@ def test_a_loop_that_changes_nothing_is_recognised_and_one_that_counts_in_memory
         return chip.resting
 
     assert rests(0) and not rests(1)
+
+
+def test_nothing_runs_after_the_request_for_a_reset():
+    chip = chip_with(f"{poke((0x50440064, 5))} lw t0, 0(t0); sd t0, 0(s0); {poke((0x50440030, 1))} sd t1, 8(s0)")
+
+    assert run(chip, 1)[:2] == [5, 0] and chip.system.wants_reset
 
 
 def test_calling_a_function_leaves_the_core_as_it_was():
