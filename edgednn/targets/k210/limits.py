@@ -33,7 +33,7 @@ def oversized_layers(steps: list[PlannedLayer], model_input: Node) -> list[Probl
 def out_of_memory(step: PlannedLayer, memory: str, needed: int, available: int, model_input: Node) -> Problem:
     hint = _smaller_input(model_input, math.sqrt(min(available, _USUAL_ROOM) / needed))
     rule = f"its maps need {byte_size(needed)} of {memory} at once, and there are {byte_size(available)}"
-    return Problem(step.node.layers[0], f"{rule}. {hint} Fewer channels help too.")
+    return Problem(step.node.layers[0], f"{rule}. Fewer channels would help. {hint}")
 
 
 def _shrinkage(geometry: kpu.Geometry) -> float:
@@ -43,9 +43,10 @@ def _shrinkage(geometry: kpu.Geometry) -> float:
 
 
 def _smaller_input(model_input: Node, factor: float) -> str:
-    """Multiples of 8 suit the camera, and stay even through three strides."""
+    """Multiples of 32 stay even through five strides, as detectors need. Small inputs get multiples of 8."""
     if factor >= 1 or len(model_input.shape) == 1:
         return "Use fewer channels, a smaller kernel or a smaller map there."
     sides = (int(side * factor) for side in as_map(model_input.shape)[1:])
-    height, width = (side // 8 * 8 or max(side, 1) for side in sides)
-    return f"It would fit with an input of {height}x{width} (height x width)."
+    height, width = (side // 32 * 32 if side >= 64 else side // 8 * 8 or max(side, 1) for side in sides)
+    option = f" For a convolutional model, add --input-size {height}x{width}" if len(model_input.shape) == 3 else ""
+    return f"It would fit with an input of {height}x{width} (height x width).{option}"

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from functools import partial
 
 import keras
 import numpy as np
@@ -136,6 +137,15 @@ def test_the_hint_can_be_pasted_and_verify_cuts_alike(tmp_path, monkeypatch):
 
     assert json.loads((tmp_path / "model.edgednn.json").read_text())["part"]["outputs"] == ["my layer"]
     assert CliRunner().invoke(main, ["verify", "--data", "x.npy"]).exit_code == 0
+
+
+def test_a_model_too_large_for_the_kpu_is_told_a_size_that_fits(tmp_path):
+    m = Builder([1, 3, 100, 600])
+    path = m.save(tmp_path, m.Conv("x", m.weights(2, 3, 3, 3), strides=[2, 2]))
+    convert = partial(edgednn.convert, path, None, tmp_path, target="k210", input_kind="image", input_range=(0, 1))
+    with pytest.raises(EdgeDNNError, match="--input-size 64x512"):
+        convert()
+    assert convert(input_size=(64, 512)).manifest.input.shape == (64, 512, 3)
 
 
 def test_every_public_model_reads_up_to_its_heads(corpus):
