@@ -4,6 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from queue import SimpleQueue
 
 from firmware_sim.emulator.bus import Crash
@@ -41,17 +42,16 @@ class EmulatedConsole:
     def _run(self) -> None:
         hardware = self._hardware
         sensor, images = sensor_for(hardware.board.camera), hardware.pictures or [COLOUR_BARS]
-        while not self._stopping.is_set():
-            disk = FolderDisk(hardware.card, {}) if hardware.card else None
-            parts = Parts(hardware.flash, sensor, lambda: images[next(self._frames) % len(images)], disk)
-            try:
-                self._until_reset(Chip(self._image.data, parts))
-            except Crash as crash:
-                hardware.console(f"\nThe firmware crashed: {crash}. The board hangs until it is flashed.\n")
-                return
-            finally:
-                if disk:
-                    disk.save()
+        try:
+            while not self._stopping.is_set():
+                with FolderDisk(hardware.card, {}) if hardware.card else nullcontext() as disk:
+                    parts = Parts(hardware.flash, sensor, lambda: images[next(self._frames) % len(images)], disk)
+                    self._until_reset(Chip(self._image.data, parts))
+        except Crash as crash:
+            hardware.console(f"\nThe firmware crashed: {crash}. The board hangs until it is flashed.\n")
+        # Such as a damaged image for the camera, or a full disk under the card.
+        except Exception as error:
+            hardware.console(f"\nThe board has stopped: {error}\n")
 
     def _until_reset(self, chip: Chip) -> None:
         spoken_to, due, cycles = False, time.monotonic(), 0

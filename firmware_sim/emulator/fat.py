@@ -1,4 +1,4 @@
-"""A folder on the PC as a FAT32 disk. Files are read as their sectors are, and changes go back with `save`."""
+"""A folder on the PC as a FAT32 disk. Files are read as their sectors are, and changes go back at the end."""
 
 import struct
 from bisect import bisect_right
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 import numpy as np
 
@@ -55,6 +56,12 @@ class FolderDisk:
         self._add_folder(folder, 0, overlay, ())
         self._saved = dict(self._walk(_ROOT, PurePosixPath(), set()))
         self._changed: set[int] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.save()
 
     def read(self, sector: int) -> bytes:
         if sector in self._written:

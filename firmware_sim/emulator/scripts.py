@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import pairwise
 
@@ -76,7 +76,7 @@ class _Runner:
         return self._machine.chip.clock.seconds - (self._started or 0)
 
     def run(self, source: bytes) -> Run:
-        with self._machine.interruptible():
+        with self._machine.interruptible(), self._disk or nullcontext():
             self._install(source)
             for resets in range(MAX_RESETS + 1):
                 if resets:
@@ -90,8 +90,6 @@ class _Runner:
                 if ending is not Ending.RESET:
                     break
             self._show_screen()
-            if self._disk:
-                self._disk.save()
             return self._result(ending)
 
     def _install(self, source: bytes) -> None:
