@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 )
 @click.option("--name", help="What the C names start with.  [default: the model's name]")
 @options.labels_option
+@options.runtime_option
+@click.option("--data", type=click.Path(path_type=Path), help="Copy a few of these samples into the self-test.")
 @click.option("--standalone", is_flag=True, help="Write the network as plain C, which needs no TFLite Micro.")
 @json_option
 def command(as_json: bool, **settings: Any) -> None:
     """Write C sources: for TFLite Micro, or stand-alone.
 
     MODEL is a manifest or any int8 .tflite; by default the one manifest in the current folder. For TFLite Micro, the
-    header has the arena size, the operators to register, scales and zero points, labels and a test vector. With
+    header has the arena size, the operators to register, scales and zero points, labels and a self-test. With
     --standalone the two files are all that your firmware needs, and are faster and smaller.
     """
     from edgednn.deploy.exporting import StandaloneExport, export
@@ -56,11 +58,13 @@ def _show_standalone(result: "StandaloneExport") -> None:
 
 def _show_for_micro(result: "Export") -> None:
     say(f"Exported {result.model} to {result.header} and {result.source}", bold=True)
-    arena = f"{byte_size(result.activation_bytes)} of activations, exact; the rest estimated, with a margin"
+    arena = f"{byte_size(result.activation_bytes)} of activations; the rest is scratch, records and a margin"
     rows = [
         ("Flash", byte_size(result.model_bytes)),
-        ("Arena", f"{byte_size(result.arena_bytes)} ({arena})"),
+        ("Arena", f"{byte_size(result.arena_bytes)} for --runtime {result.runtime} ({arena})"),
+        *(("", f"{byte_size(size)} with {kernels}") for kernels, size in result.arena_bytes_with.items()),
         ("Operators", ", ".join(result.operators)),
+        ("Self-test", f"{result.test_vectors} vectors" if result.test_vectors else "none"),
     ]
     table((), rows, "<<")
     say(f"Add both files to your firmware. The top of {result.header.name} shows how to start the interpreter.")

@@ -1,8 +1,10 @@
 """`export`: C sources for TFLite Micro, or C that stands alone."""
 
+from edgednn.data import Data
 from edgednn.deploy import c_export
 from edgednn.deploy.c_export import Export
 from edgednn.deploy.standalone import StandaloneExport, export_standalone
+from edgednn.errors import EdgeDNNError
 from edgednn.options import Labels, PathName, typed
 
 __all__ = ["Export", "StandaloneExport", "export"]
@@ -15,8 +17,15 @@ def export(
     labels: Labels = (),
     *,
     standalone: bool = False,
+    runtime: str | None = None,
+    data: Data | None = None,
 ) -> Export | StandaloneExport:
-    """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
+    """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder.
+
+    `data` gives the self-test real samples, which then stand in the sources.
+    """
     if typed(bool, standalone, "standalone"):
+        if runtime or data is not None:
+            raise EdgeDNNError("--runtime and --data are for TFLite Micro. Leave them out, or leave out --standalone.")
         return export_standalone(model, output_dir, name, labels)
-    return c_export.export(model, output_dir, name, labels)
+    return c_export.export(model, output_dir, name, labels, runtime=runtime, data=data)

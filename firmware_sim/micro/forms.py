@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum
 
-from firmware_sim.formats.tflite import Operator, Tensor
+from firmware_sim.formats.tflite import ABSENT, Operator, Tensor
 
 
 class Form(Enum):
@@ -24,7 +24,7 @@ class Form(Enum):
 
 
 def form_of(tensors: Sequence[Tensor], operator: Operator) -> Form | None:
-    match operator.kind, [tensors[number] for number in operator.inputs[:2]]:
+    match operator.kind, [tensors[number] for number in operator.inputs[:2] if number != ABSENT]:
         case "FULLY_CONNECTED", [_, weights] if weights.quantization and len(weights.quantization.scales) > 1:
             return Form.PER_CHANNEL_DENSE
         case "CONV_2D", [x, weights] if x.shape[-1:] != weights.shape[-1:]:

@@ -28,8 +28,8 @@ class MicroModel:
         self._program = prepare(file)
         check_plan(file)
         self._input_tensor = file.tensors[file.inputs[0]]
-        self.input = _port(self._input_tensor)
-        self.outputs = tuple(_port(file.tensors[number]) for number in file.outputs)
+        self.input = port_of(self._input_tensor)
+        self.outputs = tuple(port_of(file.tensors[number]) for number in file.outputs)
         self._computed = file.inputs + tuple(number for operator in file.operators for number in operator.outputs)
         self._sample_bytes = _WORKING_BYTES * max(file.tensors[number].size for number in self._computed)
 
@@ -43,7 +43,7 @@ class MicroModel:
     def _results(self, batch: Array, numbers: Sequence[int], keep_all: bool) -> list[Array]:
         batch = self._checked(batch)
         if not len(batch):
-            ports = (_port(self.file.tensors[number]) for number in numbers)
+            ports = (port_of(self.file.tensors[number]) for number in numbers)
             return [np.empty((0, *port.shape), port.dtype) for port in ports]
         return map_chunks(partial(self._run_chunk, numbers, keep_all), batch, self._sample_bytes)
 
@@ -72,7 +72,7 @@ def _sample_shape(tensor: tflite.Tensor) -> tuple[int, ...]:
     return tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape
 
 
-def _port(tensor: tflite.Tensor) -> Port:
+def port_of(tensor: tflite.Tensor) -> Port:
     if tensor.type in CODE_RANGES and tensor.quantization:
         return Port(_sample_shape(tensor), np.dtype(tensor.type), tensor.scale, tensor.zero_point)
     return Port(_sample_shape(tensor), np.dtype(tensor.type))

@@ -77,6 +77,17 @@ def prepare(model: Model) -> MicroProgram:
     return MicroProgram(constants, _with_frees(steps, model.outputs))
 
 
+def is_supported(model: Model, operator: Operator) -> bool:
+    """Whether the operator would run, given only the file's own constants."""
+    known = {number: data for number in operator.inputs if (data := model.tensors[number].data) is not None}
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            _step(model, operator, known)
+    except Refusal:
+        return False
+    return True
+
+
 def _check_dataflow(model: Model) -> None:
     if len(model.inputs) != 1 or not model.outputs:
         raise FirmwareError(

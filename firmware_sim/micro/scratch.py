@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from firmware_sim.formats.records import align
-from firmware_sim.formats.tflite import Model, Operator
+from firmware_sim.formats.tflite import ABSENT, Model, Operator
 from firmware_sim.micro.geometry import CONVOLUTIONS, window_of
 
 Scratch = Callable[[Model, Operator], tuple[int, ...]]
 
-# The kind that stands for an operator whose kernel the simulator does not know.
+# The kind that stands for an operator whose kernel the simulator does not know. It gets a word for each value.
 UNKNOWN = "UNKNOWN"
 _WORD = 4
 # Helium's depthwise kernel unfolds four pixels of this many channels at a time.
@@ -53,8 +53,11 @@ class _Convolution(NamedTuple):
 
 
 def reference(model: Model, operator: Operator) -> tuple[int, ...]:
-    sums = _WORD * model.tensors[operator.outputs[0]].size
-    if operator.kind in ("TRANSPOSE_CONV", UNKNOWN):
+    if operator.kind == UNKNOWN:
+        operands = (model.tensors[number] for number in operator.inputs + operator.outputs if number != ABSENT)
+        return (_WORD * sum(tensor.size for tensor in operands if tensor.data is None),)
+    sums = _WORD * sum(model.tensors[number].size for number in operator.outputs)
+    if operator.kind == "TRANSPOSE_CONV":
         return (sums,)
     if operator.kind in ("MEAN", "REDUCE_MAX"):
         source, axes = (model.tensors[number] for number in operator.inputs)
@@ -65,7 +68,7 @@ def reference(model: Model, operator: Operator) -> tuple[int, ...]:
 
 def cmsis_nn(model: Model, operator: Operator) -> tuple[int, ...]:
     """With the DSP extension. Without it, only convolutions and dense layers ask for any."""
-    shape = model.tensors[operator.outputs[0]].shape
+    shape = model.tensors[operator.outputs[0]].shape if operator.outputs else ()
     match operator.kind:
         case "CONV_2D":
             # Two unfolded windows in 16 bits. Whether a 1x1 convolution does without depends on release and compiler.

@@ -1,38 +1,46 @@
 """Works out what the header says, and writes the two files."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from edgednn.data import Data
 from edgednn.deploy.c_export import syntax
+from edgednn.deploy.c_export.arena_sizes import arena_sizes
+from edgednn.deploy.c_export.registration import registrations
+from edgednn.deploy.c_export.vectors import self_test_vectors
+from edgednn.errors import EdgeDNNError, naming
 from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
 from edgednn.inference.model import CompiledModel
 from edgednn.inference.resolving import resolve
 from edgednn.manifest import Encoding
 from edgednn.options import Labels, Options, PathName, as_path, typed
-from edgednn.targets.micro import MICRO
+from edgednn.targets.micro import MICRO, is_quantized
 from edgednn.targets.micro.planning import overlaps_tensors
+from edgednn.targets.micro.runtime_choice import hazards, runtime_of
 from edgednn.templates import render
+from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
-from firmware_sim.micro.arena import arena, buffers
-from firmware_sim.micro.persistent import persistent_bytes, planning_bytes
-from firmware_sim.model import Model, Port
+from firmware_sim.micro.model import port_of
+from firmware_sim.micro.program import prepare
+from firmware_sim.model import Port
 
-# The header's arena also serves a test on a PC, and the runtime's records change a little between releases.
-_POINTER_BYTES = 8
-_MARGIN = 1.1
-_ARENA_STEP = 256
-_FILTERS: dict[str, Callable[..., str]] = {
+_MOST_SUBGRAPHS = 64
+_PORT_TYPES = ("int8", "uint8", "int16", "int32", "int64", "bool", "float32")
+_FILTERS: dict[str, Callable[..., object]] = {
     "text": syntax.text,
     "real": syntax.real,
     "type": syntax.type_name,
     "numbers": syntax.numbers,
     "octets": syntax.octets,
+    "product": math.prod,
+    "limits": np.iinfo,
 }
 
 
@@ -44,101 +52,146 @@ class Export:
     # Every C name starts with this, in upper case for macros.
     prefix: str
     model_bytes: int
-    # The activations' part is exact for the reference kernels. The rest of the arena is an estimate with a margin.
+    runtime: str
+    # Activations and scratch, and an estimate of the rest with a margin. It is enough for every build of the runtime,
+    # but for those with a figure of their own, which the header picks where the compiler shows the chip.
     arena_bytes: int
+    arena_bytes_with: dict[str, int]
     activation_bytes: int
     operators: tuple[str, ...]
     reference_kernels_only: bool
-    # On files of the user's that were kept as backups.
+    # 0 if the simulator cannot run the file.
+    test_vectors: int
+    # On what some builds make of the file, and on files of the user's that were kept as backups.
     notes: tuple[str, ...] = ()
 
 
+class _End(NamedTuple):
+    """An input or an output."""
+
+    # What tells its C names from those of the others.
+    suffix: str
+    port: Port
+    name: str
+    meaning: str = ""
+    # The scales and the zero points of its values, unless its tensor declares them.
+    units: Array | None = None
+
+
 def export(
-    model: PathName | None = None, output_dir: PathName = ".", name: str | None = None, labels: Labels = ()
+    model: PathName | None = None,
+    output_dir: PathName = ".",
+    name: str | None = None,
+    labels: Labels = (),
+    *,
+    runtime: str | None = None,
+    data: Data | None = None,
 ) -> Export:
     """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
     options, found = Options.of(locals()), resolve(model, MICRO.name)
     (file,) = found.files
-    loaded, data = amended(found.load(file), options), file.data
-    records, prefix = tflite.loads(data), syntax.identifier(typed(str | None, name, "name") or file.path.stem)
+    prefix = syntax.identifier(typed(str | None, name, "name") or file.path.stem)
+    with naming("export", file.path):
+        graphs = _subgraphs(file.data)
+        obstacle = None if file.entry else _obstacle(graphs[0])
+        loaded = None if obstacle else amended(found.load(file), options)
+        methods, build = registrations(graphs), runtime_of(graphs[0], options.runtime)
+        arenas = arena_sizes(graphs, build, simulated=not obstacle)
+    vectors = self_test_vectors(loaded, data) if loaded else None
+    notes = list(hazards(graphs[0], build))
+    if obstacle:
+        notes.append(f"There is no self-test, and the arena is a rougher estimate. {obstacle}")
     # The ending keeps a model called "math" or "time" from hiding a system header.
     stem = as_path(output_dir, "output_dir") / (prefix if prefix.endswith("model") else f"{prefix}_model")
-    activations = arena(records).head
     result = Export(
         file.path,
         stem.with_suffix(".h"),
         stem.with_suffix(".c"),
         prefix,
-        model_bytes=len(data),
-        arena_bytes=_arena_bytes(records, activations),
-        activation_bytes=activations,
-        operators=tuple(sorted({operator.kind for operator in records.operators})),
-        reference_kernels_only=overlaps_tensors(records),
+        model_bytes=len(file.data),
+        runtime=build.name,
+        arena_bytes=arenas.otherwise,
+        arena_bytes_with={kernels.title: size for kernels, size in arenas.by_chip.items()},
+        activation_bytes=arenas.activations,
+        operators=tuple(method.kind for method in methods),
+        reference_kernels_only=overlaps_tensors(graphs[0]),
+        test_vectors=len(vectors.inputs) if vectors else 0,
     )
-    context = _context(result, loaded) | {"data": data}
+    context = _described(loaded) if loaded else _declared(graphs[0], options.labels)
+    context |= {"export": result, "name": prefix, "NAME": prefix.upper(), "data": file.data}
+    context |= {"methods": methods, "arenas": arenas, "vectors": vectors}
     templates = {path: Path(__file__).with_name(f"model{path.suffix}.jinja") for path in (result.header, result.source)}
     contents = {path: render(template, _FILTERS, **context).encode() for path, template in templates.items()}
-    return replace(result, notes=tuple(write_keeping(contents)))
+    return replace(result, notes=(*notes, *write_keeping(contents)))
 
 
-def resolver_method(kind: str) -> str:
-    """MicroMutableOpResolver's methods are the operators' names in camel case."""
-    return "AddPadV2" if kind == "PADV2" else "Add" + kind.title().replace("_", "")
+def _subgraphs(data: bytes) -> list[tflite.Model]:
+    main = tflite.loads(data)
+    if main.subgraphs > _MOST_SUBGRAPHS:
+        raise FirmwareError(f"It has {main.subgraphs:,} subgraphs; the limit is {_MOST_SUBGRAPHS}.")
+    return [main, *(replace(tflite.loads(data, number), metadata={}) for number in range(1, main.subgraphs))]
 
 
-def _arena_bytes(model: tflite.Model, activations: int) -> int:
-    start_up = planning_bytes(model, len(buffers(model)), _POINTER_BYTES)
-    needed = max(activations, start_up * _MARGIN) + persistent_bytes(model, _POINTER_BYTES) * _MARGIN
-    return (math.ceil(needed / _ARENA_STEP) + 1) * _ARENA_STEP
+def _obstacle(model: tflite.Model) -> str | None:
+    """Why the simulator cannot run a file that TFLite Micro may. Any other fault is left for loading to report."""
+    try:
+        prepare(model)
+    except FirmwareError as refusal:
+        ends = [model.tensors[number] for number in model.inputs + model.outputs]
+        if is_quantized(model) and model.inputs and model.outputs and all(end.type in _PORT_TYPES for end in ends):
+            return str(refusal)
+    return None
 
 
-def _context(result: Export, model: CompiledModel) -> dict[str, object]:
-    firmware, encoding = model.firmware, model.layout.input
+def _described(model: CompiledModel) -> dict[str, object]:
+    firmware = model.firmware
     # Only a manifest knows an image from a spectrogram.
     image = model.input.image_shape if model.manifest_path else None
-    per_feature = model.manifest_path and not image and not _declares(firmware, encoding.scale, encoding.zero_point)
-    test_input, test_outputs = _test_vector(firmware)
-    suffixes = [f"_{index}" for index in range(len(model.outputs))] if len(model.outputs) > 1 else [""]
+    features = _own_units(firmware.input, model.layout.input) if model.manifest_path and not image else None
+    results = zip(_suffixes(model.outputs), firmware.outputs, model.outputs, model.layout.outputs, strict=True)
+    logits = ". They are the logits: the source's final log-softmax is left out"
     return {
-        "export": result,
-        "name": result.prefix,
-        "NAME": result.prefix.upper(),
-        "methods": [resolver_method(kind) for kind in result.operators],
-        "input": firmware.input,
+        "inputs": [_End("", firmware.input, "", units=features)],
         "image": image,
         "spec": model.input,
         "channels_first": model.manifest_path and model.input.channels_first,
-        "features": np.array([encoding.scale, encoding.zero_point]) if per_feature else None,
-        "outputs": list(zip(suffixes, firmware.outputs, model.outputs, test_outputs, strict=True)),
-        "units": dict(zip(suffixes, map(_own_units, firmware.outputs, model.layout.outputs), strict=False)),
+        "outputs": [
+            _End(
+                suffix,
+                port,
+                spec.name,
+                spec.meaning + logits * (spec.log_softmax_axis is not None),
+                _own_units(port, held),
+            )
+            for suffix, port, spec, held in results
+        ],
         "labels": model.labels,
         "tables": [table for output in model.outputs for table in output.c_tables],
-        "test_input": test_input,
     }
 
 
+def _declared(model: tflite.Model, labels: Sequence[str]) -> dict[str, object]:
+    """What the tensors say of themselves."""
+
+    def ends(numbers: Sequence[int]) -> list[_End]:
+        pairs = zip(_suffixes(numbers), (model.tensors[number] for number in numbers), strict=True)
+        return [_End(suffix, _scaled_port(tensor), tensor.name, "as the file declares it") for suffix, tensor in pairs]
+
+    plain = {"image": None, "channels_first": False, "tables": ()}
+    return {"inputs": ends(model.inputs), "outputs": ends(model.outputs), "labels": labels, **plain}
+
+
+def _scaled_port(tensor: tflite.Tensor) -> Port:
+    if not 0 <= tensor.scale < math.inf:
+        raise EdgeDNNError(f"The file is damaged: the scale of {tensor.name!r} is not a positive number.")
+    port = port_of(tensor)
+    return replace(port, scale=tensor.scale or None, zero_point=tensor.zero_point) if tensor.type == "int16" else port
+
+
+def _suffixes(ends: Sequence[object]) -> list[str]:
+    return [f"_{index}" for index in range(len(ends))] if len(ends) > 1 else [""]
+
+
 def _own_units(port: Port, encoding: Encoding) -> Array | None:
-    """The scales and the zero points of an output's values, unless its tensor declares them."""
     declared = (encoding.scale, encoding.zero_point) == ((port.scale or 1.0,), (port.zero_point,))
     return None if declared else np.array([encoding.scale, encoding.zero_point])
-
-
-def _declares(firmware: Model, scales: tuple[float, ...], zero_points: tuple[float, ...]) -> bool:
-    return (scales, zero_points) == ((firmware.input.scale,), (firmware.input.zero_point,))
-
-
-def _test_vector(firmware: Model) -> tuple[Array, list[Array]]:
-    """Of several noises, the one with the most varied answer: a saturated answer would hide a wrong kernel."""
-    port = firmware.input
-    noise = np.random.default_rng(0).uniform(-1, 1, port.shape)
-    if port.dtype.kind == "f":
-        candidates = [noise * reach for reach in (0.25, 1, 4)]
-    else:
-        codes = np.iinfo(port.dtype)
-        centres = (codes.min + codes.max) / 2, port.zero_point
-        spread = (centre + noise * reach for centre in centres for reach in (127, 48, 16, 4))
-        candidates = [np.clip(np.rint(values), codes.min, codes.max) for values in spread]
-    batch = np.array(candidates, port.dtype)
-    outputs = firmware.run(batch)
-    best = max(range(len(batch)), key=lambda index: sum(len(np.unique(output[index])) for output in outputs))
-    return batch[best], [output[best] for output in outputs]

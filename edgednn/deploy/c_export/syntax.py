@@ -34,7 +34,7 @@ def real(value: float) -> str:
 
 
 def type_name(dtype: np.dtype[np.generic]) -> str:
-    return "float" if dtype.kind == "f" else f"{dtype.name}_t"
+    return {"f": "float", "b": "uint8_t"}.get(dtype.kind, f"{dtype.name}_t")
 
 
 def numbers(values: Array) -> str:

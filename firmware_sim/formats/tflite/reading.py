@@ -24,23 +24,23 @@ def is_tflite(data: bytes) -> bool:
     return data[4:8] == schema.IDENTIFIER
 
 
-def loads(data: bytes) -> Model:
+def loads(data: bytes, subgraph: int = 0) -> Model:
     """The model's main subgraph. Constants are read-only views of `data`."""
     if not is_tflite(data):
         raise FirmwareError("This is not a .tflite file: bytes 4 to 7 are not 'TFL3'.")
     try:
-        return _model(data)
+        return _model(data, subgraph)
     except struct.error:
         raise damaged("it points past its own end, as a file does that was cut short") from None
 
 
-def _model(data: bytes) -> Model:
+def _model(data: bytes, subgraph: int) -> Model:
     file = Flatbuffer(data)
     root = file.root(schema.MODEL)
     if root.scalar("version") != schema.VERSION:
         raise damaged(f"its schema version is {root.scalar('version')}, not {schema.VERSION}")
     subgraphs = root.tables("subgraphs", schema.SUBGRAPH)
-    main = _item(subgraphs, 0, "subgraph")
+    main = _item(subgraphs, subgraph, "subgraph")
     tensors, operators = main.tables("tensors", schema.TENSOR), main.tables("operators", schema.OPERATOR)
     if len(tensors) > MAX_TENSORS or len(operators) > MAX_OPERATORS:
         raise FirmwareError(
@@ -54,7 +54,9 @@ def _model(data: bytes) -> Model:
         content = _item(buffers, entry.scalar("buffer"), "buffer")
         file.spend(len(content))
         metadata[entry.text("name")] = content.tobytes()
-    signatures = [table for table in root.tables("signatures", schema.SIGNATURE) if table.scalar("subgraph") == 0]
+    signatures = [
+        table for table in root.tables("signatures", schema.SIGNATURE) if table.scalar("subgraph") == subgraph
+    ]
     model = Model(
         tensors=tuple(_tensor(table, buffers) for table in tensors),
         operators=tuple(_operator(table, kinds) for table in operators),

@@ -37,7 +37,7 @@ def assert_portable(model):
 
 def every_form():
     n = Layers()
-    x = n.conv(n.conv(n(ops.Input((12, 10, 3))), 16), 16, groups=2)
+    x = n.conv(n.conv(n(ops.Input((12, 10, 3))), 16), 16, window=Window((7, 7)).same(12, 10), groups=2)
     turned = n(ops.Transpose((3, 1, 0, 2)), n(ops.Reshape((12, 10, 2, 8)), x))
     return Graph((n.dense(n.flatten(n.average(x))), turned, n(ops.Softmax(), x)))
 
