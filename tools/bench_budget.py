@@ -65,7 +65,7 @@ def trial(image: Path, on_card: bool, folder: Path) -> str:
             return False
 
     most = firmware.heap_bytes // (4 * FEATURES)
-    largest = bisect.bisect(range(most), False, lo=most - 300, key=refused) - 1
+    largest = bisect.bisect(range(most), False, lo=most - 260, hi=most - 140, key=refused) - 1
     refused(largest, dry_run=False)
     outcomes = ("runs" if runs(outputs) else "fails" for outputs in (largest, largest + STEP))
     return "{:,} KiB {}; 64 more {}".format(len(model_of(largest)) // KIB, *outcomes)

@@ -9,6 +9,8 @@ from firmware_sim.units import byte_size
 SMALLEST_PYTHON_HEAP = 128 * KIB
 # The most layers that `load_flash` runs, by its number of buffers. With one, as many as 4,096 bytes of header list.
 MAX_STREAMED_LAYERS = {1: 507, 2: 255}
+# What the KPU's, the screen's and the card's drivers take beside the large blocks: up to 20 KiB in the images measured.
+DRIVER_BYTES = 24 * KIB
 _PAGE, _FLASH_READ = 4 * KIB, 64 * KIB
 
 
@@ -85,6 +87,7 @@ def budget(
     """The heap of a script that loads one model, which borrows memory meanwhile, and then starts camera and screen."""
     later = {
         "working memory": working_bytes,
+        "drivers": DRIVER_BYTES,
         "camera": camera_bytes(camera) if camera else 0,
         "screen": screen_bytes(screen) if screen else 0,
     }

@@ -89,7 +89,7 @@ class Lcd:
     def direction(self, direction: int) -> None:
         self.rotation(0 if integer(direction) & 0x20 else 1)
 
-    def clear(self, color: Any = BLACK) -> None:
+    def clear(self, color: Any = BLACK, *spare: Any, **ignored: Any) -> None:
         self._canvas[:] = drawing.ink(self._canvas, color)
 
     def fill_rectangle(self, x: int, y: int, width: int, height: int, color: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from firmware_sim import k210
-from firmware_sim.board.budget import flash_buffer_bytes, streamed_model_bytes
+from firmware_sim.board.budget import DRIVER_BYTES, flash_buffer_bytes, streamed_model_bytes
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FIRMWARES, FLASH_BYTES, MODEL_AREA
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3, kmodel_v4
@@ -99,6 +99,7 @@ class Network:
             session.reserve("loading from flash", flash_buffer_bytes(size), None)
         try:
             self._blocks.append(session.reserve("working memory", self.model.main_memory, out_of_memory))
+            session.driver_block = session.driver_block or session.reserve("drivers", DRIVER_BYTES, out_of_memory)
         except type(out_of_memory):
             self.free()
             raise

@@ -45,6 +45,7 @@ class Sensor:
         self._format = self.RGB565
         self._buffer_count = 1
         self._buffers: dict[int, tuple[Array, Array]] = {}
+        self._latest: image.Image | None = None
         self._running = False
         self._flips = {"set_hmirror": False, "set_vflip": False}
         self._mounting: dict[str, bool] | None = None
@@ -73,6 +74,9 @@ class Sensor:
 
     def get_exposure_us(self) -> int:
         return round(FRAME_TIME * 1e6)
+
+    def get_fb(self) -> image.Image | None:
+        return self._latest
 
     def flush(self) -> None:
         """It serves the IDE's preview."""
@@ -155,11 +159,11 @@ class Sensor:
 
     sleep = shutdown
 
-    def skip_frames(self, n: int | None = None, time: int = 300) -> None:
+    def skip_frames(self, n: int | None = None, time: int = 300, **ignored: Any) -> None:
         """Takes time, and none of the images."""
         self._session.pulse(time / 1000 if n is None else n * FRAME_TIME)
 
-    def snapshot(self) -> image.Image:
+    def snapshot(self, *spare: Any, **ignored: Any) -> image.Image:
         session = self._session
         session.begin_frame()
         if not (self._block and self._running):
@@ -179,7 +183,8 @@ class Sensor:
         # Frames land in the same memory, so an older image changes under its holder.
         buffers = self._buffers.setdefault(session.record.frames % self._buffer_count, (values, planes))
         buffers[0][:], buffers[1][:] = values, planes
-        return self._image_type.over("snapshot()", *buffers)
+        self._latest = self._image_type.over("snapshot()", *buffers)
+        return self._latest
 
     def _scene(self) -> Array:
         hardware = self._session.hardware

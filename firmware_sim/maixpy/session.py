@@ -122,6 +122,7 @@ class Session:
         self.system_heap = Heap(hardware.firmware.heap_bytes)
         wanted = hardware.python_heap_bytes or hardware.firmware.python_heap_bytes
         self.python_heap = CollectedHeap(wanted if wanted <= self.system_heap.free else SMALLEST_PYTHON_HEAP)
+        self.driver_block: HeapBlock | None = None
         self._python_heap_block = self.system_heap.take("Python heap", self.python_heap.capacity)
 
     @contextmanager

@@ -1,6 +1,6 @@
 import pytest
 
-from firmware_sim.board.budget import budget
+from firmware_sim.board.budget import DRIVER_BYTES, budget
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import BOARDS, FIRMWARES, KIB, MODEL_AREA, too_old
 from firmware_sim.errors import FirmwareError
@@ -9,14 +9,15 @@ from firmware_sim.formats import kfpkg
 
 @pytest.mark.parametrize(("name", "kibibytes"), [("full", 2000), ("minimum", 4280), ("with_lvgl", 1812)])
 def test_room_for_a_model_matches_what_the_images_report(name, kibibytes):
-    assert budget(FIRMWARES[name], 0, 0).spare == kibibytes * KIB
-    assert budget(FIRMWARES[name], kibibytes * KIB - 8, 8).fits
-    assert not budget(FIRMWARES[name], kibibytes * KIB, 8).fits
+    room = kibibytes * KIB - DRIVER_BYTES
+    assert budget(FIRMWARES[name], 0, 0).spare == room
+    assert budget(FIRMWARES[name], room - 8, 8).fits
+    assert not budget(FIRMWARES[name], room, 8).fits
 
 
 def test_going_without_camera_and_screen_makes_room():
     lean = budget(FIRMWARES["full"], 100 * KIB, 0, camera=None, screen=None, python_heap=128 * KIB)
-    assert str(lean) == "228.0 KiB of 3,044.0 KiB (model 100.0 KiB, Python heap 128.0 KiB)"
+    assert str(lean) == "252.0 KiB of 3,044.0 KiB (model 100.0 KiB, drivers 24.0 KiB, Python heap 128.0 KiB)"
 
 
 def test_profiles_are_consistent():

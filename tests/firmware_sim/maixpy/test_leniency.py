@@ -21,6 +21,7 @@ from tests.support.board_scripts import kinds, run
         ("os.uname()[0], sys.implementation[0]", "MaixPy micropython"),
         ("math.isnan(math.sqrt(-1)), math.log(0) < -1e38", "True True"),
         ("sensor.QVGA, sensor.B128X128, sensor.__write_reg(1, 2), lcd.register(0x3A, 5)", "10 18 None None"),
+        ("lcd.clear(0, 0, 0), sensor.get_fb()", "None None"),
         ("img.set_pixel(0, 0, 0x00F8)[0:1], img.get_pixel(0, 0, False)", "((255, 0, 0),) 248"),
         ("img.draw_string(0, 0, 'a', (255, 0, 0), 2, 0, 0, 0, 1, 2).draw_arrow(0, 0, 5, 5).width()", "8"),
         ("img.copy((0, 0, 4, 8), x_scale=2).width(), img.crop((2, 2, 3, 3)).width(), len(bytes(img))", "8 3 18"),
