@@ -80,7 +80,7 @@ class Bench:
             run = emulate(script, hardware, image)
             same = sum(ours == theirs for ours, theirs in zip(expected, answers(run.console), strict=False))
             outcome = run.traceback.splitlines()[-1] if run.traceback else f"{same} of {FRAMES}"
-            heap = f"{firmware.heap_bytes // KIB:,}" if firmware.heap_published else "not told"
+            heap = f"{firmware.heap_bytes // KIB:,}" if firmware.heap_measured else "not told"
             screen = "x".join(map(str, screens[-1].shape[1::-1])) if screens else ""
             work = f"{median(run.frame_instructions) / 1e6:.2f}" if run.frame_instructions else ""
             rows.append([image.name, heap, "yes" if firmware.loads_v4 else "no", screen, work, outcome])
@@ -119,7 +119,7 @@ class Bench:
 
     def largest(self) -> str:
         # Of each variant, the release with the least heap, which is the one that its profile describes.
-        measured = [each for each in map(profile_of, self.images) if each.heap_published]
+        measured = [each for each in map(profile_of, self.images) if each.heap_measured]
         tightest = {variant_of(each).name: each for each in sorted(measured, key=lambda each: -each.heap_bytes)}
         rows = []
         for (name, firmware), on_card in product(sorted(tightest.items()), (False, True)):

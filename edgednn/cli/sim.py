@@ -166,7 +166,7 @@ def _summarise(run: "Run", board: str, firmware: Firmware) -> None:
 
 
 def _figures(run: "Run", firmware: Firmware) -> Iterator[tuple[str, str]]:
-    estimated = "" if firmware.heap_published else "; the total is an estimate"
+    estimated = "" if firmware.heap_measured else "; the total is an estimate"
     yield "Peak system heap", f"{run.system_heap}{estimated}" if run.system_heap.capacity else ""
     yield "Python heap at the end" if firmware.image else "Peak Python heap", str(run.python_heap)
     yield "Instructions a frame", f"{median(run.frame_instructions):,.0f}" if run.frame_instructions else ""

@@ -66,7 +66,7 @@ def measured_firmware(board: Connection, named: Firmware) -> Firmware:
         name = "canmv" if family == "CanMV" else "with the name of its variant, such as full"
         raise EdgeDNNError(f"The board runs {family}, and the script is for {named.family}. Give --firmware {name}.")
     firmware = FIRMWARES["m5stickv"] if board.runs_m5stack_build() and not named.image else named
-    return replace(firmware, heap_bytes=board.heap_bytes(), heap_published=True)
+    return replace(firmware, heap_bytes=board.heap_bytes(), heap_measured=True)
 
 
 @dataclass(frozen=True)

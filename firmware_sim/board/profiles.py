@@ -26,7 +26,7 @@ class Firmware:
     # The system heap after boot, with the Python heap still to come out of it: the least of the releases measured.
     heap_bytes: int
     # Whether that figure was measured. Otherwise it is an estimate.
-    heap_published: bool
+    heap_measured: bool
     loads_v4: bool
     # An upper estimate of what the firmware takes at the start of flash.
     flash_bytes: int

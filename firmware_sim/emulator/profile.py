@@ -28,7 +28,7 @@ def profile_of(image: FirmwareImage) -> Firmware:
         nearest,
         name=image.name,
         heap_bytes=found.heap_bytes or nearest.heap_bytes,
-        heap_published=found.heap_bytes is not None,
+        heap_measured=found.heap_bytes is not None,
         loads_v4=found.loads_v4,
         flash_bytes=align(len(image.data) + _WRAPPING_BYTES, FLASH_BLOCK),
         python_heap_bytes=found.python_heap_bytes,

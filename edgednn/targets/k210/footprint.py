@@ -148,7 +148,7 @@ class Footprint:
 
     def _on(self, firmware: Firmware) -> FirmwareVerdict:
         loads, heap = self.format in firmware.formats, self.heap(firmware)
-        return FirmwareVerdict(firmware.name, loads, loads and heap.fits, heap.spare, firmware.heap_published)
+        return FirmwareVerdict(firmware.name, loads, loads and heap.fits, heap.spare, firmware.heap_measured)
 
     def _fixes(self, chosen: Firmware) -> tuple[Fix, ...]:
         """The first that works of each kind: another firmware, another way to deploy, running from flash."""

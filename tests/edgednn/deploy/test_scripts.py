@@ -75,7 +75,7 @@ def test_several_outputs_come_in_the_sources_order(tmp_path, version):
     model = Builder([1, 3, 8, 8])
     features = model.Relu(model.Conv("x", np.eye(4, 3)[..., None, None] + 0.01))
     scores = model.Softmax(logits(model, model.Flatten(model.GlobalAveragePool(features))))
-    grid = model.Transpose(model.Conv(features, model.weights(3, 4, 3, 3), pads=[1] * 4), perm=[0, 2, 3, 1])
+    grid = model.Transpose(model.Conv(features, model.weights(5, 4, 3, 3), pads=[1] * 4), perm=[0, 2, 3, 1])
     path = convert(tmp_path, model, [scores, grid], input_range=(0, 1), labels=list("rgb"), kmodel_version=version)
     first, second = answers_from_card(path, tmp_path / "sd", [plain_frame((0, 255, 0))])
     assert first.startswith(f"{scores}: g (")
@@ -279,3 +279,11 @@ def test_full_frames_score_within_three_points_of_verify(corpus, tmp_path, name,
     lines = answers_from_card(build.manifest_path, tmp_path / "sd", frames, screen=False)
     top1 = 100 * np.mean([int(line.split()[1]) for line in lines] == y)
     assert top1 >= edgednn.verify(build.manifest_path, (x, y), native=False).files[0].scores.top1 - 3
+
+
+def test_a_classifier_of_middling_size_lets_the_camera_average(tmp_path):
+    stripes = plain_frame(0)
+    stripes[:, ::2, 0] = 255
+    path = tint_model(tmp_path, lambda m, x: m.Gemm(x, np.eye(4, 1)), shape=(1, 3, 96, 96))
+    assert "camera 100.0 KiB" in deploy(path, sd=tmp_path / "sd").system_heap
+    assert float(answers(run_card(tmp_path / "sd", [stripes]))[0]) == pytest.approx(0.5, abs=0.03)
