@@ -4,12 +4,14 @@ EDGEDNN_FIRMWARE=FOLDER python -m tools.bench_firmware [builds] [self-test] [lar
 """
 
 import os
+import re
 import sys
 import tempfile
 import time
 from bisect import bisect
-from collections import Counter
-from itertools import count, product
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress, count, islice, product
 from pathlib import Path
 from statistics import median
 
@@ -18,7 +20,7 @@ import numpy as np
 import edgednn
 from edgednn.deploy import planning
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.script.generation import READY, HeapSetting, Script
+from edgednn.deploy.script.generation import READY, HeapSetting, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT
 from edgednn.targets.k210.footprint import Footprint
 from firmware_sim.board.flash import Flash
@@ -90,31 +92,22 @@ class Bench:
     def self_test(self) -> str:
         firmware, rows = profile_of(self.full), []
         for version in (3, 4):
-            verdicts: Counter[str] = Counter()
-            for seed in count(1000 * version):
-                if verdicts.total() == SELF_TESTS_PER_VERSION:
-                    break
-                graph = random_graph(seed)
-                try:
-                    is_image = len(graph.input.shape) == 3 and graph.input.shape[-1] in (1, 3)
-                    trial = try_on_k210(graph, is_image, version, count=4)
-                    script = Script(trial.model, Path("x"), trial.compiled.data, DEFAULT_BOARD, firmware, None, True)
-                    payload = planning.payload_for(script, on_card=False)
-                except edgednn.EdgeDNNError:
-                    continue
-                try:
-                    verdict = (
-                        planning.plan(script, payload, MODEL_AREA.start).rehearsal.console.split(VERDICT)[1].strip()
-                    )
-                except edgednn.EdgeDNNError as error:
-                    print(f"seed {seed}: {error}", file=sys.stderr)
-                    verdict = "other"
+            card, uses_exp = self.folder / f"v{version}", []
+            card.mkdir()
+            for number, script in enumerate(islice(_self_tests(firmware, version), SELF_TESTS_PER_VERSION)):
+                payload = planning.payload_for(script, on_card=True)
+                (card / payload.file_name).write_bytes(payload.data)
+                source = Source(f"/sd/{payload.file_name}", len(payload.data), "", 0)
+                (card / f"{number}.py").write_text(script.text(source, payload.heap))
                 kinds = {type(layer).__name__ for layer in parse(script.data).file.layers}
-                without_exp = verdict == "close" and not kinds & {"Softmax", "Logistic", "Unary"}
-                verdicts["other" if without_exp else verdict] += 1
-            rows.append(
-                [f"v{version}", verdicts.total(), *(verdicts[name] for name in ("identical", "close", "other"))]
-            )
+                uses_exp.append(bool(kinds & {"Softmax", "Logistic", "Unary"}))
+            # One after another on one board, which spares a boot for each.
+            every = f"for number in range({len(uses_exp)}): execfile('%d.py' % number, {{}})"
+            run = emulate(every, Hardware(card=card), self.full, frames=len(uses_exp))
+            print(run.traceback, *run.findings, file=sys.stderr)
+            verdicts = re.findall(rf"{VERDICT}(\w+)", run.console)
+            identical, close = verdicts.count("identical"), list(compress(verdicts, uses_exp)).count("close")
+            rows.append([f"v{version}", len(uses_exp), identical, close, len(uses_exp) - identical - close])
         return benchmarking.table(("kmodel", "Self-tests", "Identical", "Close, with exp", "Anything else"), rows)
 
     def largest(self) -> str:
@@ -126,6 +119,7 @@ class Bench:
             sizes = range(256 * KIB, 6144 * KIB, 2 * KIB)
             size = sizes[bisect(sizes, False, key=lambda size: not self._accepted(FIRMWARES[name], size, on_card)) - 1]
             outcomes = ["runs" if self._runs(firmware, size + extra, on_card) else "fails" for extra in (0, MARGIN)]
+            print(name, on_card, size // KIB, outcomes, file=sys.stderr)
             rows.append([name, "card" if on_card else "flash", f"{size // KIB:,}", *outcomes])
         return benchmarking.table(("Firmware", "From", "Largest accepted, KiB", "That one", "64 KiB more"), rows)
 
@@ -167,6 +161,16 @@ class Bench:
             print(f"{firmware.name}, {size // KIB} KiB: {' '.join(str(error).split())[-160:]}", file=sys.stderr)
             return False
         return True
+
+
+def _self_tests(firmware: Firmware, version: int) -> Iterator[Script]:
+    """Of every generated network that compiles to that version."""
+    for seed in count(1000 * version):
+        graph = random_graph(seed)
+        is_image = len(graph.input.shape) == 3 and graph.input.shape[-1] in (1, 3)
+        with suppress(edgednn.EdgeDNNError):
+            trial = try_on_k210(graph, is_image, version, count=4)
+            yield Script(trial.model, Path(str(seed)), trial.compiled.data, DEFAULT_BOARD, firmware, None, True)
 
 
 def _size(image: FirmwareImage) -> int:

@@ -141,7 +141,7 @@ class _Runner:
                 least = 0 if has_camera else MODEL_RUNS
                 if not self._begin_frame(self._frames or max(default_frames(self._hardware), least)):
                     return Ending.OUT_OF_FRAMES
-                if call is Call.SNAPSHOT and call not in self._seen and not self._hardware.apply_flips:
+                if has_camera and len(self._frame_starts) == 1 and not self._hardware.apply_flips:
                     self._machine.chip.sensor.take_as_upright()
             self._seen.add(call)
         return None

@@ -37,7 +37,7 @@ _MODULES = ("Maix", "maix", "KPU", "sensor", "lcd", "time", "gc", "os", "machine
 class Call(StrEnum):
     """The functions that a run watches or calls, each under its names in MaixPy and CanMV."""
 
-    START_CAMERA = "sensor.reset"
+    START_CAMERA = "sensor.reset sensor.binocular_reset"
     SNAPSHOT = "sensor.snapshot"
     DISPLAY = "lcd.display"
     LOAD_MODEL = "KPU.load KPU.load_flash maix.KPU.load_kmodel maix.KPU.load"
