@@ -77,7 +77,7 @@ FIRMWARES = {
         Firmware("full", 3044 * KIB, True, True, _LARGE),
         _reduced("minimum", 5324 * KIB, True, False, _SMALL, ide=False),
         _reduced("minimum_with_ide_support", 5288 * KIB, True, False, _SMALL),
-        _reduced("minimum_speech_with_ide_support", 4004 * KIB, True, False, _SMALL),
+        _reduced("minimum_speech_with_ide_support", 4004 * KIB, True, True, _SMALL),
         _reduced("minimum_with_kmodel_v4_support", 4888 * KIB, True, True, _MEDIUM, ide=False),
         Firmware("openmv_kmodel_v4_with_ide_support", 4424 * KIB, True, True, _MEDIUM, small_colour_table=True),
         Firmware("with_lvgl", 2856 * KIB, True, False, 0x300000),

@@ -34,7 +34,6 @@ _LONGEST_REST = 4_000_000
 # The firmware of the M5StickV and of the Amigo does not start unless this I2C address answers.
 _POWER_CHIP = 0x34
 _SYSTEM_CONTROL = 0x50440000
-_SCREEN_DATA_LINE = 31
 _SCREEN_BYTE_SECONDS = 1 / 15e6
 # What keeps its settings and does nothing else: the watchdogs, OTP and the real-time clock.
 _INERT = {0x50400000: 0x30000, 0x50460000: PAGE}
@@ -134,7 +133,7 @@ class Chip:
         self._card = SdCard(parts.disk) if parts.disk else EmptySlot()
         self.sensor = parts.sensor(parts.scene)
         self.screen = Screen(
-            partial(fast_gpio.output, _SCREEN_DATA_LINE),
+            fast_gpio.screen_takes_data,
             lambda size: clock.skip(clock.cycles(size * _SCREEN_BYTE_SECONDS)),
         )
         bus.devices = {

@@ -31,6 +31,7 @@ MAX_BUSY_INSTRUCTIONS = 1_000_000_000
 MODEL_RUNS = 100
 _TO_ANSWER = 0.2, 50_000_000  # seconds and instructions
 _CALL_INSTRUCTIONS = 20_000_000
+_SHORT_CALL = 1000  # instructions
 _MOST_EVENTS = 100_000
 _UNWATCHED = (Call.MARK, Call.HEAP_FREE, Call.COLLECT, Call.ALLOCATED)
 
@@ -67,6 +68,7 @@ class _Runner:
         self._seen: set[Call] = set()
         self._frame_starts: list[tuple[float, int]] = []  # seconds and instructions
         self._marks: list[int] = []
+        self._pin_used = 0  # core 0's instructions at the script's last use of a pin
         self._least_free = self._survey.heap_bytes or 0
         # When the script began, while it runs.
         self._started: float | None = None
@@ -143,6 +145,8 @@ class _Runner:
                     return Ending.OUT_OF_FRAMES
                 if has_camera and len(self._frame_starts) == 1 and not self._hardware.apply_flips:
                     self._machine.chip.sensor.take_as_upright()
+            if call is Call.USE_PIN:
+                self._pin_used = self._machine.chip.cores[0].executed
             self._seen.add(call)
         return None
 
@@ -260,7 +264,9 @@ class _Runner:
             self._hardware.screen(image)
 
     def _on_output(self, pin: int, level: int) -> None:
-        self._log(f"pin {pin}", f"set to {level}")
+        # The drivers of screen and card move pins too.
+        if 0 < self._machine.chip.cores[0].executed - self._pin_used < _SHORT_CALL:
+            self._log(f"pin {pin}", f"set to {level}")
 
     def _on_absent(self, device: str) -> None:
         if self._started:

@@ -44,6 +44,7 @@ class Call(StrEnum):
     RUN_MODEL = "KPU.forward KPU.run_yolo2 maix.KPU.run_with_output maix.KPU.run"
     START_THREAD = "_thread.start_new_thread"
     READ_UART = "machine.UART.any machine.UART.read machine.UART.readline machine.UART.readchar"
+    USE_PIN = "Maix.GPIO.value maix.GPIO.value"
     MARK = "time.ticks_cpu"
     HEAP_FREE = "Maix.utils.heap_free maix.utils.heap_free"
     COLLECT = "gc.collect"

@@ -6,7 +6,6 @@ from firmware_sim.emulator.bus import Device, Line
 from firmware_sim.kernels import Array
 
 PINS = 48
-_SCRIPTS_LINES = 2**29 - 1  # the firmware keeps the last three for the card and the screen
 
 
 class Gpio(Device):
@@ -37,7 +36,7 @@ class Gpio(Device):
         return self._levels()
 
     def write(self, offset: int, value: int) -> None:
-        if offset == self._OUTPUT and (changed := (value ^ self.registers[offset]) & _SCRIPTS_LINES):
+        if offset == self._OUTPUT and (changed := value ^ self.registers[offset]):
             for pin in range(PINS):
                 if changed & (bit := self._bit(pin)):
                     self._on_output(pin, int(bool(value & bit)))
@@ -66,9 +65,12 @@ class FastGpio(Gpio):
     def __init__(self, matrix: Array, on_output: Callable[[int, int], None], lines: list[Line]) -> None:
         super().__init__(matrix, on_output)
         self._lines = lines
+        self._screen_line = self._last_lowered = 0  # as bits
 
-    def output(self, line: int) -> bool:
-        return bool(self.registers[self._OUTPUT] >> line & 1)
+    def screen_takes_data(self) -> bool:
+        """Releases differ in the line that tells data from commands. It is the one lowered for the first command."""
+        self._screen_line = self._screen_line or self._last_lowered
+        return bool(self.registers[self._OUTPUT] & self._screen_line)
 
     def press(self, pins: Collection[int]) -> None:
         if pins != self._pressed:
@@ -80,6 +82,8 @@ class FastGpio(Gpio):
             self._update()
 
     def write(self, offset: int, value: int) -> None:
+        if offset == self._OUTPUT:
+            self._last_lowered = self.registers[offset] & ~value or self._last_lowered
         super().write(offset, self.registers[offset] & ~value if offset in self._SEEN else value)
         if offset >= self._RISEN - 4:
             self._update()

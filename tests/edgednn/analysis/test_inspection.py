@@ -112,7 +112,7 @@ def test_a_narrow_terminal_gets_fewer_columns(colours, monkeypatch):
 def test_a_v4_names_its_firmwares_and_a_v5_is_explained(colours, tmp_path):
     edgednn.convert(colours / "model.onnx", None, tmp_path, input_range=(0, 1), target="k210", kmodel_version=4)
     shown = cli("inspect", tmp_path / "model.kmodel", "--firmware", "minimum").stdout
-    assert "load a kmodel v4: full, minimum_with_kmodel_v4_support" in shown
+    assert "load a kmodel v4: full, minimum_speech_with_ide_support," in shown
     assert "The minimum firmware does not load a kmodel v4." in shown
     (tmp_path / "new.kmodel").write_bytes(b"LDMK\5\0\0\0" + bytes(64))
     with pytest.raises(EdgeDNNError, match=r"new\.kmodel.*v5"):

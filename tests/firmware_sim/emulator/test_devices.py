@@ -141,6 +141,17 @@ def test_a_button_pulls_its_pin_low_and_interrupts_on_the_edge():
     assert (gpio.read(0) >> 3 & 1, plic.read(0x200004)) == (0, 34 + 3)
 
 
+def test_the_screens_data_line_is_the_one_lowered_for_its_first_command():
+    gpio = chip_with().bus.devices[FAST_GPIO]
+    levels = []
+    for lines in (0b111, 0b101, 0b111, 0b011), (0b111,), (0b101,), (0b011,):
+        for value in lines:
+            gpio.write(0xC, value)
+        levels.append(gpio.screen_takes_data())
+
+    assert levels == [False, True, True, False]
+
+
 def test_a_timer_expires_again_and_again():
     wait = f"li t0, {TIMERS}; wait: lw t1, 0xa0(t0); beq t1, zero, wait; lw t1, 0xa4(t0)"
     chip = chip_with(
