@@ -198,7 +198,7 @@ def _interpreted(prepared: Prepared, dataset: Dataset | None, calibration: Array
 
 
 def _ending(node: Node) -> Ending | None:
-    op = node.behind(ops.Reshape, ops.Transpose).op
+    op = node.behind(ops.Reshape, ops.Transpose, ops.DepthToSpace).op
     return (
         "sigmoid" if getattr(op, "activation", None) == SIGMOID else "softmax" if isinstance(op, ops.Softmax) else None
     )

@@ -18,6 +18,7 @@ from edgednn.outputs.answers import VISIBLE
 from edgednn.outputs.boxes.head import Anchor, Head, Level
 from edgednn.outputs.maps import logit
 from edgednn.outputs.regrouping import LOGITS, Group, pointwise, regrouped, within
+from firmware_sim.kernels.windows import Window
 
 # The gates work for thresholds down to this. Below it, every cell passes.
 _LOWEST_THRESHOLD = 0.1
@@ -75,8 +76,10 @@ def _sums_classes(head: Head) -> bool:
 
 
 def gates(head: Head, tensors: Sequence[Node]) -> list[Node]:
+    """Each level's gate, and then the largest of each of their rows."""
     starts = accumulate((len(level.tensors) for level in head.levels), initial=0)
-    return [_gate(head, level, tensors[start:]) for level, start in zip(head.levels, starts, strict=False)]
+    cells = [_gate(head, level, tensors[start:]) for level, start in zip(head.levels, starts, strict=False)]
+    return [*cells, *(Node(ops.MaxPool(Window((1, gate.shape[1]))), (gate,), f"{gate.name} rows") for gate in cells)]
 
 
 def _gate(head: Head, level: Level, tensors: Sequence[Node]) -> Node:
