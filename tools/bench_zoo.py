@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from benchmarking import parser, table
 
 import edgednn
 from edgednn.analysis.figures import time_range
@@ -22,6 +21,7 @@ from edgednn.outputs.mean_ap import overlaps
 from edgednn.outputs.scoring import Truth
 from edgednn.pipeline.conversion import Build
 from firmware_sim.units import byte_size
+from tools.benchmarking import parser, table
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
