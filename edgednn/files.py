@@ -15,6 +15,7 @@ _SIGNATURES = {
     **dict.fromkeys((".c", ".h", ".cc", ".cpp"), "/* edgednn checksum {} */\n"),
     **dict.fromkeys((".html", ".htm"), "<!-- edgednn checksum {} -->\n"),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".npy"), "edgednn {}"),
+    ".zip": "edgednn checksum {}",
 }
 
 
@@ -42,6 +43,11 @@ def unsigned(path: Path) -> bytes:
     """The content that was given to `write_keeping`."""
     stored = _read(path)
     return stored[: -len(_signature(path, b""))] if _is_signed(path, stored) else stored
+
+
+def signature_bytes(suffix: str) -> int:
+    """How much `write_keeping` appends to such a file."""
+    return len(_signature(Path(f"file{suffix}"), b""))
 
 
 def _signature(path: Path, content: bytes) -> bytes:

@@ -12,6 +12,11 @@ from firmware_sim.units import byte_size
 if TYPE_CHECKING:
     from edgednn.deploy.exporting import Export, StandaloneExport
 
+_NEXT_STEPS = {
+    "arduino": "In the Arduino IDE choose Sketch > Include Library > Add .ZIP Library, then File > Examples > {name}.",
+    "esp-idf": "Copy the folder {name} into your project's components, or run idf.py build in {name}/examples/run.",
+}
+
 
 @click.command("export")
 @options.model_argument
@@ -27,6 +32,12 @@ if TYPE_CHECKING:
 @options.runtime_option
 @click.option("--data", type=click.Path(path_type=Path), help="Copy a few of these samples into the self-test.")
 @click.option("--standalone", is_flag=True, help="Write the network as plain C, which needs no TFLite Micro.")
+@click.option(
+    "--package",
+    type=click.Choice(list(_NEXT_STEPS)),
+    help="Write stand-alone C as an Arduino library zip or an ESP-IDF component, with an example.",
+)
+@options.anchors_option
 @json_option
 def command(as_json: bool, **settings: Any) -> None:
     """Write C sources: for TFLite Micro, or stand-alone.
@@ -51,9 +62,19 @@ def command(as_json: bool, **settings: Any) -> None:
 
 
 def _show_standalone(result: "StandaloneExport") -> None:
-    say(f"Exported {result.model} to {result.header} and {result.source}", bold=True)
-    table((), [("RAM", f"{byte_size(result.buffer_bytes)} in one static buffer")], "<<")
-    say(f"Add both files to your firmware. {result.header.name} describes the functions.")
+    from edgednn.analysis.figures import count, time_range
+    from edgednn.targets.micro import MICRO
+
+    say(f"Exported {result.model} to {' and '.join(str(path) for path in result.files[:2])}", bold=True)
+    time = f"{time_range(result.milliseconds)} ms {MICRO.clock}"
+    rows = [
+        ("RAM", f"{byte_size(result.buffer_bytes)} in one static buffer; about {byte_size(result.ram_bytes)} in all"),
+        ("Flash", f"about {byte_size(result.flash_bytes)}"),
+        ("Time", f"about {count(result.instructions)} instructions, {time}"),
+    ]
+    table((), rows, "<<")
+    plain = "Add both files to your firmware, and compile with -O2. {name}.h describes the functions."
+    say((_NEXT_STEPS[result.package] if result.package else plain).format(name=result.prefix))
 
 
 def _show_for_micro(result: "Export") -> None:

@@ -1,5 +1,7 @@
 """`export`: C sources for TFLite Micro, or C that stands alone."""
 
+from collections.abc import Sequence
+
 from edgednn.data import Data
 from edgednn.deploy import c_export
 from edgednn.deploy.c_export import Export
@@ -17,6 +19,8 @@ def export(
     labels: Labels = (),
     *,
     standalone: bool = False,
+    package: str | None = None,
+    anchors: Sequence[float] = (),
     runtime: str | None = None,
     data: Data | None = None,
 ) -> Export | StandaloneExport:
@@ -24,8 +28,10 @@ def export(
 
     `data` gives the self-test real samples, which then stand in the sources.
     """
-    if typed(bool, standalone, "standalone"):
+    if typed(bool, standalone, "standalone") or package is not None:
         if runtime or data is not None:
             raise EdgeDNNError("--runtime and --data are for TFLite Micro. Leave them out, or leave out --standalone.")
-        return export_standalone(model, output_dir, name, labels)
+        return export_standalone(model, output_dir, name, labels, anchors=anchors, package=package)
+    if len(anchors):
+        raise EdgeDNNError("Anchors are for the decoder of stand-alone C. Add --standalone, or leave them out.")
     return c_export.export(model, output_dir, name, labels, runtime=runtime, data=data)

@@ -78,6 +78,8 @@ class Input(ABC):
     sample_type: ClassVar[type[np.generic]] = np.float32
     # Jinja macros: its parts of the board's scripts and of the C header.
     fragments: ClassVar[Path]
+    # Jinja macros that make a sample in stand-alone C. Without them, firmware gives the values.
+    c_template: ClassVar[Path | None] = None
 
     # Channels last.
     shape: tuple[int, ...]

@@ -6,6 +6,7 @@ The defaults read a vector as scores for classes, and anything else as plain num
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 import numpy as np
@@ -199,6 +200,11 @@ class Output:
     @property
     def maixpy_caveats(self) -> tuple[str, ...]:
         return ()
+
+    @property
+    def c_template(self) -> Path | None:
+        """Jinja macros that decode it in stand-alone C. Without them, firmware reads its values."""
+        return Path(__file__).with_name("classes.c.jinja") if self.ranks_classes else None
 
     @property
     def c_tables(self) -> tuple[CTable, ...]:

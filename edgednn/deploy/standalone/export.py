@@ -1,53 +1,87 @@
 """`export --standalone`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgednn.deploy.c_export import syntax
-from edgednn.deploy.standalone.sources import sources
+from edgednn.deploy.standalone.packaging import PACKAGES, plain
+from edgednn.deploy.standalone.sources import Sources
+from edgednn.errors import EdgeDNNError
 from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
 from edgednn.inference.resolving import resolve
 from edgednn.options import Labels, Options, PathName, as_path, typed
 from edgednn.targets.micro import MICRO
 from edgednn.targets.micro.standalone import plan_program
+from edgednn.targets.micro.standalone.estimates import program_estimate
 from firmware_sim.formats import tflite
+from firmware_sim.k210.timing import Milliseconds
 
-# A header of such a name would hide the C library's own, or Arduino's.
+# A header of such a name would hide the C library's own, or Arduino's; and main.c is the user's.
 _SYSTEM_HEADERS = (
-    "alloca arduino assert complex ctype endian errno features fenv float inttypes iso646 limits locale malloc math "
-    "memory sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string strings tgmath "
-    "threads time uchar unistd wchar wctype"
+    "alloca arduino assert complex ctype endian errno features fenv float inttypes iso646 limits locale main malloc "
+    "math memory sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string strings "
+    "tgmath threads time uchar unistd wchar wctype"
 )
 
 
 @dataclass(frozen=True)
 class StandaloneExport:
     model: Path
-    header: Path
-    source: Path
+    files: tuple[Path, ...]
     # Every C name starts with this, in upper case for macros.
     prefix: str
-    # Exact. The stack comes on top.
+    package: str | None
+    # The two sources, unless they are in an archive.
+    header: Path | None
+    source: Path | None
+    # Exact.
     buffer_bytes: int
+    # Estimates for a Cortex-M4. The RAM includes the buffer and the stack.
+    ram_bytes: int
+    flash_bytes: int
+    instructions: int
+    milliseconds: Milliseconds
     # On files of the user's that were kept as backups.
     notes: tuple[str, ...]
 
 
 def export_standalone(
-    model: PathName | None = None, output_dir: PathName = ".", name: str | None = None, labels: Labels = ()
+    model: PathName | None = None,
+    output_dir: PathName = ".",
+    name: str | None = None,
+    labels: Labels = (),
+    *,
+    anchors: Sequence[float] = (),
+    package: str | None = None,
 ) -> StandaloneExport:
     """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
+    if package not in (None, *PACKAGES):
+        raise EdgeDNNError(f"There is no package {package!r}. Choose {' or '.join(PACKAGES)}.")
     options, found = Options.of(locals()), resolve(model, MICRO.name)
     (file,) = found.files
     loaded, records = amended(found.load(file), options), tflite.loads(file.data)
     prefix, folder = _prefix(typed(str | None, name, "name"), file.path), as_path(output_dir, "output_dir")
     program = plan_program(records)
-    texts = sources(prefix, loaded, records, program)
-    notes = write_keeping({folder / file_name: text.encode() for file_name, text in texts.items()})
-    header, source = (folder / file_name for file_name in texts)
-    return StandaloneExport(file.path, header, source, prefix, program.buffer_bytes, tuple(notes))
+    contents = (PACKAGES[package] if package else plain)(Sources(prefix, loaded, records, program))
+    files, estimate = {folder / path: content for path, content in contents.items()}, program_estimate(program)
+    by_name = {path.name: path for path in files}
+    return StandaloneExport(
+        file.path,
+        tuple(files),
+        prefix,
+        package,
+        header=by_name.get(f"{prefix}.h"),
+        source=by_name.get(f"{prefix}.c"),
+        buffer_bytes=program.buffer_bytes,
+        ram_bytes=estimate.ram_bytes,
+        flash_bytes=estimate.flash_bytes,
+        instructions=estimate.instructions,
+        milliseconds=estimate.milliseconds,
+        notes=tuple(write_keeping(files)),
+    )
 
 
 def _prefix(name: str | None, model: Path) -> str:

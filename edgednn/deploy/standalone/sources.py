@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ import numpy as np
 from edgednn.deploy.c_export import syntax
 from edgednn.deploy.standalone import code, self_test
 from edgednn.inference.model import CompiledModel
+from edgednn.inputs.base import Input
 from edgednn.manifest import Encoding
+from edgednn.outputs.answers import DETECTION_THRESHOLD
 from edgednn.outputs.base import Output
 from edgednn.targets.micro.standalone import Program
 from edgednn.templates import render
@@ -29,6 +32,29 @@ _FILTERS: dict[str, Callable[..., object]] = {
 }
 
 
+@dataclass(frozen=True)
+class _Slot:
+    """What the template of an input or output is told of its place. Templates call it `c`."""
+
+    name: str
+    NAME: str
+    # The code of a pixel that is 0.
+    black: int = 0
+    number: int = 0
+    # What tells its functions from those of other outputs of its kind.
+    suffix: str = ""
+    labelled: bool = False
+    threshold: float = DETECTION_THRESHOLD
+
+
+class _Part(NamedTuple):
+    """The template has the macros `declarations`, `definitions` and `example`, which take the other two."""
+
+    template: str
+    spec: Input | Output
+    slot: _Slot
+
+
 class _Result(NamedTuple):
     # What tells its macros from those of other outputs.
     suffix: str
@@ -38,24 +64,45 @@ class _Result(NamedTuple):
     zero_points: Array
 
 
-def sources(name: str, model: CompiledModel, records: tflite.Model, program: Program) -> dict[str, str]:
-    """By file name."""
-    several = len(model.outputs) > 1
-    results = enumerate(zip(model.outputs, model.firmware.outputs, model.layout.outputs, strict=True))
-    context = {
-        "name": name,
-        "NAME": name.upper(),
-        "model": model,
-        "code": code.Code(records, program),
-        "buffer_bytes": program.buffer_bytes,
-        "input_encoding": _input_encoding(model),
-        "outputs": [_Result(f"_{n}" * several, spec, port, *_arrays(held)) for n, (spec, port, held) in results],
-        "trials": self_test.trials(model.firmware),
-        "scatter": self_test.SCATTER,
-        "real_step": self_test.REAL_STEP,
-    }
-    folder = Path(__file__).parent
-    return {f"{name}.{kind}": render(folder / f"model.{kind}.jinja", _FILTERS, **context) for kind in "hc"}
+class Sources:
+    def __init__(self, name: str, model: CompiledModel, records: tflite.Model, program: Program) -> None:
+        several = len(model.outputs) > 1
+        results = enumerate(zip(model.outputs, model.firmware.outputs, model.layout.outputs, strict=True))
+        self.name = name
+        self._context = {
+            "name": name,
+            "NAME": name.upper(),
+            "model": model,
+            "code": code.Code(records, program),
+            "buffer_bytes": program.buffer_bytes,
+            "input_encoding": _input_encoding(model),
+            "outputs": [_Result(f"_{n}" * several, spec, port, *_arrays(held)) for n, (spec, port, held) in results],
+            "input_parts": _input_parts(name, model),
+            "output_parts": _output_parts(name, model),
+            "trials": self_test.trials(model.firmware),
+            "scatter": self_test.SCATTER,
+            "real_step": self_test.REAL_STEP,
+        }
+        self.header, self.source = self.render("model.h.jinja"), self.render("model.c.jinja")
+
+    def render(self, template: str) -> str:
+        return render(Path(__file__).with_name(template), _FILTERS, **self._context)
+
+
+def _input_parts(name: str, model: CompiledModel) -> list[_Part]:
+    slot = _Slot(name, name.upper(), black=round(model.layout.input.zero_point[0]))
+    return [_Part(str(model.input.c_template), model.input, slot)] if model.input.c_template else []
+
+
+def _output_parts(name: str, model: CompiledModel) -> list[_Part]:
+    decoded = {number: output for number, output in model.answering.items() if output.c_template}
+    templates = [output.c_template for output in decoded.values()]
+    parts = []
+    for number, output in decoded.items():
+        suffix = f"_{number}" if templates.count(output.c_template) > 1 else ""
+        slot = _Slot(name, name.upper(), number=number, suffix=suffix, labelled=len(model.labels) == output.classes)
+        parts.append(_Part(str(output.c_template), output, slot))
+    return parts
 
 
 def _arrays(encoding: Encoding) -> tuple[Array, Array]:

@@ -34,6 +34,7 @@ class ImageInput(Input):
     placeholder = "IMAGE"
     sample_type: ClassVar[type[np.generic]] = np.uint8
     fragments = Path(__file__).with_name("fragments.jinja")
+    c_template = Path(__file__).with_name("standalone.c.jinja")
 
     # The manifest's key for `image_shape`. The model's own input may be flat, as in (784,).
     picture: ImageShape = field(kw_only=True)

@@ -35,6 +35,7 @@ class BoxDetector(Detector):
 
     kind = "boxes"
     meaning = "a part of a detector's head"
+    c_template = Path(__file__).with_name("standalone.c.jinja")
 
     head: Head = field(kw_only=True)
     # Of the model's input, in pixels.

@@ -29,6 +29,7 @@ class Centres(ClassMap, Detector):
 
     kind = "centres"
     meaning = "for each cell, the probabilities of the background and of each class's centre"
+    c_template = Path(__file__).with_name("standalone.c.jinja")
 
     @classmethod
     def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> Self | None:

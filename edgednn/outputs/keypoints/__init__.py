@@ -46,6 +46,8 @@ class Keypoints(Output):
 
     kind = "keypoints"
     meaning = "a part of a pose model's heat maps and offsets"
+    c_template = Path(__file__).with_name("standalone.c.jinja")
+    near = _NEAR
 
     map: Map = field(kw_only=True)
     channels: Channels = field(kw_only=True)

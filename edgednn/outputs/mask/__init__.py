@@ -34,6 +34,7 @@ class Mask(ClassMap):
 
     kind = "mask"
     meaning = "for each pixel, a score for each class, of which the largest wins; one alone is a probability"
+    c_template = Path(__file__).with_name("standalone.c.jinja")
 
     # The height and width to which the scores are enlarged first, bilinearly, as the source did.
     enlarged: tuple[int, int] | None = field(default=None, kw_only=True)

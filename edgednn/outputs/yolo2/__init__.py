@@ -28,6 +28,8 @@ _BOX_FIELDS = 5
 class Yolo2(Detector):
     kind = "yolo2"
     meaning = "a raw YOLOv2 grid"
+    c_template = Path(__file__).with_name("standalone.c.jinja")
+    overlap = OVERLAP
 
     # (width, height) pairs in grid cells.
     anchors: tuple[tuple[float, float], ...] = field(kw_only=True)
@@ -80,16 +82,24 @@ class Yolo2(Detector):
             answers.append(Answer(self.name, self.kind, objects, values))
         return answers
 
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """Anchors, the terms of one, rows and columns."""
+        return len(self.anchors), self.classes + _BOX_FIELDS, *self._head(np.empty(self.shape)).shape[1:]
+
+    def steps(self, planar: bool) -> list[int]:
+        """How far apart neighbouring anchors, terms and cells lie in the firmware's flat tensor."""
+        # Each value's place goes through the layout that `decode` uses, so generated code cannot differ.
+        places = np.arange(self.size)
+        head = self._head((places.reshape(self.shape[-1], -1).T if planar else places).reshape(self.shape))
+        cells = head.reshape(*self.sides[:2], -1)
+        return [int(cells.take(1, axis).flat[0]) if side > 1 else 1 for axis, side in enumerate(cells.shape)]
+
     def script(self, slot: ScriptSlot) -> ScriptFragment:
         from edgednn.templates import render
 
-        # Each value's place goes through the layout that `decode` uses, so the script cannot differ.
-        places = np.arange(self.size)
-        head = self._head((places.reshape(self.shape[-1], -1).T if slot.planar else places).reshape(self.shape))
-        head = head.reshape(len(self.anchors), -1, *head.shape[1:])
-        cells = head.reshape(*head.shape[:2], -1)
-        steps = [int(cells.take(1, axis).flat[0]) if side > 1 else 1 for axis, side in enumerate(cells.shape)]
-        facts = {"sides": head.shape, "steps": steps, "threshold": DETECTION_THRESHOLD, "overlap": OVERLAP}
+        steps = self.steps(slot.planar)
+        facts = {"sides": self.sides, "steps": steps, "threshold": DETECTION_THRESHOLD, "overlap": OVERLAP}
         definitions = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, anchors=self.anchors, **facts)
         return self._fragment(slot, definitions, f"detect(outputs[{slot.number}])")
 
