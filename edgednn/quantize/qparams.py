@@ -162,6 +162,6 @@ def _best_zero_point(below: Array, above: Array, gains: Array) -> int:
     candidates = np.arange(1, 255 if above.any() else 256)
     step = len(below) // 512 + 1
     scales = _scale_for(below[::step], above[::step], candidates[:, None])
-    return int(
-        candidates[(np.square(scales) @ (gains[::step] if gains[::step].any() else np.ones(scales.shape[1]))).argmin()]
-    )
+    noise = rounding_noise(step * gains[::step], 255 * scales).sum(axis=1)
+    finest = scales.sum(axis=1).argmin()
+    return int(candidates[noise.argmin() if noise[finest] - noise.min() > NOTICEABLE / 10 else finest])

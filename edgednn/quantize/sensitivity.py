@@ -17,8 +17,8 @@ from edgednn.quantize.calibration import CalibrationStats, activation_of
 from edgednn.quantize.scale_groups import channel_origins
 from firmware_sim.kernels import Array
 
-# A share of error power, here -40 dB, below which a tensor is not worth any special care.
-NOTICEABLE = 1e-4
+# A share of error power, here -30 dB, below which a tensor needs no special care.
+NOTICEABLE = 1e-3
 _TINY = 1e-60
 
 
@@ -67,8 +67,8 @@ def _through_weights(node: Node, gains: Array, results: Array) -> Array:
     slope = (op.activation(results + nudge) - op.activation(results - nudge)) / (2 * nudge)
     shares = (gains if gains.any() else 1) * np.square(slope).mean(axis=0)
     # The estimate would drift from layer to layer. But a gate, which is a vector, should keep its small share.
-    if node.size > len(gains) or not gains.any():
-        shares /= shares @ variance + _TINY
+    total = shares @ variance + _TINY
+    shares /= total if node.size > len(gains) or not gains.any() else max(total, 1)
     power = np.square(op.weights, dtype=np.float64).reshape(-1, *op.weights.shape[-2:]).sum(axis=0) * shares
     groups = op.groups if isinstance(op, ops.Conv) else 1
     per_input: Array = power.reshape(len(power), groups, -1).sum(axis=2).T.ravel()

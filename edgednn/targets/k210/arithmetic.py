@@ -1,18 +1,19 @@
 """From real scales and activations to the KPU's batch-norm entries and 16-segment table."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from edgednn.graph import QuantParams
-from edgednn.graph.activations import LINEAR, Activation, Clip, Curve, Leaky
+from edgednn.graph.activations import LINEAR, Clip, Leaky
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
 
 Segment = tuple[int, int, int, int]
+Function = Callable[[Array], Array]
 
 # Vendor simulators disagree on how the table rounds ties. With an odd multiplier above 512, none occurs.
 _UNIT_MUL, _UNIT_SHIFT = 1025, 20
@@ -35,7 +36,7 @@ class Rescale:
     zero_point: int
 
     @classmethod
-    def onto(cls, qparams: QuantParams, scale: Array, bias: Array, activation: Activation) -> "Rescale":
+    def onto(cls, qparams: QuantParams, scale: Array, bias: Array, activation: Function) -> "Rescale":
         """For the real result activation(scale * accumulator + bias)."""
         table = _table(activation, float(qparams.scale.max()), int(qparams.zero_point))
         return cls(scale / qparams.scale, bias / qparams.scale, table, qparams.zero_point)
@@ -75,7 +76,7 @@ class Rescale:
 
 
 @lru_cache(maxsize=256)
-def _table(activation: Activation, scale: float, zero_point: int) -> kpu.Activation:
+def _table(activation: Function, scale: float, zero_point: int) -> kpu.Activation:
     match activation:
         case Clip(low, high):
             lowest, highest = np.clip(np.array([low, high]) / scale + zero_point, 0, 255).round().astype(int).tolist()
@@ -85,7 +86,7 @@ def _table(activation: Activation, scale: float, zero_point: int) -> kpu.Activat
             pieces = [(-zero_point / slope, slope, 0)] if slope else []
             pieces.append((0, 1.0, zero_point))
             left = 0 if slope else zero_point
-        case Curve():
+        case _:
             pieces = _approximate(activation, scale, zero_point)
             left = pieces[0][2]
     return table_of([(_FAR_LEFT / UNITS, 0, left), *pieces])
@@ -107,7 +108,7 @@ def _segment(start: float, slope: float, code: int) -> Segment:
     return x_start, int(fraction * 2**12) | 1, shift, code
 
 
-def _approximate(curve: Curve, scale: float, zero_point: int) -> list[tuple[float, float, int]]:
+def _approximate(curve: Function, scale: float, zero_point: int) -> list[tuple[float, float, int]]:
     """The (start, slope, first code) of the pieces with the least squared error, by dynamic programming.
 
     A piece starts on a whole code and never falls, so the dip of a swish becomes a staircase. Samples are densest near
@@ -117,6 +118,10 @@ def _approximate(curve: Curve, scale: float, zero_point: int) -> list[tuple[floa
     real = np.sinh(np.linspace(-reach, reach, 385))
     with np.errstate(over="ignore"):
         y = np.clip(curve(real) / scale + zero_point, 0, 255)
+    # The work grows with the square of the samples, and where the curve is flat a few will do.
+    moves = np.abs(np.gradient(y)) > 1e-3
+    kept = np.arange(len(y)) % np.where(moves, 1 + moves.sum() // 128, 24) == 0
+    real, y = real[kept], y[kept]
     # A dip takes many pieces, so spend them where the values are. The top of the range tells how widely those spread.
     spread = (256 - zero_point) * scale / 4 if (np.diff(y) < -0.01).any() else math.inf
     # Entry [i, j] describes the piece that covers samples i to j.

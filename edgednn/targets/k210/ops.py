@@ -6,7 +6,7 @@ import numpy as np
 
 from edgednn.graph import Graph, Node
 from edgednn.graph.activations import LINEAR, SIGMOID, Clip
-from edgednn.graph.channels import is_gating
+from edgednn.graph.channels import Rejoin, is_gating
 from edgednn.graph.ops import Affine, Conv, Elementwise, MaxPool, Op, Reshape, Slice
 from edgednn.targets.k210.maps import as_map
 from firmware_sim.formats import kpu
@@ -63,6 +63,12 @@ def pool_after(graph: Graph, node: Node) -> Node | None:
     """The max pool that alone uses the node."""
     pools = (reader for reader in graph.readers[node] if isinstance(reader.op, MaxPool))
     return next(pools, None) if graph.uses(node) == 1 else None
+
+
+def is_group(graph: Graph, node: Node) -> bool:
+    """Whether this is the KPU layer of a group of channels, whose codes are not final until the groups have rejoined."""
+    rejoined = [type(reader.op) for reader in graph.readers[node]] == [Rejoin]
+    return rejoined and isinstance(node.op, Conv) and not runs_on_cpu(node)
 
 
 def exceeds_kpu(shape: kpu.Map) -> bool:

@@ -6,13 +6,14 @@ import numpy as np
 
 from edgednn.errors import Problem, Refusal
 from edgednn.graph import Graph, Node, ops
+from edgednn.graph.channels import Rejoin
 from edgednn.quantize.contract import Quantized
-from edgednn.targets.k210 import floats, gating, layers, packed, tiles
+from edgednn.targets.k210 import dips, floats, gating, layers, packed, tiles
 from edgednn.targets.k210.arithmetic import Rescale, whole_ratios
 from edgednn.targets.k210.convolution import Kernel
 from edgednn.targets.k210.cpu import Cpu
 from edgednn.targets.k210.maps import View, as_map
-from edgednn.targets.k210.ops import Band, WeightedSum, exceeds_kpu, is_dense, pool_after, runs_on_cpu
+from edgednn.targets.k210.ops import Band, WeightedSum, exceeds_kpu, is_dense, is_group, pool_after, runs_on_cpu
 from edgednn.targets.k210.packed import Packed
 from edgednn.targets.k210.program import MapBlock, Span
 from edgednn.targets.k210.taps import Taps
@@ -90,6 +91,9 @@ class Placement(Tensors):
         x, shape = node.inputs[0], as_map(node.inputs[0].shape)
         worth_upload = x.size > _MOST_POOLED_ON_CPU and shape.width <= kpu.MAX_WIDTH
         match node.op:
+            case Rejoin() if any(curves := [self._mirrored(group) for group in node.inputs]):
+                joined = self._concatenate([self.view(group) for group in node.inputs])
+                return dips.fold_up(self.kpu, joined, self.qparams_of[node], curves, [x.shape[-1] for x in node.inputs])
             case ops.Concat(axis) if axis == len(x.shape) - 1 and any(map(self.on_kpu, node.inputs)):
                 return self._concatenate([self.view(source) for source in node.inputs])
             case ops.Pad((*_, (before, after))) if before or after:
@@ -158,9 +162,18 @@ class Placement(Tensors):
             result = self.cpu.lookup(result, table.clip(0, 255).astype(np.uint8))
         return Packed(result, node.shape)
 
+    def _mirrored(self, node: Node) -> dips.Mirrored | None:
+        return (
+            dips.mirrored(node.op_as(ops.Conv).activation, self.qparams_of[node])
+            if is_group(self.graph, node)
+            else None
+        )
+
     def _convolve(self, node: Node) -> View:
         conv, (x,), weights = node.op_as(ops.Conv), node.inputs, self.quantized.weights[node]
-        rescale = Rescale.onto(self.qparams_of[node], weights.scale, weights.bias, conv.activation)
+        rescale = Rescale.onto(
+            self.qparams_of[node], weights.scale, weights.bias, self._mirrored(node) or conv.activation
+        )
         in_reach = max(conv.window.size) <= 3 and x.shape[-1] <= kpu.MAX_CHANNELS and self.on_kpu(x)
         if is_dense(node) and not in_reach:
             tensor = self.packed(x)

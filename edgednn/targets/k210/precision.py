@@ -9,7 +9,8 @@ from edgednn.graph.folding import absorb_affine
 from edgednn.graph.rewrite import instead, rebuild, towards
 from edgednn.graph.units import Units, standardised
 from edgednn.quantize.contract import Rule, Scales
-from edgednn.targets.k210.ops import Dequantize, EvenSum, Logistic, is_dense, runs_on_cpu
+from edgednn.targets.k210 import dips
+from edgednn.targets.k210.ops import Dequantize, EvenSum, Logistic, is_dense, is_group, runs_on_cpu
 
 # A last layer up to this size costs at most 16 kB in float, and spares the logits any rounding.
 MOST_FLOAT_WEIGHTS = 4096
@@ -143,6 +144,8 @@ def _byte_rule(graph: Graph, node: Node) -> Rule:
             return Rule(Scales.PRODUCT)
         case ops.Multiply():
             return Rule(Scales.UNIFORM, uniform_inputs=True)
+        case ops.Conv() if is_group(graph, node):
+            return Rule(Scales.UNIFORM, room_below=dips.ROOM_BELOW)
         case ops.Conv():
             return Rule(Scales.FREE, single_multiplier=runs_on_cpu(node))
     return Rule(Scales.FREE)
