@@ -33,6 +33,14 @@ class UnsupportedLayers(EdgeDNNError):
         super().__init__("\n".join((f"{headline}:", *lines)))
 
 
+class TooLarge(UnsupportedLayers):
+    """Layers that a smaller input would mend. The hint says how much smaller."""
+
+    def __init__(self, headline: str, problems: Iterable[Problem], hint: str) -> None:
+        super().__init__(headline, problems)
+        self.headline, self.args = headline, (f"{self}\n  {hint}",)
+
+
 @contextmanager
 def naming(action: str, file: object) -> Iterator[None]:
     """The firmware sees only bytes, so its refusals do not say which file they are about."""

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from edgednn.errors import UnsupportedLayers
+from edgednn.errors import TooLarge, UnsupportedLayers
 from edgednn.options import Options
 from edgednn.pipeline.preparation import Prepared
+from edgednn.pipeline.sizing import with_largest_size
 from edgednn.readers.hints import with_cutting_hint
 from edgednn.targets.base import Compiled, Target
 from edgednn.targets.verdict import Verdict
@@ -24,6 +25,8 @@ class Candidate:
 def compile_for(target: Target, prepared: Prepared, options: Options) -> Candidate:
     try:
         compiled = target.compile(prepared.feed, prepared.outputs, options)
+    except TooLarge as refusal:
+        raise with_largest_size(refusal, target, prepared, options) from None
     except UnsupportedLayers as refusal:
         raise with_cutting_hint(refusal, prepared.source.outline.cut(prepared.source.part)) from None
     verdict = target.verdict(compiled.data, prepared, options)

@@ -75,6 +75,10 @@ class Target(ABC):
     @abstractmethod
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled: ...
 
+    def rehearse(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
+        """A file of about the size of `compile`'s, or its refusal. It need not compute anything useful."""
+        return self.compile(feed, outputs, options)
+
     @abstractmethod
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         """Whether the file fits the device that the options name."""

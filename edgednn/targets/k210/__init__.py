@@ -35,12 +35,9 @@ class K210Target(Target):
 
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
         from edgednn.quantize import quantize
-        from edgednn.targets.k210.compiler import encode, lower, rehearse, rules
-        from edgednn.targets.k210.precision import with_own_scales
+        from edgednn.targets.k210.compiler import encode, rehearse, rules
 
-        graph = with_own_scales(feed.graph, feed.units)
-        gated = replace(graph, outputs=(*graph.outputs, *outputs[0].gates(graph.outputs)))
-        graph = lower(gated, feed.input.image_shape is not None)
+        graph = _lowered(feed, outputs)
         if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
             rehearse(graph, options.kmodel_version)
         compiled = encode(quantize(graph, rules(graph), feed.calibration), options.kmodel_version)
@@ -48,6 +45,11 @@ class K210Target(Target):
             headline = "The kmodel would not be safe on a board. This is a bug in edgednn; please report it:"
             raise EdgeDNNError("\n  ".join((headline, *findings)))
         return compiled
+
+    def rehearse(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
+        from edgednn.targets.k210.compiler import rehearse
+
+        return rehearse(_lowered(feed, outputs), options.kmodel_version)
 
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         from edgednn.targets.k210.footprint import Footprint, board_and_firmware
@@ -117,6 +119,15 @@ class K210Target(Target):
         )
         legend = '"free" takes no layer of its own. "v4" needs a kmodel v4, which not every firmware loads.'
         return (Section(self.name, self.title, ("Layer", "Case", "Runs on", "How"), tuple(rows), (legend, *LIMITS)),)
+
+
+def _lowered(feed: Feed, outputs: tuple[Output, ...]) -> "Graph":
+    from edgednn.targets.k210.compiler import lower
+    from edgednn.targets.k210.precision import with_own_scales
+
+    graph = with_own_scales(feed.graph, feed.units)
+    gated = replace(graph, outputs=(*graph.outputs, *outputs[0].gates(graph.outputs)))
+    return lower(gated, feed.input.image_shape is not None)
 
 
 K210 = K210Target()

@@ -10,6 +10,7 @@ from edgednn.graph import Graph, QuantParams
 from edgednn.graph.ops import Weighted
 from edgednn.graph.rewrite import apply_rewrites
 from edgednn.quantize.contract import IntegerWeights, Quantized, Scales
+from edgednn.targets.base import Compiled
 from edgednn.targets.k210 import lowering, precision
 from edgednn.targets.k210.encoding import encode
 from edgednn.targets.k210.precision import rules
@@ -25,15 +26,15 @@ def lower(graph: Graph, image: bool) -> Graph:
     return precision.mark_quantization(apply_rewrites(graph, lowering.REWRITES))
 
 
-def rehearse(graph: Graph, version: int | None = None) -> None:
-    """Raise what `encode` would, without the wait for calibration: placement depends on shapes alone."""
+def rehearse(graph: Graph, version: int | None = None) -> Compiled:
+    """As `encode`, with made-up scales and weights, so without the wait for calibration."""
     floats = {node for node, rule in rules(graph).items() if rule.scales is Scales.FLOAT}
     layers = {node: node.op for node in graph.nodes if isinstance(node.op, Weighted)}
     qparams_of = {node: QuantParams.uniform(1.0, 0, node.shape[-1]) for node in graph.nodes if node not in floats}
     weights = {
-        node: IntegerWeights(np.ones(op.weights.shape, np.int8), np.ones(len(op.bias)), np.zeros(len(op.bias)))
+        node: IntegerWeights(np.ones(op.weights.shape, np.int8), np.ones(len(op.bias)), op.bias)
         for node, op in layers.items()
         if node not in floats
     }
     float_weights = {node: (op.weights, op.bias) for node, op in layers.items() if node in floats}
-    encode(Quantized(graph, qparams_of, weights, float_weights), version)
+    return encode(Quantized(graph, qparams_of, weights, float_weights), version)

@@ -1,7 +1,7 @@
 """From a quantized graph to the bytes of a kmodel."""
 
 from edgednn import memory
-from edgednn.errors import Problem, Refusal, UnsupportedLayers
+from edgednn.errors import Problem, Refusal, TooLarge, UnsupportedLayers
 from edgednn.graph import Node
 from edgednn.quantize.contract import Quantized
 from edgednn.targets.base import Compiled
@@ -25,7 +25,6 @@ from firmware_sim.formats import kpu
 
 # No published model reads a map from an odd line.
 _KPU_ALIGNMENT = 2 * kpu.LINE_BYTES
-_HEADLINE = "The K210 cannot run this model"
 # Each band repeats its layer's weights in the file.
 _MOST_BANDS = 32
 
@@ -51,15 +50,12 @@ def _encode(quantized: Quantized, kind: type[Cpu]) -> Compiled:
     graph, steps = placement.graph, placement.cpu.program.steps
     buffers = _lifetimes(placement, in_kpu_ram=False)
     if (main := assign_addresses(buffers, MAIN_ALIGNMENT)) > limits.MAIN_RAM_BYTES:
-        problem = limits.out_of_memory(
-            steps[_fullest(buffers)], "main memory", main, limits.MAIN_RAM_BYTES, graph.input
-        )
-        raise UnsupportedLayers(_HEADLINE, [problem])
+        raise limits.out_of_memory(steps[_fullest(buffers)], "main memory", main, limits.MAIN_RAM_BYTES, graph.input)
     outputs = [output.span for output in placement.outputs]
     try:
         data = placement.cpu.dumps(placement.entry, as_map(graph.input.shape), outputs, main)
     except Refusal as refusal:
-        raise UnsupportedLayers(_HEADLINE, [Problem(graph.outputs[0].layers[0], str(refusal))]) from refusal
+        raise UnsupportedLayers(limits.HEADLINE, [Problem(graph.outputs[0].layers[0], str(refusal))]) from refusal
     return Compiled(data, layout.describe(placement), main)
 
 
@@ -69,36 +65,38 @@ def _place_on_kpu(quantized: Quantized, kind: type[Cpu]) -> Placement:
     counts: dict[Node, int] = {}
     while True:
         banded = Banded(quantized, counts)
-        placement, crowded, problems = _place(banded, kind)
-        if not problems:
+        placement, crowded, refusal = _place(banded, kind)
+        if not refusal:
             return placement
         nodes = {banded.origins[step.node] for step in crowded}
         nodes = {node for node in nodes if can_split(node) and counts.get(node, 1) < min(node.shape[0], _MOST_BANDS)}
         if not nodes:
-            raise UnsupportedLayers(_HEADLINE, problems)
+            raise refusal
         counts |= {member: 2 * counts.get(node, 1) for node in nodes for member in stage_around(graph, node)}
 
 
-def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[PlannedLayer], list[Problem]]:
-    """The placement, the steps that smaller maps would help, and all that is wrong with it."""
+def _place(banded: Banded, kind: type[Cpu]) -> tuple[Placement, list[PlannedLayer], TooLarge | None]:
+    """The placement, the steps that smaller maps would help, and what to say if they cannot be had."""
     model_input, spilled = banded.quantized.graph.input, set(banded.bands)
     while True:
         placement = Placement(banded.quantized, kind(KModelProgram(model_input)), spilled)
         steps = placement.cpu.program.steps
         oversized = [step for step in steps if step.geometry and step.geometry.problems()]
         too_wide = [step for step in oversized if step.geometry and limits.is_too_wide(step.geometry)]
-        if placement.problems or too_wide:
-            return placement, [], placement.problems + limits.oversized_layers(too_wide, model_input)
+        if too_wide:
+            raise limits.oversized_layers(too_wide, model_input)
+        if placement.problems:
+            raise UnsupportedLayers(limits.HEADLINE, placement.problems)
         if oversized:
             return placement, oversized, limits.oversized_layers(oversized, model_input)
         if kind is CpuV3:
             add_v3_fillers(placement)
         maps = _lifetimes(placement, in_kpu_ram=True)
         if (needed := assign_addresses(maps, _KPU_ALIGNMENT, kpu.RAM_BYTES)) <= kpu.RAM_BYTES:
-            return placement, [], []
+            return placement, [], None
         if not (waiting := _worth_spilling(placement, maps)):
             step = _most_crowded(placement.cpu.program.steps, maps)
-            return placement, [step], [limits.out_of_memory(step, "KPU RAM", needed, kpu.RAM_BYTES, model_input)]
+            return placement, [step], limits.out_of_memory(step, "KPU RAM", needed, kpu.RAM_BYTES, model_input)
         spilled.add(waiting)
 
 

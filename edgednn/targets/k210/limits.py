@@ -1,14 +1,15 @@
-"""Explaining what no placement can make fit, with an input size that would."""
+"""Explaining what no placement can make fit, with an estimate of the input size that would."""
 
 import math
 
-from edgednn.errors import Problem
+from edgednn.errors import Problem, TooLarge
 from edgednn.graph import Node
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.program import PlannedLayer
 from firmware_sim.formats import kpu
 from firmware_sim.units import byte_size
 
+HEADLINE = "The K210 cannot run this model"
 # All of the chip's general RAM, and the share that firmware and model file usually leave.
 MAIN_RAM_BYTES = 6 * 2**20
 _USUAL_ROOM = MAIN_RAM_BYTES // 3
@@ -19,21 +20,21 @@ def is_too_wide(geometry: kpu.Geometry) -> bool:
     return geometry.input.width > kpu.MAX_WIDTH
 
 
-def oversized_layers(steps: list[PlannedLayer], model_input: Node) -> list[Problem]:
-    """One problem for each layer of these steps, all with the one size that solves them together."""
+def oversized_layers(steps: list[PlannedLayer], model_input: Node) -> TooLarge:
+    """One problem for each layer of these steps, and the one size that solves them together."""
     geometries = [(step.node.layers[0], step.geometry) for step in steps if step.geometry]
-    hint = _smaller_input(model_input, min((_shrinkage(geometry) for _, geometry in geometries), default=1))
     problems: dict[str, Problem] = {}
     for layer, geometry in geometries:
         # The input's sides come first, and the other broken rules follow from them.
-        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems()[:2])}. {hint}"))
-    return list(problems.values())
+        problems.setdefault(layer, Problem(layer, f"{'; '.join(geometry.problems()[:2])}."))
+    hint = _smaller_input(model_input, min(_shrinkage(geometry) for _, geometry in geometries))
+    return TooLarge(HEADLINE, problems.values(), hint)
 
 
-def out_of_memory(step: PlannedLayer, memory: str, needed: int, available: int, model_input: Node) -> Problem:
+def out_of_memory(step: PlannedLayer, memory: str, needed: int, available: int, model_input: Node) -> TooLarge:
     hint = _smaller_input(model_input, math.sqrt(min(available, _USUAL_ROOM) / needed))
     rule = f"its maps need {byte_size(needed)} of {memory} at once, and there are {byte_size(available)}"
-    return Problem(step.node.layers[0], f"{rule}. Fewer channels would help. {hint}")
+    return TooLarge(HEADLINE, [Problem(step.node.layers[0], f"{rule}. Fewer channels would help.")], hint)
 
 
 def _shrinkage(geometry: kpu.Geometry) -> float:
@@ -43,10 +44,9 @@ def _shrinkage(geometry: kpu.Geometry) -> float:
 
 
 def _smaller_input(model_input: Node, factor: float) -> str:
-    """Multiples of 32 stay even through five strides, as detectors need. Small inputs get multiples of 8."""
+    """Multiples of 8 suit the camera, and stay even through three strides."""
     if factor >= 1 or len(model_input.shape) == 1:
         return "Use fewer channels, a smaller kernel or a smaller map there."
     sides = (int(side * factor) for side in as_map(model_input.shape)[1:])
-    height, width = (side // 32 * 32 if side >= 64 else side // 8 * 8 or max(side, 1) for side in sides)
-    option = f" For a convolutional model, add --input-size {height}x{width}" if len(model_input.shape) == 3 else ""
-    return f"It would fit with an input of {height}x{width} (height x width).{option}"
+    height, width = (side // 8 * 8 or max(side, 1) for side in sides)
+    return f"Those layers would fit in a model trained for an input of {height}x{width} (height x width)."

@@ -144,6 +144,17 @@ def average_on_kpu(node: Node) -> Node | Skip:
     return instead(node, ops.AveragePool(Window((height // 2, width // 2))), halved)
 
 
+@rewrite(ops.MaxPool)
+def pool_5x5_in_two_steps(node: Node) -> Node | Skip:
+    """As in YOLO's SPPF block. The KPU has a 3x3 maximum, and the CPU takes ten times as long."""
+    if node.op_as(ops.MaxPool).window != Window((5, 5), padding=((2, 2), (2, 2))):
+        return NO_MATCH
+    if min(node.shape[:2]) < kpu.MIN_SIDE or not leaves_room(node, 4):
+        return Skip("the map is too small or too large for the KPU")
+    smaller = ops.MaxPool(Window((3, 3), padding=((1, 1), (1, 1))))
+    return instead(node, smaller, towards(node, smaller, *node.inputs))
+
+
 @rewrite(ops.Resize)
 def bilinear_to_conv(node: Node) -> Node | Skip:
     """Enlarging by a whole factor between pixel centres is nearest resizing and a box filter, with repeated edges."""
@@ -194,6 +205,7 @@ REWRITES = (
     broadcast_operands,
     arithmetic_to_sum,
     average_on_kpu,
+    pool_5x5_in_two_steps,
     bilinear_to_conv,
     shrink_by_stride,
     resize_by_matrices,

@@ -66,7 +66,7 @@ def pool_after(graph: Graph, node: Node) -> Node | None:
 
 
 def is_group(graph: Graph, node: Node) -> bool:
-    """Whether this is the KPU layer of a group of channels, whose codes are not final until the groups have rejoined."""
+    """Whether this is the KPU layer of a group of channels. Its codes are not final until the groups rejoin."""
     rejoined = [type(reader.op) for reader in graph.readers[node]] == [Rejoin]
     return rejoined and isinstance(node.op, Conv) and not runs_on_cpu(node)
 

@@ -69,6 +69,7 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
         Support("2x2 or 4x4 after a convolution", "free", "in that layer, if the result is at least 4x4"),
         Support("2x2 or 4x4 elsewhere", "KPU"),
         Support("3x3 at stride 1 or 2", "KPU", "two 2x2 pools, if the result is at least 4x4"),
+        Support("5x5 at stride 1, padded by 2", "KPU", "two 3x3 pools"),
         Support("other windows", "CPU"),
         Support("dilated", "CPU", version=4),
     ),

@@ -143,7 +143,7 @@ def place(convolver: Convolver, quantized: Quantized, node: Node, view: View, we
     if not view.columns.margins[1] and _needs_room(op.strips[1]) and not _has_spare_column(view.columns.extent):
         view = convolver.reframe(view, snug(view.rows.count), snug(view.columns.count))
     view = convolver.clear_margins(view, ((rows, rows), (columns, columns)))
-    at_once = len(op.strips[0]) * (len(op.strips[1]) + 2)
+    at_once = len(op.strips[0]) * (len(op.strips[1]) + 1 + (view.read.channels_per_line > 1))
     blocks = -(-view.read.lines * at_once // _WORKING_LINES)
     size = -(-len(view.channels) // (blocks * LINE_CHANNELS)) * LINE_CHANNELS
     results = []
@@ -180,14 +180,21 @@ def _tiles(
 ) -> View:
     """All tiles' results side by side, column by column."""
     purpose, results = "shifted copy for a wide kernel", []
-    rows = convolver.join([convolver.shift(view, strip.shift, 0, purpose).on(*view.axes) for strip in strips[0]])
+
+    def copies(source: View, right: int) -> View:
+        return convolver.join(
+            [convolver.shift(source, row.shift, right, purpose).on(*source.axes) for row in strips[0]]
+        )
+
+    # Shifts along one axis at a time take longer, but few bytes where a line holds several channels; see `stacking`.
+    rows = copies(view, 0) if view.read.channels_per_line > 1 else None
     for column in strips[1]:
         widened = _needs_room([column]) and not view.columns.margins[1]
-        source = rows.on(view.rows, replace(view.columns, extent=view.columns.extent + widened))
+        source = (rows or view).on(view.rows, replace(view.columns, extent=view.columns.extent + widened))
+        shifted = convolver.shift(source, 0, column.shift, purpose) if rows else copies(source, column.shift)
         kernels = np.zeros((3, 3, len(strips[0]), len(view.channels)), np.int8)
         for number, row in enumerate(strips[0]):
             kernels[:, :, number][np.ix_(row.positions, column.positions)] = constants[row, column][0][:, :, 0]
         rescale = Rescale.joined([constants[row, column][1] for row in strips[0]])
-        copy = convolver.shift(source, 0, column.shift, purpose)
-        results.append(convolver.depthwise(copy, kernels.reshape(3, 3, 1, -1), rescale, "").on(*view.axes))
+        results.append(convolver.depthwise(shifted, kernels.reshape(3, 3, 1, -1), rescale, "").on(*view.axes))
     return convolver.join(results)

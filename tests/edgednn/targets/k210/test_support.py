@@ -100,6 +100,7 @@ EXAMPLES = {
         [between(HALVE), between(ops.MaxPool(Window((4, 4), (4, 4))))],
         [forked(HALVE)],
         [between(ops.MaxPool(window)) for window in (Window((3, 3), (2, 2)), Window((3, 3), padding=ONE))],
+        [between(ops.MaxPool(Window((5, 5), padding=((2, 2), (2, 2)))))],
         [between(ops.MaxPool(Window((5, 5), (3, 3)))), between(ops.MaxPool(Window((1, 2), (1, 2))))],
         [between(ops.MaxPool(Window((2, 2), dilation=(2, 2))))],
     ),
