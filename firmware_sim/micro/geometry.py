@@ -45,6 +45,13 @@ def operations(model: Model, operator: Operator) -> int:
     return macs(model, operator)
 
 
+def nearest_places(before: int, after: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """The pixel that each output pixel copies along an axis, in the runtime's float32."""
+    step = np.float32(before - 1) / (after - 1) if align_corners and after > 1 else np.float32(before) / after
+    places = (np.arange(after, dtype=np.float32) + 0.5 * half_pixel_centers) * step
+    return (places.astype(np.float64) + 0.5 * align_corners).astype(np.intp).clip(max=before - 1)
+
+
 def bilinear_places(before: int, after: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     """Where each output pixel samples an axis. The step is rounded, so the last may lie beyond the input."""
     inner = align_corners and after > 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from firmware_sim.formats.tflite import Model
 from firmware_sim.micro import scratch
 from firmware_sim.micro.arena import Arena, arena
-from firmware_sim.micro.forms import Form, form_of
+from firmware_sim.micro.forms import Form, exposes_options, form_of
 
 _METADATA = "edgednn_runtime"
 
@@ -47,6 +47,7 @@ class Runtime:
     def misread(self, model: Model) -> list[Form]:
         """The model's forms that it may get wrong."""
         found = {form_of(model.tensors, operator) for operator in model.operators}
+        found |= {Form.EXPOSED_OPTIONS} if exposes_options(model.operators) else set()
         return [form for form in Form if form in found and form not in self.forms]
 
     @property
@@ -54,18 +55,19 @@ class Runtime:
         return {} if self is ANY else {_METADATA: self.name.encode()}
 
 
+_WRONG_ONLY_ON_ESP = frozenset({Form.LONG_INNER_SOFTMAX, Form.EXPOSED_OPTIONS})
 ANY = Runtime("any", frozenset(), (_REFERENCE, _CMSIS_NN, _ESP_NN), (_HELIUM, _ESP32_S3))
-# Since October 2024.
+# The current release.
 REFERENCE = Runtime("reference", frozenset(Form), (_REFERENCE,))
 RUNTIMES = {
     runtime.name: runtime
     for runtime in (
         ANY,
         REFERENCE,
-        Runtime("cmsis-nn", frozenset({Form.LONG_INNER_SOFTMAX}), (_CMSIS_NN,), (_HELIUM,)),
+        Runtime("cmsis-nn", _WRONG_ONLY_ON_ESP, (_CMSIS_NN,), (_HELIUM,)),
         Runtime("esp32", frozenset({Form.FIVE_AXIS_TRANSPOSE}), (_ESP_NN,)),
         Runtime("esp32-s3", frozenset({Form.FIVE_AXIS_TRANSPOSE}), (_ESP32_S3,)),
-        Runtime("ethos-u", frozenset({Form.MEAN, Form.LONG_INNER_SOFTMAX}), (_HELIUM,), takes_offline_plan=False),
+        Runtime("ethos-u", _WRONG_ONLY_ON_ESP | {Form.MEAN}, (_HELIUM,), takes_offline_plan=False),
     )
 }
 

@@ -74,7 +74,7 @@ def encode(
         copier = NodeWriter(builder, quantized, node, [numbers[node]], tensors[node])
         outputs.append(copier.reshape() if numbers[node] in (first, *outputs) else numbers[node])
 
-    make_portable(builder, runtime)
+    outputs = make_portable(builder, outputs, runtime)
     names = _distinct(output_names or [node.name for node in graph.outputs])
     signature = tflite.Signature({builder.tensors[first].name: first}, dict(zip(names, outputs, strict=True)))
     model = tflite.Model(

@@ -9,6 +9,7 @@ from edgednn import memory
 from edgednn.targets.micro.ordering import frugal_order
 from firmware_sim.formats.tflite import Model
 from firmware_sim.micro.arena import ALIGNMENT, PLAN_METADATA, arena, buffers, plan_metadata
+from firmware_sim.micro.forms import Form, exposes_options
 from firmware_sim.micro.geometry import RESHAPES
 from firmware_sim.micro.overlap import safe_distance
 from firmware_sim.micro.runtimes import REFERENCE, Runtime
@@ -34,7 +35,10 @@ def with_offline_plan(
     def heads(candidate: Model) -> list[int]:
         return [arena(candidate, scratch=scratch).head for scratch in scratches]
 
-    orders = [replace(stock, operators=order) for order in dict.fromkeys([stock.operators, frugal_order(stock, sizes)])]
+    frugal = frugal_order(stock, sizes)
+    if Form.EXPOSED_OPTIONS not in runtime.forms and exposes_options(frugal):
+        frugal = (*(operator for operator in frugal if operator is not stock.operators[-1]), stock.operators[-1])
+    orders = [replace(stock, operators=order) for order in dict.fromkeys([stock.operators, frugal])]
     needs = {candidate: heads(candidate) for candidate in orders}
     unplanned = np.min(list(needs.values()), axis=0)
     for order in orders if runtime.takes_offline_plan else ():

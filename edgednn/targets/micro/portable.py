@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.support import CONCATENATION_INPUTS
 from firmware_sim.formats.tflite import Operator, Options, Quantization, Tensor
-from firmware_sim.micro.forms import Form, form_of
+from firmware_sim.micro.forms import Form, centres_matter, exposes_options, form_of
 from firmware_sim.micro.runtimes import Runtime
 
 # A depthwise average has a weight for each value that it reads, so larger maps are pooled first.
@@ -22,17 +22,25 @@ _LEAST_EVEN_POOL = 8
 _LEAST_GROUP_INPUTS = 8
 
 
-def make_portable(builder: Builder, runtime: Runtime) -> None:
-    """Results keep their tensor numbers and, but for an average's rounding, their bytes."""
+def make_portable(builder: Builder, outputs: Sequence[int], runtime: Runtime) -> list[int]:
+    """Returns the outputs. Results keep their numbers, and their bytes but for a mean's or a slope's rounding."""
     operators, builder.operators = builder.operators, []
     for operator in operators:
         form = form_of(builder.tensors, operator)
         if form is None or form in runtime.forms:
             builder.operators.append(operator)
             continue
-        x, *constants = operator.inputs
-        old = [builder.tensors[number] for number in constants]
-        _REPLACEMENTS[form](_Replacement(builder, operator, form, constants), x, *old)
+        constants = [number for number in operator.inputs if builder.tensors[number].data is not None]
+        operands = [builder.tensors[number] if number in constants else number for number in operator.inputs]
+        _REPLACEMENTS[form](_Replacement(builder, operator, form, constants), *operands)
+    if Form.EXPOSED_OPTIONS in runtime.forms or not exposes_options(builder.operators):
+        return list(outputs)
+    smallest = min(outputs, key=lambda number: builder.tensors[number].size)
+    copy = builder.tensor(builder.tensors[smallest])
+    builder.purposes[copy] = builder.purposes[smallest]
+    _Replacement(builder, Operator("RESHAPE", (smallest,), (copy,)), Form.EXPOSED_OPTIONS, []).reshape(smallest)
+    builder.tensors[smallest] = replace(builder.tensors[copy], name=f"{builder.tensors[copy].name}/before RESHAPE")
+    return [copy if number == smallest else number for number in outputs]
 
 
 @dataclass(frozen=True)
@@ -119,6 +127,30 @@ def _softmax_by_rows(new: _Replacement, x: int) -> None:
     new.reshape(new.step("SOFTMAX", (new.reshape(x, shape),), shape, new.result))
 
 
+def _nearest_from_the_corner(new: _Replacement, x: int, size: Tensor) -> None:
+    """The centre of pixel i is the corner of pixel 2i + 1 in a map of twice the size."""
+    steps = np.array([1, *(1 + matters for matters in centres_matter(new.builder.tensors[x], new.result)), 1])
+    shape = (steps * new.result.shape).tolist()
+    doubled = new.step("RESIZE_NEAREST_NEIGHBOR", (x, new.constant(shape[1:3])), shape)
+    new.step("STRIDED_SLICE", (doubled, *map(new.constant, (steps - 1, shape, steps))), None)
+
+
+def _slope_as_prelu(new: _Replacement, x: int) -> None:
+    slope = new.constant([-1], "int8", Quantization.of(-new.old.options.alpha))
+    flat = 1, new.result.size
+    new.reshape(new.step("PRELU", (new.reshape(x, flat), slope), flat, new.result))
+
+
+def _broadcast_over_fewer_axes(new: _Replacement, *operands: int) -> None:
+    """Neighbouring axes merge where each operand has both or neither."""
+    rank = len(new.result.shape)
+    shapes = [(1,) * (rank - len(shape)) + shape for shape in (new.builder.tensors[x].shape for x in operands)]
+    axes = [sizes for sizes in zip(*shapes, strict=True) if max(sizes) > 1] or [(1, 1)]
+    merged = np.array([np.prod([*run], axis=0) for _, run in groupby(axes, lambda sizes: np.sign(np.diff(sizes))[0])])
+    inputs = [new.reshape(x, shape) for x, shape in zip(operands, merged.T.tolist(), strict=True)]
+    new.reshape(new.step(new.old.kind, inputs, merged.max(axis=1).tolist(), new.result, **vars(new.old.options)))
+
+
 def _mean_as_depthwise(new: _Replacement, x: int, axes: Tensor) -> None:
     """Unlike AVERAGE_POOL_2D, it gives the mean a finer scale than its input's."""
     source = new.builder.tensors[x]
@@ -150,4 +182,7 @@ _REPLACEMENTS: dict[Form, Callable[..., None]] = {
     Form.FIVE_AXIS_TRANSPOSE: _transpose_without_batch,
     Form.MEAN: _mean_as_depthwise,
     Form.LONG_INNER_SOFTMAX: _softmax_by_rows,
+    Form.CENTRED_NEAREST: _nearest_from_the_corner,
+    Form.NEGATIVE_SLOPE: _slope_as_prelu,
+    Form.WIDE_BROADCAST: _broadcast_over_fewer_axes,
 }

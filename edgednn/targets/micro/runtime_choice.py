@@ -6,6 +6,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.targets.micro.planning import overlaps_tensors
 from firmware_sim.formats.tflite import Model
 from firmware_sim.micro.arena import PLAN_METADATA
+from firmware_sim.micro.forms import Form
 from firmware_sim.micro.runtimes import ANY, REFERENCE, RUNTIMES, Runtime, written_for
 
 
@@ -28,13 +29,11 @@ def runtime_of(model: Model, name: str | None = None) -> Runtime:
 
 def hazards(model: Model, runtime: Runtime) -> Iterator[str]:
     """What builds of this runtime may make of the file."""
-    for form in runtime.misread(model):
-        yield (
-            f"The file has {form.noun}, which gives wrong answers with no error on {form.wrong_on}. "
-            "edgednn convert writes it without, also from this file."
-        )
-    if runtime is REFERENCE and ANY.misread(model):
-        yield "The .tflite needs the reference kernels of October 2024 or later. Older ones may give wrong answers."
+    if forms := runtime.misread(model):
+        listed = "".join(f"\n  {form.noun}: on {form.wrong_on}" for form in forms)
+        yield f"Some builds of TFLite Micro get this file wrong. edgednn convert rewrites it without these:{listed}"
+    if runtime is REFERENCE and set(ANY.misread(model)) - {Form.EXPOSED_OPTIONS, Form.LONG_INNER_SOFTMAX}:
+        yield "The .tflite is for a current tflite-micro. Older reference kernels may give wrong answers with no error."
     compiled_by_vela = any(operator.kind == "CUSTOM:ethos-u" for operator in model.operators)
     if PLAN_METADATA in model.metadata and not (runtime.takes_offline_plan or compiled_by_vela):
         yield f"Vela would turn the file's offline memory plan into a wrong one. Convert with --runtime {runtime.name}."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from firmware_sim.kernels import Array
-from firmware_sim.micro.geometry import bilinear_places
+from firmware_sim.micro.geometry import bilinear_places, nearest_places
 from firmware_sim.micro.op_context import Kernel, OpContext, require, round_half_away
 from firmware_sim.micro.operators.movement import rearranging
 
@@ -14,11 +14,7 @@ def nearest(context: OpContext) -> Kernel:
 
 
 def nearest_sources(context: OpContext, before: int, after: int) -> Array:
-    corners = context.options.align_corners
-    step = np.float32(before - 1) / (after - 1) if corners and after > 1 else np.float32(before) / after
-    places = (np.arange(after, dtype=np.float32) + 0.5 * context.options.half_pixel_centers) * step
-    sources: Array = (round_half_away(places) if corners else places).astype(np.intp).clip(max=before - 1)
-    return sources
+    return nearest_places(before, after, context.options.align_corners, context.options.half_pixel_centers)
 
 
 def bilinear(context: OpContext) -> Kernel:

@@ -9,6 +9,7 @@ from edgednn.targets.micro.planning import with_offline_plan
 from firmware_sim.formats import tflite
 from firmware_sim.kernels.windows import Window
 from firmware_sim.micro.arena import arena, buffers, read_plan
+from firmware_sim.micro.runtimes import REFERENCE
 from tests.support.micro_graphs import Layers, features_for, quantize_for_micro, random_network
 from tests.support.micro_oracle import reported_arena, run_in_tflite_micro
 
@@ -22,7 +23,7 @@ def test_the_hungry_branch_runs_before_the_one_with_a_large_result():
     x = n(ops.Input((8, 8, 2)))
     large = n.conv(x, 16)
     hungry = n.conv(n.conv(x, 32), 1)
-    model = compiled_model(Graph((large, hungry)))
+    model = compiled_model(Graph((large, hungry)), runtime=REFERENCE)
     assert model.operators[-1].outputs == model.outputs[:1]
     assert reported_arena(tflite.dumps(model))[0] == 64 * (2 + 32 + 1)
 

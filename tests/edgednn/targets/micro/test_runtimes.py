@@ -7,7 +7,7 @@ import edgednn
 import firmware_sim
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, ops
-from edgednn.graph.activations import LINEAR, RELU6
+from edgednn.graph.activations import LINEAR, RELU6, Leaky
 from edgednn.targets.micro import compiler as micro
 from firmware_sim.formats import tflite
 from firmware_sim.kernels.windows import Window
@@ -31,6 +31,14 @@ def assert_portable(model):
         assert op.kind != "CONV_2D" or shape[3] == model.tensors[op.inputs[1]].shape[3]
         assert op.kind != "TRANSPOSE" or len(shape) <= 4
         assert op.kind != "SOFTMAX" or shape[-1] <= shape[1]
+        assert op.kind != "LEAKY_RELU" or op.options.alpha >= 0
+        assert op.kind not in ("ADD", "MUL") or len(shape) <= 4 or shape == model.tensors[op.inputs[1]].shape
+        if op.kind == "RESIZE_NEAREST_NEIGHBOR" and op.options.half_pixel_centers:
+            for before, after in zip(shape[1:3], model.tensors[op.outputs[0]].shape[1:3], strict=True):
+                assert all(i * before // after == (2 * i + 1) * before // (2 * after) for i in range(after))
+    last = model.operators[-1]
+    harmless = last.kind == "RESHAPE" or (last.kind == "FULLY_CONNECTED" and last.options.activation == "NONE")
+    assert harmless or not weights_of(model, "CONV_2D")
     used = {number for op in model.operators for number in op.inputs + op.outputs}
     assert used == set(range(len(model.tensors)))
 
@@ -39,7 +47,9 @@ def every_form():
     n = Layers()
     x = n.conv(n.conv(n(ops.Input((12, 10, 3))), 16), 16, window=Window((7, 7)).same(12, 10), groups=2)
     turned = n(ops.Transpose((3, 1, 0, 2)), n(ops.Reshape((12, 10, 2, 8)), x))
-    return Graph((n.dense(n.flatten(n.average(x))), turned, n(ops.Softmax(), x)))
+    resized = n(ops.Resize((5, 7), "nearest", "half_pixel"), n(ops.Activate(Leaky(-0.5)), x))
+    summed = n(ops.Add(), turned, n.dense(turned, 1))
+    return Graph((n.dense(n.flatten(n.average(x))), summed, resized, n(ops.Softmax(), x)))
 
 
 def both_ways(graph):
@@ -79,6 +89,22 @@ def test_transposes_softmaxes_and_dense_layers_keep_their_bytes():
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("size", [(12, 7), (3, 14), (6, 5), (1, 1)])
+def test_nearest_pixels_stay_the_same(size):
+    n = Layers()
+    ((found, expected),) = both_ways(Graph((n(ops.Resize(size, "nearest", "half_pixel"), n(ops.Input((5, 7, 2)))),)))
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("op", [ops.Add(RELU6), ops.Multiply()])
+def test_wide_broadcasts_keep_their_bytes_and_negative_slopes_nearly(op):
+    n = Layers()
+    x = n(ops.Input((2, 3, 1, 4, 5)))
+    broadcast, sloped = both_ways(Graph((n(op, n.dense(x, 1), x), n(ops.Activate(Leaky(-0.7)), x))))
+    np.testing.assert_array_equal(*broadcast)
+    np.testing.assert_allclose(*sloped, atol=1)
+
+
 @pytest.mark.parametrize("size", [(1, 2), (7, 7), (25, 5), (20, 20), (1, 131), (53, 47)])
 def test_an_average_is_within_a_rounding_of_mean_and_takes_few_weights(size):
     n = Layers()
@@ -87,7 +113,7 @@ def test_an_average_is_within_a_rounding_of_mean_and_takes_few_weights(size):
     model = tflite.loads(micro.encode(quantized).data)
     (weights,) = weights_of(model, "DEPTHWISE_CONV_2D")
     assert weights.size <= 128 * 6
-    mean = model.operators[-1]
+    (mean,) = (op for op in model.operators if op.kind == "DEPTHWISE_CONV_2D")
     source, result = (model.tensors[numbers[0]] for numbers in (mean.inputs, mean.outputs))
     pooled_first = weights.shape[1:3] != size
     ((found, expected),) = both_ways(graph)
@@ -99,10 +125,10 @@ def test_an_average_is_within_a_rounding_of_mean_and_takes_few_weights(size):
     [
         ("any", set()),
         ("reference", set(Form)),
-        ("cmsis-nn", {Form.LONG_INNER_SOFTMAX}),
+        ("cmsis-nn", {Form.LONG_INNER_SOFTMAX, Form.EXPOSED_OPTIONS}),
         ("esp32", {Form.FIVE_AXIS_TRANSPOSE}),
         ("esp32-s3", {Form.FIVE_AXIS_TRANSPOSE}),
-        ("ethos-u", {Form.MEAN, Form.LONG_INNER_SOFTMAX}),
+        ("ethos-u", {Form.MEAN, Form.LONG_INNER_SOFTMAX, Form.EXPOSED_OPTIONS}),
     ],
 )
 def test_a_named_runtime_keeps_what_it_gets_right(runtime, kept):
@@ -121,7 +147,7 @@ def test_a_plan_is_written_only_where_it_saves_memory_and_never_for_vela():
         return PLAN_METADATA in tflite.loads(micro.encode(quantized, runtime=runtime).data).metadata
 
     assert planned(n.flatten(x), ANY)
-    assert not planned(x, ANY)
+    assert not planned(n.conv(x, 1), ANY)
     assert not planned(n.flatten(x), RUNTIMES["ethos-u"])
 
 
@@ -155,14 +181,14 @@ def test_inspect_names_the_forms_of_a_foreign_file_and_convert_removes_them(sour
     assert all(any(form.noun in note for note in notes) for form in Form)
     model = tflite.loads(converted(source, tmp_path).files[0].path.read_bytes())
     assert_portable(model)
-    assert len(weights_of(model, "FULLY_CONNECTED")) == 1
+    assert len(weights_of(model, "FULLY_CONNECTED")) == 2
 
 
 @pytest.mark.parametrize(("per_tensor_dense", "scales"), [(False, 5), (True, 1)])
 def test_the_reference_kernels_take_dense_weights_either_way(source, tmp_path, per_tensor_dense, scales):
     build = converted(source, tmp_path, runtime="reference", per_tensor_dense=per_tensor_dense)
-    (weights,) = weights_of(tflite.loads(build.files[0].path.read_bytes()), "FULLY_CONNECTED")
-    assert len(weights.quantization.scales) == scales
+    dense = weights_of(tflite.loads(build.files[0].path.read_bytes()), "FULLY_CONNECTED")
+    assert max(len(weights.quantization.scales) for weights in dense) == scales
 
 
 def test_the_file_remembers_its_runtime_and_another_can_be_named(source, tmp_path):
