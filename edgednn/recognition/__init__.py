@@ -11,7 +11,7 @@ from edgednn.outputs.base import Output
 from edgednn.readers.source import Source
 from edgednn.readers.trimming import read_trimmed, trimming_notes
 from edgednn.recognition import metadata
-from edgednn.recognition.described import Described, describe
+from edgednn.recognition.described import Described, anchors_hint, describe
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +37,18 @@ def read(path: Path, options: Options) -> tuple[Source, Known]:
         source = read_trimmed(path, options.input_size, options.part)
     except UnsupportedLayers as refusal:
         source = refusal
-    described = None
+    described, hints = None, []
     if options.anchors or not options.part.outputs:
         as_exported = source if isinstance(source, Source) and not source.resized else _as_exported(path, options)
         described = as_exported and describe(as_exported, options)
+        hints = anchors_hint(as_exported) if as_exported and not (described or options.anchors) else []
     if described:
         source = readers.read(path, options.input_size, inputs=described.part.input, outputs=described.part.outputs)
     elif isinstance(source, UnsupportedLayers):
+        source.args = ("\n  ".join((str(source), *hints)),)
         raise source
     said = metadata.read(source)
-    known = Known(labels=said.labels, declared=said.declared, notes=tuple(trimming_notes(source, options.part)))
+    known = Known(labels=said.labels, declared=said.declared, notes=(*trimming_notes(source, options.part), *hints))
     return source, _with_family(known, described, source) if described else known
 
 

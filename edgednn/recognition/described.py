@@ -52,11 +52,12 @@ def describe(source: Source, options: Options) -> Described | None:
 
 def _boxes(match: Match, source: Source) -> Described:
     family = families.narrowed(match.family, match.head)
-    note = f"This is a {family.name} detector. It is compiled up to its last convolutions, and edgednn decodes those"
+    note = f"This is a detector of the {family.name} family. It is compiled up to its last convolutions, which edgednn "
+    note += "decodes to the same boxes as the model's own last layers." if match.family.sizes == "tail" else "decodes."
     return Described(
         _ending_at(source, match.layers),
         partial(_resized, replace(match, family=family), source.graph.input.shape),
-        note + (", to the same boxes as its own last layers give." if match.family.sizes == "tail" else "."),
+        note + " Its instance masks are left out." * family.prototypes,
         Declared(family.preprocessing, family.fit, f"the convention of {family.name} models"),
         (family.subject,) if family.subject and match.head.classes == 1 else (),
     )
@@ -75,6 +76,17 @@ def _detector(tail: Tail, source: Source, options: Options) -> Match | None:
     if any(step.operator == _POST_PROCESS for step in source.outline.steps):
         return _post_processed(tail, source)
     return Matcher(tail).first(families.FAMILIES)
+
+
+def anchors_hint(source: Source) -> list[str]:
+    """For the raw heads of YOLOv3 and YOLOv5, which have three anchors on each level."""
+    tail = Tail.of(source.graph)
+    if not (tail and Matcher(tail, [(1, 1)] * 3 * len(tail.levels)).first([families.RAW_YOLOV5])):
+        return []
+    return [
+        "This may be a YOLOv3 or YOLOv5 detector, whose anchors edgednn cannot find in it. To get boxes, give them in "
+        "pixels. Stock YOLOv5 has --anchors 10,13,16,30,33,23,30,61,62,45,59,119,116,90,156,198,373,326"
+    ]
 
 
 def _is_swish(node: Node) -> bool:

@@ -56,7 +56,8 @@ class Matcher:
 
     def _laid_out(self, family: Family, layout: Layout) -> Iterator[Match]:
         """Every way in which the levels' channels can be this layout, with the same parts on all levels."""
-        levels = self.tail.levels
+        finest = max(self.tail.levels, key=lambda heads: heads[0].shape[0])
+        levels = [heads for heads in self.tail.levels if not (family.prototypes and heads is finest)]
         if len(levels) not in family.levels or len(self.tail.graph.outputs) not in family.outputs:
             return
         for order in permutations(range(len(layout))) if {len(layout)} == set(map(len, levels)) else ():
@@ -181,7 +182,9 @@ class Matcher:
 
 
 def _level(heads: Sequence[Node], starts: list[dict[str, int]], background: bool) -> Level:
-    anchors = tuple(Anchor(**own | {"scores": own["scores"] + background}, size=(1, 1)) for own in starts)
+    anchors = tuple(
+        Anchor(own["box"], own["scores"] + background, own.get("objectness"), own.get("points")) for own in starts
+    )
     return Level(heads[0].shape[0], heads[0].shape[1], tuple(head.shape[-1] for head in heads), (1, 1), anchors)
 
 

@@ -34,6 +34,8 @@ class Family:
     # What its own training code feeds it, where that is the same for all its models.
     preprocessing: Preprocessing | None = None
     fit: Literal["stretch", "letterbox"] = "letterbox"
+    # It has one more head, with the prototypes of instance masks. That is left out.
+    prototypes: bool = False
     # The name of its only class.
     subject: str = ""
 
@@ -53,6 +55,9 @@ _YOLOX: Layout = ({"box": "...."}, {"objectness": "[ds]"}, {"scores": "[ds]+"})
 _DISTANCES = {"box": "(dddd)+"}
 _BINS = {"box": "r{32}|r{68}"}
 _SCORES = {"scores": "[ds]+"}
+# Coefficients of instance masks, which are not decoded.
+_MASKS = {"unused": "r{32}"}
+_YOLOV5_SEG = {"box": "....", "objectness": "s", "scores": "s+"} | _MASKS
 _GFL = (({"scores": "s+"} | _BINS,), ({"scores": "s+"}, _BINS))
 
 
@@ -91,6 +96,8 @@ FAMILIES = (
         anchors=_ONE,
         preprocessing=UNIT,
     ),
+    Family("YOLOv8-seg", Head(), ((_DISTANCES, _SCORES, _MASKS),), preprocessing=UNIT, prototypes=True),
+    Family("YOLOv5-seg", _YOLOV5, ((_YOLOV5_SEG,),), preprocessing=UNIT, prototypes=True),
     Family("YOLOX", _FROM_CORNER, (_YOLOX,), anchors=_ONE),
     Family("SSD", SSD, (({"box": "...."}, {"scores": "mm+"}),), fit="stretch"),
     Family("SSD", replace(SSD, y_first=True), (({"box": "...."}, {"scores": "mm+"}),), fit="stretch"),

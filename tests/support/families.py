@@ -89,6 +89,11 @@ def yolov8_pose(m):
     return yolov8(m, points=3)
 
 
+def yolov8_seg(m):
+    coefficients = m.Concat(*(m.Reshape(m.head(x, 32), [1, 32, -1]) for x, _ in m.levels), axis=2)
+    return [m.Concat(*yolov8(m), coefficients, axis=1), m.Relu(m.head(m.fine, 32))]
+
+
 def ssd(m):
     priors = np.concatenate(
         [

@@ -29,6 +29,7 @@ DETECTORS = {
     families.yolov3: "YOLOv3",
     families.yolov8: "YOLOv8",
     families.yolov8_pose: "YOLOv8-pose",
+    families.yolov8_seg: "YOLOv8-seg",
     families.ssd: "SSD",
     families.fastestdet: "FastestDet",
     families.picodet: "PicoDet",
@@ -125,6 +126,12 @@ def test_raw_yolo_heads_need_their_anchors(saved):
     assert recognition.read(path, Options())[1].output is None
     head = recognition.read(path, Options(anchors=tuple(np.ravel(ANCHORS).tolist())))[1].output.head
     assert [[anchor.size for anchor in level.anchors] for level in head.levels] == ANCHORS
+
+
+def test_heads_that_need_anchors_say_so(tmp_path):
+    m = Detector()
+    path = m.write(tmp_path, [m.head(x, 3 * (5 + CLASSES)) for x, _ in m.levels])
+    assert "--anchors 10,13" in recognition.read(path, Options())[1].notes[0]
 
 
 def test_a_head_described_by_hand_is_compiled(tmp_path):
