@@ -17,7 +17,21 @@ from edgednn.cli.output import print_json_error, printable, show_progress
 from edgednn.errors import EdgeDNNError
 from firmware_sim.errors import FirmwareError
 
-COMMANDS = ("convert", "run", "verify", "inspect", "report", "sim", "deploy", "board", "export", "train", "demo", "ops")
+COMMANDS = (
+    "convert",
+    "run",
+    "verify",
+    "inspect",
+    "report",
+    "sim",
+    "deploy",
+    "board",
+    "export",
+    "capture",
+    "train",
+    "demo",
+    "ops",
+)
 
 
 class Commands(click.Group):

@@ -35,12 +35,17 @@ class FileChanges:
             path.unlink()
 
 
-def for_card(plan: Plan, card: Path) -> FileChanges:
+def card_entries(card: Path) -> dict[str, Path]:
+    """By their names in lower case."""
     place = card.absolute()
     if not card.exists() and (not place.parent.is_dir() or _is_mount_place(place)):
         raise EdgeDNNError(f"There is no card at {card}. Insert and mount it, or give the folder where it is mounted.")
+    return _entries(card)
+
+
+def for_card(plan: Plan, card: Path) -> FileChanges:
     files = {plan.payload.file_name: plan.payload.data, plan.script_name: plan.script}
-    entries = _entries(card)
+    entries = card_entries(card)
     boot = entries.get("boot.py") if "boot.py" not in files else None
     blocking = [boot] if boot and boot.is_file() and may_never_end(boot.read_bytes(), entries) else []
     next_step = (

@@ -47,6 +47,19 @@ def lenient(coordinates: int = 0, after: int = 0) -> Callable[[Method], Method]:
     return decorate
 
 
+class Jpeg:
+    """A compressed image. Its bytes are Pillow's, not those of the firmware's encoder."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def size(self) -> int:
+        return len(self._content)
+
+    def to_bytes(self) -> bytes:
+        return self._content
+
+
 class Image:
     # Each session has a subclass that sets these.
     session: ClassVar[Session]
@@ -151,14 +164,20 @@ class Image:
 
     @lenient(after=1)
     def save(self, path: str, roi: Any = None, quality: int = 50) -> Self:
-        values = (self.cut(*roi) if roi else self).pixels
         kind = {".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(path[-4:].lower(), "JPEG")
-        content = io.BytesIO()
+        content = (self.cut(*roi) if roi else self)._encoded(kind, quality)
+        with self.files.open(path, "wb") as file:
+            file.write(content)
+        return self
+
+    def compressed(self, quality: int = 50) -> "Jpeg":
+        return Jpeg(self._encoded("JPEG", quality))
+
+    def _encoded(self, kind: str, quality: int) -> bytes:
+        values, content = self.pixels, io.BytesIO()
         encoded = PIL.Image.fromarray(values if pixels.is_grey(values) else pixels.to_rgb(values))
         encoded.save(content, kind, quality=quality)
-        with self.files.open(path, "wb") as file:
-            file.write(content.getvalue())
-        return self
+        return content.getvalue()
 
     # The AI buffer
 
