@@ -28,11 +28,11 @@ SHORT = {"INSTRUCTIONS": 3000, "CODE_BYTES": 200}
 def lone_layers(seed: int) -> tflite.Model:
     """Layers of the sizes that real networks have, all on one map."""
     n = Network(seed, extreme=False)
-    shape = 1, n.between(6, 20), n.between(5, 20), (1, 3, 8, 16, 32, 64)[seed % 6]
+    shape = 1, n.between(6, 20), n.between(5, 20), (1, 3, 4, 8, 16, 32, 64)[seed % 7]
     x = n.tensor(shape, n.lively("RELU"))
     outputs = [
         n.conv(x, outputs, size, n.pick(1, 2), n.pick("SAME", "VALID"), n.pick("RELU", "NONE"))
-        for outputs in (None, n.pick(8, 16, 32))
+        for outputs in (None, n.pick(4, 8, 16, 32))
         for size in ((1, 1), (3, 3), (5, 5), n.pick((7, 7), (1, 5), shape[1:3]))
     ]
     for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
@@ -40,6 +40,7 @@ def lone_layers(seed: int) -> tflite.Model:
     outputs += [n.pointwise(kind, x, n.conv(x), activation=n.pick("NONE", "RELU")) for kind in ("ADD", "MUL")]
     outputs.append(n.pointwise("ADD", x, n.conv(x, shape[3], (1, 1), activation="NONE"), activation="RELU"))
     outputs.append(n.add("MEAN", [x, n.numbers([1, 2])], (1, shape[3]), n.lively("RELU")))
+    outputs.append(n.add("CONCATENATION", [x, x], (*shape[:3], 2 * shape[3]), n.tensors[x].quantization, axis=3))
     doubled = 1, 2 * shape[1], 2 * shape[2], 8
     filters = n.constant((8, *n.pick((2, 2), (3, 3)), shape[3]), tflite.Quantization.of(1 / 2000))
     strides = {"stride_h": 2, "stride_w": 2, "padding": "SAME"}
@@ -48,7 +49,7 @@ def lone_layers(seed: int) -> tflite.Model:
 
 
 def models() -> Iterator[tflite.Model]:
-    yield from map(lone_layers, range(12))
+    yield from map(lone_layers, range(21))
     yield from map(random_network, range(100, 112))
     for start in range(0, 12, 4):
         yield side_by_side([random_model(kind, seed) for kind in DEFINITIONS for seed in range(start, start + 4)])

@@ -17,6 +17,8 @@ from edgednn.targets.micro.standalone.weights import packed
 
 Work = Counter[str]
 
+# The compiler unrolls a loop of up to this many turns by itself.
+_SHORT = 2
 # The kernels repeat a step this many times in one turn of a loop.
 _UNROLLED = 8
 
@@ -89,7 +91,7 @@ def _crossing(layer: layers.Windowed, axis: int) -> int:
 
 
 def _loop_starts(loops: tuple[Loop, ...]) -> int:
-    return turns(loops[:-1])
+    return turns(loops[:-1]) if loops and loops[-1].turns > _SHORT else 0
 
 
 @singledispatch
@@ -105,7 +107,7 @@ def _convolution(layer: layers.Convolution) -> Work:
     runs, padded = windows * layer.runs, layer.window.padded
     work = {
         "tile step": tiles * layer.steps,
-        "tile loop": tiles * (layer.steps // _UNROLLED) * (layer.steps >= 2 * _UNROLLED),
+        "guarded tile": tiles * (layer.pixels % TILE_PIXELS > 0),
         "tile": tiles,
         "gathered window": windows,
         "gathered run": runs * (layer.runs > 1),
@@ -139,7 +141,12 @@ def _depthwise(layer: layers.Depthwise) -> Work:
 @_part_work.register
 def _transposed(layer: layers.Transposed) -> Work:
     taps, results = math.prod(layer.source[:2]) * math.prod(layer.weights.shape[:3]), math.prod(layer.target)
-    work = {"transposed product": taps * layer.source.channels, "transposed tap": taps, "transposed result": results}
+    overlapping = taps * (layer.window.size != layer.window.stride)
+    work = {
+        "transposed product": taps * layer.source.channels,
+        "transposed tap": overlapping,
+        "transposed result": results,
+    }
     return Work(work) + _results(layer)
 
 
@@ -147,8 +154,7 @@ def _transposed(layer: layers.Transposed) -> Work:
 def _pool(layer: layers.Pool) -> Work:
     results, kind = math.prod(layer.target), "average" if layer.average else "max"
     rows, columns = map(min, layer.window.size, layer.source)
-    # The compiler unrolls a window of 2x2.
-    looped = results * (layer.window.padded or max(rows, columns) > 2)
+    looped = results * (layer.window.padded or max(rows, columns) > _SHORT)
     work = {f"{kind} pool value": results * rows * columns, f"{kind} pool result": results}
     return Work(work | {"looped pool value": looped * rows * columns, "pool row": looped * rows})
 
