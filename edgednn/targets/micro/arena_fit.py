@@ -1,9 +1,12 @@
 """Whether a .tflite fits a microcontroller's RAM and flash."""
 
+import math
 from collections.abc import Iterator
 
 from edgednn.targets.micro.planning import with_offline_plan
 from edgednn.targets.micro.runtime_choice import runtime_of
+from edgednn.targets.micro.standalone import plan_program
+from edgednn.targets.micro.standalone.estimates import program_estimate
 from edgednn.targets.verdict import Account, Fix, Verdict, percent
 from firmware_sim.formats import tflite
 from firmware_sim.micro.arena import arena
@@ -28,11 +31,24 @@ def tflite_verdict(
     accounts = memory, storage
     if short := [f"{byte_size(each.shortfall)} more {each.name}" for each in accounts if each.shortfall]:
         summary = f"The .tflite does not fit: it needs {' and '.join(short).replace('Flash', 'flash')}.{aside}"
-        return Verdict(False, summary, accounts, tuple(_tflite_fixes(model, build, memory, storage)))
+        return Verdict(
+            False,
+            summary + _as_standalone(model, ram, flash),
+            accounts,
+            tuple(_tflite_fixes(model, build, memory, storage)),
+        )
     needs = f"{byte_size(memory.used)} of RAM and {byte_size(storage.used)} of flash"
     if ram or flash:
         return Verdict(True, f"The .tflite fits: it takes {needs}.{aside}", accounts)
     return Verdict(None, f"The .tflite takes {needs}.{aside} For a verdict, give --ram or --flash.", accounts)
+
+
+def _as_standalone(model: tflite.Model, ram: int | None, flash: int | None) -> str:
+    estimate = program_estimate(plan_program(model))
+    if estimate.ram_bytes > (ram or math.inf) or estimate.flash_bytes > (flash or math.inf):
+        return ""
+    needs = f"{byte_size(estimate.ram_bytes)} of RAM and {byte_size(estimate.flash_bytes)} of flash"
+    return f" It would fit in about {needs} with export --standalone: for that, convert without --ram and --flash."
 
 
 def _tflite_fixes(model: tflite.Model, runtime: Runtime, memory: Account, storage: Account) -> Iterator[Fix]:

@@ -142,6 +142,17 @@ def small_resnet():
     return n.model()
 
 
+def test_a_verdict_says_when_only_stand_alone_c_fits(tmp_path):
+    path = saved(small_resnet(), tmp_path / "net.tflite")
+    needed = edgednn.export(path, tmp_path, standalone=True).ram_bytes
+
+    enough, short = (edgednn.inspect(path, target="tflite", ram=ram).files[0].verdict for ram in (needed, needed - 1))
+
+    assert not enough.fits
+    assert "--standalone" in enough.summary
+    assert "--standalone" not in short.summary
+
+
 @needs_cross_compiler
 def test_estimates_hold_on_a_cortex_m4(tmp_path):
     path = saved(model := small_resnet(), tmp_path / "net.tflite")
