@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, QuantParams
 from edgednn.graph.activations import LINEAR, Clip, Leaky
+from edgednn.graph.ops import Dense
 from edgednn.quantize.calibration import activation_of
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.quantize.ranges import Range
@@ -20,6 +21,7 @@ from firmware_sim.kernels import Array
 def choose_qparams(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, QuantParams]:
     uniform = {node for node in graph.nodes if _needs_one_scale(node, rules[node])}
     uniform.update(source for node in graph.nodes if rules[node].uniform_inputs for source in node.inputs)
+    ranges = _widened_for_weights(graph, rules, ranges)
     while True:
         qparams_of = _solve(group_scales(graph, rules, uniform), rules, ranges)
         overshooting = {
@@ -36,6 +38,24 @@ def choose_qparams(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Nod
     return qparams_of
 
 
+def _widened_for_weights(graph: Graph, rules: Mapping[Node, Rule], ranges: Mapping[Node, Range]) -> dict[Node, Range]:
+    """Under one multiplier, a channel's weights step in proportion to its range; the next layer absorbs the range.
+
+    The multiplier is the greatest weight / range of any channel. So each range widens until that ratio is no more than
+    largest weight / widest range, and then neither weights nor values are coarser than under one range for all.
+    """
+    widened = dict(ranges)
+    for node in graph.nodes:
+        if rules[node].single_multiplier and rules[node].scales is Scales.FREE and isinstance(node.op, Dense):
+            own, source = widened[node], widened.get(node.inputs[0])
+            span = own.high - own.low
+            weights = np.abs(node.op.weights * ((source.high - source.low)[:, None] if source else 1)).max(axis=0)
+            if weights.any() and span.all():
+                growth = np.maximum(weights / weights.max() * span.max() / span, 1)
+                widened[node] = replace(own, low=own.low * growth, high=own.high * growth)
+    return widened
+
+
 def _binding_qparams(node: Node, rule: Rule) -> QuantParams | None:
     return rule.fixed or (None if node.inputs else node.qparams)
 
@@ -46,7 +66,7 @@ def _needs_one_scale(node: Node, rule: Rule) -> bool:
     commutes |= isinstance(activation, Clip) and activation.low == 0
     given = rule.fixed or node.qparams
     ruled = rule.scales is Scales.UNIFORM or (rule.scales is Scales.INHERITED and rule.uniform_inputs)
-    return ruled or rule.single_multiplier or not commutes or bool(given and given.is_uniform)
+    return ruled or not commutes or bool(given and given.is_uniform)
 
 
 def _overshoots(node: Node, qparams: QuantParams) -> bool:

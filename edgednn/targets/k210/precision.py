@@ -146,6 +146,6 @@ def _byte_rule(graph: Graph, node: Node) -> Rule:
             return Rule(Scales.UNIFORM, uniform_inputs=True)
         case ops.Conv() if is_group(graph, node):
             return Rule(Scales.UNIFORM, room_below=dips.ROOM_BELOW)
-        case ops.Conv():
-            return Rule(Scales.FREE, single_multiplier=runs_on_cpu(node))
+        case ops.Conv() if runs_on_cpu(node):
+            return Rule(Scales.UNIFORM, single_multiplier=True)
     return Rule(Scales.FREE)
