@@ -15,7 +15,7 @@ from firmware_sim.micro.forms import Form, centres_matter, exposes_options, form
 from firmware_sim.micro.runtimes import Runtime
 
 # A depthwise average has a weight for each value that it reads, so larger maps are pooled first.
-_MOST_AVERAGED_PIXELS = 128
+_MOST_AVERAGED_PIXELS = 64
 # A pool rounds halves one way. That shifts the mean of an even window by 1 / (2 * area) codes.
 _LEAST_EVEN_POOL = 8
 # Groups with fewer inputs share a convolution, since each costs two operators.
