@@ -11,7 +11,6 @@ import click
 from edgednn.inputs import INPUTS
 from edgednn.targets import TARGETS
 from firmware_sim.board.profiles import BOARDS, FIRMWARES
-from firmware_sim.micro.runtimes import RUNTIMES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, str | None], Any]
@@ -154,11 +153,9 @@ board_or_image_options = together(
         help=f"A firmware's .bin or .kfpkg, to be emulated, or one of {', '.join(FIRMWARES)}.",
     ),
 )
+# The table of runtimes imports NumPy, which --help should not wait for.
 runtime_option = click.option(
-    "--runtime",
-    type=click.Choice(list(RUNTIMES), case_sensitive=False),
-    metavar="NAME",
-    help=f"Your build of TFLite Micro: {', '.join(RUNTIMES)}.",
+    "--runtime", metavar="NAME", help="Your TFLite Micro: any (default), reference, cmsis-nn, esp32, esp32-s3, ethos-u."
 )
 microcontroller_options = together(
     runtime_option,

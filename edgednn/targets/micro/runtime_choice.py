@@ -11,6 +11,7 @@ from firmware_sim.micro.runtimes import ANY, REFERENCE, RUNTIMES, Runtime, writt
 
 
 def named_runtime(name: str | None, overlap: bool = False) -> Runtime:
+    name = name and name.lower()
     if name and name not in RUNTIMES:
         raise EdgeDNNError(f"There is no runtime {name!r}. Choose {', '.join(RUNTIMES)}.")
     if name and overlap and RUNTIMES[name] is not REFERENCE:

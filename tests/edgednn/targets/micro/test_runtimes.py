@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import edgednn
 import firmware_sim
+from edgednn.cli import main
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, ops
 from edgednn.graph.activations import LINEAR, RELU6, Leaky
@@ -112,7 +114,7 @@ def test_an_average_is_within_a_rounding_of_mean_and_takes_few_weights(size):
     quantized = quantize_for_micro(graph, features_for(graph, 8))
     model = tflite.loads(micro.encode(quantized).data)
     (weights,) = weights_of(model, "DEPTHWISE_CONV_2D")
-    assert weights.size <= 128 * 6
+    assert weights.size <= 64 * 6
     (mean,) = (op for op in model.operators if op.kind == "DEPTHWISE_CONV_2D")
     source, result = (model.tensors[numbers[0]] for numbers in (mean.inputs, mean.outputs))
     pooled_first = weights.shape[1:3] != size
@@ -149,6 +151,12 @@ def test_a_plan_is_written_only_where_it_saves_memory_and_never_for_vela():
     assert planned(n.flatten(x), ANY)
     assert not planned(n.conv(x, 1), ANY)
     assert not planned(n.flatten(x), RUNTIMES["ethos-u"])
+
+
+def test_the_help_names_every_runtime():
+    text = CliRunner().invoke(main, ["convert", "--help"], terminal_width=200).stdout
+    (line,) = (line for line in text.splitlines() if line.strip().startswith("--runtime"))
+    assert all(name in line for name in RUNTIMES)
 
 
 def test_cmsis_nn_unfolds_two_windows():
