@@ -32,6 +32,6 @@ def export(
         if runtime or data is not None:
             raise EdgeDNNError("--runtime and --data are for TFLite Micro. Leave them out, or leave out --standalone.")
         return export_standalone(model, output_dir, name, labels, anchors=anchors, package=package)
-    if len(anchors):
+    if anchors is not None and len(anchors):
         raise EdgeDNNError("Anchors are for the decoder of stand-alone C. Add --standalone, or leave them out.")
     return c_export.export(model, output_dir, name, labels, runtime=runtime, data=data)
