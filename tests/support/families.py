@@ -110,10 +110,14 @@ def ssd(m):
     return [m.Softmax(scores, axis=2), m.Concat(m.Sub(xy, half), m.Add(xy, half), axis=2)]
 
 
-def fastestdet(m):
+def fastestdet(m, classes=CLASSES):
     x = m.levels[0][0]
-    parts = m.Sigmoid(m.head(x, 1, 4)), m.head(x, 4, bias=-1), m.Softmax(m.head(x, CLASSES, 5), axis=1)
+    parts = m.Sigmoid(m.head(x, 1, 4)), m.head(x, 4, bias=-1), m.Softmax(m.head(x, classes, 5), axis=1)
     return [m.Concat(*parts, axis=1)]
+
+
+def fastestdet_of_many_classes(m):
+    return fastestdet(m, 20)
 
 
 def picodet(m):

@@ -13,7 +13,8 @@ from itertools import accumulate
 import numpy as np
 
 from edgednn.graph import Node, ops
-from edgednn.graph.activations import LINEAR, Clip
+from edgednn.graph.activations import LINEAR, Clip, Curve
+from edgednn.graph.compose import reshape, transpose
 from edgednn.outputs.answers import VISIBLE
 from edgednn.outputs.boxes.head import Anchor, Head, Level
 from edgednn.outputs.maps import logit
@@ -24,6 +25,9 @@ from firmware_sim.kernels.windows import Window
 _LOWEST_THRESHOLD = 0.1
 # Several classes may be far likelier than the background.
 _RELATIVE_LOGITS = Clip(-8.0, 16.0)
+_FEW_CLASSES = 8
+# In steps of 0.04, for probabilities down to a tenth.
+_SOFTMAX_SUM = Clip(0.0, 10.2)
 _SATURATING = {"sigmoid", "tanh", "squared"}
 _SATURATED = Clip(-6.0, 6.0)
 
@@ -76,10 +80,29 @@ def _sums_classes(head: Head) -> bool:
 
 
 def gates(head: Head, tensors: Sequence[Node]) -> list[Node]:
-    """Each level's gate, and then the largest of each of their rows."""
+    """Each level's gate, then the largest of each of their rows, and perhaps the parts of a softmax."""
     starts = accumulate((len(level.tensors) for level in head.levels), initial=0)
     cells = [_gate(head, level, tensors[start:]) for level, start in zip(head.levels, starts, strict=False)]
-    return [*cells, *(Node(ops.MaxPool(Window((1, gate.shape[1]))), (gate,), f"{gate.name} rows") for gate in cells)]
+    rows = [Node(ops.MaxPool(Window((1, gate.shape[1]))), (gate,), f"{gate.name} rows") for gate in cells]
+    return [*cells, *rows, *(_softmax_parts(tensors[0]) if _shares_softmax(head) else ())]
+
+
+def _shares_softmax(head: Head) -> bool:
+    """Whether one tensor holds just the logits of a long softmax, of which the script could afford few."""
+    (level, *others), long = head.levels, head.softmax and head.classes > _FEW_CLASSES
+    return long and not others and len(level.anchors) == 1 and level.tensors[0] == head.classes and head.objectness
+
+
+def _softmax_parts(logits: Node) -> tuple[Node, Node]:
+    """Each cell's largest logit, and the sum of exp(logit - largest), whose inverse is the best class's probability."""
+    (rows, columns, classes), name = logits.shape, f"{logits.name}, softmax"
+    # Planes lie one after another, so this moves nothing.
+    planes = reshape(transpose(logits, name, (2, 0, 1)), name, (classes, rows * columns, 1))
+    largest = reshape(Node(ops.MaxPool(Window((classes, 1))), (planes,), name), name, (rows, columns, 1))
+    both, minus = Node(ops.Concat(2), (logits, largest), name), np.vstack([np.eye(classes), -np.ones(classes)])
+    weights = within(pointwise(both, minus, name), Clip(0.0, 1.0))
+    weights = replace(weights, op=replace(weights.op_as(ops.Conv), activation=Curve("exp")))
+    return largest, within(pointwise(weights, np.ones((classes, 1)), name), _SOFTMAX_SUM)
 
 
 def _gate(head: Head, level: Level, tensors: Sequence[Node]) -> Node:
@@ -108,7 +131,13 @@ def script_facts(head: Head, first_gate: int) -> dict[str, object]:
         for gate, (level, start) in enumerate(zip(head.levels, starts, strict=False), first_gate)
     ]
     hidden = round(logit(VISIBLE), 3)
-    return {"levels": levels, "floor": _floor(head), "sums_classes": _sums_classes(head), "hidden": hidden}
+    return {
+        "levels": levels,
+        "floor": _floor(head),
+        "sums_classes": _sums_classes(head),
+        "hidden": hidden,
+        "shares_softmax": _shares_softmax(head),
+    }
 
 
 def _planes(head: Head, level: Level, anchor: Anchor, first_tensor: int) -> tuple[object, ...]:

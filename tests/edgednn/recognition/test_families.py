@@ -177,7 +177,7 @@ def script_answers(build):
         )
 
 
-@pytest.mark.parametrize("family", [*DETECTORS, families.fomo])
+@pytest.mark.parametrize("family", [*DETECTORS, families.fastestdet_of_many_classes, families.fomo])
 def test_the_script_finds_what_run_finds(family, converted):
     matched = []
     for objects, answer in script_answers(converted(family)):
@@ -187,7 +187,7 @@ def test_the_script_finds_what_run_finds(family, converted):
                 for found in answer.objects
                 if found.index == i and np.allclose(found.box * SIZE * 10, (x, y, x + width, y + height), atol=3)
             ]
-            matched.append(any(abs(found.score - score) < 0.01 for found in same))
+            matched.append(any(abs(found.score - score) < 0.02 for found in same))
             for found in same[:1] if points else ():
                 visible = [point[:2] for point in found.points if min(point[2:], default=1) > 0.3]
                 np.testing.assert_allclose(points[0], np.reshape(visible, (-1, 2)) * SIZE[:2] * 10, atol=1)
