@@ -22,7 +22,7 @@ __all__ = ["encode", "lower", "rehearse", "rules"]
 def lower(graph: Graph, image: bool) -> Graph:
     if not image:
         graph = precision.quantize_features_on_entry(graph)
-    graph = with_even_sums(precision.free_the_tail(graph))
+    graph = with_even_sums(apply_rewrites(precision.free_the_tail(graph), [lowering.convolve_before_enlarging]))
     return precision.mark_quantization(apply_rewrites(graph, lowering.REWRITES))
 
 

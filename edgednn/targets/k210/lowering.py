@@ -155,6 +155,25 @@ def pool_5x5_in_two_steps(node: Node) -> Node | Skip:
     return instead(node, smaller, towards(node, smaller, *node.inputs))
 
 
+@rewrite(ops.Conv, fed_by=ops.Resize)
+def convolve_before_enlarging(node: Node) -> Node | Skip:
+    """A 1x1 layer commutes with any resize, and the CPU then has no more channels to enlarge than before."""
+    conv, (resized,) = node.op_as(ops.Conv), node.inputs
+    (x,) = resized.inputs
+    if conv.window != Window() or x.size >= resized.size or node.shape[-1] > x.shape[-1]:
+        return Skip("the layer is larger than 1x1 or adds channels, or the resize does not enlarge")
+    apart = resized.op_as(ops.Resize).method != "nearest" and conv.activation != LINEAR
+    small = Node(
+        replace(conv, activation=LINEAR) if apart else conv, (x,), f"{node.name} (before {resized.name})", node.layers
+    )
+    result = Node(resized.op, (small,), f"{resized.name} (after {node.name})", resized.layers)
+    return (
+        instead(node, ops.Activate(conv.activation), result)
+        if apart
+        else replace(result, name=node.name, qparams=node.qparams)
+    )
+
+
 @rewrite(ops.Resize)
 def bilinear_to_conv(node: Node) -> Node | Skip:
     """Enlarging by a whole factor between pixel centres is nearest resizing and a box filter, with repeated edges."""

@@ -37,12 +37,12 @@ def add_evenly(node: Node) -> Node | Skip:
 
 @rewrite(ops.PRelu)
 def prelu_evenly(node: Node) -> Node | Skip:
-    """PReLU(x) = ReLU(x) - slope * ReLU(-x). Where x is a sum, both halves come straight from its operands."""
+    """PReLU(x) = x + (1 - slope) * ReLU(-x). Where x is a sum, its operands stand in for it."""
     (x,), slopes = node.inputs, per_channel(node.op_as(ops.PRelu).slopes, node.shape)
     if slopes is None or not _is_map(node):
         return NO_MATCH
-    if isinstance(x.op, EvenSum) and x.op.activation == LINEAR:
-        above, below = (_even(node, x.inputs, sign, RELU) for sign in (1, -1))
-    else:
-        above, below = (scaled(node, x, sign, 0, RELU) for sign in (1, -1))
-    return finished(node, _even(node, (above, scaled(node, below, -slopes, 0, LINEAR)), 1, LINEAR))
+    # Three maps side by side are hard to find a place for, unless they are small.
+    is_sum = isinstance(x.op, EvenSum) and x.op.activation == LINEAR and leaves_room(node, 8)
+    terms = x.inputs if is_sum else (x,)
+    below = _even(node, terms, -1, RELU) if is_sum else scaled(node, x, -1, 0, RELU)
+    return finished(node, _even(node, (*terms, scaled(node, below, 1 - slopes, 0, LINEAR)), 1, LINEAR))
