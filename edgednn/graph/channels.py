@@ -7,7 +7,6 @@ import numpy as np
 
 from edgednn.graph import ops
 from edgednn.graph.core import Graph, Node
-from edgednn.graph.qparams import QuantParams
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite
 from firmware_sim.kernels import Array
 
@@ -109,13 +108,17 @@ def _gate_for(gate: Node, channels: Array) -> Node:
 
 
 def _giving(node: Node, op: ops.Op, inputs: list[Node], channels: Array) -> Node:
-    """Under another name, as its values are no longer the layer's."""
     if isinstance(op, ops.Weighted):
         op = with_outputs(op, channels)
     elif isinstance(op, ops.Reshape):
         op = ops.Reshape((*op.size[:-1], len(channels)))
-    qparams = node.qparams and QuantParams(node.qparams.scale[channels], node.qparams.zero_point)
-    return Node(op, tuple(inputs), f"{node.name.removesuffix(' (reordered)')} (reordered)", node.layers, qparams)
+    return reordered(node, op, *inputs)
+
+
+def reordered(node: Node, op: ops.Op, *inputs: Node) -> Node:
+    """Under another name, as its values are not the layer's."""
+    qparams = node.qparams and node.qparams.widest(op.shape(*(x.shape for x in inputs))[-1])
+    return Node(op, inputs, f"{node.name.removesuffix(' (reordered)')} (reordered)", node.layers, qparams)
 
 
 def with_outputs(layer: ops.Weighted, channels: Array) -> ops.Weighted:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgednn.graph import folding, ops
+from edgednn.graph.channels import reordered, with_outputs
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite, towards
 from firmware_sim.kernels import Array
@@ -88,23 +89,7 @@ def _ascending(x: Node) -> tuple[Node, Array | None]:
     order, (source,) = np.argsort(x.op.channels), x.inputs
     if np.array_equal(x.op.channels[order], np.arange(source.shape[-1])):
         return source, order
-    return _reordered(x, Take(x.op.channels[order]), source), order
-
-
-def _reordered(node: Node, op: ops.Op, *inputs: Node) -> Node:
-    """Under another name, as its values are not the layer's."""
-    qparams = node.qparams and node.qparams.widest(node.shape[-1])
-    return Node(op, inputs, f"{node.name.removesuffix(' (reordered)')} (reordered)", node.layers, qparams)
-
-
-def _with_outputs(conv: ops.Conv, channels: Array) -> ops.Conv:
-    return replace(
-        conv,
-        weights=conv.weights[..., channels],
-        bias=conv.bias[channels],
-        moments=conv.moments and ops.Moments(conv.moments.mean[channels], conv.moments.std[channels]),
-        weight_scale=None if conv.weight_scale is None else conv.weight_scale[channels],
-    )
+    return reordered(x, Take(x.op.channels[order]), source), order
 
 
 @rewrite(Take, fed_by=ops.Conv)
@@ -112,7 +97,7 @@ def take_from_weights(node: Node) -> Node | Skip:
     (layer,) = node.inputs
     if (conv := layer.op_as(ops.Conv)).groups > 1:
         return Skip("the layer's channels are grouped")
-    return instead(node, _with_outputs(conv, node.op_as(Take).channels), *layer.inputs, absorbing=layer)
+    return instead(node, with_outputs(conv, node.op_as(Take).channels), *layer.inputs, absorbing=layer)
 
 
 @rewrite(ops.Weighted)
@@ -132,13 +117,13 @@ def hand_order_on(node: Node) -> Node | Skip:
     if isinstance(op, ops.Conv):
         if op.groups != len(order):
             return Skip("the layer mixes the channels of each group")
-        op = _with_outputs(op, order)
+        op = with_outputs(op, order)
     elif isinstance(op, ops.Affine):
         if (constants := folding.channel_constants(op, node.shape)) is None:
             return Skip("the affine varies by pixel")
         moments = op.moments and ops.Moments(op.moments.mean[order], op.moments.std[order])
         op = ops.Affine(constants[0][order], constants[1][order], moments)
-    return instead(node, Take(np.argsort(order)), _reordered(node, op, source))
+    return instead(node, Take(np.argsort(order)), reordered(node, op, source))
 
 
 @rewrite(ops.Concat)
@@ -151,7 +136,7 @@ def concatenate_unordered(node: Node) -> Node | Skip:
         start + (np.arange(x.shape[-1]) if order is None else np.argsort(order))
         for start, (x, order) in zip(starts, parts, strict=False)
     )
-    return instead(node, Take(np.concatenate(list(places))), _reordered(node, node.op, *(x for x, _ in parts)))
+    return instead(node, Take(np.concatenate(list(places))), reordered(node, node.op, *(x for x, _ in parts)))
 
 
 @rewrite(Take)

@@ -78,7 +78,8 @@ class Prepared:
                 node if needed or (self.input.image_shape and not node.inputs) else replace(node, op=op, qparams=None)
             )
 
-        return replace(self, feed=replace(self.feed, graph=rebuild(self.feed.graph, remake))).with_units()
+        graph = with_channel_groups(rebuild(self.feed.graph, remake), self.feed.calibration)
+        return replace(self, feed=replace(self.feed, graph=graph)).with_units()
 
     def with_units(self) -> "Prepared":
         graph, samples = self.feed.graph, self.feed.calibration.samples
