@@ -11,6 +11,10 @@ SMALLEST_PYTHON_HEAP = 128 * KIB
 MAX_STREAMED_LAYERS = {1: 507, 2: 255}
 # What the KPU's, the screen's and the card's drivers take beside the large blocks: up to 20 KiB in the images measured.
 DRIVER_BYTES = 24 * KIB
+# malloc gives the free end of its heap back only from this size on, and cannot join a smaller one to a new block.
+TRIM_THRESHOLD = 128 * KIB
+# Reading so much flash borrows more than that, so whatever loading a model has left over is then given back.
+TRIMMING_READ = 33 * KIB
 _PAGE, _FLASH_READ = 4 * KIB, 64 * KIB
 
 

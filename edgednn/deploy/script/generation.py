@@ -12,6 +12,7 @@ from edgednn.inputs.image.camera import FrameResizing
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.targets.k210.footprint import camera_resizing
 from edgednn.templates import render
+from firmware_sim.board.budget import TRIMMING_READ
 from firmware_sim.board.profiles import QVGA, Board, Firmware, Size
 
 # The application prints this once camera and model are ready.
@@ -88,7 +89,7 @@ class Script:
         corner = [max(whole - side, 0) // 2 + 4 for whole, side in zip(frame, self.screen or frame, strict=True)]
         # A collection that comes only when memory runs out finds it in pieces, so there has to be much to spare.
         roomy = heap.least + 3 * (self.resizing.heap_bytes if self.resizing else 0)
-        return _render("application", **shared, ready=READY, corner=corner, roomy=roomy)
+        return _render("application", **shared, ready=READY, corner=corner, roomy=roomy, trimming_read=TRIMMING_READ)
 
 
 def _sides(size: int) -> str:

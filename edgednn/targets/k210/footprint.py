@@ -12,6 +12,8 @@ from edgednn.targets.verdict import Account, FirmwareVerdict, Fix, Verdict
 from firmware_sim.board.budget import (
     MAX_STREAMED_LAYERS,
     SMALLEST_PYTHON_HEAP,
+    TRIM_THRESHOLD,
+    TRIMMING_READ,
     Budget,
     budget,
     camera_bytes,
@@ -105,7 +107,8 @@ class Footprint:
         held, working = round(share * self.model.file_bytes), round(share * self.model.program.main_bytes)
         if stream_buffers:
             held = streamed_model_bytes(max(map(len, self.model.file.bodies)), stream_buffers)
-        borrowed = 0 if self.on_card or stream_buffers else flash_buffer_bytes(held)
+        # Loading from flash borrows a little less than the script's read after it may need.
+        borrowed = 0 if self.on_card or stream_buffers else working + TRIM_THRESHOLD + flash_buffer_bytes(TRIMMING_READ)
         camera = self._resizing.frame if self._resizing else None
         least = self.least_python_heap(firmware)
         usual, tightest = (
