@@ -11,6 +11,7 @@ import numpy as np
 from edgednn.data import Data
 from edgednn.deploy.c_export import syntax
 from edgednn.deploy.c_export.arena_sizes import arena_sizes
+from edgednn.deploy.c_export.decoders import decoder
 from edgednn.deploy.c_export.registration import registrations
 from edgednn.deploy.c_export.vectors import self_test_vectors
 from edgednn.errors import EdgeDNNError, naming
@@ -120,6 +121,7 @@ def export(
     context = _described(loaded) if loaded else _declared(graphs[0], options.labels)
     context |= {"export": result, "name": prefix, "NAME": prefix.upper(), "data": file.data}
     context |= {"methods": methods, "arenas": arenas, "vectors": vectors}
+    context["decoder"] = decoder(loaded, prefix, _FILTERS) if loaded else {}
     templates = {path: Path(__file__).with_name(f"model{path.suffix}.jinja") for path in (result.header, result.source)}
     contents = {path: render(template, _FILTERS, **context).encode() for path, template in templates.items()}
     return replace(result, notes=(*notes, *write_keeping(contents)))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 from functools import cache
 
 import numpy as np
@@ -270,3 +271,33 @@ def test_the_board_letterboxes_as_run_does(converted, tmp_path):
     best = edgednn.run(Image.fromarray(frame), build, threshold=0.4)[0].objects[0]
     assert line.startswith(f"class {best.index} (")
     assert float(line.partition("(")[2].partition("%")[0]) == pytest.approx(100 * best.score, abs=4)
+
+
+PRINT_OBJECTS = """
+#include <stdio.h>
+#include "m_model.h"
+int main(void) {
+    m_object objects[50];
+    %s
+    for (int i = 0, count = m_find_objects(objects, 50, M_THRESHOLD); i < count; ++i)
+        printf("%%d %%f %%f\\n", objects[i].index, (double)objects[i].score, (double)objects[i].right);
+    return 0;
+}
+"""
+
+
+@pytest.mark.parametrize("family", [families.yolov8_pose, families.fomo, families.deeplab, families.posenet])
+def test_the_c_export_has_the_decoder(family, converted, tmp_path):
+    build = converted(family)
+    source = edgednn.export(build, tmp_path, "m", data=IMAGES[:1]).source
+    assert "m_outputs[" in source.read_text()
+    strict = ["-Wall", "-Wextra", "-Wconversion", "-pedantic", "-Werror"]
+    subprocess.run(["gcc", *strict, "-c", source, "-o", tmp_path / "m.o"], check=True)
+    (result,), count = edgednn.run(IMAGES[:1], build, target="tflite"), len(build.manifest.outputs)
+    if result.decoders[0].finds_objects:
+        binding = "".join(f"m_outputs[{i}] = m_test_output{f'_{i}' * (count > 1)};" for i in range(count))
+        (tmp_path / "main.c").write_text(PRINT_OBJECTS % binding)
+        subprocess.run(["gcc", "main.c", "m.o", "-o", "main"], cwd=tmp_path, check=True)
+        printed = np.loadtxt(subprocess.check_output(tmp_path / "main", text=True).splitlines(), ndmin=2)
+        wanted = [(found.index, found.score, found.box[2]) for found in result.objects]
+        np.testing.assert_allclose(sorted(printed.tolist()), sorted(wanted), atol=1e-4)
