@@ -117,10 +117,19 @@ def _excite(n, x):
     return n.pointwise("MUL", x, n.conv(mean, n.shape_of(x)[3], (1, 1)))
 
 
+def _enlarge(n, x):
+    (_, height, width, channels), size = n.shape_of(x), n.shape(2, 4)
+    shape, options = (1, 2 * height, 2 * width, 6), {"stride_h": 2, "stride_w": 2, "padding": "SAME"}
+    weights = n.constant((6, *size, channels), Quantization.of(1 / (100 * math.sqrt(channels))))
+    enlarged = n.add("TRANSPOSE_CONV", [n.numbers(shape), weights, x], shape, n.lively("NONE"), **options)
+    return n.conv(enlarged, 4, stride=2)
+
+
 _BLOCKS = [
     *[_any_conv] * 3,
     *[_residual] * 2,
     _excite,
+    _enlarge,
     lambda n, x: _any_conv(n, n.pad(x, *n.rng.integers(0, 4, (2, 2)))),
     lambda n, x: n.conv(n.conv(n.conv(x, 24, (1, 1)), stride=n.pick(1, 2)), 8, (1, 1)),
     lambda n, x: n.pool(x, n.pick("MAX_POOL_2D", "AVERAGE_POOL_2D"), n.shape(2, 3), n.pick(1, 2), "SAME"),

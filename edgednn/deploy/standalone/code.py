@@ -8,7 +8,7 @@ import numpy as np
 
 from edgednn.deploy.c_export import syntax
 from edgednn.targets.micro.standalone import Program
-from edgednn.targets.micro.standalone.layers import Layer, RowLayer, Transposed, Weighted
+from edgednn.targets.micro.standalone.layers import Layer, RowLayer, Weighted
 from edgednn.targets.micro.standalone.loops import Loop
 from edgednn.targets.micro.standalone.schedule import Stage
 from edgednn.targets.micro.standalone.weights import Filters, packed
@@ -47,7 +47,7 @@ class Function:
 
     @cached_property
     def filters(self) -> Filters:
-        assert isinstance(self.layer, Weighted | Transposed)
+        assert isinstance(self.layer, Weighted)
         return packed(self.layer)
 
 
@@ -68,7 +68,7 @@ class Code:
 
     @property
     def has_slow_gains(self) -> bool:
-        return any(f.filters.slow_channels for f in self.functions if isinstance(f.layer, Weighted | Transposed))
+        return any(f.filters.slow_channels for f in self.functions if isinstance(f.layer, Weighted))
 
     def pointer(self, tensor: int, kind: str) -> str:
         if tensor in self._places:

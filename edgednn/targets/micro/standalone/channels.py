@@ -8,7 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.targets.micro.standalone.layers import LANES, Dense, Depthwise, Layer, Network, Pool, Weighted, Windowed
+from edgednn.targets.micro.standalone.layers import (
+    LANES,
+    Convolution,
+    Dense,
+    Depthwise,
+    Layer,
+    Network,
+    Pool,
+    Weighted,
+    Windowed,
+)
 from firmware_sim.kernels import Array
 from firmware_sim.micro.fixed_point import Multiplier
 
@@ -23,7 +33,9 @@ def _is_channelwise(layer: Layer) -> bool:
 
 def _is_plain(layer: Layer, network: Network) -> bool:
     """Whether its channels are those of its tensors' last axes, and each filter sees one of them or all."""
-    if not isinstance(layer, Windowed) or (isinstance(layer, Dense) and layer.weight_zero_point):
+    if not isinstance(layer, Convolution | Depthwise | Dense | Pool):
+        return False
+    if isinstance(layer, Dense) and layer.weight_zero_point:
         return False
     ungrouped = not isinstance(layer, Weighted) or layer.weights.shape[3] == layer.source.channels
     same_channels = network.tensors[layer.inputs[0]].shape[-1:] == (layer.source.channels,)

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgednn.targets.micro import MEGAHERTZ
 from edgednn.targets.micro.standalone import prices
-from edgednn.targets.micro.standalone.layers import Layer, Network, Transposed, Weighted
+from edgednn.targets.micro.standalone.layers import Layer, Network, Weighted
 from edgednn.targets.micro.standalone.planning import Program
 from edgednn.targets.micro.standalone.weights import packed
 from edgednn.targets.micro.standalone.work import Work, code_work, run_work
@@ -43,7 +43,7 @@ def milliseconds(instructions: int) -> Milliseconds:
 
 def layer_estimate(layer: Layer, network: Network) -> LayerEstimate:
     constants = (network.tensors[number].data for number in set(layer.inputs))
-    if isinstance(layer, Weighted | Transposed):
+    if isinstance(layer, Weighted):
         tables = packed(layer).nbytes
     else:
         tables = sum(value.nbytes for value in vars(layer).values() if isinstance(value, np.ndarray))

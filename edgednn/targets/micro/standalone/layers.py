@@ -228,19 +228,15 @@ class Depthwise(Weighted):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Transposed(Layer):
+class Transposed(Weighted):
     """A transposed convolution. The window is that of its inverse, which lies on the output."""
 
     kernel = "transposed"
 
-    source: Map
-    target: Map
-    window: Window
-    codes: Codes
-    weights: Array
-    bias: Array
-    gains: Multiplier
-    input_zero_point: int
+    def reads(self, position: int, top: int, bottom: int) -> range:
+        before, stride = self.window.padding[0][0], self.window.stride[0]
+        first, last = (top + before - self.window.size[0]) // stride + 1, (bottom - 1 + before) // stride
+        return range(max(first, 0), min(last + 1, self.source.height))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

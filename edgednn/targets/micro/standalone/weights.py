@@ -38,7 +38,7 @@ class Filters(NamedTuple):
         return self.weights.nbytes + _BYTES_BESIDE_WEIGHTS * self.bias.size
 
 
-def packed(layer: Weighted | Transposed) -> Filters:
+def packed(layer: Weighted) -> Filters:
     flat = layer.weights.reshape(len(layer.weights), -1)
     match layer:
         case Convolution():
@@ -76,10 +76,10 @@ def _as_gathered(flat: Array, layer: Convolution) -> Array:
     return runs[..., order].reshape(len(flat), -1)
 
 
-def _filters(layer: Weighted | Transposed, weights: Array, size: int, groups: int = 1) -> Filters:
+def _filters(layer: Weighted, weights: Array, size: int, groups: int = 1) -> Filters:
     bias = layer.bias
     # A transposed convolution meets other weights at each pixel, so its kernel subtracts the zero point itself.
-    if isinstance(layer, Weighted):
+    if not isinstance(layer, Transposed):
         centred = layer.weights.astype(np.int64) - (layer.weight_zero_point if isinstance(layer, Dense) else 0)
         bias = bias - layer.input_zero_point * centred.sum(axis=(1, 2, 3))
     # A gain of 0 has no fast form. Such a channel gets no weights and no bias instead.

@@ -63,11 +63,11 @@ def _rescaling(codes: Codes) -> Work:
     return Work({"result": 1, "signed result": int(codes.low < codes.zero_point), "clamped side": clamped})
 
 
-def _result(layer: layers.Weighted | layers.Transposed) -> Work:
+def _result(layer: layers.Weighted) -> Work:
     return _rescaling(layer.codes) + Work({"checked result": int(packed(layer).slow_channels > 0)})
 
 
-def _results(layer: layers.Weighted | layers.Transposed) -> Work:
+def _results(layer: layers.Weighted) -> Work:
     slow = packed(layer).slow_channels * layer.target.height * layer.target.width
     return _times(_result(layer), math.prod(layer.target)) + Work({"slow result": slow})
 

@@ -57,7 +57,8 @@ MODELS = {
     "operators": lambda: side_by_side(
         [*(random_model(kind, seed) for kind in DEFINITIONS for seed in range(3)), dense_beyond_32_bits()]
     ),
-    **{f"network {seed}": lambda seed=seed: random_network(seed) for seed in (0, 1, 2)},
+    # Between them, these have rings, fused padding and sums, and dead channels.
+    **{f"network {seed}": lambda seed=seed: random_network(seed) for seed in (1, 9, 10)},
 }
 
 
