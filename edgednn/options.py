@@ -36,6 +36,8 @@ class Options:
     std: tuple[float, ...] | None = None
     bgr: bool = False
     fit: Fit | None = None
+    # For a model of sound: a known front end's name, settings as in "frame=400,hop=160,bands=40", or both.
+    front_end: str | None = None
     # Use the given preprocessing even where the evidence contradicts it.
     force: bool = False
 

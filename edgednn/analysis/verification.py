@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edgednn.analysis.float_runtimes import FloatRuntime, best_runtime, own_runtime
+from edgednn.analysis.streams import StreamScores, stream_scores
 from edgednn.data import Batch, Data, Dataset, open_dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.errors import EdgeDNNError
@@ -56,6 +57,8 @@ class FileResult:
     outputs: tuple[Fidelity, ...] = field(repr=False)
     changed: tuple[Change, ...] = field(repr=False)
     layers: tuple[Fidelity, ...] = field(repr=False)
+    # With the recordings played whole, as a device would hear them.
+    stream: StreamScores | None = None
     # Against the float model's own answers: the mean `mask_iou`, or `point_distance` in pixels of the model's image.
     decoded: Mapping[str, float] = field(default_factory=dict, repr=False)
 
@@ -100,13 +103,15 @@ def verify(
     labels: Labels = (),
     split: str | None = None,
     native: bool = True,
+    streams: bool = True,
 ) -> Verification:
     """Compare every file of a converted model, or just the one named, with its float source.
 
     `model` is a Build, a manifest, a compiled file or package beside one, or the source model.
     Unless `native` is off, the float side runs in the source's own runtime where that is installed.
+    Unless `streams` is off, labelled recordings are also played whole, to count misses and false alarms.
     """
-    return Comparison(model, data, split, Options.of(locals())).run(native)
+    return Comparison(model, data, split, Options.of(locals())).run(native, streams)
 
 
 class Comparison:
@@ -117,7 +122,14 @@ class Comparison:
         self.models = {file.target.name: amended(self.found.load(file), options) for file in self.found.files}
         self.first = first = next(iter(self.models.values()))
         spec = first.input
-        read = partial(open_dataset, data, input_size=spec.size, columns=spec.columns, output_size=first.output_size)
+        read = partial(
+            open_dataset,
+            data,
+            input_size=spec.size,
+            columns=spec.columns,
+            output_size=first.output_size,
+            windowing=spec.windowing,
+        )
         dataset = read(first.labels)
         # Without labels, folders such as "3" and "7" are those two of the model's classes.
         for numbers in (output.class_names(first.labels) for output in first.answering.values()):
@@ -147,7 +159,7 @@ class Comparison:
         exact = evaluate(self.found.source.graph, spec.to_source(x))
         return match(self.first.outputs, self.first.labels, truth, probe, exact)
 
-    def run(self, native: bool) -> Verification:
+    def run(self, native: bool, streams: bool = True) -> Verification:
         spec, dataset, path = self.first.input, self.dataset, self.found.source_path
         reference = ModelScorer(self.matching)
         tallies = {target: _Tally(model, self.matching) for target, model in self.models.items()}
@@ -172,6 +184,8 @@ class Comparison:
             tally.result(target, reference.first, compare_layers(source.graph, tally.model, np.concatenate(kept)))
             for target, tally in tallies.items()
         )
+        if streams:
+            files = tuple(replace(file, stream=stream_scores(self.models[file.target], dataset)) for file in files)
         notes = (*warnings, *runtime.warnings)
         fused = {node.name: node.layers[0] for node in simplify(source.graph).nodes if node.layers[0] != node.name}
         return Verification(

@@ -31,6 +31,11 @@ _ERRORS_SHOWN = 8
 @options.target_option
 @options.preprocessing_options
 @options.input_kind_option
+@click.option(
+    "--front-end",
+    metavar="SETTINGS",
+    help="How a model of sound makes its features: mlperf, or as in rate=16000,frame=400,hop=160,bands=40.",
+)
 @options.input_size_option
 @options.part_options
 @options.labels_option

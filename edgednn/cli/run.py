@@ -36,7 +36,8 @@ def command(
 ) -> None:
     """Run a compiled model in the simulator.
 
-    INPUT is an image, a folder of images, a .npy or .npz file, or a CSV table.
+    INPUT is an image, a folder of images, a .npy or .npz file, or a CSV table; or for a model of sound or motion,
+    recordings or a folder of them.
     """
     from edgednn.data.dataset import UnreadableImages
     from edgednn.inference.loading import load
@@ -64,7 +65,8 @@ def command(
     try:
         for result in found:
             outputs = [output.to_json(answer) for output, answer in result.answers]
-            entries.append({"input": result.input, "label": result.label, "outputs": outputs})
+            events = {} if result.events is None else {"events": result.events}
+            entries.append({"input": result.input, "label": result.label, "outputs": outputs, **events})
     except UnreadableImages as error:
         print_json(document | {"unreadable": error.problems})
         raise
@@ -88,5 +90,11 @@ def print_results(model: "CompiledModel", results: Iterable["Result"], in_detail
             width = max((cell_len(label) for label, _ in rows), default=0)
             for label, rest in rows:
                 say(f"  {set_cell_size(label, width)} {rest}".rstrip())
+        for event in result.events or ():
+            windowing = model.input.windowing
+            times = "{:.2f} s to {:.2f} s" if windowing and windowing.rate else "rows {:.0f} to {:.0f}"
+            say(f"  {times.format(event.start, event.end)}: {event.label} ({event.score:.2f})")
+        if result.events is not None and not result.events:
+            say("  no events")
     if model.may_need_anchors:
         say("The output is a grid. If this is a YOLOv2 detector, add its --anchors and --labels.")

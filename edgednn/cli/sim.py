@@ -45,6 +45,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
 @click.command("sim")
 @click.argument("script", type=_FILE)
 @camera_option
+@click.option("--microphone", type=_FILE, help="A sound file for the microphone to hear. The run ends after it.")
 @click.option(
     "--flash",
     metavar="ADDR:FILE",
@@ -70,6 +71,7 @@ def _placements(context: click.Context, option: click.Parameter, texts: list[str
 def command(
     script: Path,
     camera: Path | None,
+    microphone: Path | None,
     flash: list[tuple[int | None, Path]],
     sd: Path | None,
     frames: int | None,
@@ -108,6 +110,10 @@ def command(
     images = read_frames(camera) if camera else ()
     hardware = Hardware(profile, chosen, card=sd, pictures=images, apply_flips=apply_flips)
     hardware.python_heap_bytes, hardware.presses, hardware.messages = python_heap, presses, messages
+    if microphone:
+        from edgednn.data.recordings.sounds import for_microphone
+
+        hardware.sound = for_microphone(microphone)
     for address, path in flash:
         hardware.flash.install(path, address)
     if not as_json:

@@ -26,6 +26,11 @@ _SECONDS_BETWEEN_LINES = 2
 @click.argument("source", metavar="(RECIPE.toml | DATA)", type=click.Path(path_type=Path))
 @click.option("-o", "--output-dir", type=click.Path(path_type=Path), default=".", help="[default: the current folder]")
 @click.option("--data", type=click.Path(path_type=Path), help="Use this data instead of the recipe's.")
+@click.option(
+    "--task",
+    type=click.Choice(["classify", "regress", "detect", "anomaly"]),
+    help="anomaly learns from healthy recordings alone.  [default: what the data's answers suggest]",
+)
 @click.option("--epochs", type=click.IntRange(min=1), help="Train for at most this many passes over the data.")
 @options.board_options
 @click.option("--force", is_flag=True, help="Replace an earlier model of this name, or another run's checkpoint.")
@@ -33,9 +38,9 @@ _SECONDS_BETWEEN_LINES = 2
 def command(source: Path, epochs: int | None, as_json: bool, **settings: Any) -> None:
     """Train a model in Keras, convert it and score it.
 
-    DATA is a folder with one folder of images for each class, a VOC, YOLO, COCO or Edge Impulse export, a zip of
-    one of those, a CSV table, or an .npz with x and y. The settings chosen for it are written as NAME.toml, a recipe to
-    edit. After Ctrl-C, run it again to resume.
+    DATA is a folder with one folder of images, sounds or sensor logs for each class, a VOC, YOLO, COCO or Edge Impulse
+    export, a zip of one of those, a CSV table or log, or an .npz with x and y. The settings chosen for it are written
+    as NAME.toml, a recipe to edit. After Ctrl-C, run it again to resume.
     """
     from edgednn.training import train
 
@@ -65,9 +70,11 @@ class _Log:
         for warning in plan.warnings:
             warn(warning)
         classes = f" {len(plan.classes)} classes ({some_of(plan.classes)})" if plan.classes else ""
-        say(f"Task: {recipe.task}{classes}")
+        anomaly = recipe.task == "anomaly"
+        say(f"Task: {recipe.task}{', with the healthy' * bool(anomaly and classes)}{classes}")
         say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
         network = f"fine-tuning {recipe.base.model}" if recipe.base else recipe.network.kind
+        network = "distance to healthy clusters" if anomaly else network
         say(f"Network: {network}, {plan.weights:,} weights, input {'x'.join(map(str, plan.input_shape))}")
         fits = " and fits the board" if plan.fits else ""
         say(f"It compiles for {plan.target}{fits}: {byte_size(plan.file_bytes)} file, {byte_size(plan.ram_bytes)} RAM")
@@ -86,7 +93,8 @@ class _Log:
 
 def _print_result(trained: "Trained") -> None:
     history = trained.history
-    say(f"Kept epoch {history.best} of {len(history.epochs) - 1}: {trained.model_path}, curves in {trained.plot_path}")
+    kept = f"Kept epoch {history.best} of {len(history.epochs) - 1}" if history else "Model"
+    say(f"{kept}: {trained.model_path}, {'curves' if history else 'scores'} in {trained.plot_path}")
     if trained.recipe_path:
         say(f"Settings: {trained.recipe_path}, a recipe that you can edit and train")
     say()
@@ -97,6 +105,6 @@ def _print_result(trained: "Trained") -> None:
     say()
     for diagnosis in trained.diagnoses:
         say(str(diagnosis), colour="yellow")
-    if not trained.diagnoses:
+    if history and not trained.diagnoses:
         say("The curves show no fault.")
     print_next_step(trained.build)

@@ -61,7 +61,28 @@ def print_verification(result: "Verification") -> None:
     _print_errors(result)
     for file in result.files:
         _print_changes(file)
+    _print_streams(result)
     print_summary(result)
+
+
+def _print_streams(result: "Verification") -> None:
+    played = {file.path.name: file.stream for file in result.files if file.stream}
+    if not played:
+        return
+    hours = next(iter(played.values())).hours
+    _heading("Played as streams" + (f", {hours * 60:.1f} minutes in all" if hours else ""))
+    rows = (
+        (
+            name,
+            s.events,
+            s.misses,
+            _cell(s.misses_per_hour, ".1f"),
+            s.false_alarms,
+            _cell(s.false_alarms_per_hour, ".1f"),
+        )
+        for name, s in played.items()
+    )
+    table(("", "events", "misses", "an hour", "false alarms", "an hour"), rows)
 
 
 def print_summary(result: "Verification") -> None:
@@ -71,6 +92,7 @@ def print_summary(result: "Verification") -> None:
         "label accuracy",
         "mAP@0.5",
         "mask IoU",
+        "AUC",
         "point distance",
         "RMS error",
         "agreement",
@@ -100,9 +122,9 @@ def print_summary(result: "Verification") -> None:
 
 def _score_cells(scores: "Scores | None") -> tuple[str, ...]:
     if scores is None:
-        return ("",) * 6
+        return ("",) * 7
     percents = (_cell(value, ".1f", "%") for value in (scores.top1, scores.label_accuracy))
-    shares = (_cell(value, ".3f") for value in (scores.mean_average_precision, scores.mask_iou))
+    shares = (_cell(value, ".3f") for value in (scores.mean_average_precision, scores.mask_iou, scores.auc))
     return *percents, *shares, _cell(scores.point_distance, ".2f", " px"), _cell(scores.rms_error, ".4g")
 
 

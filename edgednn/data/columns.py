@@ -14,7 +14,7 @@ from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
-_ANSWER_NAMES = ("label", "labels", "class", "target", "category", "species", "output")
+_ANSWER_NAMES = ("label", "labels", "class", "target", "category", "species", "output", "activity", "gesture")
 _NUMBERED_ANSWER = re.compile(r"(?:label|target|output)[\W_\d].*")
 _ROW_NUMBER_NAMES = ("", "id", "index", "unnamed: 0")
 
@@ -83,6 +83,12 @@ class Table:
             return names if all(name and len(self.layout.find(name)) == 1 for name in names) else ()
 
         return Columns(headings(choice.features), headings(choice.answers))
+
+    def names_classes(self, answers: Sequence[int]) -> bool:
+        """Whether these are one column that is beyond doubt the labels."""
+        layout, named = self.layout, self.request.target is not None or bool(self.request.columns.answers)
+        headed = bool(answers and layout.keys) and layout.keys[answers[0]] in _ANSWER_NAMES
+        return len(answers) == 1 and (named or headed or answers[0] in layout.textual)
 
     def _listed(self, columns: Sequence[int]) -> str:
         return some_of(map(self.layout.column_name, columns), 20)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from edgednn.data.stores import ArrayRows, Images, Sampler
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from edgednn.data.recordings.windows import Windows
 
 _BATCH_VALUES = 2**21
 _BATCH_SAMPLES = 512
@@ -48,7 +52,7 @@ class Dataset:
     """Only names and labels are in memory. The samples are read when asked for, resized to a model's input."""
 
     origin: str
-    store: Images | ArrayRows
+    store: "Images | ArrayRows | Windows"
     # The store's rows that belong to this dataset. Everything below is in this order.
     rows: Array
     # Empty where the data does not name its classes.

@@ -30,8 +30,8 @@ def from_class_folders(listing: Listing, labels: Sequence[str]) -> Dataset:
 
     mostly_loose = not nested or sum(splits[row] in labelled_splits for row in loose) > len(nested)
     if mostly_loose or (labels and not match_classes(sorted(filled), labels)):
-        cause = "most images are in no class folder" if mostly_loose else "no folder is named as a label"
-        notes = (f"{root}: {cause}, so its images count as unlabelled.",) if nested else ()
+        cause = f"most {listing.noun} are in no class folder" if mostly_loose else "no folder is named as a label"
+        notes = (f"{root}: {cause}, so its {listing.noun} count as unlabelled.",) if nested else ()
         everything = unlabelled(listing, listing.images)
         return replace(everything, classes=tuple(labels), splits=group_splits(splits), warnings=notes)
 
@@ -41,7 +41,7 @@ def from_class_folders(listing: Listing, labels: Sequence[str]) -> Dataset:
     beside = {name for parent, _, name in (folder.rpartition("/") for folder in plain.folders) if parent in parents}
     beside -= {_part(plain.images[row], depth) for row in loose} - filled
     if empty := sorted(beside - filled):
-        warnings.append(f"{root}: these class folders hold no images: {some_of(empty)}.")
+        warnings.append(f"{root}: these class folders hold no {listing.noun}: {some_of(empty)}.")
     # Keras numbers empty folders too.
     classes, places = number_classes(filled if labels else beside, labels, root)
     return replace(

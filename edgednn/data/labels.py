@@ -16,6 +16,8 @@ from edgednn.errors import EdgeDNNError
 
 # Where Ultralytics, Hugging Face, Teachable Machine and others keep the names among their settings.
 _NAME_KEYS = ("names", "id2label", "labels", "classes", "class_names", "class_indices", "label2id")
+# A class of such a name is what happens between events.
+_BACKGROUND = re.compile(r"(?:background|noise|silence|silent|quiet|idle|none|nothing|other|unknown|rest|still|_| )+")
 
 
 def read_labels(path: Path | str) -> tuple[str, ...]:
@@ -114,6 +116,10 @@ def match_classes(names: Sequence[str], labels: Sequence[str]) -> dict[str, int]
     if not places and all(re.fullmatch(r"\d{1,9}", name) and int(name) < len(labels) for name in names):
         return {name: int(name) for name in names}
     return places
+
+
+def is_background(label: str) -> bool:
+    return bool(_BACKGROUND.fullmatch(label.casefold()))
 
 
 def _folded(name: str) -> str:

@@ -15,6 +15,8 @@ _IMAGE_SUFFIXES = frozenset((
     "jxl", "mpo", "pbm", "pcx", "pfm", "pgm", "png", "pnm", "ppm", "psd", "qoi", "sgi", "tga", "tif", "tiff", "webp",
 ))  # fmt: skip
 _TEXT_SUFFIXES = frozenset(("xml", "txt", "names", "labels", "yaml", "yml", "json"))
+_SOUND_SUFFIXES = frozenset(("wav", "wave", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "m4a"))
+_LOG_SUFFIXES = frozenset(("csv", "tsv"))
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 # `train` may have drawn its curves into the data's folder.
 _PLOT = ".training.png"
@@ -28,12 +30,25 @@ class Listing:
     images: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
+    # Sounds and tables.
+    recordings: list[str] = field(default_factory=list)
+    # What messages call the files in `images`.
+    noun: str = "images"
+
+    @property
+    def holds_recordings(self) -> bool:
+        """Images may have a table beside each, and recordings a plot or two."""
+        return len(self.recordings) > 2 * len(self.images)
 
     def full(self, relative: str) -> str:
         return f"{self.root}/{relative}".replace("/", os.sep)
 
 
-def list_folder(root: Path) -> Listing:
+def is_sound(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in _SOUND_SUFFIXES
+
+
+def list_folder(root: Path, recordings: bool = False) -> Listing:
     listing = Listing(root)
     # Each folder carries the real paths of those above it, so that a link cannot lead in circles.
     waiting: list[tuple[str, tuple[Path, ...]]] = [("", (root.resolve(),))]
@@ -57,12 +72,15 @@ def list_folder(root: Path) -> Listing:
                         listing.images.append(prefix + entry.name)
                     elif suffix in _TEXT_SUFFIXES:
                         listing.texts.append(prefix + entry.name)
+                    elif suffix in _SOUND_SUFFIXES or suffix in _LOG_SUFFIXES:
+                        listing.recordings.append(prefix + entry.name)
         except OSError as error:
             raise EdgeDNNError(f"Cannot read the folder {root / prefix}: {error.strerror}.") from error
-    for paths in (listing.images, listing.texts, listing.folders):
+    for paths in (listing.images, listing.texts, listing.folders, listing.recordings):
         paths.sort()
-    if not listing.images:
-        raise EdgeDNNError(f"There are no images in {root}. Give a folder of images, or a .npy, .npz or CSV file.")
+    if not (listing.images or (recordings and listing.recordings)):
+        wanted = "images or recordings" if recordings else "images"
+        raise EdgeDNNError(f"There are no {wanted} in {root}. Give a folder of {wanted}, or a .npy, .npz or CSV file.")
     return listing
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from edgednn.data.dataset import Columns, Dataset
 from edgednn.data.stores import ImageFiles
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
+
+if TYPE_CHECKING:
+    from edgednn.data.recordings.windows import Windowing
 
 Data: TypeAlias = (
     str | os.PathLike[str] | Array | tuple[Array, Array] | Iterable[Any] | Callable[[], Iterable[Any]] | Dataset
@@ -29,21 +32,30 @@ def open_dataset(
     columns: Columns | None = None,
     output_size: int | None = None,
     needs_answers: bool = False,
+    windowing: "Windowing | None" = None,
 ) -> Dataset:
     """Open a folder or zip, an image, a .npy, .npz or CSV file, arrays, or an iterable of samples or batches.
 
     `labels` sets the order of the classes. `input_size` and `output_size`, the numbers of values that the model takes
     and gives, tell a table's answers from its features, and a lone sample from a batch. `columns` are found by their
     headings, and `target` names one column of answers outright. With `needs_answers`, one at an end is taken.
+    Recordings are cut as `windowing` says.
     """
     if isinstance(data, Dataset):
         return data
+    input_size = windowing.size if windowing else input_size
     if not isinstance(data, str | os.PathLike):
         from edgednn.data.iterables import from_python
 
         return from_python(data, labels, input_size)
-    path = _located(data)
+    path = located(data)
     suffix = path.suffix.lower()
+    if suffix not in (".npy", ".npz") and (windowing or _holds_recordings(path, input_size, columns)):
+        from edgednn.data.recordings.windows import open_raw_windows, open_windows
+
+        if windowing:
+            return open_windows(path, labels, windowing, columns)
+        return open_raw_windows(path, labels, input_size)
     if path.is_dir():
         return _open_folder(path, labels)
     if _describes_folder(path):
@@ -69,23 +81,32 @@ def open_dataset(
 
 
 def open_samples(
-    data: Data, input_size: int, columns: Columns | None = None, output_size: int | None = None
+    data: Data,
+    input_size: int,
+    columns: Columns | None = None,
+    output_size: int | None = None,
+    windowing: "Windowing | None" = None,
 ) -> Dataset:
     """Like `open_dataset`, for running a model: a folder gives all its images, labelled or not."""
-    if isinstance(data, str | os.PathLike) and (path := _located(data)).is_dir():
+    path = located(data) if isinstance(data, str | os.PathLike) else None
+    if path and windowing and path.suffix.lower() not in (".npy", ".npz"):
+        from edgednn.data.recordings.windows import open_windows
+
+        return open_windows(path, (), windowing, columns, keep_silent=True)
+    if path and path.is_dir():
         from edgednn.data.folders import unlabelled
         from edgednn.data.listing import list_folder
 
         listing = list_folder(path)
         return unlabelled(listing, listing.images)
-    return open_dataset(data, input_size=input_size, columns=columns, output_size=output_size)
+    return open_dataset(data, input_size=input_size, columns=columns, output_size=output_size, windowing=windowing)
 
 
 def image_files(paths: Sequence[str]) -> Dataset:
     return Dataset(paths[0], ImageFiles(paths), np.arange(len(paths)))
 
 
-def _located(data: str | os.PathLike[str]) -> Path:
+def located(data: str | os.PathLike[str]) -> Path:
     if not (path := Path(data)).exists():
         raise EdgeDNNError(f"{path} does not exist.")
     if path.suffix.lower() != ".zip" or path.is_dir():
@@ -93,6 +114,18 @@ def _located(data: str | os.PathLike[str]) -> Path:
     from edgednn.data.archives import unpacked
 
     return unpacked(path)
+
+
+def _holds_recordings(path: Path, input_size: int | None, columns: Columns | None) -> bool:
+    from edgednn.data.listing import is_sound, list_folder
+
+    if path.is_dir():
+        return list_folder(path, recordings=True).holds_recordings
+    if path.suffix.lower() in TABLE_SUFFIXES and input_size and not (columns and columns.features):
+        from edgednn.data.tables import is_narrow
+
+        return is_narrow(path, input_size)
+    return is_sound(path.name)
 
 
 def _open_folder(path: Path, labels: Sequence[str], chosen: Path | None = None) -> Dataset:

@@ -4,7 +4,7 @@ import csv
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -15,7 +15,7 @@ import numpy as np
 from edgednn import progress
 from edgednn.data.arrays import StoredArray, with_answers
 from edgednn.data.columns import Request, Table
-from edgednn.data.dataset import Dataset
+from edgednn.data.dataset import Columns, Dataset
 from edgednn.data.numbers import parse_number
 from edgednn.data.stores import ArrayRows
 from edgednn.data.table_layout import Row, TableLayout, decimal_mark, detect, is_remark, rows
@@ -27,18 +27,34 @@ _PREVIEW_LINES = 60
 _CHUNK_CELLS = 2**16
 
 
-def from_table(path: Path, labels: Sequence[str], request: Request) -> Dataset:
-    def column_values(column: int) -> Array:
-        return np.concatenate([_numbers(chunk, [column], layout, path)[:, 0] for chunk in _chunks(path, layout)])
-
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        with open_text(path) as stream:
-            layout = detect(list(islice(bounded_lines(stream, path), _PREVIEW_LINES)), path)
-        table = Table(path, layout, cache(column_values), request)
-        choice = table.choose()
-        store, answers = _read(path, layout, choice.features, choice.answers)
+        yield
     except csv.Error as error:
         raise EdgeDNNError(f"{path} is no CSV table: {error}.") from error
+
+
+def open_table(path: Path, request: Request) -> Table:
+    def column_values(column: int) -> Array:
+        return np.concatenate([numbers_in(chunk, [column], layout, path)[:, 0] for chunk in row_chunks(path, layout)])
+
+    with open_text(path) as stream:
+        layout = detect(list(islice(bounded_lines(stream, path), _PREVIEW_LINES)), path)
+    return Table(path, layout, cache(column_values), request)
+
+
+def is_narrow(path: Path, input_size: int) -> bool:
+    """Whether a sample of this size would take several of its rows."""
+    with reading(path):
+        return 2 * len(open_table(path, Request(None, None, Columns(), None, False)).layout.numeric) < input_size
+
+
+def from_table(path: Path, labels: Sequence[str], request: Request) -> Dataset:
+    with reading(path):
+        table = open_table(path, request)
+        choice = table.choose()
+        store, answers = _read(path, table.layout, choice.features, choice.answers)
     # Numbers are names, not places, where the labels spell them all: classes 1, 2 and 3, say.
     if answers is not None and answers.dtype.kind == "f" and answers.ndim == 1 and labels:
         names = [f"{value:.0f}" if value.is_integer() else "" for value in answers.tolist()]
@@ -54,20 +70,20 @@ def _read(
     stored = StoredArray(lambda: nullcontext(spool), 0, (), np.dtype(np.float32))
     weakref.finalize(stored.stream, spool.close)
     count, highest, whole, answers = 0, 0.0, True, []
-    for chunk in _chunks(path, layout):
-        values = _numbers(chunk, features, layout, path).astype(np.float32)
+    for chunk in row_chunks(path, layout):
+        values = numbers_in(chunk, features, layout, path).astype(np.float32)
         spool.write(values.tobytes())
         count, highest = count + len(values), max(highest, values.max())
         whole = whole and bool((values == np.rint(values)).all())
         if answer:
-            answers.append(_answers(chunk, answer, layout, path))
+            answers.append(answers_in(chunk, answer, layout, path))
     stored = replace(stored, shape=(count, len(features)))
     # A table of only 0 and 1 is black and white after preprocessing, not two shades of black.
     store = ArrayRows(str(path), stored.shape, stored.dtype, stored.open, whole_numbers=whole and highest > 1)
     return store, np.concatenate(answers) if answers else None
 
 
-def _chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
+def row_chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
     with open_text(path) as stream, progress.task(f"Reading {path.name}") as advance:
         data = (
             (line, cells)
@@ -85,7 +101,7 @@ def _chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
             advance(len(chunk))
 
 
-def _numbers(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
+def numbers_in(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
     cells = [row[column] for _, row in chunk for column in columns]
     text = "".join(cells)
     mark = layout.mark or (decimal_mark(chunk, layout.separator, path) if "." in text or "," in text else None) or "."
@@ -109,12 +125,12 @@ def _numbers(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, 
     return values.reshape(len(chunk), len(columns))
 
 
-def _answers(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
+def answers_in(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
     if len(columns) > 1:
-        return _numbers(chunk, columns, layout, path)
+        return numbers_in(chunk, columns, layout, path)
     (column,) = columns
     if column in layout.numeric:
-        return _numbers(chunk, [column], layout, path)[:, 0]
+        return numbers_in(chunk, [column], layout, path)[:, 0]
     for line, cells in chunk:
         if not cells[column].strip():
             raise EdgeDNNError(f"{path}, line {line}: the label is missing. Mend or remove that row.")

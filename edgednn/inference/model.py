@@ -12,6 +12,7 @@ from edgednn.inference.encodings import decode, encode, layer_values
 from edgednn.inputs.base import Input
 from edgednn.manifest import Layout
 from edgednn.outputs.base import Output
+from edgednn.outputs.events import Trigger
 from edgednn.outputs.values import Part
 from firmware_sim.kernels import Array
 from firmware_sim.model import Model
@@ -47,7 +48,7 @@ class CompiledModel:
         return results
 
     def open_samples(self, data: Data) -> Dataset:
-        return open_samples(data, self.input.size, self.input.columns, self.output_size)
+        return open_samples(data, self.input.size, self.input.columns, self.output_size, self.input.windowing)
 
     @property
     def output_size(self) -> int:
@@ -64,6 +65,11 @@ class CompiledModel:
         return {number: output for number, output in enumerate(self.outputs) if not isinstance(output, Part)}
 
     @property
+    def trigger(self) -> Trigger | None:
+        """What makes events of its first output, if it listens to a stream."""
+        return self.outputs[0].trigger(self.labels) if self.input.windowing else None
+
+    @property
     def may_need_anchors(self) -> bool:
         first = self.outputs[0]
         return not (self.manifest_path or first.classes) and len(first.shape) == 3
@@ -73,7 +79,8 @@ class CompiledModel:
         return [results[each] for each in (number, *self.outputs[number].parts)]
 
     def firmware_input(self, samples: Array) -> Array:
-        return encode(samples, self.layout.input, self.firmware.input)
+        values = samples if self.layout.has_front_end else self.input.to_network(samples)
+        return encode(values, self.layout.input, self.firmware.input)
 
     def layer_outputs(self, samples: Array) -> dict[str, Array]:
         """The real output of each source layer that has a place in the compiled file."""

@@ -10,13 +10,15 @@ import numpy as np
 from edgednn.data import Data, Dataset
 from edgednn.data.dataset import UnreadableImages
 from edgednn.data.sources import image_files
-from edgednn.data.stores import ImageFiles
+from edgednn.data.stores import ArrayRows, ImageFiles
 from edgednn.inference.loading import amended, load
 from edgednn.inference.model import CompiledModel
+from edgednn.inference.streams import Run, heard
 from edgednn.options import Labels, Options, PathName, typed
 from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Found
 from edgednn.outputs.base import Output
 from edgednn.outputs.classes import Probabilities
+from edgednn.outputs.events import Event
 from firmware_sim.kernels import Array
 
 
@@ -31,6 +33,8 @@ class Result:
     from_file: bool
     # As the model got it.
     sample: Array
+    # Of a recording that is longer than the model's window.
+    events: Sequence[Event] | None = None
 
     @property
     def label(self) -> str | None:
@@ -98,16 +102,23 @@ def results(
     for dataset in datasets:
         shared = list(decoders.values()), bool(model.labels), isinstance(dataset.store, ImageFiles)
         try:
-            for batch in dataset.batches(model.input, doing="Running"):
-                raw = zip(model.outputs, model.run(batch.x), strict=True)
+            for names, batch, tensors, events in _runs(model, dataset):
+                raw = zip(model.outputs, tensors, strict=True)
                 values = [x if output.log_softmax_axis is None else np.exp(x) for output, x in raw]
                 by_output = [
                     decoder.decode(model.tensors_of(number, values), model.labels, batch.regions, threshold)
                     for number, decoder in decoders.items()
                 ]
-                for index, sample, *answers in zip(batch.indices, batch.x, *by_output, strict=True):
-                    yield Result(dataset.name(index), answers, *shared, sample)
+                for name, sample, *answers in zip(names, batch.x, *by_output, strict=True):
+                    yield Result(name, answers, *shared, sample, events)
         except UnreadableImages as error:
             unreadable += error.problems
     if unreadable:
         raise UnreadableImages(unreadable)
+
+
+def _runs(model: CompiledModel, dataset: Dataset) -> Iterator[Run]:
+    if model.input.windowing and not isinstance(dataset.store, ArrayRows):
+        return heard(model, dataset)
+    batches = dataset.batches(model.input, doing="Running")
+    return (Run([*map(dataset.name, batch.indices)], batch, model.run(batch.x), None) for batch in batches)

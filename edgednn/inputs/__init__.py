@@ -9,5 +9,9 @@ if TYPE_CHECKING:
 
 # The first kind that recognises a model takes it.
 INPUTS: "Registry[type[Input]]" = Registry(
-    "input kind", image="edgednn.inputs.image:ImageInput", features="edgednn.inputs.features:FeatureInput"
+    "input kind",
+    sound="edgednn.inputs.signals.sound:SoundInput",
+    motion="edgednn.inputs.signals.motion:MotionInput",
+    image="edgednn.inputs.image:ImageInput",
+    features="edgednn.inputs.features:FeatureInput",
 )

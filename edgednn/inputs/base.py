@@ -16,10 +16,12 @@ from edgednn.options import Options
 from firmware_sim.kernels import Array
 
 if TYPE_CHECKING:
+    from edgednn.data.recordings.windows import Windowing
     from edgednn.graph import Graph
     from edgednn.graph.units import Units
     from edgednn.inputs.image.camera import FrameResizing
     from edgednn.inputs.image.preprocessing import Declared
+    from edgednn.inputs.signals.prelude import Prelude
     from edgednn.quantize import Calibration
     from edgednn.readers import Source
 
@@ -89,6 +91,11 @@ class Input(ABC):
     columns: Columns | None = field(default=None, kw_only=True)
 
     @classmethod
+    def stated(cls, options: Options, shape: tuple[int, ...]) -> Self | None:
+        """The input, where the options describe it in full. It is then known before the data is read."""
+        return None
+
+    @classmethod
     @abstractmethod
     def recognise(cls, evidence: InputEvidence, stated: bool) -> Self | None:
         """None if the model takes something else. Where the user has `stated` this kind, that is an error."""
@@ -133,6 +140,16 @@ class Input(ABC):
         return None
 
     @property
+    def windowing(self) -> "Windowing | None":
+        """How its samples are cut from recordings, if they are."""
+        return None
+
+    @property
+    def prelude(self) -> "Prelude | None":
+        """What a device has to compute before the network."""
+        return None
+
+    @property
     def pixel_map(self) -> tuple[float, float] | None:
         """The scale and shift from a pixel to the source's input, for a compiled file to declare."""
         return None
@@ -157,6 +174,10 @@ class Input(ABC):
 
     def to_source(self, samples: Array) -> Array:
         """What the float source takes for these samples, channels last."""
+        return samples
+
+    def to_network(self, samples: Array) -> Array:
+        """What the fed graph takes for these samples."""
         return samples
 
     def from_calibration(self, values: Array, graph: "Graph") -> Array:

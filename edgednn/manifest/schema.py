@@ -48,6 +48,8 @@ class Layout:
     layers: tuple[LayerPlace, ...] = field(default=(), repr=False)
     # For each layer of a kmodel or operator of a .tflite: the source layer it serves and, unless it is plain, why.
     steps: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    # The file computes its input's front end itself, so it takes raw samples.
+    has_front_end: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ OUTPUTS: "Registry[type[Output]]" = Registry(
     probabilities="edgednn.outputs.classes:Probabilities",
     scores="edgednn.outputs.classes:SeveralLabels",
     binary="edgednn.outputs.classes:Binary",
+    anomaly="edgednn.outputs.anomaly:Anomaly",
     yolo2="edgednn.outputs.yolo2:Yolo2",
     boxes="edgednn.outputs.boxes:BoxDetector",
     keypoints="edgednn.outputs.keypoints:Keypoints",

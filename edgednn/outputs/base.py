@@ -15,6 +15,7 @@ from edgednn.data.images import Region
 from edgednn.options import Options
 from edgednn.outputs import OUTPUTS
 from edgednn.outputs.answers import Answer, Ranked
+from edgednn.outputs.events import Trigger
 from edgednn.outputs.fidelity import ErrorMeter, Fidelity
 from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
 from edgednn.outputs.scoring import ClassScorer, Probe, Scorer, Truth, ValueScorer
@@ -151,6 +152,14 @@ class Output:
     def draw(self, answer: Answer, canvas: "Canvas") -> None:
         for best in answer.top[:1]:
             canvas.headline(f"{best.label} {best.score:.0%}" if self.ending else best.label, best.index)
+
+    def trigger(self, labels: Sequence[str]) -> Trigger | None:
+        """What makes events of a stream of its answers, if it has any."""
+        return None
+
+    def event_of(self, label: str, classes: Sequence[str]) -> str | None:
+        """The event that a recording should give, which has this label among the data's classes."""
+        return None
 
     def classifies(self, truth: Truth | None = None) -> bool:
         """Whether each sample gets one class, so that two answers are the same or not."""

@@ -5,9 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from edgednn.data.labels import is_background
 from edgednn.options import Options
 from edgednn.outputs.answers import Answer
 from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.events import Trigger
 from edgednn.outputs.fidelity import ErrorMeter
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.outputs.scoring import LabelScorer, Probe, Scorer, Truth
@@ -16,6 +18,8 @@ from firmware_sim.kernels import Array
 
 _BAR_WIDTH = 20
 _FLAT_PROBABILITY = 2 / 256
+# An event starts and ends at these. Of two classes, neither reaches them while the model is unsure.
+_EVENT_ON, _EVENT_OFF = 0.75, 0.6
 
 
 class Classes(Output):
@@ -33,6 +37,14 @@ class Probabilities(Classes):
     kind = "probabilities"
     ending = "softmax"
     meaning = "probabilities that add up to 1"
+
+    def trigger(self, labels: Sequence[str]) -> Trigger | None:
+        names = self.class_names(labels)
+        ignored = tuple(index for index, name in enumerate(names) if is_background(name))
+        return Trigger(names, _EVENT_ON, _EVENT_OFF, ignored) if names else None
+
+    def event_of(self, label: str, classes: Sequence[str]) -> str | None:
+        return None if is_background(label) else label
 
     def collapse_hint(self, exact: Array) -> str:
         if exact.max() >= _FLAT_PROBABILITY:

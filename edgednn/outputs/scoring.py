@@ -52,6 +52,8 @@ class Scores:
     # Against labelled masks, from 0 to 1, and against labelled points, in pixels of the model's image.
     mask_iou: float | None = field(default=None, kw_only=True)
     point_distance: float | None = field(default=None, kw_only=True)
+    # The area under the ROC curve of an anomaly score, where the data has faults and healthy samples.
+    auc: float | None = field(default=None, kw_only=True)
     # By name, where the data has answers for several outputs. The other figures are then the first one's.
     outputs: Mapping[str, "Scores"] = field(default_factory=dict, repr=False, kw_only=True)
     classes: tuple[ClassScore, ...] = field(default=(), repr=False)

@@ -78,6 +78,7 @@ def convert(
     std: float | Sequence[float] | None = None,
     bgr: bool = False,
     fit: Fit | None = None,
+    front_end: str | None = None,
     force: bool = False,
     labels: Labels = (),
     anchors: Sequence[float] | Sequence[tuple[float, float]] = (),

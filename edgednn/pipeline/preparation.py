@@ -113,7 +113,12 @@ def prepare(
     columns, output_size = recorded.input.columns if recorded else None, sum(node.size for node in graph.outputs)
     dataset = None
     if data is not None:
-        dataset = open_dataset(data, labels, graph.input.size, columns=columns, output_size=output_size)
+        described = (kind.stated(options, graph.input.shape) for kind in INPUTS.chosen())
+        given = next(filter(None, described), recorded.input if recorded else None)
+        windowing = given.windowing if given else None
+        dataset = open_dataset(
+            data, labels, graph.input.size, columns=columns, output_size=output_size, windowing=windowing
+        )
     warnings = list(known.notes)
     if data is None and recorded and recorded.calibration:
         warnings.append(f"{recorded.calibration.path} is not beside the model. Put it there, or give --data.")

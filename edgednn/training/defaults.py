@@ -27,6 +27,10 @@ _SAMPLES_PER_CLASS = 5
 # Under these headings, a few numbers such as 10, 20 and 30 are codes for classes.
 _CLASS_HEADINGS = ("label", "labels", "class", "category", "species")
 _MOST_CODES = 20
+_FOR_RECORDINGS = (
+    *("input.rate", "input.frame", "input.hop", "input.bands", "input.coefficients"),
+    *("augment.shift", "augment.gain", "augment.gaps", "augment.drift", "data.healthy"),
+)
 # Enough updates for these small networks to settle.
 _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
@@ -85,6 +89,7 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
     in_steps = recipe.training.decay in ("step", "exponential"), 'training.decay = "step" or "exponential"'
     needs = {
         **dict.fromkeys(("data.column", "data.columns", "data.features"), (is_table(dataset), "a table as data")),
+        **dict.fromkeys(_FOR_RECORDINGS, (False, "recordings as data")),
         "input.fit": (dataset.sample_shape is None, "image files as data"),
         "training.balance": (recipe.task == "classify", 'task = "classify"'),
         "network.head": (recipe.task != "detect", "a task other than detection"),
@@ -173,7 +178,9 @@ def _widths(kind: str, task: Task, shape: tuple[int, ...]) -> list[int]:
 def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) -> Iterator[str]:
     network, given, task = recipe.network, recipe.input, recipe.task
     convolves = network.kind in ("cnn", "mobilenet")
-    if (task == "detect") != (dataset.boxes is not None):
+    if task == "anomaly" or network.kind == "temporal":
+        yield 'task = "anomaly" and network.kind = "temporal" are for recordings: sounds, or logs of sensors.'
+    elif (task == "detect") != (dataset.boxes is not None):
         yield f'task = "{task}", but the data has {"no " * (task == "detect")}boxes. Leave task out.'
     elif task == "regress" and dataset.targets is None:
         yield 'task = "regress" needs numbers as answers, and these are class names.'

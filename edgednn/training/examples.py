@@ -119,12 +119,12 @@ def divide(dataset: Dataset, spec: Input, recipe: Recipe) -> Split:
 def _load(dataset: Dataset, spec: Input) -> tuple[Examples, Array, list[str]]:
     """The readable samples, their places in the dataset, and what was wrong with the others."""
     dtype = np.dtype(np.uint8 if spec.image_shape else np.float32)
-    if len(dataset) * math.prod(spec.shape) * dtype.itemsize > _MEMORY_BYTES:
+    if len(dataset) * math.prod(spec.sample_shape) * dtype.itemsize > _MEMORY_BYTES:
         raise EdgeDNNError(
             f"{len(dataset):,} samples of shape {spec.shape} take more than {_MEMORY_BYTES >> 30} GiB of memory. "
             "Use fewer, or a smaller input.size."
         )
-    samples, warnings = np.empty((len(dataset), *spec.shape), dtype), []
+    samples, warnings = np.empty((len(dataset), *spec.sample_shape), dtype), []
     places: list[int] = []
     boxes: list[Boxes] = []
     try:

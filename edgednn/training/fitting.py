@@ -24,6 +24,7 @@ from edgednn.training.history import Epoch, History, Recall
 from edgednn.training.networks import Network
 from edgednn.training.optimizers import optimizer_for
 from edgednn.training.recipe import Recipe
+from edgednn.training.signals.augmentation import augment_signals
 from firmware_sim.kernels import Array
 
 _CHECKPOINT_SECONDS = 5
@@ -113,7 +114,7 @@ class Run:
         model.set_weights(latest.best_weights)
         facts = self._objective.score_name, self._objective.chance, self._gradient_ratio
         recalls = self._recalls()
-        missed = any(each.recall < _WELL_LEARNT for each in recalls)
+        missed = any(each.recall < _WELL_LEARNT for each in recalls) and not self._spec.windowing
         blurred = tuple(blurrings(self._split.train, self._recipe.augment)) if missed else ()
         return History(latest.epochs, latest.best, *facts, movement, diverged, recalls=recalls, blurrings=blurred)
 
@@ -157,9 +158,13 @@ class Run:
                 boxes: Sequence[Boxes] = [train.boxes[index] for index in indices] if train.boxes else ()
                 if self._spec.image_shape:
                     samples, boxes = augment_images(samples, boxes, settings, generator)
-                else:
+                targets = self._objective.targets(train, indices, boxes)
+                if windowing := self._spec.windowing:
+                    classes, is_sound = self._split.classes, windowing.is_sound
+                    samples, targets = augment_signals(samples, targets, classes, is_sound, settings, generator)
+                elif not self._spec.image_shape:
                     samples = add_noise(samples, deviation, generator)
-                yield self._spec.to_source(samples), self._objective.targets(train, indices, boxes)
+                yield self._spec.to_source(samples), targets
 
     def _order(self, generator: np.random.Generator) -> Array:
         labels = self._split.train.dataset.labels

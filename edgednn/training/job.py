@@ -16,6 +16,7 @@ from edgednn.training.base import Base, open_base
 from edgednn.training.defaults import complete, idle_settings
 from edgednn.training.examples import Split, divide, open_data
 from edgednn.training.recipe import Document, Recipe, parse, read_document
+from edgednn.training.signals import preparation
 from firmware_sim.kernels import Array
 
 
@@ -59,6 +60,9 @@ def read_request(source: Path, data: Path | None, overrides: Document) -> tuple[
 def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     asked = parse(document)
     target = next(TARGETS.chosen(asked.target))
+    if preparation.holds_recordings(data, asked):
+        recipe, signal, split = preparation.prepare(document, data)
+        return Job(recipe, target, data, signal, split, None, split.warnings)
     dataset = open_data(data, asked.data, document.get("task"))
     base = open_base(asked.base, folder, asked.input, dataset) if asked.base else None
     recipe = complete(document, dataset, base.input if base else None)

@@ -41,13 +41,14 @@ def build(recipe: Recipe, spec: Input, split: Split, base: Base | None) -> Netwo
     x = start = keras.Input(spec.shape, name="image" if spec.image_shape else "features")
     x, reused = reuse(base, x, network.batch_norm) if base else (x, [])
     stack = _Stack(recipe, taken={layer.name for layer in reused})
-    convolves = network.kind in ("cnn", "mobilenet") and len(x.shape) > 2
+    convolves = network.kind in ("cnn", "mobilenet", "temporal") and len(x.shape) > 2
     samples = spec.to_source(split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples)
     # Images are standardised by their preprocessing.
     if recipe.input.normalize != "none" and not spec.image_shape:
         x, samples = standardize(x, samples)
     if convolves and len(x.shape) == 3:
-        x = layers.Reshape((*x.shape[1:], 1), name=stack.name("as_map"))(x)
+        shape = (1, *x.shape[1:]) if network.kind == "temporal" else (*x.shape[1:], 1)
+        x = layers.Reshape(shape, name=stack.name("as_map"))(x)
     elif not convolves:
         x = stack.flatten(x)
     if recipe.input.normalize in ("pca", "whiten"):
@@ -56,6 +57,10 @@ def build(recipe: Recipe, spec: Input, split: Split, base: Base | None) -> Netwo
     for number, width in enumerate(network.widths):
         if not convolves:
             x = stack.dropout(stack.hidden(x, layers.Dense, "dense", units=width))
+            continue
+        if network.kind == "temporal":
+            x = stack.along_time(x, width > network.widths[number - 1]) if number else x
+            x = stack.hidden(x, layers.Conv2D, "pointwise", filters=width, kernel_size=1)
             continue
         grows = width > network.widths[number - 1] if number else max(x.shape[1:3]) > SMALL_IMAGE
         halve = grows and min(x.shape[1:3]) >= _SMALLEST_HALVED
@@ -131,6 +136,12 @@ class _Stack:
         # The KPU pads before the first row and column. Keras's "same" at stride 2 does not.
         x = layers.ZeroPadding2D(1, name=self.name("pad"))(x)
         return self.hidden(x, kind, role, kernel_size=3, strides=2, **options)
+
+    def along_time(self, x: Any, halve: bool) -> Any:
+        """Mixes each channel's neighbouring frames. The KPU would store a whole convolution three times over."""
+        x = layers.ZeroPadding2D((0, 1), name=self.name("pad"))(x)
+        strides = 2 if halve and x.shape[2] - 2 >= _SMALLEST_HALVED else 1
+        return layers.DepthwiseConv2D((1, 3), strides, use_bias=False, name=self.name("depthwise"))(x)
 
     def flatten(self, x: Any) -> Any:
         return layers.Flatten(name=self.name("flatten"))(x) if len(x.shape) > 2 else x

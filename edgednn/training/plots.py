@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from edgednn.inference.model import CompiledModel
-from edgednn.training.examples import Examples
+from edgednn.inputs.base import Input
+from edgednn.training.examples import Examples, Split
 from edgednn.training.history import History
 
 _STEPS = 200
@@ -33,7 +34,27 @@ def plot(history: History, examples: Examples, model: CompiledModel | None) -> b
         loss.legend(frameon=False)
         if model and drawable:
             (_boundary if classifies else _line)(extra[0], examples, model)
-        image = io.BytesIO()
+        return _png(figure)
+
+
+def anomaly_scores(model: Any, spec: Input, split: Split) -> bytes:
+    """A PNG file of how the scores of each class lie about the threshold."""
+    figure, examples = Figure((6.4, 3.8), layout="constrained"), split.test if len(split.test) else split.train
+    axes, scores = figure.subplots(), np.ravel(model.predict_on_batch(spec.to_source(examples.samples)))
+    labels = np.zeros(len(scores), int) if examples.dataset.labels is None else examples.dataset.labels
+    for label in np.unique(labels):
+        name = (examples.dataset.classes or ("healthy",))[label].replace("$", r"\$")
+        axes.hist(scores[labels == label], 40, range=(0, max(scores.max(), 1.5)), alpha=0.6, label=name)
+    axes.axvline(1, color="grey", linestyle=":", label="threshold")
+    axes.set(xlabel="score", ylabel="windows")
+    axes.legend(frameon=False)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(image, format="png", dpi=100)
     return image.getvalue()
 

@@ -16,7 +16,7 @@ from edgednn.records import from_plain
 from firmware_sim.board.profiles import BOARDS, FIRMWARES
 
 Document = dict[str, Any]
-Task = Literal["classify", "regress", "detect"]
+Task = Literal["classify", "regress", "detect", "anomaly"]
 Initializer = Literal["constant", "gaussian", "uniform", "positive_unitball", "xavier", "msra", "bilinear"]
 
 IMAGENET = "imagenet"
@@ -37,6 +37,8 @@ class DataSettings:
     columns: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    # The classes that a detector of anomalies learns from.
+    healthy: tuple[str, ...] = ()
     validation: float = _between(0, 0.45, 0.15)
     test: float = _between(0, 0.45, 0.15)
 
@@ -49,11 +51,19 @@ class InputSettings:
     range: tuple[float, float] | None = _between(-1e4, 1e4, None)
     normalize: Literal["none", "standard", "pca", "whiten"] = "none"
     components: int | None = _between(1, 4096, None)
+    # For recordings: samples a second, and samples in a window, in a frame, and from one frame to the next.
+    rate: int | None = _between(1, 48_000, None)
+    window: int | None = _between(1, 2**16, None)
+    frame: int | None = _between(8, 2048, None)
+    hop: int | None = _between(1, 2048, None)
+    bands: int | None = _between(1, 256, None)
+    # So many MFCCs take the place of the bands.
+    coefficients: int | None = _between(1, 256, None)
 
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    kind: Literal["perceptron", "mlp", "cnn", "mobilenet"] = "cnn"
+    kind: Literal["perceptron", "mlp", "cnn", "mobilenet", "temporal"] = "cnn"
     widths: tuple[int, ...] = _between(1, 4096, ())
     head: Literal["average", "flatten"] = "average"
     activation: Literal["relu", "relu6", "leaky_relu", "sigmoid", "tanh"] = "relu"
@@ -107,6 +117,12 @@ class AugmentSettings:
     flip: Literal["none", "horizontal", "vertical", "both"] = "none"
     noise: float = _between(0, 1, 0.0)
     rotation: float = _between(0, 180, 0.0)
+    # For recordings: a share of the window, decibels, and the share of windows that may slide off their event.
+    shift: float = _between(0, 0.5, 0.0)
+    gain: float = _between(0, 40, 0.0)
+    gaps: float = _between(0, 0.5, 0.0)
+    # A sensor's offset, as a share of its deviation.
+    drift: float = _between(0, 10, 0.0)
 
 
 @dataclass(frozen=True)

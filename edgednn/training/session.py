@@ -47,7 +47,8 @@ class Plan:
 @dataclass(frozen=True)
 class Trained:
     plan: Plan = field(repr=False)
-    history: History = field(repr=False)
+    # None for a detector of anomalies, which is computed at once.
+    history: History | None = field(repr=False)
     diagnoses: tuple[Diagnosis, ...]
     model_path: Path
     plot_path: Path
@@ -100,16 +101,23 @@ def train(
 
     # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
     from edgednn.training import fitting, networks, plots, saving
+    from edgednn.training.signals import anomaly
 
     job = _with_harmless_defaults(job, document)
     recipe = job.recipe
-    network = networks.build(recipe, job.input, split, job.base)
-    model, objective = network.model, network.objective
-    record = TrainingRecord(job.input, split.classes, objective.output)
-    samples = saving.calibration_samples(split.train, job.input)
+    samples, run = saving.calibration_samples(split.train, job.input), None
+    if recipe.task == "anomaly":
+        model, detector = anomaly.learn(recipe, job.input, split)
+        record, score_name = TrainingRecord(job.input, (), detector), "AUC"
+        samples = anomaly.with_faults(samples, job.input)
+    else:
+        network = networks.build(recipe, job.input, split, job.base)
+        model, score_name = network.model, network.objective.score_name
+        record = TrainingRecord(job.input, split.classes, network.objective.output)
     proof = saving.prove(model, record, samples[:4], recipe, job.target)
-    run = fitting.Run(recipe, job.input, split, network)
-    resumed = read_checkpoint(checkpoint_path, run.fingerprint)
+    if recipe.task != "anomaly":
+        run = fitting.Run(recipe, job.input, split, network)
+    resumed = read_checkpoint(checkpoint_path, run.fingerprint) if run else None
     if checkpoint_path.exists() and not (resumed or force):
         raise EdgeDNNError(
             f"{checkpoint_path} is from a run with other settings or data, or is damaged. Go back to those to "
@@ -119,10 +127,10 @@ def train(
     plan = Plan(
         recipe,
         job.input.shape,
-        split.classes,
+        split.classes or recipe.data.healthy,
         samples=(len(split.train), len(split.validation), len(split.test)),
         weights=model.count_params(),
-        score_name=objective.score_name,
+        score_name=score_name,
         target=job.target.name,
         fits=proof.verdict.fits,
         file_bytes=len(proof.compiled.data),
@@ -132,14 +140,15 @@ def train(
     )
     on_plan(plan)
 
-    history = run.fit(resumed, checkpoint_path, on_epoch)
-    diagnoses = diagnose(history, recipe)
-    if history.diverged and (not history.best or history.epochs[history.best].score <= history.chance):
+    history = run.fit(resumed, checkpoint_path, on_epoch) if run else None
+    diagnoses = diagnose(history, recipe) if history else ()
+    if history and history.diverged and (not history.best or history.epochs[history.best].score <= history.chance):
         checkpoint_path.unlink(missing_ok=True)
         raise EdgeDNNError("\n  ".join(("Training failed, so no model was written.", *map(str, diagnoses))))
     with saving.saved(model, record, samples, recipe) as drafts:
         contents = {output / draft.name: draft.read_bytes() for draft in drafts}
-    backups = write_keeping(contents | {plot_path: plots.plot(history, split.train, None)}, _trained_before(model_path))
+    plot = plots.plot(history, split.train, None) if history else plots.anomaly_scores(model, job.input, split)
+    backups = write_keeping(contents | {plot_path: plot}, _trained_before(model_path))
     checkpoint_path.unlink(missing_ok=True)
 
     try:
@@ -151,11 +160,11 @@ def train(
         raise EdgeDNNError(
             f'Interrupted, but the model is trained and saved. To finish: edgednn convert "{model_path}" -o "{output}"'
         ) from interrupt
-    if not job.input.image_shape:
+    if history and not job.input.image_shape:
         write_keeping({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
     parts = {"test": split.test, "validation": split.validation, "training": split.train}
     scored_on = next(name for name, examples in parts.items() if len(examples))
-    verification = verify(build.manifest_path, parts[scored_on].dataset, native=False)
+    verification = verify(build.manifest_path, parts[scored_on].dataset, native=False, streams=False)
     return Trained(
         plan,
         history,

@@ -67,6 +67,8 @@ class Board:
     # lcd.init()'s type, and the quarter turns after which the screen is the right way up.
     screen_type: int = 1
     screen_turns: int = 0
+    # The data, word-select and clock pins of its I2S microphone.
+    microphone: tuple[int, int, int] | None = None
 
 
 _SMALL, _MEDIUM, _LARGE = 0x180000, 0x200000, 0x280000
@@ -92,11 +94,11 @@ _CH340, _FT2232, _FT232 = (0x1A86, 0x7523), (0x0403, 0x6010), (0x0403, 0x6001)
 BOARDS = {
     board.name: board
     for board in (
-        Board("dock", "Maix Dock (M1, M1W)", "dan", _CH340, "GC0328"),
+        Board("dock", "Maix Dock (M1, M1W)", "dan", _CH340, "GC0328", microphone=(20, 30, 32)),
         Board("bit", "Maix Bit, early", "bit", _CH340, "OV2640"),
-        Board("bit_mic", "Maix Bit with microphone", "bit_mic", _FT2232, "OV2640"),
-        Board("maixduino", "Maixduino", "goE", _FT2232, "GC0328"),
-        Board("go", "Maix Go", "goE", _FT2232, "OV2640"),
+        Board("bit_mic", "Maix Bit with microphone", "bit_mic", _FT2232, "OV2640", microphone=(20, 19, 18)),
+        Board("maixduino", "Maixduino", "goE", _FT2232, "GC0328", microphone=(20, 19, 18)),
+        Board("go", "Maix Go", "goE", _FT2232, "OV2640", microphone=(20, 19, 18)),
         Board("cube", "Maix Cube", "goE", _FT2232, "OV7740", (240, 240)),
         Board("amigo", "Maix Amigo", "goE", _FT2232, "OV7740", (480, 320), firmware="amigo"),
         Board("nano", "Maix Nano", "goE", _FT2232, "GC0328", None),
@@ -110,6 +112,7 @@ BOARDS = {
             firmware="m5stickv",
             screen_type=3,
             screen_turns=2,
+            microphone=(12, 10, 13),
         ),
         Board("unitv", "M5 UnitV", "goE", _FT232, "OV2640", None, firmware="m5stickv"),
         Board("kd233", "Kendryte KD233", "kd233", _CH340, None),

@@ -14,6 +14,7 @@ from firmware_sim.emulator.devices.camera import Camera
 from firmware_sim.emulator.devices.card import EmptySlot, SdCard
 from firmware_sim.emulator.devices.flash import FlashChip
 from firmware_sim.emulator.devices.gpio import FastGpio, Gpio
+from firmware_sim.emulator.devices.i2s import I2s
 from firmware_sim.emulator.devices.kpu import Kpu
 from firmware_sim.emulator.devices.screen import Screen
 from firmware_sim.emulator.devices.sensors import ImageSensor
@@ -39,9 +40,8 @@ _SCREEN_BYTE_SECONDS = 1 / 15e6
 _INERT = {0x50400000: 0x30000, 0x50460000: PAGE}
 _ABSENT = {
     0x42000000: "FFT unit",
-    0x50250000: "microphone and speaker (I2S)",
-    0x50260000: "microphone and speaker (I2S)",
-    0x50270000: "microphone and speaker (I2S)",
+    0x50260000: "second I2S unit",
+    0x50270000: "third I2S unit",
     0x502C0000: "SHA-256 unit",
     0x50450000: "AES unit",
 }
@@ -57,6 +57,8 @@ class Parts:
     disk: FolderDisk | None = None
     on_output: Callable[[int, int], None] = lambda pin, level: None
     on_absent: Callable[[str], None] = lambda device: None
+    # So many words from the microphone, at this rate.
+    record: Callable[[int, int], Array] = lambda words, rate: np.zeros(words, np.int32)
 
 
 class _Absent(Device):
@@ -144,6 +146,7 @@ class Chip:
             0x40800000: self.kpu,
             0x50000000: transfers,
             0x50200000: self.gpio[1],
+            0x50250000: I2s(clock, self.system.i2s_hertz, parts.record, partial(parts.on_absent, "speaker")),
             0x50430000: Camera(bus, clock, plic.line(24), self.sensor.frame),
             0x52000000: spi.Spi(self.screen, spi.GENERAL, transfers.resume),
             0x53000000: spi.Spi(self._card, spi.GENERAL, transfers.resume),

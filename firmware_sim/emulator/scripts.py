@@ -20,6 +20,7 @@ from firmware_sim.kernels import Array
 from firmware_sim.maixpy.device import MAX_RESETS, Run, default_frames
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import HeapUse
+from firmware_sim.maixpy.microphone import NO_SOUND, Microphone
 from firmware_sim.maixpy.sensor import COLOUR_BARS
 from firmware_sim.maixpy.session import IDLE_TIME, Ending, Event, Finding, Record
 from firmware_sim.maixpy.stimuli import Timeline
@@ -63,7 +64,9 @@ class _Runner:
         flash.write(FILE_SYSTEM_AREA.start, self._survey.file_system)
         self._disk = FolderDisk(hardware.card, dict.fromkeys(STARTUP_SCRIPTS, b"")) if hardware.card else None
         sensor = sensor_for(hardware.board.camera)
-        self._machine = Machine(image, Parts(flash, sensor, self._scene, self._disk, self._on_output, self._on_absent))
+        self._microphone = Microphone(hardware.sound)
+        parts = Parts(flash, sensor, self._scene, self._disk, self._on_output, self._on_absent, self._listen)
+        self._machine = Machine(image, parts)
         self._calls: deque[Call] = deque()
         self._seen: set[Call] = set()
         self._frame_starts: list[tuple[float, int]] = []  # seconds and instructions
@@ -182,6 +185,8 @@ class _Runner:
             return Ending.RESET
         if traceback:
             return Ending.EXCEPTION
+        if self._microphone.has_ended:
+            return Ending.OUT_OF_FRAMES
         # Threads outlive the script that started them.
         if traceback is not None and (chip.resting or Call.START_THREAD not in self._seen):
             return Ending.FINISHED
@@ -258,6 +263,11 @@ class _Runner:
             images = [COLOUR_BARS]
         scene: Array = images[max(self._record.frames - 1, 0) % len(images)]
         return scene
+
+    def _listen(self, words: int, rate: int) -> Array:
+        if not self._hardware.sound:
+            self._note("no-sound", NO_SOUND)
+        return self._microphone.record(words, rate)
 
     def _show_screen(self) -> None:
         if self._hardware.screen and (image := self._machine.chip.screen.take_image()) is not None:

@@ -9,10 +9,12 @@ from firmware_sim.maixpy.cures import heap_cures
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import HeapUse
 from firmware_sim.maixpy.interpreter import Interpreter
+from firmware_sim.maixpy.microphone import TAIL_SECONDS
 from firmware_sim.maixpy.session import Ending, Event, Finding, Record, Session
 from firmware_sim.maixpy.stimuli import Timeline
 
 MAX_RESETS = 5
+_MOST_FRAMES_A_SECOND = 100
 FRAMES_WITHOUT_IMAGES = 10
 _FULL_HEAPS = ("system-heap", "python-heap")
 
@@ -74,7 +76,9 @@ def firmware_for(source: bytes, board: Board) -> Firmware:
 def default_frames(hardware: Hardware) -> int:
     """Once through the images, and to the end of the scripted input."""
     last_change = Timeline(hardware.presses, hardware.messages).last_change
-    return max(len(hardware.pictures) or FRAMES_WITHOUT_IMAGES, last_change)
+    # A script that records is stopped sooner, by the end of the sound.
+    listening = round((hardware.sound.seconds + TAIL_SECONDS) * _MOST_FRAMES_A_SECOND) if hardware.sound else 0
+    return max(len(hardware.pictures) or FRAMES_WITHOUT_IMAGES, last_change, listening)
 
 
 def run_script(source: str | bytes, hardware: Hardware, frames: int | None = None, name: str = "main.py") -> Run:

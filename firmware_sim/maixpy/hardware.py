@@ -7,6 +7,7 @@ from pathlib import Path
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import DEFAULT_BOARD, DEFAULT_FIRMWARE, Board, Firmware
 from firmware_sim.kernels import Array
+from firmware_sim.maixpy.microphone import Sound
 from firmware_sim.maixpy.stimuli import Message, Press
 from firmware_sim.maixpy.volumes import Spiffs
 
@@ -24,6 +25,8 @@ class Hardware:
     pictures: Sequence[Array] = ()
     # Scripts mostly flip to undo how the camera is mounted, so images normally count as flipped already.
     apply_flips: bool = False
+    # What the microphone hears.
+    sound: Sound | None = None
     presses: Sequence[Press] = ()
     messages: Sequence[Message] = ()
     # Stored settings, which act at the next reset.

@@ -18,6 +18,7 @@ from typing import Any
 
 from firmware_sim.maixpy import buffers, canmv, system
 from firmware_sim.maixpy.files import Files
+from firmware_sim.maixpy.i2s import I2s
 from firmware_sim.maixpy.image import image_module
 from firmware_sim.maixpy.kpu import Kpu
 from firmware_sim.maixpy.lcd import Lcd
@@ -103,7 +104,8 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
     maix = {
         "utils": module("utils", system.Utils(session)),
         "freq": module("freq", system.Frequencies(session)),
-        **public(pins, "GPIO FPIOA I2S"),
+        "I2S": I2s(session),
+        **public(pins, "GPIO FPIOA"),
     }
     if session.hardware.firmware.family == "CanMV":
         kpu = type("KPU", (canmv.KPU,), {"session": session, "files": files, "networks": []})

@@ -250,5 +250,5 @@ def peripherals(session: Session) -> SimpleNamespace:
     return SimpleNamespace(
         **vars(pin_classes(session)),
         **{kind.__name__: kind.wired(session) for kind in (UART, Timer, PWM, I2C)},
-        **{name: Recorder(session, name) for name in ("WDT", "I2S", "Audio", "axp192", "ws2812")},
+        **{name: Recorder(session, name) for name in ("WDT", "Audio", "axp192", "ws2812")},
     )

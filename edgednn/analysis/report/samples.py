@@ -89,6 +89,7 @@ def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbna
     """Answers that float had right come first."""
     shown = sorted(changes, key=lambda change: change.truth != change.float_answer)[:_MOST_THUMBNAILS]
     x = comparison.dataset.subset([change.index for change in shown]).load(comparison.first.input) if shown else ()
+    x = comparison.first.input.to_network(np.asarray(x)) if shown else ()
     pairs = zip(shown, x, strict=True)
     return tuple(Thumbnail(PurePath(change.sample).name, _drawn(sample), change) for change, sample in pairs)
 

@@ -36,7 +36,8 @@ def known_input(model: CompiledModel) -> Array:
     port = model.firmware.input
     if model.input.image_shape is None:
         i = np.arange(math.prod(port.shape))
-        values = (((i * i + 7 * i + 5) % 33 - 16) / 16).astype(np.float32)
+        unit = model.layout.input.scale[0] if model.layout.has_front_end else 1
+        values = (((i * i + 7 * i + 5) % 33 - 16) / 16 / unit).astype(np.float32)
     else:
         height, width, channels = model.input.image_shape
         channel, y, x = np.ogrid[:channels, :height, :width]

@@ -15,6 +15,7 @@ from edgednn.inputs.base import Input
 from edgednn.manifest import Encoding
 from edgednn.outputs.answers import DETECTION_THRESHOLD
 from edgednn.outputs.base import Output
+from edgednn.outputs.events import Trigger
 from edgednn.targets.micro.standalone import Program
 from edgednn.templates import render
 from firmware_sim.formats import tflite
@@ -45,6 +46,8 @@ class _Slot:
     suffix: str = ""
     labelled: bool = False
     threshold: float = DETECTION_THRESHOLD
+    # What makes events of a stream's answers.
+    trigger: Trigger | None = None
 
 
 class _Part(NamedTuple):
@@ -90,7 +93,7 @@ class Sources:
 
 
 def _input_parts(name: str, model: CompiledModel) -> list[_Part]:
-    slot = _Slot(name, name.upper(), black=round(model.layout.input.zero_point[0]))
+    slot = _Slot(name, name.upper(), black=round(model.layout.input.zero_point[0]), trigger=model.trigger)
     return [_Part(str(model.input.c_template), model.input, slot)] if model.input.c_template else []
 
 

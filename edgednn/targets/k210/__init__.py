@@ -37,10 +37,10 @@ class K210Target(Target):
         from edgednn.quantize import quantize
         from edgednn.targets.k210.compiler import encode, rehearse, rules
 
-        graph = _lowered(feed, outputs)
+        graph, version = _lowered(feed, outputs), options.kmodel_version or (4 if feed.input.prelude else None)
         if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
-            rehearse(graph, options.kmodel_version)
-        compiled = encode(quantize(graph, rules(graph), feed.calibration), options.kmodel_version)
+            rehearse(graph, version)
+        compiled = encode(quantize(graph, rules(graph), feed.calibration), version)
         if findings := self.findings(compiled.data):
             headline = "The kmodel would not be safe on a board. This is a bug in edgednn; please report it:"
             raise EdgeDNNError("\n  ".join((headline, *findings)))
@@ -123,9 +123,10 @@ class K210Target(Target):
 
 def _lowered(feed: Feed, outputs: tuple[Output, ...]) -> "Graph":
     from edgednn.targets.k210.compiler import lower
+    from edgednn.targets.k210.front_end import with_front_end
     from edgednn.targets.k210.precision import with_own_scales
 
-    graph = with_own_scales(feed.graph, feed.units)
+    graph = with_front_end(with_own_scales(feed.graph, feed.units), feed.input.prelude)
     gated = replace(graph, outputs=(*graph.outputs, *outputs[0].gates(graph.outputs)))
     return lower(gated, feed.input.image_shape is not None)
 

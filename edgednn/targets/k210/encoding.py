@@ -53,7 +53,8 @@ def _encode(quantized: Quantized, kind: type[Cpu]) -> Compiled:
         raise limits.out_of_memory(steps[_fullest(buffers)], "main memory", main, limits.MAIN_RAM_BYTES, graph.input)
     outputs = [output.span for output in placement.outputs]
     try:
-        data = placement.cpu.dumps(placement.entry, as_map(graph.input.shape), outputs, main)
+        shape = as_map((placement.samples.count,) if placement.samples else graph.input.shape)
+        data = placement.cpu.dumps(placement.entry, shape, outputs, main)
     except Refusal as refusal:
         raise UnsupportedLayers(limits.HEADLINE, [Problem(graph.outputs[0].layers[0], str(refusal))]) from refusal
     return Compiled(data, layout.describe(placement), main)

@@ -4,19 +4,29 @@ import math
 
 import numpy as np
 
+from edgednn.errors import Refusal
 from edgednn.graph import Node, QuantParams, ops
-from edgednn.targets.k210 import packed
+from edgednn.targets.k210 import front_end, packed
 from edgednn.targets.k210.cpu import FLOAT_CHUNK
 from edgednn.targets.k210.maps import as_map
 from edgednn.targets.k210.ops import Dequantize, Logistic
 from edgednn.targets.k210.packed import Packed
 from edgednn.targets.k210.program import Span
 from edgednn.targets.k210.tensors import Tensors
+from edgednn.targets.k210.v4 import CpuV4
 from firmware_sim.kernels import Array
 
 
 def compute(tensors: Tensors, node: Node) -> Packed:
     match node.op:
+        case front_end.Analysed(prelude=prelude):
+            if not isinstance(tensors.cpu, CpuV4):
+                raise Refusal("kmodel v3 has no float arithmetic for its front end")
+            tensors.samples = tensors.cpu.receive(prelude.length * prelude.channels)
+            planes = front_end.features(tensors.cpu, tensors.samples, prelude)
+            return packed.reshape(
+                tensors.cpu, Packed(planes, (prelude.frames, node.size // prelude.frames)), node.shape
+            )
         case ops.Input():
             return Packed(tensors.cpu.receive(node.size), node.shape, planar=False)
         case ops.Affine():

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgednn.graph import Node
 from edgednn.manifest import Encoding, LayerPlace, Layout
+from edgednn.targets.k210.front_end import Analysed
 from edgednn.targets.k210.maps import View
 from edgednn.targets.k210.placement import Placement
 from edgednn.targets.k210.program import MapBlock, PlannedLayer
@@ -14,12 +15,15 @@ def describe(placement: Placement) -> Layout:
     numbers = {step: number for number, step in enumerate(steps)}
     last_of_name = {node.name: node for node in placement.graph.nodes}
     places = (_place(placement, node, numbers) for node in last_of_name.values() if node.inputs)
+    entry = placement.graph.input
+    unit = entry.op.prelude.step if isinstance(entry.op, Analysed) else 1.0
     return Layout(
         format=f"kmodel v{placement.cpu.version}",
-        input=Encoding(planar=placement.graph.input.qparams is not None),
+        input=Encoding((unit,), planar=entry.qparams is not None),
         outputs=tuple(Encoding(planar=output.planar and len(output.shape) > 1) for output in placement.outputs),
         layers=tuple(sorted(filter(None, places), key=lambda place: place.steps)),
         steps=tuple((step.node.layers[0], step.purpose) for step in steps),
+        has_front_end=placement.samples is not None,
     )
 
 

@@ -41,7 +41,7 @@ class Placement(Tensors):
     def entry(self) -> MapBlock | Span:
         """Where the firmware puts the input."""
         value = self.values[self.graph.input]
-        return value.parts[0] if isinstance(value, View) else value.span
+        return value.parts[0] if isinstance(value, View) else self.samples or value.span
 
     def _place(self, node: Node) -> None:
         self.cpu.program.node = node

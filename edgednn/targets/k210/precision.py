@@ -10,6 +10,7 @@ from edgednn.graph.rewrite import instead, rebuild, towards
 from edgednn.graph.units import Units, standardised
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.targets.k210 import dips
+from edgednn.targets.k210.front_end import Analysed
 from edgednn.targets.k210.ops import Dequantize, EvenSum, Logistic, is_dense, is_group, runs_on_cpu
 
 # A last layer up to this size costs at most 16 kB in float, and spares the logits any rounding.
@@ -135,7 +136,9 @@ def _byte_rule(graph: Graph, node: Node) -> Rule:
             return Rule(Scales.UNIFORM, fixed=node.qparams)
         case ops.Requantize():
             few = node.shape[-1] <= _MOST_INPUT_SCALES or isinstance(node.inputs[0].op, ops.Affine)
-            return Rule(Scales.FREE if few else Scales.UNIFORM)
+            # A front end's features are alike already, and a scale for each would fill the file.
+            analysed = isinstance(node.inputs[0].behind(ops.Reshape).op, Analysed)
+            return Rule(Scales.FREE if few and not analysed else Scales.UNIFORM)
         case ops.Move() | ops.Resize():
             return Rule(Scales.INHERITED)
         case EvenSum():

@@ -20,6 +20,8 @@ class Tensors:
         self.cpu, self.kpu = cpu, Convolver(cpu)
         # These wait in main memory, to leave room in KPU RAM.
         self.spilled = spilled
+        # The file's input, where a front end makes the graph's from it.
+        self.samples: Span | None = None
         # Where each value was computed, and its copy on the other side.
         self.values: dict[Node, View | Packed] = {}
         self._moved: dict[Node, View | Packed] = {}

@@ -44,7 +44,7 @@ def _range(place: Span | MapBlock | v4.Range) -> v4.Range:
     return place
 
 
-def _four_axes(*shape: int) -> tuple[int, ...]:
+def four_axes(*shape: int) -> tuple[int, ...]:
     return (1,) * (4 - len(shape)) + shape
 
 
@@ -65,12 +65,12 @@ class CpuV4(Cpu):
         super().__init__(program)
         self._pool = bytearray()
 
-    def _node(self, purpose: str, kind: Callable[..., Any], places: Sequence[Span | v4.Range], *fields: Any) -> Span:
+    def node(self, purpose: str, kind: Callable[..., Any], places: Sequence[Span | v4.Range], *fields: Any) -> Span:
         """The last of the places is the result."""
         *sources, target = (place for place in places if isinstance(place, Span))
         return self.program.compute(purpose, sources, target, lambda: kind(*map(_range, places), *fields))
 
-    def _constant(self, values: Array) -> v4.Range:
+    def constant(self, values: Array) -> v4.Range:
         self._pool += bytes(-len(self._pool) % MAIN_ALIGNMENT)
         floats = values.dtype.kind == "f"
         data = values.astype("<f4" if floats else "u1").tobytes()
@@ -79,14 +79,14 @@ class CpuV4(Cpu):
         return v4.Range(v4.Memory.CONSTANT, kind, len(self._pool) - len(data), len(data))
 
     def _with_constants(self, purpose: str, op: v4.BinaryOp, source: Span, values: Array) -> Span:
-        places = source, self._constant(values), Span.new(source.count, floats=True)
-        return self._node(purpose, v4.Binary, places, op, *[_four_axes(source.count)] * 3)
+        places = source, self.constant(values), Span.new(source.count, floats=True)
+        return self.node(purpose, v4.Binary, places, op, *[four_axes(source.count)] * 3)
 
     def dumps(self, source: Span | MapBlock, shape: kpu.Map, outputs: Sequence[Span], main_memory: int) -> bytes:
         if len(outputs) > _MOST_OUTPUTS:
             raise Refusal(f"MaixPy reads {_MOST_OUTPUTS} outputs of a v4, not {len(outputs)}", "Concatenate some.")
         nodes = tuple(step.record() for step in self.program.steps)
-        ports = (_range(source),), (_four_axes(*shape),), tuple(map(_range, outputs))
+        ports = (_range(source),), (four_axes(*shape),), tuple(map(_range, outputs))
         return v4.dumps(v4.KModel(nodes, *ports, main_memory, bytes(self._pool)))
 
     def kpu_record(self, layer: kpu.Layer, mirror: Span | None) -> v4.KpuConv2D:
@@ -96,7 +96,7 @@ class CpuV4(Cpu):
         return Span.new(count, floats=True)
 
     def upload(self, source: Span, target: MapBlock) -> None:
-        shape = _four_axes(*target.map)
+        shape = four_axes(*target.map)
         self.program.add(
             "upload", [*source.blocks, target], lambda: v4.KpuUpload(_range(source), _range(target), shape)
         )
@@ -105,17 +105,17 @@ class CpuV4(Cpu):
         places = source, Span.new(shape.channels * len(rows) * len(columns))
         begin, end = (0, 0, rows[0], columns[0]), (1, shape.channels, rows[-1] + 1, columns[-1] + 1)
         strides = 1, 1, rows.step, columns.step
-        return self._node("crop", v4.StridedSlice, places, _four_axes(*shape), begin, end, strides)
+        return self.node("crop", v4.StridedSlice, places, four_axes(*shape), begin, end, strides)
 
     def pad(self, source: Span, shape: kpu.Map, amounts: tuple[Pair, Pair], fill: int) -> Span:
         places = source, Span.new(pooled(shape, Window(padding=amounts)).size)
         paddings = np.array([(0, 0), (0, 0), *amounts], np.int32)
-        return self._node("pad", v4.Pad, places, _four_axes(*shape), paddings, bytes([fill, 0, 0, 0]))
+        return self.node("pad", v4.Pad, places, four_axes(*shape), paddings, bytes([fill, 0, 0, 0]))
 
     def _reduce(self, purpose: str, op: v4.ReduceOp, source: Span, shape: kpu.Map, window: Window) -> Span:
         places = source, Span.new(pooled(shape, window).size, floats=True)
         # With channels as the batch, the channels-last node reads planes too, and is several times faster.
-        return self._node(purpose, v4.CpuReduceWindow2D, places, op, (*shape, 1), _window(window), 0.0)
+        return self.node(purpose, v4.CpuReduceWindow2D, places, op, (*shape, 1), _window(window), 0.0)
 
     def max_pool(self, source: Span, shape: kpu.Map, window: Window) -> Span:
         codes = self.dequantize(source, CODES)
@@ -125,7 +125,7 @@ class CpuV4(Cpu):
     def resize(self, source: Span, shape: kpu.Map, resize: Resize) -> Span:
         places = source, Span.new(kpu.Map(shape.channels, *resize.size).size, source.floats)
         mode = int(resize.method == "nearest"), resize.method == "bilinear" and resize.alignment == "corners"
-        return self._node("resize", v4.ResizeImage, places, _four_axes(*shape), resize.size, *mode)
+        return self.node("resize", v4.ResizeImage, places, four_axes(*shape), resize.size, *mode)
 
     def copy(self, pieces: Sequence[Span]) -> Span:
         return self.interleave(pieces, 1)
@@ -146,10 +146,10 @@ class CpuV4(Cpu):
         added = 4 - len(shape)
         permutation = (*range(added), *(axis + added for axis in order))
         places = source, Span.new(source.count, source.floats)
-        return self._node("transpose", v4.Transpose, places, _four_axes(*shape), permutation)
+        return self.node("transpose", v4.Transpose, places, four_axes(*shape), permutation)
 
     def lookup(self, source: Span, table: Array) -> Span:
-        return self._node("table lookup", v4.TableLookup1D, (source, self._constant(table), Span.new(source.count)))
+        return self.node("table lookup", v4.TableLookup1D, (source, self.constant(table), Span.new(source.count)))
 
     def quantize(self, source: Span, gain: Array, offset: Array) -> Span:
         if np.ptp(gain) or np.ptp(offset) or offset[0] % 1:
@@ -158,11 +158,11 @@ class CpuV4(Cpu):
             gain, offset = np.ones(1), np.zeros(1)
         target, even, fields = Span.new(source.count), source.count & ~1, (int(offset[0]), float(gain[0]))
         if even:
-            self._node("quantize", v4.Quantize, (source.part(0, even), target.part(0, even)), *fields)
+            self.node("quantize", v4.Quantize, (source.part(0, even), target.part(0, even)), *fields)
         if even < source.count:
             # MaixPy rounds elements in pairs, and truncates one that is left over.
             last = self._with_constants("quantize", v4.BinaryOp.ADD, source.part(even, 1), 0.5 / gain[:1])
-            self._node("quantize", v4.Quantize, (last, target.part(even, 1)), *fields)
+            self.node("quantize", v4.Quantize, (last, target.part(even, 1)), *fields)
         return target
 
     def dequantize(self, source: Span, qparams: QuantParams) -> Span:
@@ -173,9 +173,7 @@ class CpuV4(Cpu):
         target = Span.new(source.count, floats=True)
         for run in constant_runs(qparams.scale):
             places = [span.part(run.start * plane, len(run) * plane) for span in (source, target)]
-            self._node(
-                "dequantize", v4.Dequantize, places, int(qparams.zero_point), 1 / float(qparams.scale[run.start])
-            )
+            self.node("dequantize", v4.Dequantize, places, int(qparams.zero_point), 1 / float(qparams.scale[run.start]))
         return target
 
     def dequantize_onto(self, source: Span, qparams: QuantParams, offsets: Array) -> Span:
@@ -190,42 +188,42 @@ class CpuV4(Cpu):
         return self._with_constants("scale", v4.BinaryOp.MUL, means, qparams.scale)
 
     def dense(self, source: Span, weights: Array, bias: Array) -> Span:
-        places = source, self._constant(weights), Span.new(len(bias), floats=True)
+        places = source, self.constant(weights), Span.new(len(bias), floats=True)
         fields = 1, *weights.shape, v4.NO_CLAMP, bias.astype(np.float32)
-        return self._node("small last layer, kept in float", v4.MatMul, places, *fields)
+        return self.node("small last layer, kept in float", v4.MatMul, places, *fields)
 
     def matmul(self, a: Span, b: Span, shape: Shape, inner: int) -> Span:
         (stack, rows, columns), target = shape, Span.new(math.prod(shape), floats=True)
         fields = rows, inner, columns, v4.NO_CLAMP, np.zeros(columns, np.float32)
         for index in range(stack):
             places = [span.part(index * span.count // stack, span.count // stack) for span in (a, b, target)]
-            self._node("matrix product, which the KPU lacks", v4.MatMul, places, *fields)
+            self.node("matrix product, which the KPU lacks", v4.MatMul, places, *fields)
         return target
 
     def softmax(self, source: Span, target: Span, row: int, floor: float) -> Span:
-        return self._node("softmax", v4.Softmax, (source, target), row, source.count // row)
+        return self.node("softmax", v4.Softmax, (source, target), row, source.count // row)
 
     def logistic(self, source: Span, target: Span) -> Span:
-        return self._node("sigmoid", v4.NnilUnaryMethod, (source, target), _SIGMOID)
+        return self.node("sigmoid", v4.NnilUnaryMethod, (source, target), _SIGMOID)
 
     def l2_normalize(self, source: Span, target: Span, row: int) -> Span:
         purpose, rows = "L2 normalisation", source.count // row
-        whole, column = _four_axes(rows, row), _four_axes(rows, 1)
-        squares = self._node(purpose, v4.Unary, (source, Span.new(source.count, floats=True)), v4.UnaryOp.SQUARE)
-        sums = self._node(
+        whole, column = four_axes(rows, row), four_axes(rows, 1)
+        squares = self.node(purpose, v4.Unary, (source, Span.new(source.count, floats=True)), v4.UnaryOp.SQUARE)
+        sums = self.node(
             purpose, v4.Reduce, (squares, Span.new(rows, floats=True)), v4.ReduceOp.SUM, whole, column, 0.0
         )
-        self._node(purpose, v4.NnilUnaryMethod, (sums, sums), _INVERSE_LENGTH)
+        self.node(purpose, v4.NnilUnaryMethod, (sums, sums), _INVERSE_LENGTH)
         places = source, sums, Span.new(source.count, floats=True)
-        return self._node(purpose, v4.Binary, places, v4.BinaryOp.MUL, whole, column, whole)
+        return self.node(purpose, v4.Binary, places, v4.BinaryOp.MUL, whole, column, whole)
 
     def multiply(self, a: Span, b: Span, qparams_of: Sequence[QuantParams]) -> Span:
         *operands, result = qparams_of
         multiplier = float(operands[0].scale[0] * operands[1].scale[0] / result.scale[0])
         rescales = [v4.Rescale(-int(qparams.zero_point), 1, 0) for qparams in operands]
         rescales.append(v4.Rescale(int(result.zero_point), *_fixed_point(multiplier)))
-        fields = v4.BinaryOp.MUL, *[_four_axes(a.count)] * 3, *rescales
-        return self._node("product, which the KPU lacks", v4.QuantizedBinary, (a, b, Span.new(a.count)), *fields)
+        fields = v4.BinaryOp.MUL, *[four_axes(a.count)] * 3, *rescales
+        return self.node("product, which the KPU lacks", v4.QuantizedBinary, (a, b, Span.new(a.count)), *fields)
 
     def convolve(
         self, source: Span, shape: kpu.Map, conv: Conv, weights: IntegerWeights, qparams_of: Sequence[QuantParams]
@@ -236,5 +234,5 @@ class CpuV4(Cpu):
         bias = np.rint(weights.bias / weights.scale).astype(np.int32)
         codes = (weights.codes.transpose(3, 2, 0, 1).astype(np.int16) + 128).astype(np.uint8)
         places = source, Span.new(pooled(shape._replace(channels=len(bias)), conv.window).size)
-        fields = _four_axes(*shape), conv.groups, len(bias), _window(conv.window), requantization, bias, codes
-        return self._node("convolution too long or too wide for the KPU", v4.QuantizedConv2D, places, *fields)
+        fields = four_axes(*shape), conv.groups, len(bias), _window(conv.window), requantization, bias, codes
+        return self.node("convolution too long or too wide for the KPU", v4.QuantizedConv2D, places, *fields)

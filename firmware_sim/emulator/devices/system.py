@@ -4,7 +4,7 @@ from firmware_sim.kernels import Array
 
 CRYSTAL_HZ = 26_000_000
 # Indices of words.
-_CRYSTAL, _PLL0, _PLL_LOCK, _SELECT, _RESET, _TIMER_DIVIDERS = 1, 2, 6, 8, 12, 16
+_CRYSTAL, _PLL0, _PLL_LOCK, _SELECT, _RESET, _TIMER_DIVIDERS, _I2S_DIVIDERS = 1, 2, 6, 8, 12, 16, 17
 _PLL_AT_RESET = 1 << 25 | 1 << 21 | 1 << 20 | 29 << 4
 
 
@@ -27,6 +27,11 @@ class SystemControl:
         divider: int = self._words.item(_TIMER_DIVIDERS) >> 8 * number & 0xFF
         return source / (2 * divider + 2)
 
-    def _pll_hertz(self) -> float:
-        pll: int = self._words.item(_PLL0)
+    def i2s_hertz(self) -> float:
+        """The bit clock of I2S0."""
+        divider: int = self._words.item(_I2S_DIVIDERS) & 0xFFFF
+        return self._pll_hertz(2) / (2 * divider + 2)
+
+    def _pll_hertz(self, number: int = 0) -> float:
+        pll: int = self._words.item(_PLL0 + number)
         return CRYSTAL_HZ * ((pll >> 4 & 63) + 1) / ((pll & 15) + 1) / ((pll >> 10 & 15) + 1)

@@ -1,0 +1,149 @@
+"""All the recordings in a file or folder, with the labels that columns, folders or file names give them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgednn import progress
+from edgednn.data.dataset import Columns
+from edgednn.data.folders import from_class_folders
+from edgednn.data.labels import is_background, match_classes
+from edgednn.data.listing import is_sound, list_folder
+from edgednn.data.recordings.logs import SHORTEST, Log, read_log
+from edgednn.data.recordings.tracks import Recording, Spool
+from edgednn.data.text import some_of
+from edgednn.errors import EdgeDNNError
+
+# As in wave.3.csv, wave_03.csv and wave (3).csv, or 7_jackson_0.wav.
+_NAMED_CLASS = re.compile(r"\d+(?=_\D)|[^.]*?[^\d\W_](?=[\d\W_]*$|\.)")
+
+
+@dataclass(frozen=True, eq=False)
+class Recordings:
+    origin: str
+    items: Sequence[Recording]
+    # Samples a second, where that is known.
+    rate: int | None
+    columns: Columns
+    warnings: tuple[str, ...]
+
+    @property
+    def is_sound(self) -> bool:
+        return self.items[0].track.is_sound
+
+    @property
+    def channels(self) -> int:
+        return self.items[0].track.channels
+
+
+def read_recordings(
+    path: Path,
+    labels: Sequence[str] = (),
+    *,
+    rate: int | None = None,
+    columns: Columns | None = None,
+    target: str | None = None,
+    keep_silent: bool = False,
+) -> Recordings:
+    """Sound is resampled to `rate`. Of a folder, the files that are of no use are left out and named."""
+    files, notes = _files(path, labels) if path.is_dir() else ([_File(path)], [])
+    spool, problems, logs = Spool(), list[str](), dict[_File, Log]()
+    if sound := is_sound(files[0].path.name):
+        from edgednn.data.recordings.sounds import read_sound, usual_rate
+
+        rate = rate or usual_rate([file.path for file in files])
+    with progress.task("Reading recordings", len(files)) as advance:
+        for file in files:
+            try:
+                if sound and rate:
+                    logs[file] = Log(read_sound(file.path, rate, spool), Columns(), rate)
+                else:
+                    logs[file] = read_log(file.path, columns or Columns(), target, spool)
+            except EdgeDNNError as error:
+                problems.append(str(error))
+            advance(1)
+    usual, items = _with_usual_columns(logs, problems), []
+    for file, log in usual.items():
+        for recording in log.recordings:
+            labelled = replace(recording, label=recording.label or file.label, split=file.split)
+            fault = _fault(labelled, keep_silent)
+            problems += [f"{recording.name} {fault}."] * bool(fault)
+            items += [labelled] * (not fault)
+    if not items:
+        raise EdgeDNNError(some_of(problems, 20, "\n"))
+    rates = [log.rate for log in usual.values() if log.rate]
+    return Recordings(
+        str(path),
+        items,
+        rate or (round(np.median(rates)) if rates else None),
+        next(iter(usual.values())).columns,
+        (*notes, *([some_of((f"Left out: {problem}" for problem in problems), 20, "\n")] if problems else [])),
+    )
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    label: str | None = None
+    split: str | None = None
+
+
+def _files(folder: Path, labels: Sequence[str]) -> tuple[list[_File], list[str]]:
+    listing = list_folder(folder, recordings=True)
+    found = [name for name in listing.recordings if is_sound(name)] or listing.recordings
+    if not found:
+        raise EdgeDNNError(f"There are no recordings in {folder}. Give a folder of WAV, FLAC, OGG or CSV files.")
+    sorted_in = from_class_folders(replace(listing, images=found, noun="recordings"), labels)
+    paths = [Path(sorted_in.name(index)) for index in range(len(sorted_in))]
+    splits = {int(index): name for name, indices in sorted_in.splits.items() for index in indices}
+    names: Sequence[str | None] = _classes_in_names(paths, labels)
+    if sorted_in.labels is not None and (len(sorted_in.classes) > 1 or not names[0]):
+        names = [sorted_in.classes[label] for label in sorted_in.labels]
+    files = [_File(path, names[index], splits.get(index)) for index, path in enumerate(paths)]
+    return files, list(sorted_in.warnings)
+
+
+def _classes_in_names(paths: Sequence[Path], labels: Sequence[str]) -> Sequence[str | None]:
+    stems = [path.stem for path in paths]
+    for names in (stems, [found[0] if (found := _NAMED_CLASS.match(stem)) else stem for stem in stems]):
+        distinct = sorted(set(names))
+        if len(match_classes(distinct, labels)) == len(distinct) if labels else names is not stems and distinct[1:]:
+            return names
+    return [None] * len(paths)
+
+
+def _with_usual_columns(logs: dict[_File, Log], problems: list[str]) -> dict[_File, Log]:
+    """Those with the columns that most have. One that has them in another order, or more, is read again."""
+
+    def columns(log: Log) -> tuple[tuple[str, ...], int]:
+        return tuple(name.casefold() for name in log.columns.features), log.recordings[0].track.channels
+
+    counts, kept = Counter(map(columns, logs.values())), {}
+    usual = max(logs.values(), key=lambda log: counts[columns(log)], default=None)
+    for file, log in logs.items() if usual else ():
+        assert usual
+        (names, count), (usual_names, usual_count) = columns(log), columns(usual)
+        if usual_names and names != usual_names and set(usual_names) <= set(names):
+            wanted = Columns(usual.columns.features, log.columns.answers)
+            kept[file] = read_log(file.path, wanted, None, log.recordings[0].track.spool)
+        elif count == usual_count and (names == usual_names or not (names and usual_names)):
+            kept[file] = replace(log, columns=usual.columns)
+        else:
+            has, most = some_of(log.columns.features) or count, some_of(usual.columns.features) or usual_count
+            problems.append(f"{file.path} has other columns ({has}) than the rest ({most}).")
+    return kept
+
+
+def _fault(recording: Recording, keep_silent: bool) -> str | None:
+    if recording.length < SHORTEST:
+        return f"has only {recording.length} samples"
+    if keep_silent or is_background(recording.label or ""):
+        return None
+    first = recording.read(0, 1)
+    if any((block != first).any() for block in recording.blocks()):
+        return None
+    return "is silent" if recording.track.is_sound else "never changes, as if its sensor were off"

@@ -1,0 +1,78 @@
+"""Sound files, as one channel from -1 to 1 in a microphone's 16-bit steps."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from edgednn.data.recordings.tracks import BLOCK_SAMPLES, Recording, Spool
+from edgednn.data.text import read_text
+from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
+from firmware_sim.maixpy.microphone import Sound
+
+FULL_SCALE = 2**15
+# Speech has little above 8 kHz.
+_NARROW, _WIDE = 8000, 16000
+_LOWEST_RATE = 1000
+_FILES_LOOKED_AT = 64
+# A line of Audacity's label files: start, end and text.
+_LABEL = re.compile(r"^\s*(\d+[.,]?\d*)[ \t]+(\d+[.,]?\d*)[ \t]+(\S.*?)\s*$", re.MULTILINE)
+
+
+def usual_rate(paths: Sequence[Path]) -> int:
+    rates = []
+    for path in paths[:: -(-len(paths) // _FILES_LOOKED_AT)]:
+        with suppress(soundfile.SoundFileError, OSError), path.open("rb") as stream:
+            rates.append(soundfile.info(stream).samplerate)
+    return _NARROW if rates and np.median(rates) < _WIDE else _WIDE
+
+
+def sound_blocks(path: Path, rate: int) -> Iterator[Array]:
+    """[samples, 1] at this rate."""
+    try:
+        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+            if file.samplerate < _LOWEST_RATE:
+                raise EdgeDNNError(f"{path} has only {file.samplerate} samples a second, too few for a sound.")
+            resampler, last = soxr.ResampleStream(file.samplerate, rate, 1), False
+            while not last:
+                block = file.read(BLOCK_SAMPLES, "float32", always_2d=True).mean(axis=1)
+                if not np.isfinite(block).all():
+                    raise EdgeDNNError(f"{path} holds NaN or infinity.")
+                last = len(block) < BLOCK_SAMPLES
+                block = block if file.samplerate == rate else resampler.resample_chunk(block, last)
+                yield np.rint(block[:, None] * FULL_SCALE).clip(-FULL_SCALE, FULL_SCALE - 1) / FULL_SCALE
+    except soundfile.LibsndfileError as error:
+        raise EdgeDNNError(
+            f"{path} is damaged, or is no WAV, FLAC, OGG or MP3 sound ({error.error_string.rstrip('.')})."
+        ) from error
+    except OSError as error:
+        raise EdgeDNNError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def for_microphone(path: Path) -> Sound:
+    """It is read through once, so that a damaged file stops nothing halfway."""
+
+    def play(rate: int) -> Iterator[Array]:
+        return ((block[:, 0] * FULL_SCALE).astype(np.int16) for block in sound_blocks(path, rate))
+
+    return Sound(sum(map(len, play(_NARROW))) / _NARROW, play)
+
+
+def read_sound(path: Path, rate: int, spool: Spool) -> list[Recording]:
+    """The whole file, or the stretches that Audacity's labels beside it mark."""
+    track = spool.add(str(path), sound_blocks(path, rate), is_sound=True)
+    if not track.length:
+        raise EdgeDNNError(f"{path} is empty.")
+    labels, marked = path.with_suffix(".txt"), []
+    for *times, label in _LABEL.findall(read_text(labels) if labels.is_file() else ""):
+        start, stop = (round(float(time.replace(",", ".")) * rate) for time in times)
+        if not start < min(stop, track.length):
+            raise EdgeDNNError(f"{labels}: the label {label!r:.40} at {times[0]} s marks no stretch of {path.name}.")
+        name = f"{path} at {start / rate:.2f} s"
+        marked.append(Recording(name, track, start, min(stop, track.length) - start, label))
+    return marked or [Recording.of(track)]

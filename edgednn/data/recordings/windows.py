@@ -1,0 +1,151 @@
+"""Cutting recordings into the windows that a model takes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from edgednn.data.dataset import Columns, Dataset
+from edgednn.data.images import WHOLE
+from edgednn.data.labels import is_background, number_classes
+from edgednn.data.listing import is_sound
+from edgednn.data.recordings.collection import Recordings, read_recordings
+from edgednn.data.recordings.tracks import Recording
+from edgednn.data.splits import group_splits
+from edgednn.data.stores import Chunk, Sampler
+from edgednn.errors import EdgeDNNError
+from firmware_sim.kernels import Array
+
+# A recording up to so many windows long holds one event. A spoken word often has much silence around it.
+_SOUND_CLIP, _MOTION_CLIP = 4, 1.5
+# In a long sound, a window with less of the loudest one's energy is a pause.
+_PAUSE = 0.01
+_ENERGY_STEPS = 32
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """What a model takes of a recording."""
+
+    length: int
+    channels: int
+    is_sound: bool
+    rate: int | None = None
+    # Samples from one answer of a stream to the next.
+    stride: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.length * self.channels
+
+    def is_clip(self, recording: Recording) -> bool:
+        return recording.length <= self.length * (_SOUND_CLIP if self.is_sound else _MOTION_CLIP)
+
+    def starts(self, recording: Recording) -> Array:
+        """One window on a clip's event, or else windows that overlap by half."""
+        length, spare = self.length, recording.length - self.length
+        if spare <= 0 or (self.is_clip(recording) and not self.is_sound):
+            return np.array([spare // 2])
+        if self.is_clip(recording):
+            step = max(length // _ENERGY_STEPS, 1)
+            energies = np.square(recording.read(0, recording.length // step * step)).reshape(-1, step).sum(axis=1)
+            loudest = np.convolve(energies, np.hanning(length // step), "valid").argmax()
+            return np.array([min(loudest * step, spare)])
+        starts = np.arange(0, spare + 1, max(length // 2, 1))
+        if not self.is_sound or recording.label is None or is_background(recording.label):
+            return starts
+        energies = np.array([recording.read(int(start) + length // 4, length // 2).var() for start in starts])
+        return np.asarray(starts[energies >= _PAUSE * energies.max()])
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """A dataset's store."""
+
+    holds_images: ClassVar = False
+    bit_depth: ClassVar = 8
+
+    recordings: Recordings
+    windowing: Windowing
+    # For each window, the number of its recording and its first sample there.
+    owners: Array
+    starts: Array
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.windowing.length, self.windowing.channels
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def name(self, row: int) -> str:
+        recording, start, rate = self.recordings.items[int(self.owners[row])], self.starts[row], self.recordings.rate
+        if self.windowing.is_clip(recording):
+            return recording.name
+        start += recording.start
+        return f"{recording.track.name} at {f'{start / rate:.2f} s' if rate else f'row {start + 1}'}"
+
+    def read(self, requests: Iterable[Array], spec: Sampler) -> Iterator[Chunk]:
+        items, length = self.recordings.items, self.windowing.length
+        for rows in requests:
+            windows = np.stack([items[self.owners[row]].read(self.starts[row], length) for row in rows])
+            yield Chunk(spec.from_array(windows, False, self.recordings.origin), [WHOLE] * len(rows), {})
+
+
+def cut(recordings: Recordings, windowing: Windowing, labels: Sequence[str] = ()) -> Dataset:
+    items, origin = recordings.items, recordings.origin
+    if recordings.channels != windowing.channels:
+        raise EdgeDNNError(
+            f"{origin} has {recordings.channels} columns of readings, but the model takes {windowing.channels}. "
+            "Keep the columns that it was trained on, and head a column of times 'timestamp'."
+        )
+    starts = [windowing.starts(recording) for recording in items]
+    owners = np.repeat(np.arange(len(items)), [len(each) for each in starts])
+    names = [recording.label for recording in items if recording.label is not None]
+    classes, places = number_classes(names, labels, origin) if len(names) == len(items) else (tuple(labels), {})
+    splits = group_splits([recording.split for recording in items])
+    return Dataset(
+        origin,
+        Windows(recordings, windowing, owners, np.concatenate(starts)),
+        np.arange(len(owners)),
+        classes,
+        np.array([places[name] for name in names])[owners] if places else None,
+        splits={name: np.flatnonzero(np.isin(owners, members)) for name, members in splits.items()},
+        warnings=recordings.warnings,
+        columns=recordings.columns,
+    )
+
+
+def open_windows(
+    path: Path, labels: Sequence[str], windowing: Windowing, columns: Columns | None, keep_silent: bool = False
+) -> Dataset:
+    if not path.is_dir() and is_sound(path.name) != windowing.is_sound:
+        raise _other_kind(path, windowing)
+    recordings = read_recordings(path, labels, rate=windowing.rate, columns=columns, keep_silent=keep_silent)
+    if recordings.is_sound != windowing.is_sound:
+        raise _other_kind(path, windowing)
+    return cut(recordings, windowing, labels)
+
+
+def open_raw_windows(path: Path, labels: Sequence[str], input_size: int | None) -> Dataset:
+    """For a model that says nothing of its input but the size: as many rows as fill it."""
+    recordings = read_recordings(path, labels)
+    if recordings.is_sound:
+        raise EdgeDNNError(
+            f"{path} holds sound, but nothing says how this model wants it. Give convert the front end of its "
+            "training with --front-end, or its features as .npy or .npz."
+        )
+    if not input_size or input_size % recordings.channels:
+        raise EdgeDNNError(
+            f"{path} has {recordings.channels} columns of readings, and no number of such rows makes the "
+            f"{input_size} values that the model takes. Keep the columns that it was trained on."
+        )
+    windowing = Windowing(input_size // recordings.channels, recordings.channels, False, recordings.rate)
+    return cut(recordings, windowing, labels)
+
+
+def _other_kind(path: Path, windowing: Windowing) -> EdgeDNNError:
+    wanted = "sound, as WAV, FLAC or OGG files" if windowing.is_sound else "sensor readings, as CSV files"
+    return EdgeDNNError(f"The model takes {wanted}, and {path} holds none.")

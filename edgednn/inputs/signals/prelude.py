@@ -1,0 +1,63 @@
+"""A front end as a device runs it: on the counts of its samples, and from tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edgednn.inputs.signals.front_end import FrontEnd
+from firmware_sim.kernels import Array
+
+
+@dataclass(frozen=True, eq=False)
+class FixedPoint:
+    """The constants of the C, whose FFT works in integers."""
+
+    window: Array
+    turns: Array
+    band_bins: Array
+    band_weights: Array
+    last_bin: int
+    # The samples are first scaled to fill 16 bits.
+    is_scaled: bool
+
+
+@dataclass(frozen=True)
+class Prelude:
+    front_end: FrontEnd
+    length: int
+    channels: int
+    # What one count of the device's samples is worth.
+    step: float
+
+    @property
+    def frames(self) -> int:
+        return self.front_end.frames(self.length)
+
+    @cached_property
+    def filters(self) -> Array:
+        """For the spectra of counts."""
+        front_end = self.front_end
+        return front_end.filters * np.float32(1 if front_end.peak else self.step**front_end.power)
+
+    @cached_property
+    def scaling(self) -> tuple[Array, Array]:
+        """The gain and offset that standardise the features of a frame."""
+        mean, std = np.broadcast_arrays(self.front_end.mean, self.front_end.std)
+        return (1 / std).astype(np.float32), (-mean / std).astype(np.float32)
+
+    @cached_property
+    def fixed_point(self) -> FixedPoint:
+        front_end, size = self.front_end, self.front_end.fft
+        angles = 2 * np.pi * np.arange(size // 2 + 1) / size
+        bins = [np.flatnonzero(band) for band in self.filters]
+        # The window gains 15 bits, and the FFT divides by its size.
+        weights = self.filters[self.filters > 0] * np.float32(size / 2**15) ** front_end.power
+        return FixedPoint(
+            np.rint(front_end.window * 2**15).astype(np.int64),
+            np.rint(np.column_stack([np.cos(angles), np.sin(angles)]) * (2**31 - 1)).astype(np.int64),
+            np.array([(band.min(initial=size // 2), len(band)) for band in bins]),
+            weights,
+            last_bin=max(int(band.max(initial=0)) for band in bins),
+            is_scaled=self.step == 1 or bool(front_end.levels),
+        )

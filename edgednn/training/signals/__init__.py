@@ -1,0 +1,1 @@
+"""Training on recordings of sound and motion."""

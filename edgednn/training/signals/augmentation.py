@@ -1,0 +1,67 @@
+"""Random changes to raw windows: where they start, how strong they are, and the noise around them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgednn.data.labels import is_background
+from edgednn.training.recipe import AugmentSettings
+from firmware_sim.kernels import Array
+
+# An event counts in full with the second share of its energy in the window, and not at all with the first.
+_LOST, _KEPT = 0.5, 0.9
+# A window holds an event if its quietest eighth has less of the energy of its loudest.
+_PARTS, _QUIET = 8, 0.03
+_NOISE_DECADES = 2.5
+
+
+def _activity(windows: Array) -> Array:
+    """[N, samples]: the energy of a lone channel, or how fast several change, each in its own unit."""
+    if windows.shape[2] == 1:
+        return np.asarray(np.square(windows - windows.mean(axis=1, keepdims=True))[..., 0])
+    changes = np.square(np.diff(windows, axis=1, prepend=windows[:, :1]))
+    return np.asarray((changes / (changes.mean(axis=(0, 1)) + 1e-30)).sum(axis=2))
+
+
+def holds_events(windows: Array) -> bool:
+    """Words and gestures do. A hum or a vibration goes on."""
+    parts = np.array([part.mean(axis=1) for part in np.array_split(_activity(windows), _PARTS, axis=1)])
+    return bool(np.mean(parts.min(axis=0) < _QUIET * parts.max(axis=0)) > 0.5)
+
+
+def augment_signals(
+    windows: Array,
+    targets: Array,
+    classes: Sequence[str],
+    is_sound: bool,
+    settings: AugmentSettings,
+    generator: np.random.Generator,
+) -> tuple[Array, Array]:
+    """A stream also shows the gaps between events, and parts of events. Those are to give no confident answer."""
+    count, length, channels = windows.shape
+    reach = np.where(generator.random(count) < settings.gaps, 1.0, settings.shift)
+    places = np.arange(length) + np.rint(generator.uniform(-reach, reach) * length).astype(int)[:, None]
+    inside, rows = (places >= 0) & (places < length), np.arange(count)[:, None]
+    centre = 0.0 if is_sound else windows.mean(axis=1, keepdims=True)
+    if settings.gaps:
+        places, activity = places.clip(0, length - 1), _activity(windows) + 1e-30
+        moved = windows[rows, places] * (inside[..., None] if is_sound else 1)
+        kept = (activity[rows, places] * inside).sum(axis=1) / activity.sum(axis=1)
+        sure = np.interp(kept, (_LOST, _KEPT), (0, 1))[:, None]
+        nothing = np.array([*map(is_background, classes)], float)
+        nothing = nothing if nothing.any() else nothing + 1
+        unsure = (nothing / nothing.sum())[-targets.shape[1] :]
+        targets = (sure * targets + (1 - sure) * unsure).astype(np.float32)
+    else:
+        moved = windows[rows, np.abs(length - 1 - np.abs(length - 1 - np.abs(places)))]
+
+    def per_window(low: float, high: float) -> Array:
+        return generator.uniform(low, high, (count, 1, 1)).astype(np.float32)
+
+    noise = generator.standard_normal(windows.shape, np.float32)
+    # From white to dull.
+    noise += per_window(0, 1) * np.roll(noise, 1, axis=1)
+    noise *= settings.noise * 10 ** per_window(-_NOISE_DECADES, 0) * windows.std(axis=1, keepdims=True)
+    gain = 10 ** (per_window(-settings.gain, settings.gain) / 20)
+    drift = settings.drift * windows.std(axis=(0, 1)) * generator.standard_normal((count, 1, channels), np.float32)
+    return (moved + noise - centre) * gain + centre + drift, targets
