@@ -65,12 +65,13 @@ class _Log:
 
     def plan(self, plan: "Plan") -> None:
         from edgednn.data.text import some_of
+        from edgednn.training.recipe import ANOMALY
 
         self._plan, recipe = plan, plan.recipe
         for warning in plan.warnings:
             warn(warning)
         classes = f" {len(plan.classes)} classes ({some_of(plan.classes)})" if plan.classes else ""
-        anomaly = recipe.task == "anomaly"
+        anomaly = recipe.task == ANOMALY
         say(f"Task: {recipe.task}{', with the healthy' * bool(anomaly and classes)}{classes}")
         say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
         network = f"fine-tuning {recipe.base.model}" if recipe.base else recipe.network.kind

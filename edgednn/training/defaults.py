@@ -16,7 +16,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.inputs.image import as_image
 from edgednn.inputs.image.preprocessing import Preprocessing
-from edgednn.training.recipe import IMAGENET, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
+from edgednn.training.recipe import ANOMALY, IMAGENET, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
 from firmware_sim.board.profiles import QVGA
 
 # Images up to this size are used as they are, and the first convolution does not halve them.
@@ -178,7 +178,7 @@ def _widths(kind: str, task: Task, shape: tuple[int, ...]) -> list[int]:
 def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) -> Iterator[str]:
     network, given, task = recipe.network, recipe.input, recipe.task
     convolves = network.kind in ("cnn", "mobilenet")
-    if task == "anomaly" or network.kind == "temporal":
+    if task == ANOMALY or network.kind == "temporal":
         yield 'task = "anomaly" and network.kind = "temporal" are for recordings: sounds, or logs of sensors.'
     elif (task == "detect") != (dataset.boxes is not None):
         yield f'task = "{task}", but the data has {"no " * (task == "detect")}boxes. Leave task out.'

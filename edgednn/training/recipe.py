@@ -20,6 +20,7 @@ Task = Literal["classify", "regress", "detect", "anomaly"]
 Initializer = Literal["constant", "gaussian", "uniform", "positive_unitball", "xavier", "msra", "bilinear"]
 
 IMAGENET = "imagenet"
+ANOMALY = "anomaly"
 _RECIPE_BYTES = 2**20
 _MOST_LAYERS = 100
 

@@ -20,7 +20,7 @@ from edgednn.training.checkpoint import read_checkpoint
 from edgednn.training.diagnosis import Diagnosis, diagnose
 from edgednn.training.history import Epoch, History
 from edgednn.training.job import Job, is_recipe, prepare_job, read_request
-from edgednn.training.recipe import AugmentSettings, Document, Recipe, parse, to_toml
+from edgednn.training.recipe import ANOMALY, AugmentSettings, Document, Recipe, parse, to_toml
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def train(
     job = _with_harmless_defaults(job, document)
     recipe = job.recipe
     samples, run = saving.calibration_samples(split.train, job.input), None
-    if recipe.task == "anomaly":
+    if recipe.task == ANOMALY:
         model, detector = anomaly.learn(recipe, job.input, split)
         record, score_name = TrainingRecord(job.input, (), detector), "AUC"
         samples = anomaly.with_faults(samples, job.input)
@@ -115,7 +115,7 @@ def train(
         model, score_name = network.model, network.objective.score_name
         record = TrainingRecord(job.input, split.classes, network.objective.output)
     proof = saving.prove(model, record, samples[:4], recipe, job.target)
-    if recipe.task != "anomaly":
+    if recipe.task != ANOMALY:
         run = fitting.Run(recipe, job.input, split, network)
     resumed = read_checkpoint(checkpoint_path, run.fingerprint) if run else None
     if checkpoint_path.exists() and not (resumed or force):

@@ -11,7 +11,7 @@ from edgednn.inputs.signals import SignalInput
 from edgednn.inputs.signals.front_end import SHORTEST_FRAME, FrontEnd
 from edgednn.inputs.signals.motion import MotionInput
 from edgednn.inputs.signals.sound import SoundInput
-from edgednn.training.recipe import Recipe
+from edgednn.training.recipe import ANOMALY, Recipe
 from firmware_sim.kernels import Array
 
 # In seconds. Sounds that are mostly longer than a clip are cut into windows.
@@ -41,7 +41,7 @@ def choose_input(recordings: Recordings, asked: Recipe) -> SignalInput:
             frame = given.frame or max(2 ** round(math.log2(window / 4)), SHORTEST_FRAME)
             # The frames are to reach the window's end.
             hop = given.hop or max((window - frame) // max(round(3 * (window - frame) / frame), 1), 1)
-            bands, levels = (8, 1) if asked.task == "anomaly" else (12, 4)
+            bands, levels = (8, 1) if asked.task == ANOMALY else (12, 4)
             front_end = FrontEnd(frame, hop, given.bands or min(bands, frame // 4), "log", levels=levels)
         front_end = replace(front_end, coefficients=given.coefficients or 0)
         if window < frame:

@@ -22,7 +22,7 @@ from edgednn.inputs.signals import SignalInput
 from edgednn.outputs.anomaly import healthy_classes
 from edgednn.training.examples import Split, divide
 from edgednn.training.holding_out import draw
-from edgednn.training.recipe import Document, Recipe, parse
+from edgednn.training.recipe import ANOMALY, Document, Recipe, parse
 from edgednn.training.signals.augmentation import holds_events
 from edgednn.training.signals.front_ends import choose_input, fitted
 from firmware_sim.kernels import Array
@@ -41,7 +41,7 @@ def holds_recordings(data: Path, asked: Recipe) -> bool:
         return list_folder(path, recordings=True).holds_recordings
     if path.suffix.lower() not in TABLE_SUFFIXES or window == 1:
         return is_sound(path.name)
-    if window or asked.task == "anomaly":
+    if window or asked.task == ANOMALY:
         return True
     columns = Columns(asked.data.features, asked.data.columns)
     return asked.task == "classify" and is_time_series(path, columns, asked.data.column)
@@ -49,7 +49,7 @@ def holds_recordings(data: Path, asked: Recipe) -> bool:
 
 def prepare(stated: Document, data: Path) -> tuple[Recipe, SignalInput, Split]:
     asked = parse(stated)
-    if asked.task not in ("classify", "anomaly") or asked.base:
+    if asked.task not in ("classify", ANOMALY) or asked.base:
         raise EdgeDNNError(f'{data} holds recordings. They take task = "classify" or "anomaly", and no base.')
     columns, settings = Columns(asked.data.features), asked.data
     recordings = read_recordings(
@@ -57,7 +57,7 @@ def prepare(stated: Document, data: Path) -> tuple[Recipe, SignalInput, Split]:
     )
     spec = choose_input(recordings, asked)
     names = sorted({recording.label or "" for recording in recordings.items})
-    if asked.task == "anomaly":
+    if asked.task == ANOMALY:
         learnt = _healthy(names, asked, data)
     elif "" in (learnt := names):
         raise EdgeDNNError(
@@ -142,7 +142,7 @@ def _complete(stated: Document, spec: SignalInput, count: int, windows: Array, l
         "input": {"window": spec.length, "frame": front_end.frame, "hop": front_end.hop, "bands": front_end.bands}
         | {"rate": spec.rate}
     }
-    if stated.get("task") == "anomaly":
+    if stated.get("task") == ANOMALY:
         chosen["data"] = {"healthy": [name for name in learnt if name]}
     else:
         batch = 32 if count >= 500 else 16
