@@ -1,0 +1,124 @@
+"""A model of sound, from convert to the board's script and the C."""
+
+import json
+
+import numpy as np
+import pytest
+import soundfile
+
+import edgednn
+from edgednn.data.recordings.sounds import for_microphone
+from edgednn.errors import EdgeDNNError
+from edgednn.outputs.events import EventFinder, Trigger
+from tests.support.c_programs import run_on_host
+from tests.support.converted import cli
+from tests.support.deployed import answers, run_card
+from tests.support.recordings import beep, beep_listener, dense_model, two_beeps, vibration, write_log, write_sound
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    return beep_listener(tmp_path_factory.mktemp("listener"))
+
+
+@pytest.fixture
+def stream(tmp_path):
+    return two_beeps(tmp_path / "stream.wav")
+
+
+@pytest.mark.parametrize("target", ["k210", "tflite"])
+def test_a_clip_gets_an_answer_and_a_long_sound_events(build, stream, tmp_path, target):
+    clip = write_sound(tmp_path / "clip.flac", beep(2500, rate=44100), 44100)
+    short, long = edgednn.run([clip, stream], build, target=target)
+    assert (short.label, short.events) == ("high", None)
+    assert [event.label for event in long.events] == ["low", "high"]
+    assert all(event.start < time < event.end for event, time in zip(long.events, (1.125, 2.625), strict=True))
+
+
+def test_run_prints_events_with_their_times(build, stream):
+    assert " s: high (" in cli("run", stream, "-m", build.manifest_path).output
+    (result,) = json.loads(cli("run", stream, "-m", build.manifest_path, "--json").output)["results"]
+    assert result["events"][0]["time"] == pytest.approx(1.125, abs=0.2)
+
+
+def test_verify_counts_misses_and_false_alarms(build, stream):
+    stream.with_suffix(".txt").write_text("1.0\t1.25\tlow\n3.3\t3.7\tlow\n")
+    samples, rate = soundfile.read(stream)
+    write_sound(stream, samples + np.random.default_rng(0).normal(0, 1e-4, len(samples)), rate)
+    for file in edgednn.verify(build, stream, native=False).files:
+        assert (file.stream.events, file.stream.misses, file.stream.false_alarms) == (2, 1, 1)
+        assert file.stream.false_alarms_per_hour == pytest.approx(3600 / 3.75)
+
+
+def test_an_event_fires_once_and_again_after_it_has_ended():
+    finder = EventFinder(Trigger(("a", "b"), 0.75, 0.6))
+    for step, first in enumerate([0.5, 1, 1, 0.4, 1, 0.5, 0.5, 1, 1]):
+        finder.add(np.array([first, 0]), step, step + 1)
+    assert [(event.start, event.end) for event in finder.events] == [(1, 6), (7, 9)]
+
+
+def test_the_script_names_what_the_microphone_hears(build, stream, tmp_path):
+    (card := tmp_path / "card").mkdir()
+    assert cli("deploy", build.manifest_path, "--sd", card).exit_code == 0
+    run = run_card(card, sound=for_microphone(stream))
+    assert [line.split()[0] for line in answers(run)] == ["low", "high"]
+
+
+def test_the_released_firmware_hears_the_same(build, stream, tmp_path, firmware_images):
+    image = max((path for path in firmware_images if "v0.6.2" in path.name), key=lambda path: path.stat().st_size)
+    (card := tmp_path / "card").mkdir()
+    assert cli("deploy", build.manifest_path, "--sd", card).exit_code == 0
+    output = cli("sim", next(card.glob("*.py")), "--sd", card, "--firmware", image, "--microphone", stream).output
+    assert [line.split()[0] for line in output.splitlines() if line.endswith("%)")] == ["low", "high"]
+
+
+def test_the_c_finds_the_same_events(build, stream, tmp_path):
+    assert cli("export", build.manifest_path, "--standalone", "--name", "m", "-o", tmp_path).exit_code == 0
+    main = """#include <stdio.h>
+    #include "m.h"
+    int main(void) {
+        int16_t samples[100];
+        for (int at = 100; fread(samples, sizeof samples, 1, stdin); at += 100) {
+            const int event = m_listen(samples, 100);
+            if (event >= 0) printf("%s %d\\n", m_label(event), at);
+        }
+        return 0;
+    }"""
+    written = run_on_host(tmp_path, main, tmp_path / "m.c", stdin=soundfile.read(stream, dtype="int16")[0].tobytes())
+    (result,), spec = edgednn.run(stream, build, target="tflite"), build.manifest.input
+    due = [-(-(round(event.start * spec.rate) + spec.length) // 100) * 100 for event in result.events]
+    assert written.decode().splitlines() == [f"low {due[0]}", f"high {due[1]}"]
+
+
+@pytest.mark.parametrize(
+    ("front_end", "message"),
+    [
+        (None, "--front-end"),
+        ("frame=200,hop=160,band=8", "did you mean bands"),
+        ("frame=200,hop=160,bands=7", "7 values for each frame"),
+        ("mlperf,hop=999", "hop should be"),
+    ],
+)
+def test_a_wrong_front_end_is_explained(build, tmp_path, front_end, message):
+    folder = build.manifest_path.parent
+    with pytest.raises(EdgeDNNError, match=message):
+        edgednn.convert(folder / "beeps.onnx", folder / "data", tmp_path, front_end=front_end)
+
+
+def test_a_sound_model_refuses_a_log(build, tmp_path):
+    with pytest.raises(EdgeDNNError, match="takes sound"):
+        edgednn.run(write_log(tmp_path / "a.csv", np.eye(20, 3)), build)
+
+
+def test_a_model_of_raw_readings_takes_a_log(tmp_path):
+    random = np.random.default_rng(0)
+    weights, rows = random.normal(0, 0.01, (60, 2)), vibration(random, 0.1, 600)
+    model = dense_model(tmp_path / "raw.onnx", weights, [0, 0], [60])
+    build = edgednn.convert(model, write_log(tmp_path / "log.csv", rows), tmp_path)
+    (result,) = edgednn.run(write_log(tmp_path / "one.csv", rows[:20, ::-1], "az,ay,ax"), build)
+    powers = np.exp(rows[:20].ravel() @ weights)
+    np.testing.assert_allclose(result.outputs[0].values, powers / powers.sum(), atol=0.02)
+    (card := tmp_path / "card").mkdir()
+    assert cli("deploy", build.manifest_path, "--sd", card).exit_code == 0
+    assert cli("export", build.manifest_path, "--standalone", "--name", "m", "-o", tmp_path).exit_code == 0
+    run_on_host(tmp_path, '#include "m.h"\nint main(void) { return !m_self_test(); }', tmp_path / "m.c")

@@ -1,0 +1,109 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from edgednn.data import Columns
+from edgednn.data.recordings.collection import read_recordings
+from edgednn.data.recordings.logs import is_time_series
+from edgednn.data.recordings.windows import Windowing, cut
+from edgednn.errors import EdgeDNNError
+from tests.support.recordings import RATE, beep, beeps, vibration, write_log, write_sound
+
+
+def whole(recording):
+    return recording.read(0, recording.length)
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "channels", "subtype", "tolerance"),
+    [
+        ("a.wav", 44100, 2, "PCM_24", 1e-3),
+        ("a.WAV", 8000, 1, "PCM_U8", 1e-2),
+        ("a.wav", 11025, 6, "FLOAT", 1e-3),
+        ("a.flac", 48000, 1, "PCM_16", 1e-3),
+        ("a.ogg", 22050, 2, "VORBIS", 3e-2),
+    ],
+)
+def test_any_sound_file_gives_the_same_samples(tmp_path, name, rate, channels, subtype, tolerance):
+    path = write_sound(tmp_path / name, beep(440, 1, rate)[:, None].repeat(channels, 1), rate, subtype=subtype)
+    (recording,) = read_recordings(path, rate=RATE).items
+    np.testing.assert_allclose(whole(recording)[:, 0], beep(440, 1), atol=tolerance)
+
+
+def test_useless_sounds_are_named_and_left_out(tmp_path):
+    beeps(tmp_path, 2)
+    write_sound(tmp_path / "low" / "mute.wav", np.zeros(900))
+    write_sound(tmp_path / "low" / "empty.wav", np.zeros(0))
+    write_sound(tmp_path / "silence" / "zeros.wav", np.zeros(900))
+    (tmp_path / "high" / "broken.wav").write_bytes(b"RIFF\0\0")
+    recordings = read_recordings(tmp_path)
+    assert [each.label for each in recordings.items] == ["high"] * 2 + ["low"] * 2 + ["silence"] * 3
+    for fault in ("mute.wav is silent", "empty.wav is empty", "broken.wav is damaged"):
+        assert fault in recordings.warnings[0]
+    with pytest.raises(EdgeDNNError, match=r"broken\.wav is damaged"):
+        read_recordings(tmp_path / "high" / "broken.wav")
+
+
+def test_a_long_sound_takes_no_more_memory(tmp_path):
+    def peak(seconds):
+        path = write_sound(tmp_path / f"{seconds}.wav", beep(440, seconds, 16000), 16000)
+        tracemalloc.start()
+        cut(read_recordings(path, rate=RATE), Windowing(RATE, 1, True, RATE))
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    assert peak(240) < 1.5 * peak(30)
+
+
+def test_the_window_of_a_clip_holds_its_event(tmp_path):
+    path = write_sound(tmp_path / "a.wav", np.concatenate([np.zeros(9000), beep(440), np.zeros(500)]))
+    (start,) = cut(read_recordings(path), Windowing(4000, 1, True, RATE)).store.starts
+    assert start <= 9000 and start + 4000 >= 11000
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["wave.csv", "punch.csv"], ["punch", "wave"]),
+        (["wave_01.csv", "wave (2).csv", "up down.3.csv"], ["up down", "wave", "wave"]),
+        (["7_ann_0.csv", "8_ann_0.csv"], ["7", "8"]),
+        (["take1.csv", "take2.csv"], [None, None]),
+    ],
+)
+def test_file_names_give_classes(tmp_path, names, labels):
+    for name in names:
+        write_log(tmp_path / name, vibration(np.random.default_rng(0), 0.1))
+    assert [each.label for each in read_recordings(tmp_path).items] == labels
+
+
+def test_columns_are_matched_by_name_and_others_named(tmp_path):
+    rows = vibration(np.random.default_rng(0), 0.1)
+    for name in "abc":
+        write_log(tmp_path / "on" / f"{name}.csv", np.column_stack([np.arange(128) * 20, rows]), "timestamp,x,z,y")
+    write_log(tmp_path / "off" / "turned.csv", rows[:, ::-1], "Y,z,x")
+    write_log(tmp_path / "off" / "short.csv", rows[:, :2], "x,z")
+    recordings = read_recordings(tmp_path)
+    assert (recordings.rate, recordings.columns.features, len(recordings.items)) == (50, ("x", "z", "y"), 4)
+    for recording in recordings.items:
+        np.testing.assert_allclose(whole(recording), rows, atol=1e-4)
+    assert "short.csv has other columns" in recordings.warnings[0]
+
+
+def test_captures_in_one_file_are_told_apart(tmp_path):
+    random = np.random.default_rng(0)
+    fading = np.exp(-np.arange(90) / 12)[:, None]
+    captures = np.concatenate([(3 + vibration(random, 0.02, 90)) * fading for _ in range(20)])
+    assert [each.length for each in read_recordings(write_log(tmp_path / "a.csv", captures)).items] == [90] * 20
+    steady = write_log(tmp_path / "b.csv", vibration(random, 0.02, 1800))
+    assert len(read_recordings(steady).items) == 1
+
+
+def test_a_labelled_log_is_told_from_a_sorted_table(tmp_path):
+    random, labels = np.random.default_rng(0), np.repeat([1, 2, 1], 200)
+    log = write_log(tmp_path / "log.csv", np.column_stack([vibration(random, 0.05, 600), labels]), "x,y,z,label")
+    table = np.column_stack([random.normal(size=(600, 3)) + labels[:, None], labels])
+    assert is_time_series(log, Columns(), None)
+    assert not is_time_series(write_log(tmp_path / "table.csv", table, "x,y,z,label"), Columns(), None)
+    assert [(each.label, each.length) for each in read_recordings(log).items] == [("1", 200), ("2", 200), ("1", 200)]
