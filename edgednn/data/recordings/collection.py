@@ -123,13 +123,16 @@ def _with_usual_columns(logs: dict[_File, Log], problems: list[str]) -> dict[_Fi
         return tuple(name.casefold() for name in log.columns.features), log.recordings[0].track.channels
 
     counts, kept = Counter(map(columns, logs.values())), {}
-    usual = max(logs.values(), key=lambda log: counts[columns(log)], default=None)
-    for file, log in logs.items() if usual else ():
-        assert usual
+    if not logs:
+        return logs
+    spellings = Counter(log.columns for log in logs.values())
+    usual = max(logs.values(), key=lambda log: (counts[columns(log)], spellings[log.columns]))
+    for file, log in logs.items():
         (names, count), (usual_names, usual_count) = columns(log), columns(usual)
         if usual_names and names != usual_names and set(usual_names) <= set(names):
             wanted = Columns(usual.columns.features, log.columns.answers)
-            kept[file] = read_log(file.path, wanted, None, log.recordings[0].track.spool)
+            again = read_log(file.path, wanted, None, log.recordings[0].track.spool)
+            kept[file] = replace(again, columns=usual.columns)
         elif count == usual_count and (names == usual_names or not (names and usual_names)):
             kept[file] = replace(log, columns=usual.columns)
         else:

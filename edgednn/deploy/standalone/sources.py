@@ -22,7 +22,7 @@ from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 from firmware_sim.model import Port
 
-_FILTERS: dict[str, Callable[..., object]] = {
+FILTERS: dict[str, Callable[..., object]] = {
     "text": syntax.text,
     "real": syntax.real,
     "type": syntax.type_name,
@@ -89,7 +89,7 @@ class Sources:
         self.header, self.source = self.render("model.h.jinja"), self.render("model.c.jinja")
 
     def render(self, template: str) -> str:
-        return render(Path(__file__).with_name(template), _FILTERS, **self._context)
+        return render(Path(__file__).with_name(template), FILTERS, **self._context)
 
 
 def _input_parts(name: str, model: CompiledModel) -> list[_Part]:

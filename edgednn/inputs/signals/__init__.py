@@ -19,7 +19,7 @@ from firmware_sim.kernels import Array
 # A stream gets so many answers in the time of one window.
 _ANSWERS = 4
 # The spectra of so many samples are in memory at once.
-_CHUNK_SAMPLES = 2**19
+_CHUNK_SAMPLES = 2**16
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,11 @@ def test_the_c_computes_the_same_features(seed, tmp_path):
         }
         """
     )
-    main = render(tmp_path / "main.jinja", FILTERS, path=str(SignalInput.c_front_end), p=prelude, f=front_end, sample=sample)
-    written = run_on_host(tmp_path, main, stdin=counts.astype(sample.removesuffix("_t").replace("float", "f4")).tobytes())
+    main = render(
+        tmp_path / "main.jinja", FILTERS, path=str(SignalInput.c_front_end), p=prelude, f=front_end, sample=sample
+    )
+    written = run_on_host(
+        tmp_path, main, stdin=counts.astype(sample.removesuffix("_t").replace("float", "f4")).tobytes()
+    )
     wanted = front_end(counts * prelude.step)
     np.testing.assert_allclose(np.frombuffer(written, np.float32).reshape(wanted.shape), wanted, atol=5e-3)
