@@ -112,7 +112,7 @@ def plan(script: Script, payload: Payload, address: int | None) -> Plan:
             hardware.flash.write(address, payload.data)
         with naming("rehearse", "the script"):
             run = run_on(hardware, text, _REHEARSED_FRAMES, script.firmware.startup_script)
-    problems = [finding.message for finding in run.findings if finding.kind != "no-images"]
+    problems = [finding.message for finding in run.findings if finding.kind not in ("no-images", "no-sound")]
     agrees = any(VERDICT + verdict in run.console for verdict in VERDICTS[:2])
     passed = agrees if script.self_test else run.ending is Ending.OUT_OF_FRAMES
     if problems or not passed:
