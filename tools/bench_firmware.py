@@ -31,6 +31,8 @@ from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.machine import Machine
 from firmware_sim.emulator.profile import nearest_variant, profile_of
 from firmware_sim.emulator.scripts import emulate
+from firmware_sim.formats import kmodel_v3 as v3
+from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.k210.reading import parse
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
@@ -99,8 +101,7 @@ class Bench:
                 (card / payload.file_name).write_bytes(payload.data)
                 source = Source(f"/sd/{payload.file_name}", len(payload.data), "", 0)
                 (card / f"{number}.py").write_text(script.text(source, payload.heap))
-                kinds = {type(layer).__name__ for layer in parse(script.data).file.layers}
-                uses_exp.append(bool(kinds & {"Softmax", "Logistic", "Unary"}))
+                uses_exp.append(any(map(_calls_exp, parse(script.data).file.layers)))
             # One after another on one board, which spares a boot for each.
             every = f"for number in range({len(uses_exp)}): execfile('%d.py' % number, {{}})"
             run = emulate(every, Hardware(card=card), self.full, frames=len(uses_exp))
@@ -171,6 +172,14 @@ def _self_tests(firmware: Firmware, version: int) -> Iterator[Script]:
         with suppress(edgednn.EdgeDNNError):
             trial = try_on_k210(graph, is_image, version, count=4)
             yield Script(trial.model, Path(str(seed)), trial.compiled.data, DEFAULT_BOARD, firmware, None, True)
+
+
+def _calls_exp(layer: object) -> bool:
+    if isinstance(layer, v4.NnilUnaryMethod):
+        return v4.Instruction.UNARY + v4.UnaryOp.EXP in layer.bytecode
+    if isinstance(layer, v4.Unary):
+        return layer.op is v4.UnaryOp.EXP
+    return isinstance(layer, v3.Softmax | v3.Logistic | v4.Softmax)
 
 
 def _size(image: FirmwareImage) -> int:
