@@ -11,6 +11,7 @@ import time
 from bisect import bisect
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import compress, count, islice, product
 from pathlib import Path
 from statistics import median
@@ -22,6 +23,7 @@ from edgednn.deploy import planning
 from edgednn.deploy.deployment import deploy
 from edgednn.deploy.script.generation import READY, HeapSetting, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT
+from edgednn.inference.model import CompiledModel
 from edgednn.targets.k210.footprint import Footprint
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA, Board, Firmware
@@ -53,9 +55,9 @@ class Bench:
         self.images = [FirmwareImage.read(path) for path in images]
         self.frames = list(np.load(corpus / "data/vww_test.npz")["x"][:FRAMES])
 
-    @property
+    @cached_property
     def full(self) -> FirmwareImage:
-        """The newest full build."""
+        """The full MaixPy 0.6.2, which is the largest image of that release that loads kmodel v4."""
         return max((each for each in self.images if b"v0.6.2" in each.data and b"nncase" in each.data), key=_size)
 
     def classifier(self) -> Path:
@@ -130,10 +132,12 @@ class Bench:
 
         used = Flash()
         boot(used)
-        blank, again = benchmarking.best_seconds(lambda: boot(Flash()), lambda: boot(used), rounds=3)
+        blank, again = benchmarking.best_seconds(
+            lambda: boot(Flash()), lambda: boot(used), rounds=3, clock=time.process_time
+        )
         script, hardware = self.deployed(profile_of(self.full))
-        times = [time.perf_counter()]
-        hardware.on_frame = lambda _: times.append(time.perf_counter())
+        times = [time.process_time()]
+        hardware.on_frame = lambda _: times.append(time.process_time())
         emulate(script, hardware, self.full, 30)
         rows = [
             ("Boot on blank flash, with formatting and the welcome screen", f"{blank:.2f}"),
@@ -141,12 +145,17 @@ class Bench:
             ("From there on: boot, model, screen and camera, to the first frame", f"{times[1] - times[0]:.2f}"),
             ("A frame of the 96x96 classifier, with camera and screen", f"{median(np.diff(times[1:])):.3f}"),
         ]
-        return benchmarking.table((self.full.name, "Seconds"), rows)
+        return benchmarking.table((self.full.name, "CPU seconds"), rows)
 
     def _script(self, firmware: Firmware, size: int) -> Script:
         path, board = self.folder / "large.kmodel", board_for(variant_of(firmware))
-        path.write_bytes(data := classifier_of_size(size))
-        return Script(edgednn.load(path), path, data, board, firmware, board.screen, False)
+        return Script(self._signature, path, classifier_of_size(size), board, firmware, board.screen, False)
+
+    @cached_property
+    def _signature(self) -> CompiledModel:
+        """Classifiers of every size have the same input and output."""
+        (path := self.folder / "small.kmodel").write_bytes(classifier_of_size(64 * KIB))
+        return edgednn.load(path)
 
     def _accepted(self, firmware: Firmware, size: int, on_card: bool) -> bool:
         return _footprint(self._script(firmware, size), on_card).verdict(firmware).fits
