@@ -1,6 +1,6 @@
 """Released firmware images under emulation: what runs in them, how it agrees with the simulator, and how fast.
 
-EDGEDNN_FIRMWARE=FOLDER python -m tools.bench_firmware [builds] [self-test] [largest] [speed]
+EDGEDNN_FIRMWARE=FOLDER python -m tools.bench_firmware [builds] [self-test] [speed]
 """
 
 import os
@@ -8,11 +8,10 @@ import re
 import sys
 import tempfile
 import time
-from bisect import bisect
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import compress, count, islice, product
+from itertools import compress, count, islice
 from pathlib import Path
 from statistics import median
 
@@ -21,12 +20,10 @@ import numpy as np
 import edgednn
 from edgednn.deploy import planning
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.script.generation import READY, HeapSetting, Script, Source
+from edgednn.deploy.script.generation import READY, Script, Source
 from edgednn.deploy.script.known_answer import VERDICT
-from edgednn.inference.model import CompiledModel
-from edgednn.targets.k210.footprint import Footprint
 from firmware_sim.board.flash import Flash
-from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA, Board, Firmware
+from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, KIB, Board, Firmware
 from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
 from firmware_sim.emulator.image import FirmwareImage
@@ -39,14 +36,12 @@ from firmware_sim.k210.reading import parse
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.sensor import COLOUR_BARS
-from tests.support.firmware_cases import classifier_of_size
 from tests.support.k210_trials import try_on_k210
 from tests.support.random_graphs import random_graph
 from tools import benchmarking
 
 FRAMES = 8
 SELF_TESTS_PER_VERSION = 55
-MARGIN = 64 * KIB
 
 
 class Bench:
@@ -113,19 +108,6 @@ class Bench:
             rows.append([f"v{version}", len(uses_exp), identical, close, len(uses_exp) - identical - close])
         return benchmarking.table(("kmodel", "Self-tests", "Identical", "Close, with exp", "Anything else"), rows)
 
-    def largest(self) -> str:
-        # Of each variant, the release with the least heap, which is the one that its profile describes.
-        measured = [each for each in map(profile_of, self.images) if each.heap_measured]
-        tightest = {variant_of(each).name: each for each in sorted(measured, key=lambda each: -each.heap_bytes)}
-        rows = []
-        for (name, firmware), on_card in product(sorted(tightest.items()), (False, True)):
-            sizes = range(256 * KIB, 6144 * KIB, 2 * KIB)
-            size = sizes[bisect(sizes, False, key=lambda size: not self._accepted(FIRMWARES[name], size, on_card)) - 1]
-            outcomes = ["runs" if self._runs(firmware, size + extra, on_card) else "fails" for extra in (0, MARGIN)]
-            print(name, on_card, size // KIB, outcomes, file=sys.stderr)
-            rows.append([name, "card" if on_card else "flash", f"{size // KIB:,}", *outcomes])
-        return benchmarking.table(("Firmware", "From", "Largest accepted, KiB", "That one", "64 KiB more"), rows)
-
     def speed(self) -> str:
         def boot(flash: Flash) -> None:
             Machine(self.full, Parts(flash, Ov2640, lambda: COLOUR_BARS)).boot_to_raw_repl()
@@ -146,31 +128,6 @@ class Bench:
             ("A frame of the 96x96 classifier, with camera and screen", f"{median(np.diff(times[1:])):.3f}"),
         ]
         return benchmarking.table((self.full.name, "CPU seconds"), rows)
-
-    def _script(self, firmware: Firmware, size: int) -> Script:
-        path, board = self.folder / "large.kmodel", board_for(variant_of(firmware))
-        return Script(self._signature, path, classifier_of_size(size), board, firmware, board.screen, False)
-
-    @cached_property
-    def _signature(self) -> CompiledModel:
-        """Classifiers of every size have the same input and output."""
-        (path := self.folder / "small.kmodel").write_bytes(classifier_of_size(64 * KIB))
-        return edgednn.load(path)
-
-    def _accepted(self, firmware: Firmware, size: int, on_card: bool) -> bool:
-        return _footprint(self._script(firmware, size), on_card).verdict(firmware).fits
-
-    def _runs(self, firmware: Firmware, size: int, on_card: bool) -> bool:
-        """With the smallest Python heap that the script can do with, whether or not deploy thinks that it fits."""
-        script = self._script(firmware, size)
-        least = _footprint(script, on_card).least_python_heap(firmware)
-        payload = planning.Payload("large.kmodel", script.data, 0, HeapSetting(least, least, least), ())
-        try:
-            planning.plan(script, payload, None if on_card else MODEL_AREA.start)
-        except edgednn.EdgeDNNError as error:
-            print(f"{firmware.name}, {size // KIB} KiB: {' '.join(str(error).split())[-160:]}", file=sys.stderr)
-            return False
-        return True
 
 
 def _self_tests(firmware: Firmware, version: int) -> Iterator[Script]:
@@ -195,10 +152,6 @@ def _size(image: FirmwareImage) -> int:
     return len(image.data)
 
 
-def _footprint(script: Script, on_card: bool) -> Footprint:
-    return Footprint(parse(script.data), script.model, script.board, script.screen, on_card)
-
-
 def variant_of(firmware: Firmware) -> Firmware:
     return nearest_variant(firmware.image) if firmware.image else firmware
 
@@ -213,7 +166,7 @@ def answers(console: str) -> list[str]:
 
 def main() -> None:
     parser = benchmarking.parser(__doc__)
-    parser.add_argument("parts", nargs="*", default=["builds", "self-test", "largest", "speed"])
+    parser.add_argument("parts", nargs="*", default=["builds", "self-test", "speed"])
     options = parser.parse_args()
     if not (images := sorted(Path(os.environ.get("EDGEDNN_FIRMWARE", "")).glob("*.bin"))):
         sys.exit("Set EDGEDNN_FIRMWARE to a folder of firmware images.")

@@ -32,6 +32,7 @@ from firmware_sim.board.profiles import (
     Size,
     alternatives,
 )
+from firmware_sim.formats import kmodel_v3
 from firmware_sim.k210.reading import Parsed, parse
 from firmware_sim.units import byte_size
 
@@ -105,6 +106,10 @@ class Footprint:
         The Python heap keeps the firmware's default size if that suits both the script and the model.
         """
         held, working = round(share * self.model.file_bytes), round(share * self.model.program.main_bytes)
+        if firmware.family == "CanMV":
+            # Its runtime, the vendor's SDK, copies the weights of each fully connected layer in order to run it.
+            dense = (layer for layer in self.model.file.layers if isinstance(layer, kmodel_v3.FullyConnected))
+            working += round(share * max((layer.weights.nbytes + layer.bias.nbytes for layer in dense), default=0))
         if stream_buffers:
             held = streamed_model_bytes(max(map(len, self.model.file.bodies)), stream_buffers)
         # Loading from flash borrows a little less than the script's read after it may need.

@@ -110,3 +110,8 @@ def test_convert_refuses_a_v4_for_a_firmware_without_it(tmp_path):
         edgednn.convert(
             tmp_path / "model.onnx", None, tmp_path, input_range=(0, 1), kmodel_version=4, firmware="minimum"
         )
+
+
+def test_canmv_needs_room_for_a_copy_of_the_largest_dense_layer():
+    assert kmodel_verdict(kmodel_of(2000), firmware="canmv").fits
+    assert not kmodel_verdict(kmodel_of(2000, layers=1), firmware="canmv").fits
