@@ -269,7 +269,7 @@ def test_normalising_inside_the_model_costs_no_activation_memory():
     inside, outside = (
         compile_for_images("same", *split)[2] for split in [((1, 0), (1 / 127.5, -1)), ((1 / 127.5, -1), (1, 0))]
     )
-    assert (kinds(inside), kinds(outside)) == (["DEPTHWISE_CONV_2D", "CONV_2D"], ["CONV_2D"])
+    assert (kinds(inside), kinds(outside)) == (["DEPTHWISE_CONV_2D", "CONV_2D", "RESHAPE"], ["CONV_2D", "RESHAPE"])
     assert reported_arena(inside.data)[0] == reported_arena(outside.data)[0]
 
 
