@@ -74,18 +74,16 @@ class Bench:
     def builds(self) -> str:
         rows = []
         for image in self.images:
-            firmware, screens = profile_of(image), []
+            firmware = profile_of(image)
             script, hardware = self.deployed(firmware)
             expected = answers(run_script(script, hardware).console)
-            hardware.screen = screens.append
             run = emulate(script, hardware, image)
             same = sum(ours == theirs for ours, theirs in zip(expected, answers(run.console), strict=False))
             outcome = run.traceback.splitlines()[-1] if run.traceback else f"{same} of {FRAMES}"
             heap = f"{firmware.heap_bytes // KIB:,}" if firmware.heap_measured else "not told"
-            screen = "x".join(map(str, screens[-1].shape[1::-1])) if screens else ""
             work = f"{median(run.frame_instructions) / 1e6:.2f}" if run.frame_instructions else ""
-            rows.append([image.name, heap, "yes" if firmware.loads_v4 else "no", screen, work, outcome])
-        header = "Image", "Heap, KiB", "v4", "Screen", "Million instructions", "Answers equal to the Python modules'"
+            rows.append([image.name, heap, "yes" if firmware.loads_v4 else "no", work, outcome])
+        header = "Image", "Heap, KiB", "v4", "Million instructions", "Answers equal to the Python modules'"
         return benchmarking.table(header, rows)
 
     def self_test(self) -> str:
@@ -124,7 +122,7 @@ class Bench:
         rows = [
             ("Boot on blank flash, with formatting and the welcome screen", f"{blank:.2f}"),
             ("Any later boot, with the welcome screen", f"{again:.2f}"),
-            ("From there on: boot, model, screen and camera, to the first frame", f"{times[1] - times[0]:.2f}"),
+            ("A run's boot, model, screen and camera, to the first frame", f"{times[1] - times[0]:.2f}"),
             ("A frame of the 96x96 classifier, with camera and screen", f"{median(np.diff(times[1:])):.3f}"),
         ]
         return benchmarking.table((self.full.name, "CPU seconds"), rows)
