@@ -13,7 +13,7 @@ from firmware_sim.emulator.devices import dma, i2c, spi
 from firmware_sim.emulator.devices.camera import Camera
 from firmware_sim.emulator.devices.card import EmptySlot, SdCard
 from firmware_sim.emulator.devices.flash import FlashChip
-from firmware_sim.emulator.devices.gpio import FastGpio, Gpio
+from firmware_sim.emulator.devices.gpio import FUNCTIONS_AT_RESET, PINS, FastGpio, Gpio
 from firmware_sim.emulator.devices.i2s import I2s
 from firmware_sim.emulator.devices.kpu import Kpu
 from firmware_sim.emulator.devices.screen import Screen
@@ -126,6 +126,7 @@ class Chip:
         for address, size in _INERT.items():
             bus.add_plain(address, size)
         matrix = bus.add_plain(0x502B0000)
+        matrix[:PINS] = FUNCTIONS_AT_RESET
         transfers = dma.Dma(bus, lines(27, dma.CHANNELS))
         self.console = ConsoleUart(clock, plic.line(33))
         self.uarts = [GeneralUart(clock, line) for line in lines(11, 3)]

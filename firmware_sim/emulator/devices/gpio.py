@@ -6,6 +6,8 @@ from firmware_sim.emulator.bus import Device, Line
 from firmware_sim.kernels import Array
 
 PINS = 48
+# Pins 8 to 15 start as the slow lines, and the rest as the fast ones.
+FUNCTIONS_AT_RESET = (*[0] * 8, *range(56, 64), *range(24, 56))
 
 
 class Gpio(Device):

@@ -130,12 +130,12 @@ def test_the_screen_shows_the_part_that_was_painted_and_turns_with_its_driver():
 
 def test_a_button_pulls_its_pin_low_and_interrupts_on_the_edge():
     changes = []
-    mapping = (PIN_MATRIX + 4 * 16, 24 + 3), (PIN_MATRIX + 4 * 12, 24 + 5)
+    mapping = (PIN_MATRIX + 4 * 16, 24 + 3), (PIN_MATRIX + 4 * 19, 0)
     code = poke(*mapping, (FAST_GPIO + 0x20, 1 << 3), (FAST_GPIO + 0xC, 1 << 5), (0x0C002004, 1 << 5), (0x0C000094, 1))
     chip = chip_with(code, on_output=lambda *change: changes.append(change))
     run(chip)
     gpio, plic = chip.bus.devices[FAST_GPIO], chip.bus.devices[0x0C000000]
-    assert (gpio.read(0) >> 3 & 1, plic.read(0x200004), changes) == (1, 0, [(12, 1)])
+    assert (gpio.read(0) >> 3 & 1, plic.read(0x200004), changes) == (1, 0, [(21, 1)])
 
     gpio.press({16})
     assert (gpio.read(0) >> 3 & 1, plic.read(0x200004)) == (0, 34 + 3)
