@@ -97,6 +97,8 @@ def found_again(output: Any, exact: Sequence[np.ndarray], results: Sequence[np.n
 def row(model: Model, corpus: Path, folder: Path, calibrate: bool) -> list[str]:
     images = corpus / "data/coco/images/train" if calibrate else None
     build = edgednn.convert(corpus / "zoo" / model.file, images, folder, **model.options)
+    if len(build.files) < 2:
+        raise edgednn.EdgeDNNError(" ".join(build.notes))
     kmodel, tflite = build.files
     time = time_range(edgednn.inspect(build, target=kmodel.target).files[0].milliseconds)
     size = "x".join(map(str, build.manifest.input.shape[:2]))

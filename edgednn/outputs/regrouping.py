@@ -18,8 +18,8 @@ from firmware_sim.kernels.windows import Window
 
 # Beyond these, a sigmoid is within 0.0004 of 0 or 1.
 LOGITS = Clip(-8.0, 8.0)
-# MaixPy counts an output's values in 16 bits.
-_LONGEST_TENSOR = 65535
+# MaixPy counts the values of a v3's output in 16 bits.
+LONGEST_TENSOR = 65535
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,13 @@ class Group:
     together: int = 1
 
 
-def regrouped(layout: Map, tensors: Iterator[Node], groups: Sequence[Group]) -> list[Node]:
+def regrouped(
+    layout: Map, tensors: Iterator[Node], groups: Sequence[Group], longest: int = LONGEST_TENSOR
+) -> list[Node]:
     """Takes the map's tensors off the front, and gives the groups' channels in order, in tensors of their own."""
     heads = [_channels_last(next(tensors), shape) for shape in layout.shapes]
     places = [(head, channel) for head in heads for channel in range(head.shape[-1])]
-    most, nodes = _LONGEST_TENSOR // layout.area, []
+    most, nodes = longest // layout.area, []
     for group in groups:
         owners = [places[channel][0] for channel in group.channels]
         for head, members in groupby(range(len(owners)), owners.__getitem__):

@@ -126,7 +126,7 @@ class BoxDetector(Detector):
         from edgednn.outputs.boxes.device import script_facts
         from edgednn.templates import render
 
-        facts = script_facts(self.head, 1 + len(self.parts))
+        facts = script_facts(self.head)
         template = Path(__file__).with_name("script.py.jinja")
         detect = render(template, {}, output=self, head=self.head, slot=slot, threshold=DETECTION_THRESHOLD, **facts)
         return self._fragment(slot, detect, "detect(outputs)", self.head.points > 0)

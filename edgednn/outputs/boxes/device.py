@@ -12,19 +12,21 @@ from itertools import accumulate
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.graph import Node, ops
 from edgednn.graph.activations import LINEAR, Clip, Curve
 from edgednn.graph.compose import reshape, transpose
 from edgednn.outputs.answers import VISIBLE
 from edgednn.outputs.boxes.head import Anchor, Head, Level
 from edgednn.outputs.maps import logit
-from edgednn.outputs.regrouping import LOGITS, Group, pointwise, regrouped, within
+from edgednn.outputs.regrouping import LOGITS, LONGEST_TENSOR, Group, pointwise, regrouped, within
 from firmware_sim.kernels.windows import Window
 
 # The gates work for thresholds down to this. Below it, every cell passes.
 _LOWEST_THRESHOLD = 0.1
 # Several classes may be far likelier than the background.
 _RELATIVE_LOGITS = Clip(-8.0, 16.0)
+_MOST_TENSORS = 15
 _FEW_CLASSES = 8
 # In steps of 0.04, for probabilities down to a tenth.
 _SOFTMAX_SUM = Clip(0.0, 10.2)
@@ -33,6 +35,12 @@ _SATURATED = Clip(-6.0, 6.0)
 
 
 def regroup(head: Head, tensors: Sequence[Node], side: int) -> tuple[Head, list[Node]]:
+    """In tensors that are short enough for a kmodel v3, unless those are more than a v4 may have beside its gates."""
+    short = _regrouped(head, tensors, side, LONGEST_TENSOR)
+    return short if len(short[1]) <= _MOST_TENSORS else _regrouped(head, tensors, side, limits.TENSOR_ELEMENTS)
+
+
+def _regrouped(head: Head, tensors: Sequence[Node], side: int, longest: int) -> tuple[Head, list[Node]]:
     """Each level becomes its anchors' scores, then their objectness, boxes and points. A background logit becomes 0."""
     needed, remaining, levels, nodes = _needed(head, side), iter(tensors), [], []
     for level in head.levels:
@@ -45,7 +53,7 @@ def regroup(head: Head, tensors: Sequence[Node], side: int) -> tuple[Head, list[
             minus = np.repeat(own, count).tolist() if relative else ()
             channels = [first + i for first in own for i in range(count)]
             groups.append(Group(part, channels, needed[part], minus, _together(head).get(part, 1)))
-        pieces = regrouped(level, remaining, groups)
+        pieces = regrouped(level, remaining, groups, longest)
         anchors = (
             Anchor(**{part: starts[number] for part, starts in firsts.items()}, size=anchor.size)
             for number, anchor in enumerate(level.anchors)
@@ -80,11 +88,20 @@ def _sums_classes(head: Head) -> bool:
 
 
 def gates(head: Head, tensors: Sequence[Node]) -> list[Node]:
-    """Each level's gate, then the largest of each of their rows, and perhaps the parts of a softmax."""
-    starts = accumulate((len(level.tensors) for level in head.levels), initial=0)
-    cells = [_gate(head, level, tensors[start:]) for level, start in zip(head.levels, starts, strict=False)]
-    rows = [Node(ops.MaxPool(Window((1, gate.shape[1]))), (gate,), f"{gate.name} rows") for gate in cells]
-    return [*cells, *rows, *(_softmax_parts(tensors[0]) if _shares_softmax(head) else ())]
+    """One vector of each level's gate and the largest of each of its rows, all in planes. A softmax's parts follow."""
+    starts, vectors = accumulate((len(level.tensors) for level in head.levels), initial=0), []
+    for level, start in zip(head.levels, starts, strict=False):
+        gate = _gate(head, level, tensors[start:])
+        rows = Node(ops.MaxPool(Window((1, level.columns))), (gate,), gate.name)
+        vectors += [reshape(transpose(x, gate.name, (2, 0, 1)), gate.name, (-1,)) for x in (gate, rows)]
+    return [
+        Node(ops.Concat(0), tuple(vectors), "gates"),
+        *(_softmax_parts(tensors[0]) if _shares_softmax(head) else ()),
+    ]
+
+
+def _gate_channels(head: Head, level: Level) -> int:
+    return 1 + len(level.anchors) * _sums_classes(head)
 
 
 def _shares_softmax(head: Head) -> bool:
@@ -106,7 +123,7 @@ def _softmax_parts(logits: Node) -> tuple[Node, Node]:
 
 
 def _gate(head: Head, level: Level, tensors: Sequence[Node]) -> Node:
-    sums = np.zeros((sum(level.tensors), 1 + len(level.anchors) * _sums_classes(head)))
+    sums = np.zeros((sum(level.tensors), _gate_channels(head, level)))
     for number, anchor in enumerate(level.anchors):
         classes = slice(anchor.scores, anchor.scores + head.classes)
         sums[classes if anchor.objectness is None else anchor.objectness, 0] = 1
@@ -124,12 +141,12 @@ def _gate(head: Head, level: Level, tensors: Sequence[Node]) -> Node:
     return within(pointwise(joined, np.vstack([own for _, own in used]), name), Clip(0.0, 2 * largest))
 
 
-def script_facts(head: Head, first_gate: int) -> dict[str, object]:
-    starts = accumulate((len(level.tensors) for level in head.levels), initial=0)
-    levels = [
-        (level, gate, [_planes(head, level, anchor, start) for anchor in level.anchors])
-        for gate, (level, start) in enumerate(zip(head.levels, starts, strict=False), first_gate)
-    ]
+def script_facts(head: Head) -> dict[str, object]:
+    levels, tensor, cells = [], 0, 0
+    for level in head.levels:
+        rows = cells + level.area * _gate_channels(head, level)
+        levels.append((level, (cells, rows), [_planes(head, level, anchor, tensor) for anchor in level.anchors]))
+        tensor, cells = tensor + len(level.tensors), rows + level.rows * _gate_channels(head, level)
     hidden = round(logit(VISIBLE), 3)
     return {
         "levels": levels,

@@ -164,6 +164,11 @@ def test_compiled_files_keep_the_objects(family, target, saved, converted):
     assert len(kept) > 8 and np.mean(kept) > 0.9
 
 
+def test_a_head_of_many_tensors_stays_within_what_a_v4_may_have(saved, tmp_path):
+    build = edgednn.convert(saved(families.yunet), IMAGES, tmp_path, target="k210", kmodel_version=4)
+    assert len(edgednn.load(build).firmware.outputs) == 13
+
+
 def script_answers(build):
     """What the script's decoder makes of the kmodel's flat outputs, and what `run` says, for each image."""
     model, names = edgednn.load(build), {"math": math}
