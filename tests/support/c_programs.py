@@ -66,8 +66,7 @@ class CortexM:
         self.flash_bytes, data, self.static_bytes = map(int, call("arm-none-eabi-size", elf).split()[6:9])
         assert data == 0
         rows = [line.split() for line in call("arm-none-eabi-nm", "-S", elf).decode().splitlines()]
-        # The compiler appends ".constprop.0" and the like.
-        self.symbols = {row[3].split(".")[0]: (int(row[0], 16), int(row[1], 16)) for row in rows if len(row) == 4}
+        self.symbols = {row[3]: (int(row[0], 16), int(row[1], 16)) for row in rows if len(row) == 4}
         self.image = image.read_bytes()
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS, _CORES[core])
         self.cpu.mem_map(_FLASH, _REGION_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
