@@ -85,7 +85,7 @@ def print_results(model: "CompiledModel", results: Iterable["Result"], in_detail
             say(result.headline(output, answer), bold=in_detail)
             rows = [
                 (printable(label).replace("\n", "\\n"), rest)
-                for label, rest in output.details(answer, result.labelled, in_detail)
+                for label, rest in output.details(answer, result.labelled, in_detail and not result.events)
             ]
             width = max((cell_len(label) for label, _ in rows), default=0)
             for label, rest in rows:

@@ -137,8 +137,8 @@ def _to_board(script: Script, port: str, address: int | None, dry_run: bool, ann
 
 def _described(script: Script, plan: Plan, steps: Sequence[DeployStep], notes: Sequence[str]) -> Deployment:
     notes = [*plan.payload.notes, *notes]
-    if not (script.camera or script.self_test):
-        notes.append("The model takes features. The script gives it zeros until you fill in its read_features().")
+    if (function := (spec := script.model.input).script_placeholder) and not script.self_test:
+        notes.append(f"The model takes {spec.noun}. The script gives it zeros until you fill in its {function}().")
     if script.model.may_need_anchors and not script.self_test:
         notes.append("The output is a grid, and is printed as numbers. For a YOLOv2 detector, give its --anchors.")
     run = plan.rehearsal

@@ -51,6 +51,8 @@ class Result:
         return zip(self.decoders, self.outputs, strict=True)
 
     def headline(self, output: Output, answer: Answer) -> str:
+        if output.classes and self.events and len(self.events) > 1:
+            return f"{self.input}: {len(self.events):,} events"
         return f"{self.input}{f' {answer.name}' * (len(self.outputs) > 1)}: {output.headline(answer, self.labelled)}"
 
     def __repr__(self) -> str:

@@ -40,7 +40,7 @@ class Run(NamedTuple):
 
 
 def heard(model: CompiledModel, dataset: Dataset) -> Iterator[Run]:
-    """One answer for each file, or for each capture in it: that of its one event, or else the mean of all."""
+    """One answer for each file, or for each capture in it: that of its main event, or else the mean of all."""
     from edgednn.data.recordings.windows import Windows
 
     store = dataset.store
@@ -51,9 +51,14 @@ def heard(model: CompiledModel, dataset: Dataset) -> Iterator[Run]:
         captures = alike and not track.is_sound and all(map(windowing.is_clip, marked))
         for recording in marked if captures else [Recording.of(track)]:
             clip, long = windowing.is_clip(recording), recording.length > _STREAM * windowing.length
-            sample = recording.read(windowing.starts(recording)[0] if clip else 0, windowing.length)[None]
             played = play(model, recording, windowing.rate) if long else None
-            tensors = [mean[None] for mean in played.means] if played and not clip else model.run(sample)
+            start = windowing.starts(recording)[0] if clip else 0
+            peaked = bool(not clip and played and played.events and model.outputs[0].classes)
+            if played and peaked:
+                longest = max(played.events, key=lambda event: event.end - event.start)
+                start = round(longest.time * (windowing.rate or 1)) - windowing.length // 2
+            sample = recording.read(start, windowing.length)[None]
+            tensors = [mean[None] for mean in played.means] if played and not (clip or peaked) else model.run(sample)
             batch = Batch(np.zeros(1, np.intp), sample, [WHOLE])
             yield Run([recording.name], batch, tensors, played.events if played and model.trigger else None)
 

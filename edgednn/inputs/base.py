@@ -80,6 +80,8 @@ class Input(ABC):
     sample_type: ClassVar[type[np.generic]] = np.float32
     # Jinja macros: its parts of the board's scripts and of the C header.
     fragments: ClassVar[Path]
+    # The function of the board's script that the user has to fill in.
+    script_placeholder: ClassVar[str | None] = None
     # Jinja macros that make a sample in stand-alone C. Without them, firmware gives the values.
     c_template: ClassVar[Path | None] = None
 

@@ -57,6 +57,9 @@ class Profile(NamedTuple):
 class CortexM:
     """A model linked with nothing but the C library, whose functions are called directly."""
 
+    # RAM that the program does not use, for arguments.
+    scratch = _RAM + _REGION_BYTES // 2
+
     def __init__(self, source, core="cortex-m4", flags=("-O2",)):
         self.name, elf, image = source.stem, source.with_suffix(".elf"), source.with_suffix(".bin")
         layout = f"-Wl,-Ttext={_FLASH:#x},-Tbss={_RAM:#x},-e,{self.name}_run"
@@ -73,10 +76,11 @@ class CortexM:
         self.cpu.mem_map(_RAM, _REGION_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
         self.cpu.mem_write(_FLASH, self.image)
 
-    def call(self, function, argument=0):
+    def call(self, function, argument=0, second=0):
         self.cpu.reg_write(arm_const.UC_ARM_REG_SP, _RAM + _REGION_BYTES)
         self.cpu.reg_write(arm_const.UC_ARM_REG_LR, _HALT | 1)
         self.cpu.reg_write(arm_const.UC_ARM_REG_R0, argument)
+        self.cpu.reg_write(arm_const.UC_ARM_REG_R1, second)
         self.cpu.emu_start(self.symbols[f"{self.name}_{function}"][0] | 1, _HALT)
         return self.cpu.reg_read(arm_const.UC_ARM_REG_R0)
 
@@ -89,8 +93,8 @@ class CortexM:
             results.append(b"".join(self.cpu.mem_read(self.call("output", i), size) for i, size in enumerate(sizes)))
         return np.frombuffer(b"".join(results), np.uint8).reshape(len(samples), -1)
 
-    def profile(self, sample, layers=()):
-        """Of one run. What is not one of the `layers` counts for the layer that ran last."""
+    def profile(self, sample, layers=(), action=None):
+        """Of one run, or of `action`. What is not one of the `layers` counts for the layer that ran last."""
         starts = {self.symbols[name][0] & ~1: name for name in layers if name in self.symbols}
         counts, running = Counter(), "run"
 
@@ -112,6 +116,6 @@ class CortexM:
         self.cpu.mem_write(stack, b"\xa5" * _STACK_BYTES)
         hook = self.cpu.hook_add(unicorn.UC_HOOK_BLOCK, enter)
         self.cpu.ctl_flush_tb()
-        self.call("run")
+        action() if action else self.call("run")
         self.cpu.hook_del(hook)
         return Profile(counts, len(self.cpu.mem_read(stack, _STACK_BYTES).lstrip(b"\xa5")))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgednn.analysis.inspection import Inspection, inspect_resolved
 from edgednn.analysis.report.page import render
-from edgednn.analysis.report.samples import exhibits
+from edgednn.analysis.report.samples import exhibits, spectrograms
 from edgednn.analysis.verification import Comparison, Verification
 from edgednn.data import Data
 from edgednn.errors import EdgeDNNError
@@ -45,7 +45,13 @@ def report(
     comparison = Comparison(model, data, split, options)
     path = _destination(as_path(output or "", "output"), comparison.found.name)
     inspection, verification = inspect_resolved(comparison.found, options), comparison.run(native)
-    page = render("page", verification, inspection, exhibits=exhibits(comparison, verification))
+    page = render(
+        "page",
+        verification,
+        inspection,
+        exhibits=exhibits(comparison, verification),
+        spectrograms=spectrograms(comparison),
+    )
     notes = write_keeping({path: page.encode(errors="xmlcharrefreplace")})
     return Report(path, verification, inspection, tuple(notes))
 

@@ -39,6 +39,7 @@ class Thumbnail:
     float_boxes: Sequence[Found] = ()
     boxes: Sequence[Found] = ()
     differs: bool = True
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,20 @@ def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Ex
         return Exhibit(compared=len(values), output=output.name, points=points[np.isfinite(points).all(axis=1)])
 
     return {target: exhibit(model.run(x)) for target, model in comparison.models.items()}
+
+
+def spectrograms(comparison: Comparison) -> tuple[Thumbnail, ...]:
+    """What a front end makes of some windows of each class."""
+    spec, shown = comparison.first.input, comparison.dataset.sample(_MOST_THUMBNAILS)
+    if not spec.prelude:
+        return ()
+    labels = (
+        [""] * len(shown) if shown.labels is None or not shown.classes else [shown.classes[i] for i in shown.labels]
+    )
+    features = spec.to_network(shown.load(spec)).reshape(len(shown), spec.prelude.frames, -1, spec.prelude.channels)
+    # Each channel's bands together.
+    maps = features.swapaxes(2, 3).reshape(*features.shape[:2], -1)
+    return tuple(Thumbnail(PurePath(shown.name(i)).name, _drawn(maps[i]), label=labels[i]) for i in range(len(shown)))
 
 
 def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbnail, ...]:

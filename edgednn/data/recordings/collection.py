@@ -20,6 +20,8 @@ from edgednn.errors import EdgeDNNError
 
 # As in wave.3.csv, wave_03.csv and wave (3).csv, or 7_jackson_0.wav.
 _NAMED_CLASS = re.compile(r"\d+(?=_\D)|[^.]*?[^\d\W_](?=[\d\W_]*$|\.)")
+# More files than this, each with a name of its own, are not one for each class.
+_MOST_LONE_FILES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +111,13 @@ def _files(folder: Path, labels: Sequence[str]) -> tuple[list[_File], list[str]]
 
 def _classes_in_names(paths: Sequence[Path], labels: Sequence[str]) -> Sequence[str | None]:
     stems = [path.stem for path in paths]
-    for names in (stems, [found[0] if (found := _NAMED_CLASS.match(stem)) else stem for stem in stems]):
-        distinct = sorted(set(names))
-        if len(match_classes(distinct, labels)) == len(distinct) if labels else names is not stems and distinct[1:]:
-            return names
-    return [None] * len(paths)
+    names = [found[0] if (found := _NAMED_CLASS.match(stem)) else "" for stem in stems]
+    if labels:
+        known = (each for each in (stems, names) if set(each) <= set(match_classes(sorted(set(each)), labels)))
+        # 0.wav and 1.wav are the first files, not the first classes.
+        return next((each for each in known if each is names or set(each) <= set(labels)), [None] * len(paths))
+    plausible = all(names) and 1 < len(set(names)) <= max(len(names) // 2, _MOST_LONE_FILES)
+    return names if plausible else [None] * len(paths)
 
 
 def _with_usual_columns(logs: dict[_File, Log], problems: list[str]) -> dict[_File, Log]:

@@ -156,6 +156,7 @@ def _described(model: CompiledModel) -> dict[str, object]:
         "inputs": [_End("", firmware.input, "", units=features)],
         "image": image,
         "spec": model.input,
+        "prelude": model.input.prelude,
         "channels_first": model.manifest_path and model.input.channels_first,
         "outputs": [
             _End(
@@ -179,7 +180,7 @@ def _declared(model: tflite.Model, labels: Sequence[str]) -> dict[str, object]:
         pairs = zip(_suffixes(numbers), (model.tensors[number] for number in numbers), strict=True)
         return [_End(suffix, _scaled_port(tensor), tensor.name, "as the file declares it") for suffix, tensor in pairs]
 
-    plain = {"image": None, "channels_first": False, "tables": ()}
+    plain = {"image": None, "prelude": None, "channels_first": False, "tables": ()}
     return {"inputs": ends(model.inputs), "outputs": ends(model.outputs), "labels": labels, **plain}
 
 

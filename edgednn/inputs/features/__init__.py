@@ -26,6 +26,7 @@ class FeatureInput(Input):
     kind = noun = "features"
     generated_noun = "random samples"
     placeholder = "SAMPLES.npy"
+    script_placeholder = "read_features"
     fragments = Path(__file__).with_name("fragments.jinja")
 
     # The largest magnitude among the features that it was calibrated on.

@@ -14,6 +14,7 @@ from edgednn.inputs.signals import SignalInput
 class MotionInput(SignalInput):
     kind, noun, placeholder = "motion", "sensor readings", "READINGS.csv"
     is_sound = False
+    script_placeholder = "read_sample"
     fragments = Path(__file__).with_name("motion.jinja")
 
     @classmethod

@@ -95,9 +95,11 @@ def _held_out(recordings: Recordings, learnt: Sequence[str], length: int, asked:
             pools[recording.label or ""].append(recording)
         elif recording.split == "test" or "test" not in given:
             items.append(replace(recording, split="test"))
+    if asked.task == ANOMALY and min(map(len, pools.values())) <= len(shares) < sum(map(len, pools.values())):
+        pools = {"": [recording for pool in pools.values() for recording in pool]}
     for name, pool in pools.items():
         lengths = [recording.length for recording in pool]
-        few = len(pool) <= len(shares) or max(lengths) > _LARGEST * sum(lengths)
+        few = len(pool) <= len(shares) or max(lengths, default=0) > _LARGEST * sum(lengths)
         if shares and few and len(stretches := _stretches(pool, length)) > len(pool):
             pool, whole = stretches, [*whole, name or recordings.origin]
         parts = np.full(len(pool), "train")

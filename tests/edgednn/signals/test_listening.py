@@ -65,7 +65,7 @@ def test_the_script_names_what_the_microphone_hears(build, stream, tmp_path):
 
 
 def test_the_released_firmware_hears_the_same(build, stream, tmp_path, firmware_images):
-    image = max((path for path in firmware_images if "v0.6.2" in path.name), key=lambda path: path.stat().st_size)
+    image = next(path for path in firmware_images if "kmodel_v4" in path.name)
     (card := tmp_path / "card").mkdir()
     assert cli("deploy", build.manifest_path, "--sd", card).exit_code == 0
     output = cli("sim", next(card.glob("*.py")), "--sd", card, "--firmware", image, "--microphone", stream).output
@@ -88,6 +88,27 @@ def test_the_c_finds_the_same_events(build, stream, tmp_path):
     (result,), spec = edgednn.run(stream, build, target="tflite"), build.manifest.input
     due = [-(-(round(event.start * spec.rate) + spec.length) // 100) * 100 for event in result.events]
     assert written.decode().splitlines() == [f"low {due[0]}", f"high {due[1]}"]
+
+
+def test_the_export_for_tflite_micro_has_the_front_end(build, tmp_path):
+    exported, model = edgednn.export(build, tmp_path, "m"), edgednn.load(build, "tflite")
+    counts = np.rint(beep(900, model.input.length / 8000) * 2**15 + np.random.default_rng(0).normal(0, 99, 2600))
+    main = f"""#include <stdio.h>
+    #include "{exported.header.name}"
+    int main(void) {{
+        static int16_t samples[M_WINDOW_SAMPLES];
+        static int8_t input[M_INPUT_SIZE];
+        if (fread(samples, sizeof samples, 1, stdin)) m_encode_samples(samples, input);
+        return !fwrite(input, sizeof input, 1, stdout);
+    }}"""
+    written = run_on_host(tmp_path, main, exported.source, stdin=counts.astype(np.int16).tobytes())
+    wanted = model.firmware_input(counts[None, :, None] / 2**15).ravel()
+    np.testing.assert_allclose(np.frombuffer(written, np.int8), wanted, atol=1)
+
+
+def test_the_report_shows_spectrograms(build, tmp_path):
+    page = edgednn.report(build, build.manifest_path.parent / "data", tmp_path, native=False).path.read_text()
+    assert page.count("data:image/png") >= 24 and "0 of 16 events are missed" in page
 
 
 @pytest.mark.parametrize(
