@@ -125,15 +125,17 @@ def with_outputs(layer: ops.Weighted, channels: Array) -> ops.Weighted:
     """For a layer that is not grouped, or a depthwise one, which then also takes only those channels."""
     if isinstance(layer, ops.Conv) and layer.groups > 1:
         layer = replace(layer, groups=len(channels))
+
+    def picked(values: Array) -> Array:
+        return np.broadcast_to(values, len(bias))[channels]
+
+    bias, moments, scale = layer.bias, layer.moments, layer.weight_scale
     return replace(
         layer,
         weights=layer.weights[..., channels],
-        bias=layer.bias[channels],
-        moments=layer.moments
-        and ops.Moments(*(x[channels] for x in np.broadcast_arrays(*vars(layer.moments).values()))),
-        weight_scale=None
-        if layer.weight_scale is None
-        else np.broadcast_to(layer.weight_scale, layer.bias.shape)[channels],
+        bias=picked(bias),
+        moments=moments and ops.Moments(picked(moments.mean), picked(moments.std)),
+        weight_scale=None if scale is None else picked(scale),
     )
 
 

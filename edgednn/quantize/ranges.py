@@ -26,6 +26,7 @@ _GENERATED_WORTH = 4
 _SMALLEST = 1e-25
 # The least share of the tensor's widest range that a channel gets.
 _FLOOR_SHARE = 0.25
+_AFFORDABLE = 4
 # With fewer samples, a small range is no evidence that a feature is small.
 _TRUSTED_SAMPLES = 5
 # A range reaches this many of batch normalisation's standard deviations from its mean, if there are no real samples.
@@ -125,11 +126,11 @@ def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool
 
 
 def _affordable_share(span: Array, gains: Array) -> Array:
-    """How much of the widest channel's span each channel can have before it is noisier than any is with its own."""
+    """How much of the widest span a channel can count on: as much as gives it `_AFFORDABLE` times the mean noise."""
     if rounding_noise(gains, _FLOOR_SHARE * span.max()).sum() < NOTICEABLE:
         return np.ones(len(span))
     amplitudes = np.sqrt(gains) + 1e-30
-    share: Array = np.minimum(2 * np.sqrt(np.mean(gains * span**2)) / (amplitudes * span.max()), 1)
+    share: Array = np.minimum(np.sqrt(_AFFORDABLE * np.mean(gains * span**2)) / (amplitudes * span.max()), 1)
     return share
 
 

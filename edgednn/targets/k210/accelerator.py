@@ -51,11 +51,9 @@ class Accelerator:
         """The result has the same holes between its channels as the view."""
         places, source = view.channels - view.first_read, view.read
         if (weights == weights[..., :1]).all() and rescale.is_even and (fewer := _with_fewer_channels(source, weights)):
-            first = np.zeros(fewer.channels, int)
+            first, geometry = np.zeros(fewer.channels, int), kpu.Geometry(fewer, fewer.channels, len(weights), True)
             alike = weights[..., first].transpose(3, 2, 0, 1)
-            return self.restacked(
-                view, kpu.Geometry(fewer, len(alike), len(weights), True), source, alike, rescale[first], purpose
-            ).select(places)
+            return self.restacked(view, geometry, source, alike, rescale[first], purpose).select(places)
         spread = np.zeros((source.channels, 1, *weights.shape[:2]), np.int8)
         spread[places] = weights.transpose(3, 2, 0, 1)
         rescale = rescale.scattered(places, source.channels)
@@ -214,6 +212,7 @@ class Accelerator:
             pieces = _pieces(block.map, _MOST_COPIED_CHANNELS)
             return self.cpu.concatenate([self._send_with_spare_channel(whole.select(piece)) for piece in pieces])
         stacks = block.writer.geometry.output if block.writer and block.writer.geometry else None
+        # Channels that were written side by side would arrive with their rows interleaved.
         if not stacks or stacks.width != width:
             block.mirror = self._mirror(self.step(whole, 0, 0, "copy out of the KPU").parts[0])
             return block.mirror
@@ -250,13 +249,15 @@ def _also_to_main_memory(block: MapBlock, written: kpu.Map) -> Span:
 
 def _with_fewer_channels(shape: kpu.Map, weights: Array) -> kpu.Map | None:
     """For a depthwise layer that treats all channels alike, if it is worth it."""
-    centre, options = len(weights) // 2, []
-    if np.count_nonzero(weights) == np.count_nonzero(weights[centre]):
-        options.append(stacking.stacked(shape, stacking.stack_height(shape)))
-    if np.count_nonzero(weights) == np.count_nonzero(weights[:, centre]):
-        options.append(stacking.side_by_side(shape))
-    fits = (fewer for fewer in options if fewer.lines <= kpu.RAM_LINES // 2 and fewer.channels <= kpu.MAX_CHANNELS)
-    return next((fewer for fewer in fits if fewer.channels <= shape.channels - _WORTH_STACKING), None)
+    centre, taps = len(weights) // 2, np.count_nonzero(weights)
+    if taps == np.count_nonzero(weights[centre]):
+        fewer = stacking.stacked(shape, stacking.stack_height(shape))
+    elif taps == np.count_nonzero(weights[:, centre]):
+        fewer = stacking.side_by_side(shape)
+    else:
+        return None
+    pays = fewer.channels <= min(shape.channels - _WORTH_STACKING, kpu.MAX_CHANNELS)
+    return fewer if pays and fewer.lines <= kpu.RAM_LINES // 2 else None
 
 
 def _too_large_to_write(shape: kpu.Map) -> bool:

@@ -1,7 +1,7 @@
 """The compiler for the K210.
 
 Lowering rewrites the float graph into convolutions, sums and moves. After quantization, placement turns those into KPU
-layers and CPU steps by exact copies only, so the quantizer never sees the KPU's margins and strides.
+layers and CPU steps by exact copies, so the quantizer never sees the KPU's margins and strides. Only `gating` rounds.
 """
 
 import numpy as np

@@ -69,16 +69,11 @@ def _own_rule(graph: Graph, node: Node, per_tensor_dense: bool) -> Rule:
 
 def _what_matters(graph: Graph, node: Node) -> Clip:
     """A curve's operand needs no codes where the curve is flat. Swish reads it twice, in LOGISTIC and in MUL."""
-    match graph.readers[node]:
-        case [Node(op=ops.Activate(curve))] if curve in _FLAT_BELOW and node not in graph.outputs:
+    match [] if node in graph.outputs else graph.readers[node]:
+        case [Node(op=ops.Activate(curve))] if curve in _FLAT_BELOW:
             return Clip(_FLAT_BELOW[curve])
-        case [gate, Node(op=ops.Multiply()) as product] if product.inputs == (node, gate) and graph.uses(gate) == 1:
-            if (
-                getattr(gate.op, "activation", None) == SIGMOID
-                and isinstance(gate.op, ops.Activate)
-                and node not in graph.outputs
-            ):
-                return Clip(_FLAT_BELOW[SIGMOID])
+        case [Node(op=ops.Activate(curve)) as gate, Node(op=ops.Multiply(), inputs=operands)] if curve == SIGMOID:
+            return Clip(_FLAT_BELOW[SIGMOID]) if operands == (node, gate) else LINEAR
     return LINEAR
 
 

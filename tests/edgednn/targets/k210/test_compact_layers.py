@@ -113,3 +113,12 @@ def test_a_5x5_max_pool_is_right_in_every_pixel(same):
     trial = try_on_k210(chain((9, 7, 3), conv(6, same=same, activation=LINEAR), pool), count=2, preprocessing=EXACT)
     assert worst_error_in_steps(trial) < 1.01
     assert "max pooling that the KPU lacks" not in purposes(trial)
+
+
+@pytest.mark.parametrize("channels", [64, 4 * 37])
+def test_a_copy_that_treats_all_channels_alike_can_leave_the_kpu(channels):
+    def twice(make, x):
+        return make.node(ops.Reshape((4, 14, 2 * channels)), make.node(ops.Concat(2), x, x))
+
+    trial = try_on_k210(chain((8, 7, 3), conv(channels, 1), twice, conv(3, 1)), count=2, preprocessing=EXACT)
+    assert sqnr(trial.intended[0], trial.actual[0]) > 35
