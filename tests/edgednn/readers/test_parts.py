@@ -143,9 +143,9 @@ def test_a_model_too_large_for_the_kpu_is_told_a_size_that_fits(tmp_path):
     m = Builder([1, 3, 100, 600])
     path = m.save(tmp_path, m.Conv("x", m.weights(2, 3, 3, 3), strides=[2, 2]))
     convert = partial(edgednn.convert, path, None, tmp_path, target="k210", input_kind="image", input_range=(0, 1))
-    with pytest.raises(EdgeDNNError, match="--input-size 64x512"):
+    with pytest.raises(EdgeDNNError, match="--input-size 96x512"):
         convert()
-    assert convert(input_size=(64, 512)).manifest.input.shape == (64, 512, 3)
+    assert convert(input_size=(96, 512)).manifest.input.shape == (96, 512, 3)
 
 
 def test_every_public_model_reads_up_to_its_heads(corpus):
