@@ -116,7 +116,9 @@ def _turns(layers: Sequence[RowLayer], dying: set[int]) -> tuple[Turn, ...]:
 
     def advance(place: int) -> None:
         layer = layers[place]
-        turn = Turn(place, done[place], min(done[place] + layer.band, layer.rows))
+        # A layer that runs alone may have far more rows. Its turns only serve to find its distances.
+        band = layer.band * math.ceil(layer.rows / layer.band / _MOST_TURNS)
+        turn = Turn(place, done[place], min(done[place] + band, layer.rows))
         for position, tensor in enumerate(layer.inputs):
             while tensor in places and done[places[tensor]] < layer.reads(position, turn.top, turn.bottom).stop:
                 advance(places[tensor])

@@ -57,3 +57,13 @@ def test_mlperf_takes_half_the_ram_of_cmsis_nn(corpus):
     for name, peer in PEERS.items():
         model = tflite.loads((corpus / f"tflite/{name}.tflite").read_bytes())
         assert program_estimate(plan_program(model)).ram_bytes <= peer.ram_bytes / 2
+
+
+def test_a_long_signal_is_planned_in_few_turns():
+    n, x = network(1_000_000, 1, 4)
+    n.conv(x, 4, (3, 1))
+
+    program = plan_program(n.model())
+
+    assert len(program.stages[0].turns) <= 1024
+    assert program.buffer_bytes < 4_010_000
