@@ -157,10 +157,10 @@ board_or_image_options = together(
 runtime_option = click.option(
     "--runtime", metavar="NAME", help="Your TFLite Micro: any (default), reference, cmsis-nn, esp32, esp32-s3, ethos-u."
 )
-microcontroller_options = together(
-    runtime_option,
+memory_options = together(
     click.option("--ram", metavar="SIZE", callback=parsed_by(byte_count, "256k"), help="RAM that the .tflite may use."),
     click.option(
         "--flash", metavar="SIZE", callback=parsed_by(byte_count, "1M"), help="Flash that the .tflite may use."
     ),
 )
+microcontroller_options = together(runtime_option, memory_options)

@@ -32,7 +32,13 @@ _SECONDS_BETWEEN_LINES = 2
     help="anomaly learns from healthy recordings alone.  [default: what the data's answers suggest]",
 )
 @click.option("--epochs", type=click.IntRange(min=1), help="Train for at most this many passes over the data.")
+@click.option(
+    "--base",
+    metavar="imagenet|none|FILE",
+    help="The trained network to start from: Keras's MobileNetV2, none, or a Keras file.  [default for photos: imagenet]",
+)
 @options.board_options
+@options.memory_options
 @click.option("--force", is_flag=True, help="Replace an earlier model of this name, or another run's checkpoint.")
 @json_option
 def command(source: Path, epochs: int | None, as_json: bool, **settings: Any) -> None:
@@ -65,7 +71,7 @@ class _Log:
 
     def plan(self, plan: "Plan") -> None:
         from edgednn.data.text import some_of
-        from edgednn.training.recipe import ANOMALY
+        from edgednn.training.recipe import ANOMALY, IMAGENET
 
         self._plan, recipe = plan, plan.recipe
         for warning in plan.warnings:
@@ -74,8 +80,11 @@ class _Log:
         anomaly = recipe.task == ANOMALY
         say(f"Task: {recipe.task}{', with the healthy' * bool(anomaly and classes)}{classes}")
         say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
-        network = f"fine-tuning {recipe.base.model}" if recipe.base else recipe.network.kind
-        network = "distance to healthy clusters" if anomaly else network
+        network = "distance to healthy clusters" if anomaly else recipe.network.kind
+        if base := recipe.base:
+            network = "fine-tuning " + (
+                f"ImageNet's {base.family} {base.alpha:g}" if base.model == IMAGENET else base.model
+            )
         say(f"Network: {network}, {plan.weights:,} weights, input {'x'.join(map(str, plan.input_shape))}")
         fits = " and fits the board" if plan.fits else ""
         say(f"It compiles for {plan.target}{fits}: {byte_size(plan.file_bytes)} file, {byte_size(plan.ram_bytes)} RAM")
@@ -95,17 +104,27 @@ class _Log:
 def _print_result(trained: "Trained") -> None:
     history = trained.history
     kept = f"Kept epoch {history.best} of {len(history.epochs) - 1}" if history else "Model"
+    if history and trained.plan.recipe.head_first:
+        kept = f"{kept}, and fitted the last layer anew" if history.best else "Trained the last layer alone"
     say(f"{kept}: {trained.model_path}, {'curves' if history else 'scores'} in {trained.plot_path}")
     if trained.recipe_path:
         say(f"Settings: {trained.recipe_path}, a recipe that you can edit and train")
     say()
     print_build(trained.build)
-    say(f"\nScored on the {trained.verification.samples:,} {trained.scored_on} samples:", bold=True)
-    print_classes(trained.verification)
-    print_summary(trained.verification)
+    # Where cross-validation gives the score, one on images that were learnt would only mislead.
+    if trained.scored_on != "training" or not trained.review:
+        say(f"\nScored on the {trained.verification.samples:,} {trained.scored_on} samples:", bold=True)
+        print_classes(trained.verification)
+        print_summary(trained.verification)
     say()
+    if trained.review:
+        say(f"On images that it had not seen: {trained.review}", bold=True)
+        for line in trained.review.advice:
+            say(line)
+    if trained.review_path:
+        say(f"The images that it got wrong are in {trained.review_path}")
     for diagnosis in trained.diagnoses:
         say(str(diagnosis), colour="yellow")
-    if history and not trained.diagnoses:
+    if history and not (trained.diagnoses or trained.plan.recipe.head_first):
         say("The curves show no fault.")
     print_next_step(trained.build)

@@ -16,7 +16,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.inputs.image import as_image
 from edgednn.inputs.image.preprocessing import Preprocessing
-from edgednn.training.recipe import ANOMALY, IMAGENET, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
+from edgednn.training.recipe import ANOMALY, IMAGENET, VERSION, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
 from firmware_sim.board.profiles import QVGA
 
 # Images up to this size are used as they are, and the first convolution does not halve them.
@@ -34,6 +34,10 @@ _FOR_RECORDINGS = (
 # Enough updates for these small networks to settle.
 _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
+_DETECTOR_IMAGES_SEEN = 12_000
+_FEW_IMAGES = 1000
+# A class is rare with under this share of the commonest one's images.
+_RARE = 0.5
 
 
 def complete(stated: Document, dataset: Dataset, base: Input | None) -> Recipe:
@@ -45,17 +49,19 @@ def complete(stated: Document, dataset: Dataset, base: Input | None) -> Recipe:
     )
     images = dataset.holds_images
     if images:
-        *size, channels = _image(dataset, task, base)
+        if document.get("version") == VERSION:
+            _fill_for_images(document, dataset, base is not None)
+        *size, channels = image_shape(dataset, task, base)
         shape = (*given.setdefault("size", size), given.setdefault("channels", channels))
         if task != "regress":
-            _fill(augment, colour=0.2, scale=0.15, crop=0.1, rotation=0 if task == "detect" else 10)
+            with_defaults(augment, colour=0.2, scale=0.15, crop=0.1, rotation=0 if task == "detect" else 10)
     else:
         shape = dataset.sample_shape or ()
         given.setdefault("normalize", "none" if base else "standard")
 
     kind = network.setdefault("kind", "cnn" if len(shape) == 3 else "mlp")
     convolves = kind in ("cnn", "mobilenet")
-    _fill(
+    with_defaults(
         network,
         widths=[] if base else _widths(kind, task, shape),
         head="flatten" if task == "regress" else "average",
@@ -70,7 +76,7 @@ def complete(stated: Document, dataset: Dataset, base: Input | None) -> Recipe:
     updates = _UPDATES_FROM_A_BASE if base else _UPDATES
     epochs = training.setdefault("epochs", min(max(updates // steps, 10), 150 if images else 300))
     rate = 0.01 if training.get("optimizer") == "sgd" or not (images or convolves) else 0.003
-    _fill(
+    with_defaults(
         training,
         loss="mse" if task == "regress" else "cross_entropy",
         learning_rate=rate,
@@ -93,6 +99,7 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
         "input.fit": (dataset.sample_shape is None, "image files as data"),
         "training.balance": (recipe.task == "classify", 'task = "classify"'),
         "network.head": (recipe.task != "detect", "a task other than detection"),
+        "network.boxes": (recipe.task == "detect", 'task = "detect"'),
         "network.activation": (bool(network.widths), "hidden layers; the last layer's is network.output"),
         "network.batch_norm": (bool(network.widths or base), "hidden layers"),
         "network.initializer_scale": (
@@ -103,7 +110,7 @@ def idle_settings(recipe: Recipe, dataset: Dataset) -> Iterator[str]:
         "training.decay_epochs": in_steps,
     }
     if base:
-        needs["base.alpha"] = base.model == IMAGENET, f'base.model = "{IMAGENET}"'
+        needs["base.alpha"] = needs["base.family"] = base.model == IMAGENET, f'base.model = "{IMAGENET}"'
     plain = Recipe(base=BaseSettings(IMAGENET))
     for key, (met, need) in needs.items():
         if not met and attrgetter(key)(recipe) != attrgetter(key)(plain):
@@ -133,12 +140,40 @@ def guess_task(dataset: Dataset) -> Task:
     return "classify" if whole and few else "regress"
 
 
-def _fill(table: Document, **defaults: object) -> None:
+def with_defaults(table: Document, **defaults: object) -> Document:
     table.update(defaults | table)
+    return table
 
 
-def _image(dataset: Dataset, task: Task, base: Input | None) -> tuple[int, int, int]:
-    if dataset.sample_shape and (stored := as_image(dataset.sample_shape, dataset.sample_shape)):
+def _fill_for_images(document: Document, dataset: Dataset, has_base: bool) -> None:
+    """Where the defaults of version 2 differ from the first ones."""
+    task, network, training = document["task"], document["network"], document["training"]
+    if task == "classify" and dataset.labels is not None:
+        counts = np.unique(dataset.labels, return_counts=True)[1]
+        with_defaults(training, balance=bool(counts.min() < _RARE * counts.max()))
+    if not has_base:
+        return
+    base = document["base"]
+    if task == "detect":
+        with_defaults(network, kind="mobilenet", widths=[96, 96], batch_norm=True, boxes="anchor_free")
+        with_defaults(base, frozen_share=0.3, rate_multiplier=0.5)
+        with_defaults(training, epochs=min(max(_DETECTOR_IMAGES_SEEN // len(dataset), 10), 100))
+    elif base.setdefault("head_first", task == "classify" and _has_plain_head(network)):
+        # Cross-validation scores on every image, so a few need no test split.
+        with_defaults(document.setdefault("data", {}), validation=0.2, test=0.15 * (len(dataset) > _FEW_IMAGES))
+        with_defaults(base, frozen_share=0.75, rate_multiplier=0.1)
+        with_defaults(training, epochs=20, patience=3, learning_rate=0.0005)
+        with_defaults(document["augment"], flip="horizontal")
+        # ImageNet's networks have never seen a stretched image.
+        with_defaults(document["input"], fit="stretch" if dataset.sample_shape else "crop")
+
+
+def _has_plain_head(network: Document) -> bool:
+    return not network.get("widths") and network.get("output", "softmax") == "softmax"
+
+
+def image_shape(dataset: Dataset, task: Task, base: Input | None) -> tuple[int, int, int]:
+    if dataset.sample_shape and (stored := asimage_shape(dataset.sample_shape, dataset.sample_shape)):
         return stored
     if base and base.image_shape:
         return base.image_shape
@@ -199,6 +234,8 @@ def _contradictions(recipe: Recipe, dataset: Dataset, shape: tuple[int, ...]) ->
         yield "A perceptron has no network.widths, and every other network needs at least one."
     if given.components and given.normalize not in ("pca", "whiten"):
         yield 'input.components needs input.normalize = "pca" or "whiten".'
+    if recipe.head_first and not (task == "classify" and dataset.holds_images and _has_plain_head(vars(network))):
+        yield "base.head_first is for classifying images with a softmax, and no network.widths."
     if recipe.base and given.normalize != "none":
         yield "A base model needs its input as it was trained. Leave input.normalize out."
     if not dataset.holds_images:

@@ -54,6 +54,9 @@ class Split:
     # Empty for a regression.
     classes: tuple[str, ...]
     warnings: tuple[str, ...]
+    # For cross-validation: all that a last fit may learn from, and a number for each one's scene.
+    pool: Examples | None = None
+    scenes: Array | None = None
 
 
 def open_data(path: Path, settings: DataSettings, task: Task | None) -> Dataset:
@@ -113,7 +116,12 @@ def divide(dataset: Dataset, spec: Input, recipe: Recipe) -> Split:
     train, validation, test = (everything.subset(np.flatnonzero(parts == name)) for name in ("train", "val", "test"))
     if recipe.task == "detect":
         warnings += _scarce_objects(train, classes)
-    return Split(train, validation, test, classes, (*dataset.warnings, *warnings))
+    split = Split(train, validation, test, classes, (*dataset.warnings, *warnings))
+    if not recipe.head_first:
+        return split
+    # Where the data's own validation split is the only one held out, the user expects a score on it.
+    pooled = np.flatnonzero((parts == "train") | (parts == "val") & ("val" in shares or "test" in parts))
+    return replace(split, pool=everything.subset(pooled), scenes=groups[originals][pooled])
 
 
 def _load(dataset: Dataset, spec: Input) -> tuple[Examples, Array, list[str]]:

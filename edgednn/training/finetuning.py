@@ -12,16 +12,27 @@ from edgednn.errors import EdgeDNNError
 from edgednn.readers.keras.vetting import version_if_harmless
 from edgednn.training.backend import keras
 from edgednn.training.base import Base
+from edgednn.training.rebuilding import rebuild
+from edgednn.training.recipe import BaseSettings
 
 
-def reuse(base: Base, x: Any, train_batch_norm: bool) -> tuple[Any, list[Any]]:
+def reuse(base: Base, settings: BaseSettings, x: Any, train_batch_norm: bool) -> tuple[Any, list[Any]]:
     """The base's features for `x`, which may have another size than the base's input, and the layers that make them."""
-    model = _load(base.path) if base.path else _imagenet_mobilenet(base.settings.alpha, x.shape[1:])
-    whole = _calls(model, keras.Input(model.input_shape[1:] if None not in model.input_shape[1:] else x.shape[1:]))
-    if base.settings.last_layer:
-        last = matching(base.settings.last_layer, [layer for layer, _ in whole], "base.last_layer")[-1]
+    if base.path and base.graph:
+        model = _load(base.path) or rebuild(base.graph)
+    elif base.weights:
+        model = keras.applications.MobileNetV2(
+            (*x.shape[1:3], 3), settings.alpha, include_top=False, weights=base.weights
+        )
     else:
-        last = _last_of_trunk(whole, has_classifier=base.path is not None)
+        model = _imagenet_mobilenet(settings.alpha, x.shape[1:])
+    whole = _calls(model, keras.Input(model.input_shape[1:] if None not in model.input_shape[1:] else x.shape[1:]))
+    if settings.last_layer:
+        last = matching(settings.last_layer, [layer for layer, _ in whole], "base.last_layer")[-1]
+    else:
+        # A network that was saved without its classifier ends in an activation of its last map.
+        is_trunk = settings.head_first and isinstance(whole[-1][0], keras.layers.ReLU)
+        last = _last_of_trunk(whole, has_classifier=base.path is not None and not is_trunk)
     try:
         features = dict(_calls(model, x, until=last))[last]
     except ValueError as error:
@@ -30,7 +41,8 @@ def reuse(base: Base, x: Any, train_batch_norm: bool) -> tuple[Any, list[Any]]:
         ) from error
 
     kept = keras.Model(x, features).layers
-    frozen = [layer for pattern in base.settings.frozen for layer in matching(pattern, kept, "base.frozen")]
+    frozen = [layer for pattern in settings.frozen for layer in matching(pattern, kept, "base.frozen")]
+    frozen += kept[: round(settings.frozen_share * len(kept))]
     for layer in kept:
         # A few small batches would only spoil the statistics of the base's own data.
         keeps_statistics = isinstance(layer, keras.layers.BatchNormalization) and not train_batch_norm
@@ -111,17 +123,9 @@ class _OldDepthwise:
 
 
 def _load(path: Path) -> Any:
-    if version_if_harmless(path) is None:
-        raise EdgeDNNError(
-            f"{path} holds a Lambda or a custom object, or its suffix is not that of its format. Loading such a file "
-            "could run code. Save it again without, as .keras or .h5."
-        )
-    try:
-        return keras.models.load_model(path, {"DepthwiseConv2D": _OldDepthwise}, compile=False, safe_mode=True)
+    """None where loading could run code, as a Lambda's, or where Keras fails."""
     # Keras raises anything at files that are merely old.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise EdgeDNNError(
-            f"Keras {keras.__version__} cannot load {path} ({cause:.200}). Build the network in this Keras, "
-            "load the weights into it, and save it as .keras."
-        ) from error
+    with suppress(Exception):
+        if version_if_harmless(path):
+            return keras.models.load_model(path, {"DepthwiseConv2D": _OldDepthwise}, compile=False, safe_mode=True)
+    return None

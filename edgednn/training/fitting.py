@@ -63,6 +63,9 @@ class Run:
         done, written = len(latest.epochs) - 1, time.monotonic()
         mean_losses: list[float] = []
         diverged = False
+        # A head that is fitted already gives way only to a better score, and there is none beyond 1.
+        to_beat = latest.epochs[0].validation_score if self._recipe.head_first else -math.inf
+        epochs = settings.epochs if to_beat < 1 else 0
 
         def after_batch(_: int, logs: dict[str, float]) -> None:
             mean_losses.append(logs["loss"])
@@ -81,22 +84,23 @@ class Run:
                 return
             reached = replace(latest, epochs=(*latest.epochs, epoch), state=[v.numpy() for v in self._variables])
             improved = not latest.best or logs["shortfall"] < self._shortfall(latest.epochs[latest.best])
+            improved &= epoch.validation_score > to_beat
             latest = replace(reached, best=epoch.number, best_weights=model.get_weights()) if improved else reached
             if time.monotonic() > written + _CHECKPOINT_SECONDS:
                 latest.write(path)
                 written = time.monotonic()
             on_epoch(epoch)
 
-        best_so_far = self._shortfall(latest.epochs[latest.best]) if resumed else None
+        best_so_far = self._shortfall(latest.epochs[latest.best]) if resumed or self._recipe.head_first else None
         callbacks = [
             keras.callbacks.LambdaCallback(on_train_batch_end=after_batch, on_epoch_end=after_epoch),
             keras.callbacks.EarlyStopping("shortfall", patience=settings.patience, mode="min", baseline=best_so_far),
         ]
         try:
-            with progress.task("Training", (settings.epochs - done) * self._steps) as advance:
+            with progress.task("Training", (epochs - done) * self._steps) as advance:
                 model.fit(
                     self._stream(done),
-                    epochs=settings.epochs,
+                    epochs=epochs,
                     initial_epoch=done,
                     steps_per_epoch=self._steps,
                     callbacks=callbacks,
@@ -117,6 +121,13 @@ class Run:
         missed = any(each.recall < _WELL_LEARNT for each in recalls) and not self._spec.windowing
         blurred = tuple(blurrings(self._split.train, self._recipe.augment)) if missed else ()
         return History(latest.epochs, latest.best, *facts, movement, diverged, recalls=recalls, blurrings=blurred)
+
+    def probabilities(self, examples: Examples) -> Array:
+        """Of each class, whichever way the classifier ends."""
+        values = self._predict(examples)
+        if self._recipe.network.output == "linear":
+            return np.asarray(keras.ops.softmax(values))
+        return np.hstack([1 - values, values]) if values.shape[1] == 1 else values
 
     def _recalls(self) -> tuple[Recall, ...]:
         if not (classify := self._objective.classify):

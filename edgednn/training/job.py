@@ -1,6 +1,7 @@
 """From what the user asked for to a complete recipe and divided data. Mistakes surface here, before Keras loads."""
 
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,13 @@ from edgednn.inputs.base import Input
 from edgednn.inputs.features import FeatureInput
 from edgednn.inputs.image import ImageInput
 from edgednn.inputs.image.preprocessing import Preprocessing
+from edgednn.options import Options
 from edgednn.targets import TARGETS
 from edgednn.targets.base import Target
-from edgednn.training.base import Base, open_base
+from edgednn.training.base import Base, choose_base
 from edgednn.training.defaults import complete, idle_settings
 from edgednn.training.examples import Split, divide, open_data
-from edgednn.training.recipe import Document, Recipe, parse, read_document
+from edgednn.training.recipe import IMAGENET, NO_BASE, VERSION, Document, Recipe, parse, read_document
 from edgednn.training.signals import preparation
 from firmware_sim.kernels import Array
 
@@ -23,7 +25,7 @@ from firmware_sim.kernels import Array
 @dataclass(frozen=True, eq=False)
 class Job:
     recipe: Recipe
-    # What it has to fit: the recipe's target, or else the first.
+    # What it has to fit: the first target that the recipe names a device for, or else the first.
     target: Target
     data: Path
     input: Input
@@ -47,11 +49,16 @@ def read_request(source: Path, data: Path | None, overrides: Document) -> tuple[
                 raise EdgeDNNError(f'{path} names no data. Add path = "FOLDER" under [data], or give --data.')
             data = folder / stated
     elif data is None:
-        document, folder, data = {}, Path(), source
+        document, folder, data = {"version": VERSION}, Path(), source
         name = source.resolve().name if source.is_dir() else source.stem
     else:
         raise EdgeDNNError(f"--data replaces a recipe's data, and {source} is no .toml recipe. Give the data once.")
     document.setdefault("name", "".join(c if c.isalnum() or c in "-. " else "_" for c in name).strip(". ") or "model")
+    if isinstance(base := overrides.get("base"), str | PathLike):
+        # It replaces the recipe's base whole, and a file's path starts from where the user is.
+        model = base if base in (IMAGENET, NO_BASE) else str(Path(base).absolute())
+        document |= {"version": VERSION, "base": {}}
+        overrides = overrides | {"base": {"model": model}}
     for key, value in overrides.items():
         document[key] = document.get(key, {}) | value if isinstance(value, dict) else value
     return document, data, folder
@@ -59,12 +66,12 @@ def read_request(source: Path, data: Path | None, overrides: Document) -> tuple[
 
 def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     asked = parse(document)
-    target = next(TARGETS.chosen(asked.target))
+    target = max(TARGETS.chosen(asked.target), key=lambda target: bool(target.demands(Options(**asked.device))))
     if preparation.holds_recordings(data, asked):
         recipe, signal, split = preparation.prepare(document, data)
         return Job(recipe, target, data, signal, split, None, split.warnings)
     dataset = open_data(data, asked.data, document.get("task"))
-    base = open_base(asked.base, folder, asked.input, dataset) if asked.base else None
+    document, base, notes = choose_base(document, folder, dataset)
     recipe = complete(document, dataset, base.input if base else None)
     given = recipe.input
     if given.size and given.channels:
@@ -77,7 +84,7 @@ def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     split = divide(dataset, spec, recipe)
     if isinstance(spec, ImageInput) and given.normalize != "none":
         spec = replace(spec, preprocessing=_standardized(spec.preprocessing, split.train.sample(256).samples))
-    warnings = *split.warnings, *(base.notes if base else ()), *idle_settings(recipe, dataset)
+    warnings = *split.warnings, *notes, *idle_settings(recipe, dataset)
     return Job(recipe, target, data, spec, split, base, warnings)
 
 

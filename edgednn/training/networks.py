@@ -39,7 +39,7 @@ def build(recipe: Recipe, spec: Input, split: Split, base: Base | None) -> Netwo
     keras.utils.set_random_seed(recipe.seed)
     network = recipe.network
     x = start = keras.Input(spec.shape, name="image" if spec.image_shape else "features")
-    x, reused = reuse(base, x, network.batch_norm) if base else (x, [])
+    x, reused = reuse(base, recipe.base, x, network.batch_norm) if base and recipe.base else (x, [])
     stack = _Stack(recipe, taken={layer.name for layer in reused})
     convolves = network.kind in ("cnn", "mobilenet", "temporal") and len(x.shape) > 2
     samples = spec.to_source(split.train.sample(max(_STATISTICS_VALUES // math.prod(spec.shape), 1)).samples)

@@ -14,7 +14,7 @@ from edgednn.outputs.classes import Binary
 from edgednn.outputs.mean_ap import LOWEST_SCORE, AveragePrecision
 from edgednn.outputs.values import Values
 from edgednn.outputs.yolo2 import Yolo2
-from edgednn.training import yolo
+from edgednn.training import anchor_free, yolo
 from edgednn.training.backend import keras
 from edgednn.training.examples import Examples, Split
 from edgednn.training.recipe import Recipe
@@ -43,7 +43,7 @@ class Objective:
 def objective_for(recipe: Recipe, split: Split, features: tuple[int, ...]) -> Objective:
     """`features` is the shape of what the output layer reads."""
     if recipe.task == "detect":
-        return _detection(split, (features[0], features[1]))
+        return (_yolo2 if recipe.network.boxes == "yolo2" else _anchor_free)(split, (features[0], features[1]))
     return (_classification if recipe.task == "classify" else _regression)(recipe, split)
 
 
@@ -98,11 +98,22 @@ def _regression(recipe: Recipe, split: Split) -> Objective:
     )
 
 
-def _detection(split: Split, grid: tuple[int, int]) -> Objective:
+def _anchor_free(split: Split, grid: tuple[int, int]) -> Objective:
+    classes = len(split.classes)
+    output = anchor_free.detector(split.train.samples.shape[1:], grid, classes)
+    encode = partial(anchor_free.encode, grid=grid, classes=classes)
+    return _detection(split, output, anchor_free.initial_bias(classes), encode, anchor_free.loss)
+
+
+def _yolo2(split: Split, grid: tuple[int, int]) -> Objective:
     anchors = yolo.fit_anchors(split.train.boxes, grid)
     bias = yolo.initial_bias(len(split.classes))
     output = Yolo2("", (*grid, len(bias)), anchors=tuple(map(tuple, anchors.tolist())))
+    encode = partial(yolo.encode, anchors=anchors, grid=grid)
+    return _detection(split, output, bias, encode, partial(yolo.loss, anchors=anchors))
 
+
+def _detection(split: Split, output: Output, bias: Array, encode: Callable[[Boxes], Array], loss: Any) -> Objective:
     def score(examples: Examples, heads: Array) -> float:
         precision = AveragePrecision(len(split.classes))
         answers = output.decode([heads], (), [WHOLE] * len(heads), LOWEST_SCORE)
@@ -112,8 +123,8 @@ def _detection(split: Split, grid: tuple[int, int]) -> Objective:
 
     return Objective(
         bias,
-        lambda examples, indices, boxes: np.stack([yolo.encode(each, anchors, grid) for each in boxes]),
-        partial(yolo.loss, anchors=anchors),
+        lambda examples, indices, boxes: np.stack([encode(each) for each in boxes]),
+        loss,
         score,
         "mAP@0.5",
         output=output,

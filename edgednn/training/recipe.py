@@ -19,8 +19,11 @@ Document = dict[str, Any]
 Task = Literal["classify", "regress", "detect", "anomaly"]
 Initializer = Literal["constant", "gaussian", "uniform", "positive_unitball", "xavier", "msra", "bilinear"]
 
-IMAGENET = "imagenet"
 ANOMALY = "anomaly"
+# Values of base.model that are no file.
+IMAGENET, NO_BASE = "imagenet", "none"
+# Of the defaults. A recipe that states none is from before there were two, and goes on training what it did.
+VERSION = 2
 _RECIPE_BYTES = 2**20
 _MOST_LAYERS = 100
 
@@ -67,6 +70,7 @@ class NetworkSettings:
     kind: Literal["perceptron", "mlp", "cnn", "mobilenet", "temporal"] = "cnn"
     widths: tuple[int, ...] = _between(1, 4096, ())
     head: Literal["average", "flatten"] = "average"
+    boxes: Literal["yolo2", "anchor_free"] = "yolo2"
     activation: Literal["relu", "relu6", "leaky_relu", "sigmoid", "tanh"] = "relu"
     output: Literal["linear", "sigmoid", "softmax"] = "linear"
     batch_norm: bool = False
@@ -80,13 +84,18 @@ class NetworkSettings:
 
 @dataclass(frozen=True)
 class BaseSettings:
-    # A Keras file, or IMAGENET.
-    model: str
-    # The width of the ImageNet MobileNet.
+    # A Keras file, IMAGENET or NO_BASE.
+    model: str = IMAGENET
+    # Which of Keras's ImageNet networks, and its width.
+    family: Literal["mobilenet", "mobilenet_v2"] = "mobilenet"
     alpha: float = _between(0.25, 1, 0.25)
     last_layer: str | None = None
     # Layer names, with * for any text.
     frozen: tuple[str, ...] = ()
+    # The share of its layers, from the input on, that is frozen too.
+    frozen_share: float = _between(0, 1, 0.0)
+    # Fit the output layer on the base's fixed features, and keep further training only if it validates better.
+    head_first: bool = False
     # A factor on the learning rate of the base's layers. At the full rate they would forget what they know.
     rate_multiplier: float = _between(0, 1000, 0.03)
 
@@ -128,6 +137,7 @@ class AugmentSettings:
 
 @dataclass(frozen=True)
 class Recipe:
+    version: Literal[1, 2] = 1
     name: str = "model"
     task: Task = "classify"
     seed: int = _between(0, 2**31 - 1, 0)
@@ -135,12 +145,24 @@ class Recipe:
     target: str | None = None
     board: str | None = None
     firmware: str | None = None
+    # Bytes that a microcontroller has for the .tflite.
+    ram: int | None = _between(1, 2**40, None)
+    flash: int | None = _between(1, 2**40, None)
     data: DataSettings = DataSettings()
     input: InputSettings = InputSettings()
     network: NetworkSettings = NetworkSettings()
     base: BaseSettings | None = None
     training: TrainingSettings = TrainingSettings()
     augment: AugmentSettings = AugmentSettings()
+
+    @property
+    def device(self) -> dict[str, Any]:
+        """The options of `convert` that say what the model is for."""
+        return {name: getattr(self, name) for name in ("target", "board", "firmware", "ram", "flash")}
+
+    @property
+    def head_first(self) -> bool:
+        return bool(self.base and self.base.head_first)
 
 
 def read_document(path: Path) -> Document:

@@ -47,7 +47,7 @@ def saved(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe) ->
 
 def prove(model: Any, record: TrainingRecord, samples: Array, recipe: Recipe, target: Target) -> Candidate:
     """Whether a model compiles, and the room that it takes, depend on its shapes alone."""
-    options = Options(board=recipe.board, firmware=recipe.firmware)
+    options = Options(**recipe.device)
     try:
         with progress.task("Proving that it compiles"), saved(model, record, samples, recipe) as (path, _):
             candidate = compile_for(target, prepare(readers.read(path), None, options), options)

@@ -18,9 +18,14 @@ from edgednn.pipeline.conversion import Build, convert
 from edgednn.pipeline.record import TrainingRecord
 from edgednn.training.checkpoint import read_checkpoint
 from edgednn.training.diagnosis import Diagnosis, diagnose
+from edgednn.training.examples import Examples, Split
 from edgednn.training.history import Epoch, History
 from edgednn.training.job import Job, is_recipe, prepare_job, read_request
 from edgednn.training.recipe import ANOMALY, AugmentSettings, Document, Recipe, parse, to_toml
+from edgednn.training.review import Review, review, write_page
+
+# Where only the files' agreement with float is left to measure, so many images do.
+_LEARNT_IMAGES_VERIFIED = 32
 
 
 @dataclass(frozen=True)
@@ -55,9 +60,12 @@ class Trained:
     # Where the chosen settings were written, if there was no recipe.
     recipe_path: Path | None
     build: Build
-    # "test", unless the recipe holds none out: then "validation" or "training".
+    # "test", unless the last fit left none out: then "validation" or "training".
     scored_on: str
     verification: Verification = field(repr=False)
+    # For a classifier of images, and the page of its mistakes if it made any.
+    review: Review | None = None
+    review_path: Path | None = None
 
     def __fspath__(self) -> str:
         return os.fspath(self.build)
@@ -75,8 +83,9 @@ def train(
 ) -> Trained:
     """Train on a recipe or straight on data, and write NAME.keras, its samples, compiled files and NAME.training.png.
 
-    `settings` override the recipe's, as in `board="dock", training={"epochs": 5}`, and `data` is either other data
-    or such a table. An interrupted run resumes. Only `force` replaces an earlier model, or another run's checkpoint.
+    `settings` override the recipe's, as in `board="dock", training={"epochs": 5}`. `data` is either other data or such
+    a table, and `base` either "imagenet", "none", a Keras file or a table. An interrupted run resumes. Only `force`
+    replaces an earlier model, or another run's checkpoint.
     """
     if missing := [package for package in ("keras", "tensorflow", "matplotlib") if not find_spec(package)]:
         raise EdgeDNNError(
@@ -100,7 +109,7 @@ def train(
         )
 
     # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
-    from edgednn.training import fitting, networks, plots, saving
+    from edgednn.training import fitting, head_first, networks, plots, saving
     from edgednn.training.signals import anomaly
 
     job = _with_harmless_defaults(job, document)
@@ -115,6 +124,10 @@ def train(
         model, score_name = network.model, network.objective.score_name
         record = TrainingRecord(job.input, split.classes, network.objective.output)
     proof = saving.prove(model, record, samples[:4], recipe, job.target)
+    head = head_first.HeadFit(job, network, document.get("augment", {})) if recipe.head_first else None
+    if head:
+        job = replace(job, recipe=(recipe := replace(recipe, augment=head.augment)))
+        head.fit(split.train)
     if recipe.task != ANOMALY:
         run = fitting.Run(recipe, job.input, split, network)
     resumed = read_checkpoint(checkpoint_path, run.fingerprint) if run else None
@@ -141,10 +154,14 @@ def train(
     on_plan(plan)
 
     history = run.fit(resumed, checkpoint_path, on_epoch) if run else None
-    diagnoses = diagnose(history, recipe) if history else ()
-    if history and history.diverged and (not history.best or history.epochs[history.best].score <= history.chance):
-        checkpoint_path.unlink(missing_ok=True)
-        raise EdgeDNNError("\n  ".join(("Training failed, so no model was written.", *map(str, diagnoses))))
+    diagnoses: tuple[Diagnosis, ...] = ()
+    if history and head:
+        head.fit_all(base_changed=history.best > 0)
+    elif history:
+        diagnoses = diagnose(history, recipe)
+        if history.diverged and (not history.best or history.epochs[history.best].score <= history.chance):
+            checkpoint_path.unlink(missing_ok=True)
+            raise EdgeDNNError("\n  ".join(("Training failed, so no model was written.", *map(str, diagnoses))))
     with saving.saved(model, record, samples, recipe) as drafts:
         contents = {output / draft.name: draft.read_bytes() for draft in drafts}
     plot = plots.plot(history, split.train, None) if history else plots.anomaly_scores(model, job.input, split)
@@ -152,7 +169,7 @@ def train(
     checkpoint_path.unlink(missing_ok=True)
 
     try:
-        build = convert(model_path, None, output, target=recipe.target, board=recipe.board, firmware=recipe.firmware)
+        build = convert(model_path, None, output, **recipe.device)
     except EdgeDNNError as error:
         lines = f"{model_path} is trained and saved, but does not convert. {error}", *map(str, diagnoses)
         raise EdgeDNNError("\n".join(lines)) from error
@@ -162,9 +179,14 @@ def train(
         ) from interrupt
     if history and not job.input.image_shape:
         write_keeping({plot_path: plots.plot(history, split.train, load(build.manifest_path))})
-    parts = {"test": split.test, "validation": split.validation, "training": split.train}
-    scored_on = next(name for name, examples in parts.items() if len(examples))
-    verification = verify(build.manifest_path, parts[scored_on].dataset, native=False, streams=False)
+    scored_on, scored = _scored_examples(split)
+    verification = verify(build.manifest_path, scored.dataset, native=False, streams=False)
+    reviewed = None
+    if head:
+        scored, reviewed = head.examples, review(head.examples, head.probe.probabilities, split, "cross-validation")
+    elif run and scored_on != "training" and recipe.task == "classify" and job.input.image_shape:
+        reviewed = review(scored, run.probabilities(scored), split, f"{scored_on} split")
+    review_path, kept = write_page(output / f"{recipe.name}.review.html", reviewed, scored)
     return Trained(
         plan,
         history,
@@ -172,10 +194,20 @@ def train(
         model_path,
         plot_path,
         recipe_path,
-        build=replace(build, notes=(*build.notes, *backups)),
+        build=replace(build, notes=(*build.notes, *backups, *kept)),
         scored_on=scored_on,
         verification=verification,
+        review=reviewed,
+        review_path=review_path,
     )
+
+
+def _scored_examples(split: Split) -> tuple[str, Examples]:
+    if len(split.test):
+        return "test", split.test
+    if len(split.validation) and (split.pool is None or len(split.pool) == len(split.train)):
+        return "validation", split.validation
+    return "training", split.train if split.pool is None else split.pool.sample(_LEARNT_IMAGES_VERIFIED, balanced=True)
 
 
 def _check_free(output: Path, document: Document, force: bool) -> None:

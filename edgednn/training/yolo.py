@@ -17,7 +17,7 @@ _SHAPE_OVERLAP = 0.55
 _REACH = 0.12
 _BOX_WEIGHT = 4.0
 # Logits that run far out would take up the range that eight bits have to cover.
-_LOGIT_LIMIT = 7.0
+LOGIT_LIMIT = 7.0
 _OBJECTNESS = 4
 
 
@@ -43,20 +43,24 @@ def initial_bias(classes: int) -> Array:
     return bias.ravel()
 
 
+def nearby_objects(boxes: Boxes, grid: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """In cells: [rows, columns, objects, 2] centres from each cell's corner, sizes, and distances if within reach."""
+    low, high = boxes.corners[:, :2] * grid[::-1], boxes.corners[:, 2:] * grid[::-1]
+    centres = (low + high) / 2 - np.indices(grid)[::-1].transpose(1, 2, 0)[:, :, None]
+    near = (np.abs(centres - 0.5) <= 0.5 + _REACH * (high - low)).all(axis=-1)
+    return centres, high - low, np.where(near, np.abs(centres - 0.5).sum(axis=-1), np.inf)
+
+
 def encode(boxes: Boxes, anchors: Array, grid: tuple[int, int]) -> Array:
     """[rows, columns, anchors, 6]: centre from the cell's corner and size, in cells; 1 for an object; its class."""
     target = np.zeros((*grid, len(anchors), 6), np.float32)
     if not len(boxes):
         return target
-    low, high = boxes.corners[:, :2] * grid[::-1], boxes.corners[:, 2:] * grid[::-1]
-    sizes = high - low
+    centres, sizes, distances = nearby_objects(boxes, grid)
     likeness = overlaps(*(np.hstack([np.zeros_like(shapes), shapes]) for shapes in (sizes, anchors)))
     suits = (likeness > _SHAPE_OVERLAP) | (likeness == likeness.max(axis=1, keepdims=True))
-    # [rows, columns, objects, 2]
-    centres = (low + high) / 2 - np.indices(grid)[::-1].transpose(1, 2, 0)[:, :, None]
-    near = (np.abs(centres - 0.5) <= 0.5 + _REACH * sizes).all(axis=-1)
     # Of several objects that want one anchor, the nearest gets it.
-    claims = np.where(near[..., None] & suits, np.abs(centres - 0.5).sum(axis=-1)[..., None], np.inf)
+    claims = np.where(suits, distances[..., None], np.inf)
     row, column, anchor = np.nonzero(np.isfinite(claims).any(axis=2))
     owner = claims[row, column, :, anchor].argmin(axis=1)
     facts = centres[row, column, owner], sizes[owner], np.ones(len(owner)), boxes.labels[owner]
@@ -79,5 +83,5 @@ def loss(target: Any, head: Any, anchors: Array) -> Any:
     box = 1 - shared / (own + true - shared) + ops.sum(ops.square((centre - true_centre) / (size + true_size)), axis=-1)
     kind = ops.sparse_categorical_crossentropy(target[..., 5], head[..., BOX_CHANNELS:], from_logits=True)
     objectness = ops.binary_crossentropy(present, head[..., _OBJECTNESS], from_logits=True)
-    excess = 1e-3 * ops.sum(ops.square(ops.relu(ops.abs(head) - _LOGIT_LIMIT)), axis=-1)
+    excess = 1e-3 * ops.sum(ops.square(ops.relu(ops.abs(head) - LOGIT_LIMIT)), axis=-1)
     return ops.sum(present * (_BOX_WEIGHT * box + kind) + objectness + excess) / ops.maximum(ops.sum(present), 8.0)

@@ -76,7 +76,7 @@ def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Ex
         if output.finds_objects:
             scenes = list(map(_scene, names, objects(exact), objects(results)))
             order = sorted(range(len(scenes)), key=lambda at: (not scenes[at].differs, not scenes[at].boxes))
-            shown = (replace(scenes[at], image=_drawn(x[at])) for at in order[:_MOST_SCENES])
+            shown = (replace(scenes[at], image=drawn(x[at])) for at in order[:_MOST_SCENES])
             return Exhibit((), tuple(shown), len(scenes), sum(scene.differs for scene in scenes))
         values = results[scored]
         chosen = np.random.default_rng(0).choice(values.size, min(values.size, _MOST_POINTS), replace=False)
@@ -106,7 +106,7 @@ def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbna
     x = comparison.dataset.subset([change.index for change in shown]).load(comparison.first.input) if shown else ()
     x = comparison.first.input.to_network(np.asarray(x)) if shown else ()
     pairs = zip(shown, x, strict=True)
-    return tuple(Thumbnail(PurePath(change.sample).name, _drawn(sample), change) for change, sample in pairs)
+    return tuple(Thumbnail(PurePath(change.sample).name, drawn(sample), change) for change, sample in pairs)
 
 
 def _scene(name: str, before: Sequence[Found], after: Sequence[Found]) -> Thumbnail:
@@ -117,7 +117,7 @@ def _scene(name: str, before: Sequence[Found], after: Sequence[Found]) -> Thumbn
     return Thumbnail(name, "", None, before[:_MOST_BOXES], after[:_MOST_BOXES], not same)
 
 
-def _drawn(sample: Array) -> str | tuple[float, ...]:
+def drawn(sample: Array) -> str | tuple[float, ...]:
     """Pixels as they are, a table of features in shades of grey, and a vector as a line."""
     if sample.dtype != np.uint8:
         levels = np.squeeze((sample - sample.min()) / (np.ptp(sample) or 1))

@@ -1,0 +1,75 @@
+"""Learning from few images: the output layer is fitted at once, on a base's features of each image and some copies."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from edgednn import progress
+from edgednn.training import probe
+from edgednn.training.augmentation import augment_images
+from edgednn.training.backend import keras
+from edgednn.training.examples import Examples
+from edgednn.training.job import Job
+from edgednn.training.networks import Network
+from edgednn.training.recipe import AugmentSettings, Document
+from firmware_sim.kernels import Array
+
+# The kinds of augmentation. Each gets its own copies, so that it can be judged and dropped without more work.
+_KINDS = (("colour", "noise"), ("scale", "crop", "rotation"), ("flip",))
+# With more images than this, copies teach a linear layer nothing more.
+_ENOUGH_IMAGES = 1000
+_BATCH = 16
+
+
+class HeadFit:
+    """Cross-validates on all the images that may be learnt from, and drops the default augmentation that hurts."""
+
+    def __init__(self, job: Job, network: Network, stated: Document) -> None:
+        self._job, self._output = job, network.model.layers[-1]
+        self._trunk = keras.Model(network.model.input, self._output.input)
+        assert job.split.pool is not None and job.split.scenes is not None
+        self.examples, recipe = job.split.pool, job.recipe
+        labels = np.asarray(self.examples.dataset.labels)
+        self._truth = np.eye(len(job.split.classes), dtype=np.float32)[labels]
+        self._weights = 1 / np.bincount(labels)[labels] if recipe.training.balance else np.ones(len(labels))
+        self._folds = probe.folds_of(labels, job.split.scenes, recipe.seed)
+
+        settings = asdict(recipe.augment)
+        kinds = {kind: AugmentSettings(**{name: settings[name] for name in kind}) for kind in _KINDS}
+        kinds = {
+            kind: each for kind, each in kinds.items() if each != AugmentSettings() and len(labels) <= _ENOUGH_IMAGES
+        }
+        self._views = {view: self._features(view) for view in (AugmentSettings(), *kinds.values())}
+        self.probe, self.augment = self._cross_validate(), recipe.augment
+        for kind, view in kinds.items():
+            if not set(kind) & set(stated) and (without := self._cross_validate(view)).loss < self.probe.loss:
+                del self._views[view]
+                off = {name: getattr(AugmentSettings(), name) for name in kind}
+                self.probe, self.augment = without, replace(self.augment, **off)
+
+    def fit(self, examples: Examples) -> None:
+        """Sets the output layer, from these of the images."""
+        chosen = np.isin(self.examples.dataset.rows, examples.dataset.rows)
+        views, penalty = np.stack(list(self._views.values()))[:, chosen], np.array([self.probe.penalty])
+        fitted = probe.ridge(views, self._truth[chosen], self._weights[chosen], penalty)
+        self._output.set_weights([self.probe.gain * values[0] for values in fitted])
+
+    def fit_all(self, base_changed: bool) -> None:
+        """The last fit also learns from the images that validated the others."""
+        if base_changed:
+            self._views = {view: self._features(view) for view in self._views}
+        self.fit(self.examples)
+
+    def _cross_validate(self, without: AugmentSettings | None = None) -> probe.Probe:
+        views = np.stack([features for view, features in self._views.items() if view != without])
+        return probe.cross_validate(views, self._truth, self._weights, self._folds)
+
+    def _features(self, view: AugmentSettings) -> Array:
+        images, generator = self.examples.samples, np.random.default_rng(self._job.recipe.seed)
+        features = []
+        for start in progress.track(range(0, len(images), _BATCH), "Looking at the images"):
+            # Batches of one size spare TensorFlow a second compilation.
+            batch = images.take(range(start, start + _BATCH), axis=0, mode="wrap")
+            pixels, _ = augment_images(batch, (), view, generator)
+            features.append(self._trunk.predict_on_batch(self._job.input.to_source(pixels)))
+        return np.concatenate(features)[: len(images)]
