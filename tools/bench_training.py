@@ -1,16 +1,21 @@
 """Trains the recipes in models/, and scores each compiled kmodel on data that training never saw.
 
-    python -m tools.bench_training [digits] [detector] [finetuning] [-o FOLDER]
+    python -m tools.bench_training [digits] [detector] [finetuning] [photos] [default_detectors] [-o FOLDER]
 
-All three take about a quarter of an hour on two cores.
+The first four take about half an hour on two cores, and the last an hour. The corpus's MobileNetV2 0.35 stands in for
+Keras's download, unless --download is given.
 """
 
+import os
 import runpy
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -61,18 +66,57 @@ def finetuning(corpus: Path, output: Path) -> Iterator[Row]:
     base = {"model": str(corpus.resolve() / "keras" / "mbnet128_0.25.h5")}
     for seed in SEEDS:
         yield measure(f"photos, fine-tuned, seed {seed}", MODELS / "photos", output, data=photos, base=base, seed=seed)
-        yield measure(f"photos, from scratch, seed {seed}", photos, output, name="scratch", seed=seed)
+        yield measure(f"photos, from scratch, seed {seed}", photos, output, name="scratch", seed=seed, base="none")
+
+
+def photos(corpus: Path, output: Path) -> Iterator[Row]:
+    """Four classes, with no recipe. Each seed takes another ten photos of each."""
+    data = corpus / "data" / "photos4"
+    for seed in SEEDS:
+        few = output / f"ten_{seed}"
+        shutil.copytree(data / "test", few / "test", dirs_exist_ok=True)
+        for folder in (data / "train").iterdir():
+            _copy(sorted(folder.iterdir())[seed::3], few / "train" / folder.name)
+        yield measure(f"30 a class, seed {seed}", data, output, seed=seed)
+        yield measure(f"10 a class, seed {seed}", few, output, seed=seed)
+        yield measure(f"--ram 256k, seed {seed}", data, output, seed=seed, ram=256 * 1024)
+
+
+def default_detectors(corpus: Path, output: Path) -> Iterator[Row]:
+    """Blood cells with no recipe, with and without a base. Of the first 40 images, 6 validate."""
+    data, few = corpus / "data" / "bccd", output / "bccd40"
+    names = {part: (data / f"ImageSets/Main/{part}.txt").read_text().split() for part in ("train", "test")}
+    names |= {"train": names["train"][:34], "val": names["train"][34:40]}
+    (lists := few / "ImageSets/Main").mkdir(parents=True, exist_ok=True)
+    for part, chosen in names.items():
+        (lists / f"{part}.txt").write_text("\n".join(chosen))
+        for folder, suffix in (("JPEGImages", ".jpg"), ("Annotations", ".xml")):
+            _copy([data / folder / (name + suffix) for name in chosen], few / folder)
+    for seed in SEEDS:
+        yield measure(f"40 images, seed {seed}", few, output, seed=seed)
+        yield measure(f"40 images, --base none, seed {seed}", few, output, seed=seed, base="none")
+        yield measure(f"all images, seed {seed}", data, output, seed=seed)
+
+
+def _copy(files: list[Path], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, folder / file.name)
 
 
 def main() -> None:
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (digits, detector, finetuning)}
+    benchmarks = {each.__name__: each for each in (digits, detector, finetuning, photos, default_detectors)}
     options = parser(__doc__)
     options.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(benchmarks)}; by default all")
     options.add_argument("-o", "--output", type=Path, help="keep the trained models here")
+    options.add_argument("--download", action="store_true", help="let Keras fetch the weights that users get")
     arguments = options.parse_args()
     if unknown := set(arguments.names) - set(benchmarks):
         options.error(f"there is no benchmark {unknown.pop()!r}")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        if not arguments.download:
+            os.environ["KERAS_HOME"] = str(shutil.copytree(arguments.corpus / "backbones", Path(scratch, "keras")))
+            stack.enter_context(mock.patch("urllib.request.urlopen", side_effect=OSError("offline")))
         output = arguments.output or Path(scratch)
         output.mkdir(parents=True, exist_ok=True)
         print(table(HEADER, ()), end="")

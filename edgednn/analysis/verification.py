@@ -36,7 +36,7 @@ _FEW_SAMPLES = 4
 
 @dataclass(frozen=True)
 class Change:
-    """A sample that a compiled file answers differently from float."""
+    """A sample that a compiled file answers differently from float, or wrongly."""
 
     # Its place in the dataset.
     index: int
@@ -61,6 +61,8 @@ class FileResult:
     stream: StreamScores | None = None
     # Against the float model's own answers: the mean `mask_iou`, or `point_distance` in pixels of the model's image.
     decoded: Mapping[str, float] = field(default_factory=dict, repr=False)
+    # The samples that it gets wrong as float does. Any other wrong answer is among `changed`.
+    wrong: tuple[Change, ...] = field(default=(), repr=False)
 
     @property
     def differences(self) -> list[str]:
@@ -221,16 +223,20 @@ class _Tally:
 
     def result(self, target: str, reference: Scorer, layers: tuple[Fidelity, ...]) -> FileResult:
         names, truths, answers = reference.names, reference.dataset.labels, self._scorer.first.answers
-        changed = tuple(
-            Change(
-                index,
-                reference.dataset.name(index),
-                None if truths is None else names[truths[index]],
-                names[reference.answers[index]],
-                names[answers[index]],
+        same = answers == reference.answers
+
+        def listed(chosen: Array) -> tuple[Change, ...]:
+            return tuple(
+                Change(
+                    index,
+                    reference.dataset.name(index),
+                    None if truths is None else names[truths[index]],
+                    names[reference.answers[index]],
+                    names[answers[index]],
+                )
+                for index in np.flatnonzero(chosen).tolist()
             )
-            for index in np.flatnonzero(answers != reference.answers).tolist()
-        )
+
         outputs = tuple(meter.result() for meter in self._meters)
         path, agreement = self.model.path or Path(), outputs[self._scored].agreement
         return FileResult(
@@ -240,7 +246,8 @@ class _Tally:
             self._scorer.result(),
             agreement,
             outputs=outputs,
-            changed=changed,
+            changed=listed(~same),
+            wrong=() if truths is None else listed(same & (answers >= 0) & (answers != truths)),
             layers=layers,
             decoded={name: float(np.mean(figures)) for name, figures in self._figures.items() if figures},
         )

@@ -39,7 +39,7 @@ def encode(boxes: Boxes, grid: tuple[int, int], classes: int) -> Array:
 
 
 def loss(target: Any, head: Any) -> Any:
-    """Distance-IoU for the boxes. A class's score learns that overlap, so that good boxes rank first (quality focal)."""
+    """Overlap for the boxes. A class's score learns that overlap, so that good boxes rank first."""
     ops = keras.ops
     edges, true_edges, logits = head[..., :_EDGES], target[..., :_EDGES], head[..., _EDGES:]
     present = ops.sum(target[..., _EDGES:], axis=-1)

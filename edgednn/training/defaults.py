@@ -173,7 +173,7 @@ def _has_plain_head(network: Document) -> bool:
 
 
 def image_shape(dataset: Dataset, task: Task, base: Input | None) -> tuple[int, int, int]:
-    if dataset.sample_shape and (stored := asimage_shape(dataset.sample_shape, dataset.sample_shape)):
+    if dataset.sample_shape and (stored := as_image(dataset.sample_shape, dataset.sample_shape)):
         return stored
     if base and base.image_shape:
         return base.image_shape

@@ -1,4 +1,4 @@
-"""A linear classifier on fixed features, in closed form: ridge regression on the classes, calibrated by cross-validation."""
+"""A linear classifier on fixed features: ridge regression on the classes, calibrated by cross-validation."""
 
 from dataclasses import dataclass
 

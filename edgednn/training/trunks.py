@@ -41,7 +41,7 @@ class Trunk:
         return WIDTHS[self.alpha] * self.size[0] * self.size[1] * DEPTHS.get(self.last_layer, 1)
 
     def file_bytes(self, outputs: int) -> int:
-        """With a head of so many outputs. Like `arena_bytes`, an estimate from above: the compiler has the last word."""
+        """With a head of so many outputs. Like `arena_bytes`, it is an estimate, from above."""
         layers = self._layers()
         return sum(weights for _, weights in layers) + outputs * layers[-1][0] + self._records(*_FILE_RECORDS)
 

@@ -53,6 +53,7 @@ class Exhibit:
     output: str = ""
     # Rows of (float, compiled).
     points: Array | None = None
+    wrong: tuple[Thumbnail, ...] = ()
 
 
 def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Exhibit]:
@@ -63,7 +64,7 @@ def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Ex
     with suppress(UnreadableImages):
         batches += () if output.classifies(comparison.truth) else spread.batches(first.input)
     if not batches:
-        return {file.target: Exhibit(_changed(comparison, file.changed)) for file in verification.files}
+        return {file.target: Exhibit(_changed(comparison, file.changed), wrong=_changed(comparison, file.wrong)) for file in verification.files}
     x = np.concatenate([batch.x for batch in batches])
     names = [PurePath(spread.name(index)).name for batch in batches for index in batch.indices]
     exact = evaluate(comparison.found.source.graph, first.input.to_source(x))
