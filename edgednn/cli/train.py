@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_LINES = 2
 @click.option(
     "--base",
     metavar="imagenet|none|FILE",
-    help="The trained network to start from: Keras's MobileNetV2, none, or a Keras file.  [default for photos: imagenet]",
+    help="Start from Keras's MobileNetV2, none, or a Keras file.  [default for photos: imagenet]",
 )
 @options.board_options
 @options.memory_options
@@ -80,7 +80,7 @@ class _Log:
         anomaly = recipe.task == ANOMALY
         say(f"Task: {recipe.task}{', with the healthy' * bool(anomaly and classes)}{classes}")
         say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
-        network = "distance to healthy clusters" if anomaly else recipe.network.kind
+        network: str = "distance to healthy clusters" if anomaly else recipe.network.kind
         if base := recipe.base:
             network = "fine-tuning " + (
                 f"ImageNet's {base.family} {base.alpha:g}" if base.model == IMAGENET else base.model

@@ -157,7 +157,7 @@ def _fill_for_images(document: Document, dataset: Dataset, has_base: bool) -> No
     if task == "detect":
         with_defaults(network, kind="mobilenet", widths=[96, 96], batch_norm=True, boxes="anchor_free")
         with_defaults(base, frozen_share=0.3, rate_multiplier=0.5)
-        with_defaults(training, epochs=min(max(_DETECTOR_IMAGES_SEEN // len(dataset), 10), 100))
+        with_defaults(training, epochs=min(max(_DETECTOR_IMAGES_SEEN // len(dataset), 10), 60))
     elif base.setdefault("head_first", task == "classify" and _has_plain_head(network)):
         # Cross-validation scores on every image, so a few need no test split.
         with_defaults(document.setdefault("data", {}), validation=0.2, test=0.15 * (len(dataset) > _FEW_IMAGES))

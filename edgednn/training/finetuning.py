@@ -24,6 +24,10 @@ def reuse(base: Base, settings: BaseSettings, x: Any, train_batch_norm: bool) ->
         model = keras.applications.MobileNetV2(
             (*x.shape[1:3], 3), settings.alpha, include_top=False, weights=base.weights
         )
+        # At its own 0.999, statistics that are trained would stay ImageNet's for thousands of updates.
+        for layer in model.layers:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum = 0.9
     else:
         model = _imagenet_mobilenet(settings.alpha, x.shape[1:])
     whole = _calls(model, keras.Input(model.input_shape[1:] if None not in model.input_shape[1:] else x.shape[1:]))

@@ -88,7 +88,7 @@ def _needs(truth: Array, answers: Array, classes: Sequence[str], counts: Array) 
     recalls = {label: float(np.mean(answers[truth == label] == label)) for label in np.unique(truth).tolist()}
     weak = sorted((label for label, recall in recalls.items() if recall < _GOOD_RECALL), key=recalls.__getitem__)
     for label in weak[:3]:
-        rival = np.bincount(answers[(truth == label) & (answers != label)]).argmax()
+        rival = int(np.bincount(answers[(truth == label) & (answers != label)]).argmax())
         yield (
             f"Add images of {classes[label]!r}: it has {counts[label]:,}, {recalls[label]:.0%} are recognised, and "
             f"the others are most often taken for {classes[rival]!r}."

@@ -64,7 +64,10 @@ def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Ex
     with suppress(UnreadableImages):
         batches += () if output.classifies(comparison.truth) else spread.batches(first.input)
     if not batches:
-        return {file.target: Exhibit(_changed(comparison, file.changed), wrong=_changed(comparison, file.wrong)) for file in verification.files}
+        return {
+            file.target: Exhibit(_changed(comparison, file.changed), wrong=_changed(comparison, file.wrong))
+            for file in verification.files
+        }
     x = np.concatenate([batch.x for batch in batches])
     names = [PurePath(spread.name(index)).name for batch in batches for index in batch.indices]
     exact = evaluate(comparison.found.source.graph, first.input.to_source(x))

@@ -150,11 +150,16 @@ def test_the_interval_is_wilsons():
 
 def test_a_mirror_that_swaps_the_classes_is_dropped_unless_stated(tmp_path):
     generator, labels = np.random.default_rng(0), np.arange(40) % 2
-    waves = np.sin(generator.uniform(0, 6, (40, 1, 1)) + np.arange(32)[:, None] + np.arange(32) * (2 * labels - 1)[:, None, None])
+    waves = np.sin(
+        generator.uniform(0, 6, (40, 1, 1)) + np.arange(32)[:, None] + np.arange(32) * (2 * labels - 1)[:, None, None]
+    )
     data = arrays(tmp_path, np.uint8(128 + waves[..., None] * generator.uniform(50, 100, (40, 1, 1, 3))), labels)
     job = asked(data, base=small_base(tmp_path / "base.keras"))
     network = network_for(job)
-    assert [HeadFit(job, network, stated).augment.flip for stated in ({}, {"flip": "horizontal"})] == ["none", "horizontal"]
+    assert [HeadFit(job, network, stated).augment.flip for stated in ({}, {"flip": "horizontal"})] == [
+        "none",
+        "horizontal",
+    ]
 
 
 def test_a_wrong_label_is_pointed_out(tmp_path):
