@@ -19,6 +19,8 @@ _KINDS = (("colour", "noise"), ("scale", "crop", "rotation"), ("flip",))
 # With more images than this, copies teach a linear layer nothing more.
 _ENOUGH_IMAGES = 1000
 _BATCH = 16
+# Copies that are merely no use to a linear layer may be to deeper ones. They harm if the loss without is this share.
+_HARM = 0.85
 
 
 class HeadFit:
@@ -42,10 +44,12 @@ class HeadFit:
         self._views = {view: self._features(view) for view in (AugmentSettings(), *kinds.values())}
         self.probe, self.augment = self._cross_validate(), recipe.augment
         for kind, view in kinds.items():
-            if not set(kind) & set(stated) and (without := self._cross_validate(view)).loss < self.probe.loss:
+            without = self._cross_validate(view)
+            if without.loss < _HARM * self.probe.loss and not set(kind) & set(stated):
+                self.augment = replace(self.augment, **{name: getattr(AugmentSettings(), name) for name in kind})
+            if without.loss < self.probe.loss:
+                self.probe = without
                 del self._views[view]
-                off = {name: getattr(AugmentSettings(), name) for name in kind}
-                self.probe, self.augment = without, replace(self.augment, **off)
 
     def fit(self, examples: Examples) -> None:
         """Sets the output layer, from these of the images."""
