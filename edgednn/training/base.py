@@ -25,7 +25,7 @@ _IMAGENET_IMAGE = (128, 128, 3)
 _IMAGENET_PIXELS = Preprocessing((-1, 1))
 # A detector needs a fine map, and trains most layers, which takes too long in a wider network.
 _DETECTOR_WIDTHS, _DETECTOR_DEPTHS = (0.35,), ("block_13_expand_relu",)
-_PRETRAINED_TASKS = ("classify", "detect")
+_PRETRAINED_TASKS = ("classify",)
 # A recipe that states one of these describes a network of its own.
 _OWN_NETWORK = {"network": ("kind", "widths"), "input": ("normalize", "range")}
 

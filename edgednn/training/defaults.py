@@ -16,7 +16,17 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Input
 from edgednn.inputs.image import as_image
 from edgednn.inputs.image.preprocessing import Preprocessing
-from edgednn.training.recipe import ANOMALY, IMAGENET, VERSION, AugmentSettings, BaseSettings, Document, Recipe, Task, parse
+from edgednn.training.recipe import (
+    ANOMALY,
+    IMAGENET,
+    VERSION,
+    AugmentSettings,
+    BaseSettings,
+    Document,
+    Recipe,
+    Task,
+    parse,
+)
 from firmware_sim.board.profiles import QVGA
 
 # Images up to this size are used as they are, and the first convolution does not halve them.

@@ -1,6 +1,7 @@
 """Taking over the layers of a trained Keras model, without its last ones."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from difflib import get_close_matches
@@ -128,8 +129,8 @@ class _OldDepthwise:
 
 def _load(path: Path) -> Any:
     """None where loading could run code, as a Lambda's, or where Keras fails."""
-    # Keras raises anything at files that are merely old.
-    with suppress(Exception):
+    # Keras raises anything at files that are merely old, and its warnings about them are for their authors.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if version_if_harmless(path):
             return keras.models.load_model(path, {"DepthwiseConv2D": _OldDepthwise}, compile=False, safe_mode=True)
     return None

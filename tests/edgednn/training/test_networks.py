@@ -7,7 +7,7 @@ from edgednn.data import Boxes
 from edgednn.data.images import WHOLE
 from edgednn.outputs.mean_ap import overlaps
 from edgednn.outputs.yolo2 import Yolo2
-from edgednn.training import yolo
+from edgednn.training import anchor_free, yolo
 from edgednn.training.augmentation import augment_images
 from edgednn.training.backend import keras
 from edgednn.training.initializers import initial_kernel
@@ -154,3 +154,13 @@ def test_penalties_and_dropout_reach_the_layers(tmp_path):
         sum(0.1 * abs(k).sum() + 0.01 * (k**2).sum() for k in kernels), 1e-4
     )
     assert model.get_layer("dropout_2").rate == 0.3
+
+
+def test_anchor_free_targets_decode_to_their_boxes():
+    boxes = Boxes(np.array([[0.1, 0.2, 0.4, 0.9], [0.7, 0.05, 0.75, 0.15]]), np.array([1, 0]), np.zeros(2, bool))
+    target = anchor_free.encode(boxes, (6, 8), 2)[None]
+    head = np.concatenate([target[..., :4], 14 * target[..., 4:] - 7], axis=-1)
+    found = anchor_free.detector((96, 160, 3), (6, 8), 2).decode([head], (), [WHOLE], 0.5)[0].objects
+    found.sort(key=lambda each: -each.index)
+    np.testing.assert_allclose([each.box for each in found], boxes.corners, atol=1e-6)
+    assert anchor_free.loss(target, head) < 0.01 < anchor_free.loss(target, head + np.float32([0.5, 0, 0, 0, 0, 0]))

@@ -194,7 +194,8 @@ def test_teachable_machines_file_is_a_base(photos, corpus):
     network, images = network_for(job), job.input.to_source(job.split.train.samples[:1])
     assert (network.reused[-1].name, job.input.preprocessing.input_range) == ("out_relu", (-1, 1))
     expected = evaluate(readers.read(job.base.path, outputs=["out_relu"]).graph, images)[0]
-    np.testing.assert_allclose(keras.Model(network.model.input, network.reused[-1].output)(images), expected, atol=2e-3)
+    trunk = keras.Model(network.model.input, network.model.get_layer("average_1").input)
+    np.testing.assert_allclose(trunk(images), expected, atol=2e-3)
 
 
 def test_capture_train_deploy_and_read_the_label(tmp_path, monkeypatch):
