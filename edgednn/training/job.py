@@ -68,7 +68,8 @@ def prepare_job(document: Document, data: Path, folder: Path) -> Job:
     asked = parse(document)
     target = max(TARGETS.chosen(asked.target), key=lambda target: bool(target.demands(Options(**asked.device))))
     if preparation.holds_recordings(data, asked):
-        recipe, signal, split = preparation.prepare(document, data)
+        settings = {key: value for key, value in document.items() if (key, value) != ("base", {"model": NO_BASE})}
+        recipe, signal, split = preparation.prepare(settings, data)
         return Job(recipe, target, data, signal, split, None, split.warnings)
     dataset = open_data(data, asked.data, document.get("task"))
     document, base, notes = choose_base(document, folder, dataset)
