@@ -101,7 +101,7 @@ def spectrograms(comparison: Comparison) -> tuple[Thumbnail, ...]:
     features = spec.to_network(shown.load(spec)).reshape(len(shown), spec.prelude.frames, -1, spec.prelude.channels)
     # Each channel's bands together.
     maps = features.swapaxes(2, 3).reshape(*features.shape[:2], -1)
-    return tuple(Thumbnail(PurePath(shown.name(i)).name, _drawn(maps[i]), label=labels[i]) for i in range(len(shown)))
+    return tuple(Thumbnail(PurePath(shown.name(i)).name, drawn(maps[i]), label=labels[i]) for i in range(len(shown)))
 
 
 def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbnail, ...]:
