@@ -72,7 +72,10 @@ def _measure(candidate: Candidate, prepared: Prepared) -> Checked:
 
 def _require_no_collapse(checked: Checked, prepared: Prepared) -> None:
     model, generated = checked.model, prepared.feed.calibration.generated
-    for output, fidelity, exact in zip(model.outputs, checked.fidelity, prepared.reference, strict=True):
+    results = zip(model.outputs, checked.fidelity, prepared.reference, strict=True)
+    for number, (output, fidelity, exact) in enumerate(results):
+        if number in model.outputs[0].unjudged:
+            continue
         if symptom := output.collapse(fidelity, exact, generated=generated, images=bool(prepared.input.image_shape)):
             layers = compare_layers(prepared.source.graph, model, prepared.check.x)
             last = layers[-1] if layers and len(model.outputs) == 1 else fidelity

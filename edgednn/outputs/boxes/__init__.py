@@ -71,6 +71,16 @@ class BoxDetector(Detector):
     def has_background(self) -> bool:
         return self.head.background
 
+    @property
+    def unjudged(self) -> set[int]:
+        """Those of the points, which are noise near 0 in every cell without an object."""
+        head, first, numbers = self.head, 0, set[int]()
+        for level in head.levels if head.points else ():
+            for anchor in level.anchors:
+                numbers |= {number for number, _, _ in level.planes(*head.parts(anchor)["points"], first)}
+            first += len(level.tensors)
+        return numbers
+
     def regroup(self, tensors: Sequence["Node"]) -> tuple[Self, Sequence["Node"]]:
         from edgednn.outputs.boxes.device import regroup
 

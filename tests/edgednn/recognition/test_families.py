@@ -169,6 +169,11 @@ def test_a_head_of_many_tensors_stays_within_what_a_v4_may_have(saved, tmp_path)
     assert len(edgednn.load(build).firmware.outputs) == 13
 
 
+def test_the_points_of_empty_cells_show_no_collapse(converted):
+    outputs = converted(families.blazeface).manifest.outputs
+    assert outputs[0].unjudged == {number for number, each in enumerate(outputs) if "(points)" in each.name} != set()
+
+
 def script_answers(build):
     """What the script's decoder makes of the kmodel's flat outputs, and what `run` says, for each image."""
     model, names = edgednn.load(build), {"math": math}
