@@ -130,6 +130,7 @@ class Comparison:
             input_size=spec.size,
             columns=spec.columns,
             output_size=first.output_size,
+            scoring=True,
             windowing=spec.windowing,
         )
         dataset = read(first.labels)
@@ -139,6 +140,7 @@ class Comparison:
                 dataset = read(numbers)
                 break
         self.dataset = dataset.split(typed(str, split, "split")) if split else dataset
+        first.check(self.dataset)
         self.matching = self._match()
         self.models = {target: replace(model, outputs=self.matching.outputs) for target, model in self.models.items()}
         self.first = next(iter(self.models.values()))

@@ -10,10 +10,23 @@ from pathlib import Path
 from edgednn import limits, progress
 from edgednn.errors import EdgeDNNError
 
+# The user's path to each archive, by the folder that it was unpacked into.
+_GIVEN: dict[str, str] = {}
+
 
 def unpacked(path: Path) -> Path:
     """The folder, or the archive's only file."""
-    return _unpack(path.resolve(), path.stat().st_mtime_ns)
+    folder = _unpack(path.resolve(), path.stat().st_mtime_ns)
+    _GIVEN[str(folder)] = str(path)
+    files = [file for file in folder.rglob("[!.]*") if file.is_file()]
+    return files[0] if len(files) == 1 and files[0].suffix.lower() != ".zip" else folder
+
+
+def as_given(text: str) -> str:
+    """With the archives' own paths in place of the temporary ones."""
+    for folder, archive in _GIVEN.items():
+        text = text.replace(folder, archive)
+    return text
 
 
 @cache
@@ -34,9 +47,8 @@ def _unpack(path: Path, version: int) -> Path:
     # zipfile meets damage with many types of exception.
     except Exception as error:
         raise EdgeDNNError(f"Cannot unpack {path}: {error!s:.200}. Unpack it yourself, and give the folder.") from error
-    files = [file for file in folder.rglob("[!.]*") if file.is_file()]
     folder.mkdir(exist_ok=True)
-    return files[0] if len(files) == 1 and files[0].suffix.lower() != ".zip" else folder
+    return folder
 
 
 def _spelling(member: zipfile.ZipInfo) -> str:

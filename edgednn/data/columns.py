@@ -28,6 +28,7 @@ class Request:
     columns: Columns
     target: str | int | None
     needs_answers: bool
+    scoring: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Choice:
     answers: Sequence[int]
     # What the user should know of it.
     warnings: tuple[str, ...]
+    # The answers were taken for being last, and the features for being the rest.
+    guessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,12 @@ class Table:
         if not by_name:
             usable = [column for column in layout.numeric if column not in answers]
             features = self._without_clocks(usable, answers_among_them=not answers and not self._texts(), say=warnings)
+        guessed = False
         if not (answers or by_name):
             answers = list(self._unnamed_answers(features, warnings))
-        elif not (answers or known.answers):
-            free = [column for column in layout.numeric if column not in features]
-            others = [
-                column for column in free if not self._is_row_number(column) and self._clock(column) < Clock.LIKELY
-            ]
-            answers = self._texts()[-1:] or (others if len(others) == self.request.output_size else others[-1:])
+            guessed = bool(answers) and answers == features[-len(answers) :]
+        elif not answers:
+            answers = self._remaining_answers(features)
         features = [column for column in features if column not in answers]
         if not features:
             raise EdgeDNNError(f"{self.path} has no column of numbers to give to a model.")
@@ -73,7 +74,7 @@ class Table:
             )
         if not by_name and (ignored := [column for column in layout.textual if column not in answers]):
             warnings.append(f"{self.path}: these columns hold text and are left out: {self._listed(ignored)}.")
-        return Choice(features, answers, tuple(warnings))
+        return Choice(features, answers, tuple(warnings), guessed)
 
     def names(self, choice: Choice) -> Columns:
         """The headings, as far as they would find the same columns again."""
@@ -118,6 +119,25 @@ class Table:
         room = len(layout.numeric) - len(several) >= (self.request.input_size or 1)
         # An "output_voltage" may be a feature, so they have to come last.
         return several if len(several) > 1 and room and several == free[-len(several) :] else []
+
+    def _remaining_answers(self, features: Sequence[int]) -> list[int]:
+        """Beside features that were found by name."""
+        request, texts = self.request, self._texts()
+        if (known := request.columns.answers) and not request.scoring:
+            return []
+        free = [column for column in self.layout.numeric if column not in features and not self._is_row_number(column)]
+        others = [column for column in free if self._clock(column) < Clock.LIKELY]
+        if known and len(texts + others) >= len(known):
+            raise EdgeDNNError(
+                f"{self.path} has no column {some_of(map(repr, known))} for the answers, but has "
+                f"{self._listed(texts + others)}. Mend the headings, or remove those columns if they hold no answers."
+            )
+        if request.scoring and not (known or texts) and len(others) not in (0, 1, request.output_size):
+            raise EdgeDNNError(
+                f"{self.path}: any of {self._listed(others)} could hold the answers. Head one 'label', or several "
+                "'target1', 'target2' and so on."
+            )
+        return [] if known else texts[-1:] or (others if len(others) == request.output_size else others[-1:])
 
     def _texts(self) -> list[int]:
         """The columns of text that could name classes. Dates and file names differ in every row."""

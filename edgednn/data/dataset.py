@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgednn import progress
+from edgednn.data.archives import as_given
 from edgednn.data.boxes import Boxes
 from edgednn.data.images import Region
-from edgednn.data.stores import ArrayRows, Images, Sampler
+from edgednn.data.stores import ArrayRows, ImageFiles, Images, Sampler
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
@@ -67,6 +68,8 @@ class Dataset:
     # What was left out or assumed, by file name.
     warnings: tuple[str, ...] = ()
     columns: Columns = Columns()
+    # A table's headings or column numbers, if only its place at the end shows a column to hold the answers.
+    guessed_from: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -81,7 +84,12 @@ class Dataset:
         return self.store.sample_shape
 
     def name(self, index: int) -> str:
-        return self.store.name(self.rows[index])
+        return as_given(self.store.name(self.rows[index]))
+
+    @property
+    def files(self) -> list[str]:
+        """Where the samples really lie, if they are image files. Their names may be places in a zip."""
+        return [self.store.paths[row] for row in self.rows] if isinstance(self.store, ImageFiles) else []
 
     def subset(self, indices: Sequence[int] | Array) -> "Dataset":
         chosen = np.asarray(indices, np.intp)

@@ -25,6 +25,10 @@ def from_class_folders(listing: Listing, labels: Sequence[str]) -> Dataset:
     kept = [row for row, split in enumerate(splits) if split or not divided]
     depth = _class_depth([plain.images[row] for row in kept], plain.folders, labels)
     nested = {row: _part(plain.images[row], depth) for row in kept if plain.images[row].count("/") > depth}
+    # As in val/images, where the training images alone are sorted into classes.
+    trained = {name for row, name in nested.items() if splits[row] == "train"}
+    unsorted = {"images", "imgs"} - trained if trained else set()
+    nested = {row: name for row, name in nested.items() if name not in unsorted}
     loose = [row for row in range(len(splits)) if row not in nested]
     filled, labelled_splits = set(nested.values()), {splits[row] for row in nested}
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgednn import limits
+from edgednn.data.archives import as_given
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_keeping
 from firmware_sim.kernels import Array
@@ -33,7 +34,7 @@ _BIT_DEPTHS = (8, 10, 12, 16)
 
 class UnreadableImage(EdgeDNNError):
     def __init__(self, path: ImageSource, cause: str) -> None:
-        super().__init__(f"Cannot read the image {path}: {cause.rstrip('.')}.")
+        super().__init__(f"Cannot read the image {as_given(str(path))}: {cause.rstrip('.')}.")
 
 
 def open_image(
@@ -79,16 +80,16 @@ def stored_orientation(path: Path) -> tuple[int, tuple[int, int]]:
     return 1, (0, 0)
 
 
-def shared_bit_depth(sources: Iterable[ImageSource]) -> int:
-    """What the brightest of these images needs, so that a dark one stays dark. 8 unless they are deep grey."""
-    depth = 8
+def brightest_level(sources: Iterable[ImageSource]) -> int:
+    """Among deep grey images. It is 0 for any others."""
+    brightest = 0
     for source in sources:
         # Reading the image reports its damage.
         with suppress(Exception), _opened(source) as image:
             if not image.mode.startswith("I") or image.width * image.height > limits.IMAGE_PIXELS:
                 break
-            depth = max(depth, _bits_needed(np.asarray(image)))
-    return depth
+            brightest = max(brightest, int(np.asarray(image).max()))
+    return brightest
 
 
 def _opened(source: ImageSource) -> AbstractContextManager[Image.Image]:
@@ -96,8 +97,8 @@ def _opened(source: ImageSource) -> AbstractContextManager[Image.Image]:
     return nullcontext(source.copy()) if isinstance(source, Image.Image) else Image.open(source)
 
 
-def _bits_needed(levels: Array) -> int:
-    return next((bits for bits in _BIT_DEPTHS if levels.max() < 2**bits), _BIT_DEPTHS[-1])
+def bits_needed(level: float) -> int:
+    return next((bits for bits in _BIT_DEPTHS if level < 2**bits), _BIT_DEPTHS[-1])
 
 
 def _eight_bit(image: Image.Image, bit_depth: int) -> Image.Image:
@@ -105,7 +106,7 @@ def _eight_bit(image: Image.Image, bit_depth: int) -> Image.Image:
     if not image.mode.startswith(("I", "F")):
         return image
     levels: Array = np.nan_to_num(np.asarray(image, np.float32))
-    white = 1 if image.mode == "F" and levels.max() <= 1 else 2 ** max(bit_depth, _bits_needed(levels)) - 1
+    white = 1 if image.mode == "F" and levels.max() <= 1 else 2 ** max(bit_depth, bits_needed(levels.max())) - 1
     return Image.fromarray(np.rint(levels.clip(0, white) * (255 / white)).astype(np.uint8))
 
 

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias
 
 import numpy as np
 
+from edgednn.data.archives import as_given, unpacked
 from edgednn.data.dataset import Columns, Dataset
 from edgednn.data.stores import ImageFiles
 from edgednn.errors import EdgeDNNError
@@ -21,8 +24,27 @@ Data: TypeAlias = (
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".7z", ".rar")
+_Arguments = ParamSpec("_Arguments")
 
 
+def naming_archives(opener: Callable[_Arguments, Dataset]) -> Callable[_Arguments, Dataset]:
+    """What the user reads names their zip, not the folder that it was unpacked into."""
+
+    @wraps(opener)
+    def opened(*args: _Arguments.args, **keywords: _Arguments.kwargs) -> Dataset:
+        try:
+            dataset = opener(*args, **keywords)
+        except EdgeDNNError as error:
+            error.args = (as_given(str(error)),)
+            raise
+        origin, warnings = as_given(dataset.origin), tuple(map(as_given, dataset.warnings))
+        unchanged = (origin, warnings) == (dataset.origin, dataset.warnings)
+        return dataset if unchanged else replace(dataset, origin=origin, warnings=warnings)
+
+    return opened
+
+
+@naming_archives
 def open_dataset(
     data: Data,
     labels: Sequence[str] = (),
@@ -32,6 +54,7 @@ def open_dataset(
     columns: Columns | None = None,
     output_size: int | None = None,
     needs_answers: bool = False,
+    scoring: bool = False,
     windowing: "Windowing | None" = None,
 ) -> Dataset:
     """Open a folder or zip, an image, a .npy, .npz or CSV file, arrays, or an iterable of samples or batches.
@@ -39,7 +62,7 @@ def open_dataset(
     `labels` sets the order of the classes. `input_size` and `output_size`, the numbers of values that the model takes
     and gives, tell a table's answers from its features, and a lone sample from a batch. `columns` are found by their
     headings, and `target` names one column of answers outright. With `needs_answers`, one at an end is taken.
-    Recordings are cut as `windowing` says.
+    For `scoring`, columns that could be answers are never passed over. Recordings are cut as `windowing` says.
     """
     if isinstance(data, Dataset):
         return data
@@ -73,13 +96,15 @@ def open_dataset(
         from edgednn.data.columns import Request
         from edgednn.data.tables import from_table
 
-        return from_table(path, labels, Request(input_size, output_size, columns or Columns(), target, needs_answers))
+        request = Request(input_size, output_size, columns or Columns(), target, needs_answers, scoring)
+        return from_table(path, labels, request)
     if suffix in (".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".parquet", *_OTHER_ARCHIVES):
         hint = "Unpack it" if suffix in _OTHER_ARCHIVES else "Save it as CSV, .npy or .npz"
         raise EdgeDNNError(f"{path}: edgednn does not read {suffix} data. {hint} first.")
     return image_files([str(path)])
 
 
+@naming_archives
 def open_samples(
     data: Data,
     input_size: int,
@@ -111,8 +136,6 @@ def located(data: str | os.PathLike[str]) -> Path:
         raise EdgeDNNError(f"{path} does not exist.")
     if path.suffix.lower() != ".zip" or path.is_dir():
         return path
-    from edgednn.data.archives import unpacked
-
     return unpacked(path)
 
 

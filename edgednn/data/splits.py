@@ -14,17 +14,22 @@ from edgednn.data.text import read_text
 from firmware_sim.kernels import Array
 
 SPLITS = ("train", "val", "test")
-# As in training_set, val2017, "Test Data" and seg_train.
+# As in training_set, val2017, "Test Data", seg_train and catsTrain.
 _SPLIT_NAME = re.compile(
-    r"(?P<prefix>.+[ _-])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation|idate)?)|(?P<test>test(?:ing)?))"
+    r"(?P<prefix>.+[ _-])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation|idate)?|eval(?:uation)?|dev)|"
+    r"(?P<test>test(?:ing)?))"
     r"(?:[ _-]?(?:set|data|images|imgs|dir|split|\d+))*"
 )
 # A train is also a vehicle, and a part may be valid or invalid.
-_ALSO_CLASSES = ("train", "valid")
+_ALSO_CLASSES = ("train", "valid", "dev")
+
+
+def _parsed(name: str) -> re.Match[str] | None:
+    return _SPLIT_NAME.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def split_named(name: str) -> str | None:
-    match = _SPLIT_NAME.fullmatch(name.casefold())
+    match = _parsed(name)
     return match and match.lastgroup
 
 
@@ -57,7 +62,7 @@ def _is_class(name: str, siblings: Sequence[str], has_folders: bool, labels: Seq
     kinds = set(map(split_named, siblings))
     if has_folders or (len(kinds - {None}) > 1 and None not in kinds):
         return False
-    match = _SPLIT_NAME.fullmatch(name.casefold())
+    match = _parsed(name)
     doubtful = name.casefold() in _ALSO_CLASSES or bool(match and match["prefix"])
     return bool(match_classes([name], labels)) or (doubtful and len(siblings) > 1 and len(kinds - {None}) == 1)
 

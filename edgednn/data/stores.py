@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 from PIL.Image import Image
 
-from edgednn.data.images import WHOLE, ImageSource, Region, UnreadableImage, shared_bit_depth
+from edgednn.data.archives import as_given
+from edgednn.data.images import WHOLE, ImageSource, Region, UnreadableImage, bits_needed, brightest_level
 from edgednn.errors import EdgeDNNError
 from firmware_sim.batching import cores
 from firmware_sim.kernels import Array
@@ -72,8 +73,22 @@ class Images(ABC):
     def source(self, row: int) -> ImageSource: ...
 
     @cached_property
+    def _brightest(self) -> int:
+        return brightest_level(map(self.source, range(0, len(self), math.ceil(len(self) / _DEPTH_IMAGES))))
+
+    @property
     def bit_depth(self) -> int:
-        return shared_bit_depth(map(self.source, range(0, len(self), math.ceil(len(self) / _DEPTH_IMAGES))))
+        """What the brightest image needs, so that a dark one stays dark. 8 unless they are deep grey."""
+        return bits_needed(self._brightest)
+
+    def require_plain_depth(self) -> None:
+        """Levels that leave the top bit of their depth unused are as likely to be a dark image of more bits."""
+        if 0 < self._brightest < 2 ** (self.bit_depth - 1) and self.bit_depth < 16:
+            raise EdgeDNNError(
+                f"{as_given(self.name(0))} is 16-bit grey with no level over {self._brightest:,}, so it could have "
+                f"{self.bit_depth} bits or be a dark image of more. Give it together with a bright image from the same "
+                "camera, or convert with such images as --data, which records their depth."
+            )
 
     def read(self, requests: Iterable[Array], spec: Sampler) -> Iterator[Chunk]:
         with ExitStack() as stack:

@@ -59,7 +59,14 @@ def from_table(path: Path, labels: Sequence[str], request: Request) -> Dataset:
     if answers is not None and answers.dtype.kind == "f" and answers.ndim == 1 and labels:
         names = [f"{value:.0f}" if value.is_integer() else "" for value in answers.tolist()]
         answers = np.array(names) if set(names) <= set(labels) else answers
-    return replace(with_answers(store, answers, labels), columns=table.names(choice), warnings=choice.warnings)
+    return replace(
+        with_answers(store, answers, labels),
+        columns=table.names(choice),
+        guessed_from=tuple(
+            map(table.layout.column_name, (*choice.features, *choice.answers) if choice.guessed else ())
+        ),
+        warnings=choice.warnings,
+    )
 
 
 def _read(

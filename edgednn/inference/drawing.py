@@ -25,7 +25,9 @@ class ImageWriter:
         if not isinstance(spec, ImageInput):
             raise EdgeDNNError("This model does not take images, so there is nothing to draw on.")
         self._background = spec.preprocessing.background
+        self._bit_depth = max(spec.bit_depth, *(dataset.store.bit_depth for dataset in datasets))
         names = list(dict.fromkeys(dataset.name(index) for dataset in datasets for index in range(len(dataset))))
+        self._files = {dataset.name(index): file for dataset in datasets for index, file in enumerate(dataset.files)}
         if place.suffix.lower() in _FORMATS and not place.is_dir():
             if len(names) > 1:
                 raise EdgeDNNError(f"There are {len(names):,} samples, but {place} is one file. Name a folder.")
@@ -49,7 +51,7 @@ class ImageWriter:
 
     def _save(self, result: Result) -> list[str]:
         if result.from_file:
-            image = open_image(Path(result.input), self._background)
+            image = open_image(Path(self._files[result.input]), self._background, bit_depth=self._bit_depth)
         else:
             image = Image.fromarray(result.sample[..., 0] if result.sample.shape[-1] == 1 else result.sample)
         path = self._paths[result.input]

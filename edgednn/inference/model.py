@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from edgednn.data import Data, Dataset, open_samples
+from edgednn.data.answer_columns import check_answer_columns
+from edgednn.data.stores import Images
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.encodings import decode, encode, layer_values
 from edgednn.inputs.base import Input
+from edgednn.inputs.image import ImageInput
 from edgednn.manifest import Layout
 from edgednn.outputs.base import Output
 from edgednn.outputs.events import Trigger
@@ -49,6 +52,13 @@ class CompiledModel:
 
     def open_samples(self, data: Data) -> Dataset:
         return open_samples(data, self.input.size, self.input.columns, self.output_size, self.input.windowing)
+
+    def check(self, dataset: Dataset) -> None:
+        """Refuse data that was read by a guess which is doubtful, or which the model shows to be wrong."""
+        # A recorded depth leaves nothing to guess.
+        if isinstance(self.input, ImageInput) and self.input.bit_depth == 8 and isinstance(dataset.store, Images):
+            dataset.store.require_plain_depth()
+        check_answer_columns(dataset, self.input, self.run)
 
     @property
     def output_size(self) -> int:

@@ -85,9 +85,11 @@ def open_inputs(inputs: Sequence[Data], model: CompiledModel) -> list[Dataset]:
     datasets = []
     for are_images, group in groupby(opened, lambda dataset: isinstance(dataset.store, ImageFiles)):
         if are_images:
-            datasets.append(image_files([dataset.name(index) for dataset in group for index in range(len(dataset))]))
+            datasets.append(image_files([file for dataset in group for file in dataset.files]))
         else:
             datasets.extend(group)
+    for dataset in datasets:
+        model.check(dataset)
     return datasets
 
 

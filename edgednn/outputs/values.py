@@ -138,7 +138,9 @@ def _role_of_one(values: Array, probe: Probe, truth: Truth) -> Role | None:
     if answers is None or len(codes := np.unique(answers)) < 2:
         return None
     second = answers[probe.indices] == codes[-1]
-    at_zero, half_way = (np.mean((values > threshold) == second) for threshold in (0, codes.mean()))
+    right = (np.mean((values > threshold) == second) for threshold in (0, codes.mean()))
+    # Names such as "fault" and "ok" are sorted, and the model may number them the other way round.
+    at_zero, half_way = (max(share, 1 - share) if truth.rows is None else share for share in right)
     return "classes" if len(codes) == 2 and at_zero + 0.1 > half_way else "numbers"
 
 

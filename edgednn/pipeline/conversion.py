@@ -17,7 +17,7 @@ from edgednn.pipeline.checking import Checked, check, scores_of
 from edgednn.pipeline.compilation import Candidate, compile_for
 from edgednn.pipeline.output import require_folder, write_build
 from edgednn.pipeline.preparation import Prepared, prepare
-from edgednn.pipeline.source_file import source_file
+from edgednn.pipeline.source_file import converted_source
 from edgednn.targets import TARGETS
 from firmware_sim.batching import serial_blas
 
@@ -94,14 +94,15 @@ def convert(
     """Compile a Keras model, or a Keras, TFLite or ONNX file. Write NAME.kmodel, NAME.tflite and NAME.edgednn.json.
 
     The keywords are the options of `edgednn convert`. Nothing is written unless the files follow the float model.
+    A Build or a manifest stands for its source, with the preprocessing and labels that it has.
     """
     part = as_part(inputs, outputs)
     options, folder = Options.of(locals()), as_path(output_dir, "output_dir")
     require_folder(folder)
     # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
-    with source_file(model) as source, serial_blas:
+    with converted_source(model) as source, serial_blas:
         read, known = recognition.read(source.path, options)
-        prepared = prepare(read, data, options, known=known)
+        prepared = prepare(read, data, options, known=known, earlier=source.earlier)
         candidates, refusals = _compile_all(prepared, options)
         checked = [check(candidate, prepared, options) for candidate in candidates]
         candidates = [each.candidate for each in checked]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_keeping
 from edgednn.manifest import SUFFIX, CompiledFile, FileRef, Manifest, read
@@ -66,9 +67,15 @@ def write_build(
     manifest = Manifest(
         source.name, origin, prepared.input, prepared.outputs, (), prepared.labels, prepared.source.part
     )
-    manifest, notes = replace(manifest, found_labels=_fingerprint(manifest.labels)), []
+    found = source.earlier.found_labels if source.earlier and not options.labels else _fingerprint(manifest.labels)
+    manifest, notes = replace(manifest, found_labels=found), []
+    if earlier and not options.force:
+        _require_same_order(earlier, manifest, manifest_path)
     if earlier and not options.labels and _keeps_labels(earlier, manifest):
-        manifest = replace(manifest, labels=earlier.labels)
+        # Labels that nobody edited must not look edited to the next conversion.
+        if earlier.found_labels == _fingerprint(earlier.labels):
+            found = earlier.found_labels
+        manifest = replace(manifest, labels=earlier.labels, found_labels=found)
         notes.append(f"The labels are those that {manifest_path} had. --labels replaces them.")
     if earlier and (earlier.labels == manifest.labels or earlier.found_labels == _fingerprint(earlier.labels)):
         ours.append(manifest_path)
@@ -88,6 +95,17 @@ def write_build(
             stale.unlink()
             notes.append(f"Removed {stale}, which was left from an earlier conversion.")
     return manifest_path, manifest, notes
+
+
+def _require_same_order(earlier: Manifest, new: Manifest, path: Path) -> None:
+    """One model takes its features in one order, so one of two tables that differ in it is wrong."""
+    before, now = (each.input.columns.features if each.input.columns else () for each in (earlier, new))
+    if earlier.source.sha256 == new.source.sha256 and before != now and sorted(before) == sorted(now):
+        raise EdgeDNNError(
+            f"{path} has this model's features in the order {some_of(before, 20)}, but the table has "
+            f"{some_of(now, 20)}. To keep the first, convert {path} in place of the model. "
+            "If the table's order is the one of training, add --force."
+        )
 
 
 def _fingerprint(labels: Sequence[str]) -> str:

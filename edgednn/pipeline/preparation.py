@@ -7,6 +7,7 @@ import numpy as np
 
 from edgednn import limits
 from edgednn.data import Batch, Data, Dataset, open_dataset
+from edgednn.data.answer_columns import check_answer_columns
 from edgednn.data.scenes import scenes
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError, Problem, UnsupportedLayers
@@ -21,6 +22,7 @@ from edgednn.graph.units import own_units
 from edgednn.inference.loading import check_labels
 from edgednn.inputs import INPUTS
 from edgednn.inputs.base import DRAFT_SAMPLES, Feed, Input, InputEvidence
+from edgednn.manifest import Manifest
 from edgednn.options import Options
 from edgednn.outputs.base import Ending, Output, Tensor, recognise_outputs, with_labels, without_background
 from edgednn.outputs.matching import Matching, match
@@ -88,10 +90,27 @@ class Prepared:
 
 
 def prepare(
-    source: Source, data: Data | None, options: Options, draft: bool = False, known: Known = NOTHING
+    source: Source,
+    data: Data | None,
+    options: Options,
+    draft: bool = False,
+    known: Known = NOTHING,
+    earlier: Manifest | None = None,
 ) -> Prepared:
-    """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate."""
+    """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate.
+
+    The input and labels of an `earlier` conversion of this source count as recorded in training.
+    """
     recorded, recorded_samples = record.from_source(source)
+    if earlier:
+        if (source.part, source.graph.input.shape) != (earlier.part, earlier.input.shape):
+            raise EdgeDNNError(
+                f"{earlier.name} was converted with another part or input size. Give the same --inputs, --outputs and "
+                f"--input-size again, or convert {source.path} itself."
+            )
+        detector = next((output for output in earlier.outputs[:1] if output.finds_objects), None)
+        recorded = recorded or record.TrainingRecord(earlier.input, output=detector)
+        recorded = replace(recorded, input=earlier.input, labels=earlier.labels)
     first = known.output or (recorded.output if recorded and not options.anchors else None)
     if first:
         source, first = regrouped_source(source, first)
@@ -145,6 +164,8 @@ def prepare(
     if dataset and draft:
         calibration = sampling.sample(dataset, np.arange(len(dataset)), DRAFT_SAMPLES)
     elif dataset:
+        if not options.force:
+            check_answer_columns(dataset, spec, lambda x: evaluate(source.graph, spec.to_source(x)))
         dataset, extreme = spec.screened(dataset, graph)
         calibration, kept_back = sampling.divide(dataset, graph, extreme)
     feed = spec.feed(replace(evidence, dataset=dataset.subset(calibration) if dataset else None))

@@ -1,5 +1,6 @@
 """The source model as a file, which a Keras model in memory or a model in a zip archive becomes."""
 
+import os
 import re
 import tempfile
 import zipfile
@@ -12,6 +13,8 @@ from typing import Any
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
+from edgednn.inference.resolving import resolve
+from edgednn.manifest import SUFFIX, Manifest
 from edgednn.options import as_path
 from firmware_sim.units import byte_size
 
@@ -23,6 +26,19 @@ class SourceFile:
     path: Path
     name: str
     temporary: bool = False
+    # Of the set that the user named in the source's place.
+    earlier: Manifest | None = None
+
+
+@contextmanager
+def converted_source(model: Any) -> Iterator[SourceFile]:
+    """Like `source_file`, but a Build or a manifest stands for the source that it was made from."""
+    if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(SUFFIX):
+        found = resolve(model, need="source")
+        yield SourceFile(found.source_path, found.name, earlier=found.manifest)
+    else:
+        with source_file(model) as source:
+            yield source
 
 
 @contextmanager

@@ -81,7 +81,10 @@ class ImageInput(Input):
             bit_depth = max(recorded, dataset.store.bit_depth if dataset else 8)
             from edgednn.inputs.image.flat import takes_planes
 
-            planes = len(shape) == 1 and image[2] > 1 and not evidence.recorded and takes_planes(evidence.source, image)
+            if isinstance(evidence.recorded, ImageInput):
+                planes = evidence.recorded.planes
+            else:
+                planes = len(shape) == 1 and image[2] > 1 and takes_planes(evidence.source, image)
             return replace(spec, bit_depth=bit_depth, planes=planes)
         return None
 

@@ -73,7 +73,8 @@ def decide(
     channels = shape[-1]
     stated = _stated(options, channels)
     if recorded:
-        return _against_record(stated, options, recorded, channels)
+        origin = "what `edgednn train` recorded" if source.attachments else "the earlier conversion"
+        return _against_record(stated, options, recorded, channels, origin)
     if stated and options.force:
         return Decision(stated, "your options, forced")
 
@@ -151,8 +152,9 @@ def _stated(options: Options, channels: int) -> Preprocessing | None:
     return Preprocessing((low, high), mean, std, options.bgr)
 
 
-def _against_record(stated: Preprocessing | None, options: Options, recorded: Preprocessing, channels: int) -> Decision:
-    origin = "what `edgednn train` recorded"
+def _against_record(
+    stated: Preprocessing | None, options: Options, recorded: Preprocessing, channels: int, origin: str
+) -> Decision:
     wanted = replace(stated or _ordered(recorded, options.bgr), fit=recorded.fit, background=recorded.background)
     if conventions.equivalent(wanted, recorded, channels):
         return Decision(recorded, origin)
