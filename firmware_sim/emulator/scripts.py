@@ -7,6 +7,7 @@ from functools import partial
 from itertools import pairwise
 
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA
+from firmware_sim.emulator.board_info import supply_pin_names
 from firmware_sim.emulator.bus import Crash
 from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import sensor_for
@@ -86,6 +87,7 @@ class _Runner:
             for resets in range(MAX_RESETS + 1):
                 if resets:
                     self._restart()
+                self._name_pins(source)
                 try:
                     ending = self._execute()
                 except Crash as crash:
@@ -112,6 +114,11 @@ class _Runner:
         self._started = None
         self._machine.reset()
         self._machine.boot_to_raw_repl()
+
+    def _name_pins(self, source: bytes) -> None:
+        if added := supply_pin_names(self._machine, source, self._hardware):
+            names = ", ".join(f"{name} = {pin}" for name, pin in added.items())
+            self._note("pins", f"board_info was given {names}. A board needs these in its /flash/config.json.")
 
     def _execute(self) -> Ending:
         machine, chip = self._machine, self._machine.chip

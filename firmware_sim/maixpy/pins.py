@@ -1,11 +1,12 @@
 """The pin matrix and the GPIO lines. They record what the script does, and read the scripted buttons."""
 
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from firmware_sim.board.profiles import BUTTONS
-from firmware_sim.maixpy.session import Session
+from firmware_sim.board.profiles import BUTTONS, Board
+from firmware_sim.maixpy.session import Finding, Session, script_position
 from firmware_sim.maixpy.values import integer
 
 _MAIX_PINS = (
@@ -52,6 +53,11 @@ _FUNCTIONS = (
 )
 _FIRST_LINE, _UNUSED = _FUNCTIONS.index("GPIOHS0"), _FUNCTIONS.index("RESV0")
 _READING_TIME = 20e-6  # an estimate
+_OWN_REFERENCES = 2  # our one reference to a handler, and getrefcount's
+_UNKEPT_HANDLER = (
+    "Nothing keeps this interrupt handler, and the firmware hides its own pointer from the garbage collector. After a "
+    "collection, an interrupt can crash the board. Store the handler in a global variable first."
+)
 
 
 class Peripheral:
@@ -151,12 +157,14 @@ class GPIO(Peripheral):
 
     def irq(self, handler: Callable[..., object] | None = None, trigger: int = IRQ_BOTH, *args: Any, **_: Any) -> None:
         self.session.log(self._name, "interrupt handler set" if handler else "interrupt handler removed")
-        level = self._level
+        level, place = self._level, script_position()
 
         def watch() -> None:
             nonlocal level
             before, level = level, self._level
             if handler and level != before and trigger & (self.IRQ_RISING if level else self.IRQ_FALLING):
+                if sys.getrefcount(handler) <= _OWN_REFERENCES:
+                    self.session.record.add(Finding("handler", *place, _UNKEPT_HANDLER))
                 self.session.call_back(handler, self)
 
         if self._name.startswith("GPIOHS"):  # the others have no interrupt
@@ -189,18 +197,20 @@ class BoardInfo(SimpleNamespace):
         vars(self).update(pins)
 
 
+def pin_names(board: Board) -> dict[str, int]:
+    """Every name exists on every board, so that a script runs without --board. The board's own numbers come first."""
+    return BUTTONS | (_MAIX_PINS | _M5STICKV_PINS if board.firmware == "m5stickv" else _M5STICKV_PINS | _MAIX_PINS)
+
+
 def pin_classes(session: Session) -> SimpleNamespace:
     """What scripts import, wired to this session."""
     # At reset, pins 8 to 15 are GPIO0 to GPIO7, and those from 16 on GPIOHS0 to GPIOHS31.
     session.wiring.functions = {pin: _FIRST_LINE + (pin - 16) % len(_LINES) for pin in range(8, 48)}
     fpioa = FPIOA.wired(session, **{name: number for number, name in enumerate(_FUNCTIONS)})
-    # Every name exists on every board, so that a script runs without --board. The board's own numbers come first.
-    m5 = session.hardware.board.firmware == "m5stickv"
-    pins = BUTTONS | (_MAIX_PINS | _M5STICKV_PINS if m5 else _M5STICKV_PINS | _MAIX_PINS)
     names = list(_M5STICKV_PINS if session.hardware.firmware.name == "m5stickv" else _MAIX_PINS)
     return SimpleNamespace(
         GPIO=GPIO.wired(session, **{name: number for number, name in enumerate(_LINES)}),
         FPIOA=fpioa,
         fm=PinManager.wired(session)(fpioa()),
-        board_info=BoardInfo(**pins, pin_name=names, pin_num=48),
+        board_info=BoardInfo(**pin_names(session.hardware.board), pin_name=names, pin_num=48),
     )

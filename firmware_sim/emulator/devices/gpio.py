@@ -1,6 +1,8 @@
-"""Both banks of GPIO. Inputs are high, but for pins whose buttons are down."""
+"""Both banks of GPIO. An input rests high unless its pin is pulled down, and a pressed button turns it over."""
 
 from collections.abc import Callable, Collection
+
+import numpy as np
 
 from firmware_sim.emulator.bus import Device, Line
 from firmware_sim.kernels import Array
@@ -8,6 +10,7 @@ from firmware_sim.kernels import Array
 PINS = 48
 # Pins 8 to 15 start as the slow lines, and the rest as the fast ones.
 FUNCTIONS_AT_RESET = (*[0] * 8, *range(56, 64), *range(24, 56))
+_PULL_DOWN = 1 << 17
 
 
 class Gpio(Device):
@@ -46,7 +49,7 @@ class Gpio(Device):
 
     def _levels(self) -> int:
         levels: int = 2**self._LINES - 1
-        for pin in self._pressed:
+        for pin in set(np.flatnonzero(self._matrix & _PULL_DOWN).tolist()).symmetric_difference(self._pressed):
             levels &= ~self._bit(pin)
         return levels
 

@@ -141,6 +141,16 @@ def test_a_button_pulls_its_pin_low_and_interrupts_on_the_edge():
     assert (gpio.read(0) >> 3 & 1, plic.read(0x200004)) == (0, 34 + 3)
 
 
+def test_a_pin_that_is_pulled_down_rests_low_and_rises_with_its_button():
+    chip = chip_with(poke((PIN_MATRIX + 4 * 19, 1 << 17 | 24 + 3)))
+    run(chip)
+    gpio = chip.bus.devices[FAST_GPIO]
+    assert gpio.read(0) >> 2 & 3 == 0b01
+
+    gpio.press({19})
+    assert (gpio.read(0) >> 2 & 3, gpio.read(0x1C), gpio.read(0x24)) == (0b11, 1 << 3, 0)
+
+
 def test_the_screens_data_line_is_the_one_lowered_for_its_first_command():
     gpio = chip_with().bus.devices[FAST_GPIO]
     levels = []

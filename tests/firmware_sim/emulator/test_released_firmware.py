@@ -16,6 +16,7 @@ from firmware_sim.emulator.models import run_models
 from firmware_sim.emulator.profile import profile_of
 from firmware_sim.emulator.scripts import emulate
 from firmware_sim.formats import kfpkg
+from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.session import Ending
 from firmware_sim.maixpy.stimuli import Message, Press
@@ -105,6 +106,24 @@ time.sleep_ms(20)
         ("UART1", "sent b'GO'"),
     ]
     assert [finding.kind for finding in run.findings] == ["callback"]
+
+
+def test_pin_names_and_pulled_down_pins_are_as_in_the_modules(image):
+    script = """
+from board import board_info
+from fpioa_manager import fm
+from Maix import GPIO
+fm.register(board_info.PIN17, fm.fpioa.GPIOHS1)
+key = GPIO(GPIO.GPIOHS1, GPIO.IN, GPIO.PULL_DOWN)
+print(board_info.LED_R, board_info.BOOT_KEY, key.value())
+while not key.value(): time.sleep_ms(10)
+"""
+    hardware = Hardware(BIT, presses=[Press(17, 1, 1)])
+
+    real, modules = emulate(script, hardware, image), run_script(script, hardware)
+
+    assert (real.ending, real.console) == (modules.ending, modules.console) == (Ending.FINISHED, "13 16 0\n")
+    assert "given LED_R = 13, PIN17 = 17. " in real.findings[0].message
 
 
 def test_the_card_is_the_folder_and_a_reset_runs_the_script_again(image, tmp_path):

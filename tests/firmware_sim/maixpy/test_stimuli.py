@@ -56,6 +56,20 @@ def test_an_exception_in_a_callback_is_a_finding_at_its_line():
     assert (kinds(result), result.frames) == ([("callback", 5)], 10)
 
 
+@pytest.mark.parametrize(
+    ("setting", "is_kept"),
+    [
+        ("key.irq(lambda pin: None)", False),
+        ("calls = []; key.irq(calls.append)", False),
+        ("handler = lambda pin: None; key.irq(handler)", True),
+        ("key.irq(print)", True),
+    ],
+)
+def test_a_handler_that_the_collector_would_free_is_a_finding(setting, is_kept):
+    result = run(f"{CAMERA}{BUTTON}{setting}\nwhile True: sensor.snapshot()", presses=[Press(16, 2, 2)])
+    assert kinds(result) == ([] if is_kept else [("handler", 4)])
+
+
 def test_pin_functions_have_the_chips_numbers():
     script = """
         fm.fpioa.set_function(16, fm.fpioa.GPIO7)
