@@ -22,7 +22,7 @@ _EVENTS_SHOWN = 12
 _ENDINGS = {
     "finished": "The script finished",
     "out of frames": "The run ended",
-    "idle": "The script was stopped, because it only waits,",
+    "idle": "The script only waits or computes, and was stopped",
     "reset": "The script resets the board again and again, and was stopped",
     "exception": "The script failed",
     "crash": "The board would have crashed",

@@ -41,7 +41,8 @@ class EmulatedConsole:
 
     def _run(self) -> None:
         hardware = self._hardware
-        sensor, images = sensor_for(hardware.board.camera), hardware.pictures or [COLOUR_BARS]
+        sensor = sensor_for(hardware.board.camera)
+        images = hardware.pictures if len(hardware.pictures) else [COLOUR_BARS]
         try:
             while not self._stopping.is_set():
                 with FolderDisk(hardware.card, {}) if hardware.card else nullcontext() as disk:

@@ -14,12 +14,13 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.maixpy.device import MAX_RESETS
 
 INTERRUPT, RUN = b"\x03", b"\x04"
-# What follows a command's output in the raw REPL: its traceback, between two marks.
-COMMAND_END = re.compile(rb"\x04([^\x04]*)\x04(?:>|\[\w+\]: soft reboot)")
+# What follows a command's output in the raw REPL: whole lines of traceback, between two marks.
+COMMAND_END = re.compile(rb"\x04((?:[^\x04]*\n)?)\x04(?:>|\[\w+\]: soft reboot)")
 
 _RAW_MODE, _RAW_PROMPT, _ACCEPTED = b"\x01", re.compile(rb"raw REPL; CTRL-B to exit\r\n>"), re.compile(rb"OK")
 _PROMPT = re.compile(rb">>> ")
 _PYTHON_HEAP = re.compile(rb"gc heap=\S*\((\d+)\)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _FILE_CHUNK = 4096
 # Many times what a boot or one of our commands takes.
 _PATIENCE = 20, 400_000_000
@@ -130,4 +131,4 @@ class Machine:
 
 
 def decode(output: bytes | bytearray) -> str:
-    return re.sub(r"\r+\n", "\n", output.decode(errors="replace"))
+    return re.sub(r"\r+\n", "\n", _COLOUR.sub("", output.decode(errors="replace")))

@@ -35,6 +35,10 @@ _TO_ANSWER = 0.2, 50_000_000  # seconds and instructions
 _CALL_INSTRUCTIONS = 20_000_000
 _SHORT_CALL = 1000  # instructions
 _MOST_EVENTS = 100_000
+_FULL_HEAP = (
+    "The firmware had run out of system heap. Use a smaller model, Python heap or frame, or load from a card. "
+    "Without an image, sim tries such cures and names those that work."
+)
 _UNWATCHED = (Call.MARK, Call.HEAP_FREE, Call.COLLECT, Call.ALLOCATED)
 
 
@@ -113,7 +117,13 @@ class _Runner:
     def _restart(self) -> None:
         self._started = None
         self._machine.reset()
-        self._machine.boot_to_raw_repl()
+        try:
+            self._machine.boot_to_raw_repl()
+        except FirmwareError as error:
+            raise FirmwareError(
+                f"{self._machine.image.name} no longer starts after a reset. Undo what was stored before it, such as "
+                "too small a Python heap, or a boot.py or main.py that never ends."
+            ) from error
 
     def _name_pins(self, source: bytes) -> None:
         if added := supply_pin_names(self._machine, source, self._hardware):
@@ -214,15 +224,20 @@ class _Runner:
 
     def _crashed(self, what: str) -> Ending:
         self._transcript.hear(self._machine.chip.console.take_sent())
-        if "Out of memory" in self._transcript.text[-500:]:
-            what += " It had run out of system heap: use a smaller model, Python heap or frame, or load from a card."
-        self._note("crash", what)
+        self._note("crash", f"{what} {_FULL_HEAP}" if self._ran_out_of_heap else what)
         return Ending.CRASH
+
+    @property
+    def _ran_out_of_heap(self) -> bool:
+        """The C library's complaint is the only sign."""
+        return "Out of memory" in self._transcript.text[-500:]
 
     def _result(self, ending: Ending) -> Run:
         transcript = self._transcript
         for error, place in transcript.printed_errors():
             self._note("callback", f"A callback, a thread or an except clause printed {error}", place)
+        if ending is Ending.EXCEPTION and self._ran_out_of_heap:
+            self._note("system-heap", _FULL_HEAP, last_place(transcript.traceback or ""))
         transcript.say(transcript.traceback or "")
         never_ran = Call.LOAD_MODEL in self._seen and Call.RUN_MODEL not in self._seen
         if never_ran and ending in (Ending.FINISHED, Ending.OUT_OF_FRAMES, Ending.IDLE):

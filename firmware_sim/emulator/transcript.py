@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Iterator
 
-from firmware_sim.emulator.machine import COMMAND_END, RUN, decode
+from firmware_sim.emulator.machine import COMMAND_END, decode
 
 SCRIPT_PATH = "/flash/.script"
 _CALLER = '  File "<stdin>", line 1, in <module>\n'
 _TRACEBACK = re.compile(r"^(?:Traceback|Unhandled exception).*\n((?:(?:  |Traceback).*\n)*)(.+)", re.MULTILINE)
+_POSSIBLE_END = re.compile(rb"\x04[^\x04]*(?:\x04(?:\[[\w\]: ]*)?)?\Z")
 _PLACE = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -31,7 +32,7 @@ class Transcript:
             self._unsaid, self.traceback = self._unsaid[: end.start()], self.readable(end[1])
             self.flush()
         # Whole lines, and nothing that may turn out to be the traceback.
-        elif whole := self._unsaid.partition(RUN)[0].rfind(b"\n") + 1:
+        elif whole := _POSSIBLE_END.sub(b"", self._unsaid).rfind(b"\n") + 1:
             self.say(self.readable(self._unsaid[:whole]))
             self._unsaid = self._unsaid[whole:]
 

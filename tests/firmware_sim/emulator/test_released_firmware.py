@@ -15,6 +15,7 @@ from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.models import run_models
 from firmware_sim.emulator.profile import profile_of
 from firmware_sim.emulator.scripts import emulate
+from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kfpkg
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
@@ -159,6 +160,17 @@ def test_a_crash_and_an_endless_loop_end_the_run(image, monkeypatch):
 
     assert crash.ending is Ending.CRASH and "run out of system heap" in crash.findings[0].message
     assert (endless.ending, [finding.line for finding in endless.findings]) == (Ending.IDLE, [2])
+
+
+def test_a_full_heap_and_too_small_a_python_heap_are_named(image):
+    hardware = Hardware(BIT)
+    hardware.flash.write(0x300000, classifier_of_size(2800 * 1024))
+
+    run = emulate("import KPU\nKPU.load(0x300000)", hardware, image)
+
+    assert [(finding.kind, finding.line) for finding in run.findings] == [("system-heap", 2)]
+    with pytest.raises(FirmwareError, match="too small a Python heap"):
+        emulate("pass", Hardware(BIT, python_heap_bytes=1024), image)
 
 
 def test_a_deployed_package_gives_the_modules_answers_in_its_own_image(path, image, classifier, tmp_path):
