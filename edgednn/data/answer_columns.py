@@ -15,8 +15,8 @@ _FEWEST_ROWS = 8
 _MOST_ROWS = 64
 # In a wider table, the answers are looked for among this many first columns.
 _MOST_PLACES = 32
-# Other columns are the answers if the model leaves less than this share of their variance unexplained, and less than
-# this share of what it leaves of the last columns'.
+# Other columns are the answers if the model's error on them is under this share of a constant's, and of its error on
+# the last columns.
 _UNEXPLAINED = 0.5
 
 
@@ -35,12 +35,9 @@ def check_answer_columns(dataset: Dataset, spec: Sampler, run: Callable[[Array],
     width = table.shape[1] - last
 
     def unexplained(start: int) -> float:
-        answers = table[:, start : start + width]
-        results = run(np.delete(table, np.s_[start : start + width], axis=1).astype(np.float32))
-        values = np.hstack([result.reshape(len(table), -1) for result in results])
-        if values.shape != answers.shape or not answers.var(axis=0).all():
-            return np.inf
-        return float(np.mean(np.square(values - answers).mean(axis=0) / answers.var(axis=0)))
+        columns = slice(start, start + width)
+        results = run(np.delete(table, columns, axis=1).astype(np.float32))
+        return _unexplained(table[:, columns], np.hstack([result.reshape(len(table), -1) for result in results]))
 
     with np.errstate(all="ignore"):
         error, start = min((unexplained(start), start) for start in range(min(last, _MOST_PLACES)))
@@ -49,3 +46,17 @@ def check_answer_columns(dataset: Dataset, spec: Sampler, run: Callable[[Array],
                 f"{dataset.origin}: the model predicts column {some_of(names[start : start + width])}, not the last "
                 f"({some_of(names[last:])}). Head the answers 'label', or 'target1', 'target2' and so on."
             )
+
+
+def _unexplained(answers: Array, values: Array) -> float:
+    """The model's error over that of the best constant, with the answers read as numbers or as classes."""
+    if not answers.var(axis=0).all():
+        return np.inf
+    errors = [np.inf]
+    if values.shape == answers.shape:
+        errors.append(np.mean(np.square(values - answers).mean(axis=0) / answers.var(axis=0)))
+    codes, ids, counts = np.unique(answers[:, 0], return_inverse=True, return_counts=True)
+    if answers.shape[1] == 1 and len(codes) == max(2, values.shape[1]):
+        best = values.argmax(axis=1) if values.shape[1] > 1 else values[:, 0] > 0
+        errors.append(np.sum(best != ids) / (len(ids) - counts.max()))
+    return float(min(errors))

@@ -64,6 +64,15 @@ def test_answers_that_are_not_last_do_not_become_a_feature(linear, order):
             command(build, data)
 
 
+def test_classes_that_are_not_last_do_not_become_a_feature(linear, tmp_path):
+    with pytest.raises(EdgeDNNError, match="predicts column 'outcome'"):
+        convert(linear, table(outcome=(Y > 0) * 1, **FEATURES))
+    m = Builder(["n", 3])
+    build = convert(m.save(tmp_path, m.Softmax(m.Gemm("x", 3 * np.eye(3), np.zeros(3)))), X)
+    with pytest.raises(EdgeDNNError, match="predicts column 'kind'"):
+        edgednn.run(table(a=X[:, 0], kind=X.argmax(axis=1), b=X[:, 1], c=X[:, 2]), build)
+
+
 def test_a_last_column_that_the_model_does_not_predict_is_no_error(linear):
     data = table(**FEATURES, price=1000 * Y + 5000)
     values = [result.outputs[0].values.item() for result in edgednn.run(data, convert(linear, data))]
