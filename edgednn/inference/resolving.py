@@ -50,16 +50,21 @@ class Resolved:
 
     @cached_property
     def source(self) -> "Source":
+        """The part that was converted, with the compiled files' outputs."""
+        from edgednn.outputs.regrouping import regrouped_source
+
+        source = self.read_part()
+        return regrouped_source(source, self.manifest.outputs[0])[0] if self.manifest else source
+
+    def read_part(self) -> "Source":
         """The part that was converted, at the size that it was converted for."""
         from edgednn import readers
-        from edgednn.outputs.regrouping import regrouped_source
 
         if self.manifest is None:
             return readers.read(self.source_path)
         shape, part = self.manifest.input.shape, self.manifest.part
         size = (shape[0], shape[1]) if len(shape) == 3 else (1, shape[0]) if len(shape) == 2 else None
-        source = readers.read(self.source_path, size, inputs=part.input, outputs=part.outputs)
-        return regrouped_source(source, self.manifest.outputs[0])[0]
+        return readers.read(self.source_path, size, inputs=part.input, outputs=part.outputs)
 
     def load(self, file: ModelFile) -> CompiledModel:
         with naming("load", file.path):

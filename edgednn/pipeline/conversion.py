@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from edgednn import recognition
 from edgednn.data import Data
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError, UnsupportedLayers
@@ -101,7 +100,7 @@ def convert(
     require_folder(folder)
     # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
     with converted_source(model) as source, serial_blas:
-        read, known = recognition.read(source.path, options)
+        read, known = source.read(options)
         prepared = prepare(read, data, options, known=known, earlier=source.earlier)
         candidates, refusals = _compile_all(prepared, options)
         checked = [check(candidate, prepared, options) for candidate in candidates]

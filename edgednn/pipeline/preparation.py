@@ -99,18 +99,11 @@ def prepare(
 ) -> Prepared:
     """A `draft` is for learning size and speed: it needs no data and no known input range, and is not accurate.
 
-    The input and labels of an `earlier` conversion of this source count as recorded in training.
+    The input, output and labels of an `earlier` conversion of this source count as recorded in training.
     """
     recorded, recorded_samples = record.from_source(source)
     if earlier:
-        if (source.part, source.graph.input.shape) != (earlier.part, earlier.input.shape):
-            raise EdgeDNNError(
-                f"{earlier.name} was converted with another part or input size. Give the same --inputs, --outputs and "
-                f"--input-size again, or convert {source.path} itself."
-            )
-        detector = next((output for output in earlier.outputs[:1] if output.finds_objects), None)
-        recorded = recorded or record.TrainingRecord(earlier.input, output=detector)
-        recorded = replace(recorded, input=earlier.input, labels=earlier.labels)
+        recorded = record.TrainingRecord(earlier.input, earlier.labels, earlier.outputs[0])
     first = known.output or (recorded.output if recorded and not options.anchors else None)
     if first:
         source, first = regrouped_source(source, first)

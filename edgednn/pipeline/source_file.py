@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from edgednn import limits
+from edgednn import limits, recognition
 from edgednn.errors import EdgeDNNError
-from edgednn.inference.resolving import resolve
+from edgednn.inference.resolving import Resolved, resolve
 from edgednn.manifest import SUFFIX, Manifest
-from edgednn.options import as_path
+from edgednn.options import Options, as_path
+from edgednn.part import WHOLE
+from edgednn.readers import Source
 from firmware_sim.units import byte_size
 
 _PACKED = (".h5", ".keras", ".onnx", ".tflite")
@@ -26,8 +28,19 @@ class SourceFile:
     path: Path
     name: str
     temporary: bool = False
-    # Of the set that the user named in the source's place.
-    earlier: Manifest | None = None
+    # The set that the user named in the source's place.
+    converted: Resolved | None = None
+
+    @property
+    def earlier(self) -> Manifest | None:
+        return self.converted.manifest if self.converted else None
+
+    def read(self, options: Options) -> tuple[Source, recognition.Known]:
+        if self.converted is None:
+            return recognition.read(self.path, options)
+        if options.part != WHOLE or options.input_size:
+            raise EdgeDNNError(f"A converted model keeps its part and input size. For others, convert {self.path}.")
+        return self.converted.read_part(), recognition.NOTHING
 
 
 @contextmanager
@@ -35,7 +48,7 @@ def converted_source(model: Any) -> Iterator[SourceFile]:
     """Like `source_file`, but a Build or a manifest stands for the source that it was made from."""
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(SUFFIX):
         found = resolve(model, need="source")
-        yield SourceFile(found.source_path, found.name, earlier=found.manifest)
+        yield SourceFile(found.source_path, found.name, converted=found)
     else:
         with source_file(model) as source:
             yield source

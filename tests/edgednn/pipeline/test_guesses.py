@@ -113,10 +113,16 @@ def test_labels_that_were_carried_over_give_way_to_the_datas(linear, tmp_path):
     assert not list(tmp_path.glob("*.bak"))
 
 
-def test_a_build_is_converted_with_its_own_preprocessing(brightness):
-    first = convert(brightness, input_range=(-1, 1), fit="crop")
+@pytest.mark.parametrize(
+    "options",
+    [{"bgr": True, "fit": "crop"}, {"anchors": [1, 1, 2, 2]}, {"outputs": "first"}, {"input_size": (16, 16)}],
+)
+def test_a_build_is_converted_as_it_was_before(tmp_path, options):
+    m = Builder(["n", 3, 8, 8])
+    x = m.Conv("x", m.weights(14, 3, 3, 3), strides=[2, 2], name="first")
+    first = convert(m.save(tmp_path, m.Conv(m.Relu(x), m.weights(14, 14, 1, 1))), input_range=(-1, 1), **options)
     again = convert(first, output_dir="again")
-    assert again.manifest.input == first.manifest.input
+    assert (again.manifest.input, again.manifest.outputs) == (first.manifest.input, first.manifest.outputs)
     assert again.files[0].path.read_bytes() == first.files[0].path.read_bytes()
 
 
