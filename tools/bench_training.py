@@ -93,9 +93,9 @@ def default_detectors(corpus: Path, output: Path) -> Iterator[Row]:
         for folder, suffix in (("JPEGImages", ".jpg"), ("Annotations", ".xml")):
             _copy([data / folder / (name + suffix) for name in chosen], few / folder)
     for seed in SEEDS:
-        yield measure(f"40 images, seed {seed}", few, output, seed=seed)
+        yield measure(f"40 images, seed {seed}", few, output, seed=seed, base="imagenet")
         yield measure(f"40 images, --base none, seed {seed}", few, output, seed=seed, base="none")
-        yield measure(f"all images, seed {seed}", data, output, seed=seed)
+        yield measure(f"all images, seed {seed}", data, output, seed=seed, base="imagenet")
 
 
 def _copy(files: list[Path], folder: Path) -> None:

@@ -25,7 +25,6 @@ _IMAGENET_IMAGE = (128, 128, 3)
 _IMAGENET_PIXELS = Preprocessing((-1, 1))
 # A detector needs a fine map, and trains most layers, which takes too long in a wider network.
 _DETECTOR_WIDTHS, _DETECTOR_DEPTHS = (0.35,), ("block_13_expand_relu",)
-_PRETRAINED_TASKS = ("classify",)
 # A recipe that states one of these describes a network of its own.
 _OWN_NETWORK = {"network": ("kind", "widths"), "input": ("normalize", "range")}
 
@@ -68,7 +67,7 @@ def choose_base(stated: Document, folder: Path, dataset: Dataset) -> tuple[Docum
 def _suits_imagenet(document: Document, dataset: Dataset) -> bool:
     task, given = document.get("task") or guess_task(dataset), document.get("input", {})
     own = any(key in document.get(table, {}) for table, keys in _OWN_NETWORK.items() for key in keys)
-    if own or not dataset.holds_images or task not in _PRETRAINED_TASKS or given.get("channels") == 1:
+    if own or not dataset.holds_images or task != "classify" or given.get("channels") == 1:
         return False
     *size, channels = image_shape(dataset, task, None)
     # Grey files can be read as colour. An array keeps its shape.

@@ -19,8 +19,9 @@ _KINDS = (("colour", "noise"), ("scale", "crop", "rotation"), ("flip",))
 # With more images than this, copies teach a linear layer nothing more.
 _ENOUGH_IMAGES = 1000
 _BATCH = 16
-# Copies that are merely no use to a linear layer may be to deeper ones. They harm if the loss without is this share.
-_HARM = 0.85
+# The loss without some copies, as a share of that with them. Under the first they do harm. Under the second they show
+# no more than chance of use to a linear layer, though they may be to deeper ones.
+_HARMFUL, _USELESS = 0.85, 1.05
 
 
 class HeadFit:
@@ -45,9 +46,9 @@ class HeadFit:
         self.probe, self.augment = self._cross_validate(), recipe.augment
         for kind, view in kinds.items():
             without = self._cross_validate(view)
-            if without.loss < _HARM * self.probe.loss and not set(kind) & set(stated):
+            if without.loss < _HARMFUL * self.probe.loss and not set(kind) & set(stated):
                 self.augment = replace(self.augment, **{name: getattr(AugmentSettings(), name) for name in kind})
-            if without.loss < self.probe.loss:
+            if without.loss < _USELESS * self.probe.loss:
                 self.probe = without
                 del self._views[view]
 

@@ -21,7 +21,7 @@ from edgednn.training.trunks import DEPTHS, SIZES, WIDTHS, Trunk, fitting_trunks
 from firmware_sim.maixpy.hardware import Hardware
 from tests.support.converted import cli
 from tests.support.deployed import booted
-from tests.support.training import arrays, network_for, stripes
+from tests.support.training import arrays, network_for, shapes, stripes
 
 layers = keras.layers
 FEW = ("across", 6), ("down", 6)
@@ -172,6 +172,17 @@ def test_a_wrong_label_is_pointed_out(tmp_path):
     assert "Is the label right?" in page and "<down>" not in page
     assert cli("report", trained.build.manifest_path, "--data", data, "-o", tmp_path, "--no-native").exit_code == 0
     assert "stray.png" in (tmp_path / "data.html").read_text().partition("Wrong in float too")[2]
+
+
+def test_a_detector_on_a_base_has_an_anchor_free_head(tmp_path):
+    trunk = [layers.Conv2D(width, 3, 2, "same", activation="relu") for width in (8, 16, 24)]
+    head = layers.GlobalAveragePooling2D(), layers.Dense(3)
+    keras.utils.set_random_seed(0)
+    keras.Sequential([keras.Input((64, 96, 3)), layers.Rescaling(1 / 255), *trunk, *head]).save(tmp_path / "base.keras")
+    settings = {"network": {"widths": [24, 24]}, "training": {"epochs": 25, "learning_rate": 0.02}}
+    trained = train(shapes(tmp_path / "blocks"), tmp_path, base=tmp_path / "base.keras", target="k210", **settings)
+    assert trained.build.manifest.outputs[0].kind == "boxes"
+    assert trained.verification.files[0].scores.mean_average_precision > 0.8
 
 
 def test_a_graph_is_rebuilt_as_keras_computes_it(tmp_path):
