@@ -29,9 +29,11 @@ def export(
     `data` gives the self-test real samples, which then stand in the sources.
     """
     if typed(bool, standalone, "standalone") or package is not None:
-        if runtime or data is not None:
-            raise EdgeDNNError("--runtime and --data are for TFLite Micro. Leave them out, or leave out --standalone.")
-        return export_standalone(model, output_dir, name, labels, anchors=anchors, package=package)
+        if runtime:
+            raise EdgeDNNError(
+                "--runtime names a build of TFLite Micro, which stand-alone C does not use. Leave it out."
+            )
+        return export_standalone(model, output_dir, name, labels, anchors=anchors, package=package, data=data)
     if anchors is not None and len(anchors):
         raise EdgeDNNError("Anchors are for the decoder of stand-alone C. Add --standalone, or leave them out.")
     return c_export.export(model, output_dir, name, labels, runtime=runtime, data=data)

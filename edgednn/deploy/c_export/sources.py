@@ -94,7 +94,7 @@ def export(
     prefix = syntax.identifier(typed(str | None, name, "name") or file.path.stem)
     with naming("export", file.path):
         graphs = _subgraphs(file.data)
-        obstacle = None if file.entry else _obstacle(graphs[0])
+        obstacle = None if file.entry else simulator_refusal(graphs[0])
         loaded = None if obstacle else amended(found.load(file), options)
         methods, build = registrations(graphs), runtime_of(graphs[0], options.runtime)
         arenas = arena_sizes(graphs, build, simulated=not obstacle)
@@ -134,7 +134,7 @@ def _subgraphs(data: bytes) -> list[tflite.Model]:
     return [main, *(replace(tflite.loads(data, number), metadata={}) for number in range(1, main.subgraphs))]
 
 
-def _obstacle(model: tflite.Model) -> str | None:
+def simulator_refusal(model: tflite.Model) -> str | None:
     """Why the simulator cannot run a file that TFLite Micro may. Any other fault is left for loading to report."""
     try:
         prepare(model)

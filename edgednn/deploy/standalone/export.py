@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgednn.data import Data
 from edgednn.deploy.c_export import syntax
+from edgednn.deploy.c_export.registration import registrations
+from edgednn.deploy.c_export.sources import simulator_refusal
 from edgednn.deploy.standalone.packaging import PACKAGES, plain
 from edgednn.deploy.standalone.sources import Sources
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import EdgeDNNError, naming
 from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
 from edgednn.inference.resolving import resolve
@@ -56,16 +59,27 @@ def export_standalone(
     *,
     anchors: Sequence[float] = (),
     package: str | None = None,
+    data: Data | None = None,
 ) -> StandaloneExport:
     """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
     if package not in (None, *PACKAGES):
         raise EdgeDNNError(f"There is no package {package!r}. Choose {' or '.join(PACKAGES)}.")
     options, found = Options.of(locals()), resolve(model, MICRO.name)
     (file,) = found.files
-    loaded, records = amended(found.load(file), options), tflite.loads(file.data)
+    with naming("export", file.path):
+        records = tflite.loads(file.data)
+        if not file.entry and (refusal := simulator_refusal(records)):
+            # This refuses what TFLite Micro cannot run either, with the way out for that.
+            registrations([records])
+            raise EdgeDNNError(
+                f"Cannot export {file.path} as stand-alone C, which covers what the simulator does. {refusal}\n"
+                "TFLite Micro itself has the operators: export without --standalone or --package."
+            )
+    loaded = amended(found.load(file), options)
     prefix, folder = _prefix(typed(str | None, name, "name"), file.path), as_path(output_dir, "output_dir")
     program = plan_program(records)
-    contents = (PACKAGES[package] if package else plain)(Sources(prefix, loaded, records, program))
+    sources = Sources(prefix, loaded, records, program, data)
+    contents = (PACKAGES[package] if package else plain)(sources)
     files, estimate = {folder / path: content for path, content in contents.items()}, program_estimate(program)
     by_name = {path.name: path for path in files}
     return StandaloneExport(
@@ -77,7 +91,7 @@ def export_standalone(
         source=by_name.get(f"{prefix}.c"),
         buffer_bytes=program.buffer_bytes,
         ram_bytes=estimate.ram_bytes,
-        flash_bytes=estimate.flash_bytes,
+        flash_bytes=estimate.flash_bytes + sources.self_test.samples.nbytes,
         instructions=estimate.instructions,
         milliseconds=estimate.milliseconds,
         notes=tuple(write_keeping(files)),

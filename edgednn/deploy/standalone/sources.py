@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgednn.data import Data
 from edgednn.deploy.c_export import syntax
 from edgednn.deploy.standalone import code, self_test
 from edgednn.inference.model import CompiledModel
@@ -68,10 +69,12 @@ class _Result(NamedTuple):
 
 
 class Sources:
-    def __init__(self, name: str, model: CompiledModel, records: tflite.Model, program: Program) -> None:
+    def __init__(
+        self, name: str, model: CompiledModel, records: tflite.Model, program: Program, data: Data | None = None
+    ) -> None:
         several = len(model.outputs) > 1
         results = enumerate(zip(model.outputs, model.firmware.outputs, model.layout.outputs, strict=True))
-        self.name = name
+        self.name, self.self_test = name, self_test.plan_self_test(model, data)
         self._context = {
             "name": name,
             "NAME": name.upper(),
@@ -82,7 +85,7 @@ class Sources:
             "outputs": [_Result(f"_{n}" * several, spec, port, *_arrays(held)) for n, (spec, port, held) in results],
             "input_parts": _input_parts(name, model),
             "output_parts": _output_parts(name, model),
-            "trials": self_test.trials(model.firmware),
+            "self_test": self.self_test,
             "scatter": self_test.SCATTER,
             "real_step": self_test.REAL_STEP,
         }

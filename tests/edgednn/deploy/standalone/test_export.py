@@ -1,7 +1,9 @@
 """`export --standalone` as users meet it: names, labels, two models in one program, packages and estimates."""
 
 import json
+import re
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -56,12 +58,53 @@ def test_two_models_share_a_program_and_users_text_stays_text(tmp_path, classifi
     assert fields[3:] == ["", *AWKWARD, "", ""]
 
 
-def test_the_self_test_notices_a_wrong_kernel(tmp_path, classifier):
-    source = edgednn.export(classifier, tmp_path, "net", standalone=True).source
-    source.write_text(source.read_text().replace("weights += 4", "weights += 0"))
+def test_no_name_makes_a_function_clash_with_a_private_one(tmp_path, classifier):
+    result = edgednn.export(classifier, tmp_path, "net", standalone=True)
+    endings = tuple(set(re.findall(r"\bnet(_\w+)\(", result.header.read_text())))
+    functions = re.findall(
+        r"^(?:static|HELPER|ON_DEMAND|LAYER) [^=(]*?(\w+)\(", result.source.read_text(), re.MULTILINE
+    )
+
+    assert "_value" in endings
+    assert functions
+    assert not [name for name in functions if name.endswith(endings)]
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_the_self_test_notices_a_wrong_kernel(tmp_path, classifier, real):
+    shape = edgednn.load(classifier).firmware.input.shape
+    data = np.random.default_rng(0).integers(0, 256, (6, *shape), np.uint8) if real else None
+    source = edgednn.export(classifier, tmp_path, "net", standalone=True, data=data).source
     main = '#include <stdio.h>\n#include "net.h"\nint main(void) { return printf("%d", net_self_test()) < 0; }'
+    assert run_on_host(tmp_path, main, source, flags=[]) == b"1"
+
+    source.write_text(source.read_text().replace("weights += 4", "weights += 0"))
 
     assert run_on_host(tmp_path, main, source, flags=[]) == b"0"
+
+
+def test_samples_stand_in_the_source_only_on_request(tmp_path):
+    manifest, data = line(tmp_path), np.array([[0.0], [20.0]], np.float32)
+    codes = ", ".join(map(str, edgednn.load(manifest, "tflite").firmware_input(data).ravel()))
+
+    plain, real = (
+        edgednn.export(manifest, tmp_path, name, standalone=True, data=data if name == "b" else None) for name in "ab"
+    )
+
+    assert codes in real.source.read_text()
+    assert codes not in plain.source.read_text()
+    assert real.flash_bytes == plain.flash_bytes + 2
+
+
+@pytest.mark.parametrize(("kind", "hint"), [("ABS", "without --standalone"), ("TILE", "no kernel for TILE")])
+def test_an_operator_beyond_the_simulator_is_refused_with_a_way_out(tmp_path, kind, hint):
+    n = Network(0)
+    n.pointwise("RELU", n.tensor((1, 4), n.lively("NONE")))
+    model = n.model()
+    path = saved(replace(model, operators=(replace(model.operators[0], kind=kind),)), tmp_path / "net.tflite")
+
+    with pytest.raises(EdgeDNNError, match=hint):
+        edgednn.export(path, tmp_path, standalone=True)
 
 
 ARDUINO = """#include <cstdint>
