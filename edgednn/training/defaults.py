@@ -188,11 +188,10 @@ def image_shape(dataset: Dataset, task: Task, base: Input | None) -> tuple[int, 
     if base and base.image_shape:
         return base.image_shape
     sizes, grey = [], True
-    looked_at = dataset.sample(_IMAGES_LOOKED_AT)
-    for index in range(len(looked_at)):
+    for file in dataset.sample(_IMAGES_LOOKED_AT).files:
         # Loading the data reports those.
         with suppress(UnreadableImage):
-            image = open_image(Path(looked_at.name(index)), Preprocessing().background, max(QVGA))
+            image = open_image(Path(file), Preprocessing().background, max(QVGA))
             pixels = np.atleast_3d(np.asarray(image))
             sizes.append(pixels.shape[:2])
             grey = grey and bool((pixels == pixels[..., :1]).all())

@@ -100,7 +100,7 @@ def _files(folder: Path, labels: Sequence[str]) -> tuple[list[_File], list[str]]
     if not found:
         raise EdgeDNNError(f"There are no recordings in {folder}. Give a folder of WAV, FLAC, OGG or CSV files.")
     sorted_in = from_class_folders(replace(listing, images=found, noun="recordings"), labels)
-    paths = [Path(sorted_in.name(index)) for index in range(len(sorted_in))]
+    paths = list(map(Path, sorted_in.files))
     splits = {int(index): name for name, indices in sorted_in.splits.items() for index in indices}
     names: Sequence[str | None] = _classes_in_names(paths, labels)
     if sorted_in.labels is not None and (len(sorted_in.classes) > 1 or not names[0]):

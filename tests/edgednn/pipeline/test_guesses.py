@@ -5,13 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 import edgednn
 from edgednn import EdgeDNNError
 from edgednn.data import open_dataset
+from edgednn.data.recordings.collection import read_recordings
+from edgednn.data.sources import located
 from edgednn.inference.drawing import ImageWriter
 from edgednn.inference.results import open_inputs, results
+from edgednn.training.defaults import image_shape
 from tests.support.onnx_models import Builder
 
 X = np.random.default_rng(0).normal(size=(60, 3))
@@ -143,6 +147,16 @@ def test_messages_name_the_zip_and_not_where_it_was_unpacked(brightness, tmp_pat
     datasets = open_inputs(["photos.zip"], model)
     saved = ImageWriter(tmp_path / "drawn", datasets, model.input).saving(results(model, datasets), print)
     assert [result.input.startswith("photos.zip") for result in saved] == [True] * 3
+
+
+def test_files_in_a_zip_are_still_found(tmp_path):
+    for name in "ab":
+        save_grey(tmp_path / "photos" / name / "1.png", 99)
+        (tmp_path / "sounds" / name).mkdir(parents=True)
+        soundfile.write(tmp_path / "sounds" / name / "1.wav", np.sin(np.arange(1600)) / 2, 16000)
+    photos, sounds = (shutil.make_archive(name, "zip", name) for name in ("photos", "sounds"))
+    assert image_shape(open_dataset(photos), "classify", None) == image_shape(open_dataset("photos"), "classify", None)
+    assert [each.label for each in read_recordings(located(sounds)).items] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
