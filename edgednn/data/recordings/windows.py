@@ -18,8 +18,8 @@ from edgednn.data.stores import Chunk, Sampler
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
-# A recording up to so many windows long holds one event. A spoken word often has much silence around it.
-_SOUND_CLIP, _MOTION_CLIP = 4, 1.5
+# A recording up to so many windows long holds one event. So does a longer sound with most of its energy in one.
+_CLIP, _PADDED_CLIP, _MOST_ENERGY = 1.5, 6, 0.85
 # In a long sound, a window with less of the loudest one's energy is a pause.
 _PAUSE = 0.01
 _ENERGY_STEPS = 32
@@ -41,7 +41,18 @@ class Windowing:
         return self.length * self.channels
 
     def is_clip(self, recording: Recording) -> bool:
-        return recording.length <= self.length * (_SOUND_CLIP if self.is_sound else _MOTION_CLIP)
+        """Whether it holds one event, and so gives one window."""
+        if recording.length <= _CLIP * self.length:
+            return True
+        padded = self.is_sound and recording.length <= _PADDED_CLIP * self.length
+        return padded and self._loudest(recording)[1] >= _MOST_ENERGY
+
+    def _loudest(self, recording: Recording) -> tuple[int, float]:
+        """The start of the window that has the most energy in its middle, and its share of all."""
+        step = max(self.length // _ENERGY_STEPS, 1)
+        energies = np.square(recording.read(0, recording.length // step * step)).reshape(-1, step).sum(axis=1)
+        first = int(np.convolve(energies, np.hanning(self.length // step), "valid").argmax())
+        return first * step, float(energies[first : first + self.length // step].sum() / (energies.sum() or 1))
 
     def starts(self, recording: Recording) -> Array:
         """One window on a clip's event, or else windows that overlap by half."""
@@ -49,10 +60,7 @@ class Windowing:
         if spare <= 0 or (self.is_clip(recording) and not self.is_sound):
             return np.array([spare // 2])
         if self.is_clip(recording):
-            step = max(length // _ENERGY_STEPS, 1)
-            energies = np.square(recording.read(0, recording.length // step * step)).reshape(-1, step).sum(axis=1)
-            loudest = np.convolve(energies, np.hanning(length // step), "valid").argmax()
-            return np.array([min(loudest * step, spare)])
+            return np.array([min(self._loudest(recording)[0], spare)])
         starts = np.arange(0, spare + 1, max(length // 2, 1))
         if not self.is_sound or recording.label is None or is_background(recording.label):
             return starts

@@ -17,6 +17,8 @@ class FixedPoint:
     turns: Array
     band_bins: Array
     band_weights: Array
+    # What a band's sum is worth.
+    unit: float
     last_bin: int
     # The samples are first scaled to fill 16 bits.
     is_scaled: bool
@@ -51,13 +53,15 @@ class Prelude:
         front_end, size = self.front_end, self.front_end.fft
         angles = 2 * np.pi * np.arange(size // 2 + 1) / size
         bins = [np.flatnonzero(band) for band in self.filters]
-        # The window gains 15 bits, and the FFT divides by its size.
-        weights = self.filters[self.filters > 0] * np.float32(size / 2**15) ** front_end.power
+        weights = self.filters[self.filters > 0].astype(float)
+        largest = weights.max(initial=1e-30)
         return FixedPoint(
             np.rint(front_end.window * 2**15).astype(np.int64),
             np.rint(np.column_stack([np.cos(angles), np.sin(angles)]) * (2**31 - 1)).astype(np.int64),
             np.array([(band.min(initial=size // 2), len(band)) for band in bins]),
-            weights,
+            np.rint(weights / largest * 2**15).astype(np.int64),
+            # The window gains 15 bits, and the FFT divides by its size.
+            unit=largest * (size / 2**15) ** front_end.power,
             last_bin=max(int(band.max(initial=0)) for band in bins),
             is_scaled=self.step == 1 or bool(front_end.levels),
         )

@@ -63,6 +63,11 @@ def test_the_window_of_a_clip_holds_its_event(tmp_path):
     assert start <= 9000 and start + 4000 >= 11000
 
 
+def test_a_short_steady_sound_gives_all_its_windows(tmp_path):
+    path = write_sound(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.1, 12000))
+    assert cut(read_recordings(path), Windowing(4000, 1, True, RATE)).store.starts.tolist() == [*range(0, 8001, 2000)]
+
+
 @pytest.mark.parametrize(
     ("names", "labels"),
     [
