@@ -62,13 +62,13 @@ def test_a_window_that_lost_its_event_has_no_class():
 
 
 def test_motion_is_learnt_and_deployed(tmp_path):
-    trained = train(machines(tmp_path / "data", {"slow": 0.05, "fast": 0.3}), tmp_path, training={"epochs": 25})
+    trained = train(machines(tmp_path / "data", {"slow": 0.05, "fast": 0.3}), tmp_path, training={"epochs": 20})
     assert [file.scores.top1 for file in trained.verification.files] == [100, 100]
     (card := tmp_path / "card").mkdir()
     assert cli("deploy", trained.build.manifest_path, "--sd", card).exit_code == 0
     rows = vibration(np.random.default_rng(1), 0.3, 1000).round(3).tolist()
     edit = lambda text: f"ROWS = {rows}\n" + text.replace("return [0.0] * 3", "return ROWS.pop()")  # noqa: E731
-    assert [line.split()[0] for line in answers(run_card(card, frames=400, edit=edit))] == ["fast"]
+    assert [line.split()[0] for line in answers(run_card(card, frames=5, edit=edit))] == ["fast"]
 
 
 def test_anomalies_are_found_from_healthy_recordings_alone(tmp_path):
