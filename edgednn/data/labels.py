@@ -97,7 +97,7 @@ def number_classes(
     uses = Counter(names)
     found = sorted(sorted(uses), key=uses.__getitem__)
     # "Cat" and "cat" are one class, under its commonest spelling, but the letters "A" and "a" are two.
-    spellings = {_folded(name) if len(name) > 1 else name: unicodedata.normalize("NFC", name) for name in found}
+    spellings = {folded(name) if len(name) > 1 else name: unicodedata.normalize("NFC", name) for name in found}
     classes = tuple(labels or sorted(spellings.values()))
     places = match_classes(found, classes)
     if unknown := [name for name in found if name not in places]:
@@ -111,8 +111,8 @@ def number_classes(
 def match_classes(names: Sequence[str], labels: Sequence[str]) -> dict[str, int]:
     """The place of each name that is among the labels. Where no name is, names that are all numbers are places."""
     exact = {label: place for place, label in reversed(list(enumerate(labels)))}
-    loose = {_folded(label): place for label, place in exact.items()}
-    places = {name: exact.get(name, loose[_folded(name)]) for name in names if _folded(name) in loose}
+    loose = {folded(label): place for label, place in exact.items()}
+    places = {name: exact.get(name, loose[folded(name)]) for name in names if folded(name) in loose}
     if not places and all(re.fullmatch(r"\d{1,9}", name) and int(name) < len(labels) for name in names):
         return {name: int(name) for name in names}
     return places
@@ -122,6 +122,6 @@ def is_background(label: str) -> bool:
     return bool(_BACKGROUND.fullmatch(label.casefold()))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """macOS decomposes the accents in file names, Windows ignores case, and people avoid spaces."""
     return unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".")

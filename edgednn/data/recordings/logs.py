@@ -12,6 +12,7 @@ from edgednn.data import tables
 from edgednn.data.clocks import Clock, judge_clock
 from edgednn.data.columns import Request, Table
 from edgednn.data.dataset import Columns
+from edgednn.data.labels import folded
 from edgednn.data.recordings.tracks import Recording, Spool, Track
 from firmware_sim.kernels import Array
 
@@ -24,6 +25,9 @@ _RARE_JUMP, _NEARLY_ALL = 0.7, 0.9
 _MOST_CHANCE = 1e-7
 # A log keeps each label for this many rows, and half of its columns follow their own past this closely.
 _STEADY_ROWS, _LAGS, _CORRELATION = 64, 8, 0.4
+# A step of the clock that is this many times the usual one is a pause.
+_PAUSE = 5
+_TIME_UNITS = {r"micros|(?<![a-z])us\b": 1e-6, r"millis|ms\b": 1e-3, r"sec|[\W_]s\b": 1.0}
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> 
         if target is None and not columns.answers and not table.names_classes(answers):
             # In a log, y is an axis.
             features, answers = features if columns.features and layout.header else sorted(features + answers), []
-        changes: list[tuple[int, str | None]] = []
+        changes: list[tuple[int, str]] = []
         gaps: list[int] = []
 
         def blocks() -> Iterator[Array]:
@@ -54,8 +58,10 @@ def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> 
                 gaps.extend(count + np.flatnonzero(steps > max(np.median(steps), 1)))
                 labels = tables.answers_in(chunk, answers, layout, path) if answers else np.zeros(1)
                 for row in (0, *np.flatnonzero(labels[1:] != labels[:-1]) + 1):
-                    label = str(labels[row]).removesuffix(".0") if answers else None
-                    changes.extend([(count + row, label)] if not changes or changes[-1][1] != label else [])
+                    label = str(labels[row]).removesuffix(".0") if answers else ""
+                    changes.extend(
+                        [(count + row, label)] if not changes or folded(changes[-1][1]) != folded(label) else []
+                    )
                 count, line = count + len(chunk), chunk[-1][0]
                 yield tables.numbers_in(chunk, features, layout, path)
 
@@ -67,7 +73,9 @@ def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> 
     seams = _capture_starts(track, starts) or (gaps if regular else ())
     bounds = sorted(map(int, {*starts, *seams, track.length}))
     recordings = [
-        Recording(f"{path}, rows {a + 1}-{b}", track, a, b - a, changes[np.searchsorted(starts, a, "right") - 1][1])
+        Recording(
+            f"{path}, rows {a + 1}-{b}", track, a, b - a, changes[np.searchsorted(starts, a, "right") - 1][1] or None
+        )
         for a, b in pairwise(bounds)
     ]
     if len(recordings) == 1:
@@ -78,15 +86,15 @@ def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> 
 def _rate(table: Table, others: Sequence[int]) -> int | None:
     layout = table.layout
     for column in others if layout.header else ():
-        heading, step = layout.keys[column], np.diff(layout.previewed(column))
+        heading, steps = layout.keys[column], np.diff(layout.previewed(column))
         timed = re.search(r"time|millis|micros|sec|^(?:t|ts|ms|us|s)\b", heading)
-        if timed and len(step) and step.mean() > 0 and judge_clock(layout, column, layout.previewed) > Clock.POSSIBLE:
-            # A motion sensor gives from a few to a thousand rows a second, which tells the unit of a plain "time".
-            unit = (
-                1e-6 if re.search(r"micros|[\W_]us\b", heading) else 1e-3 if re.search(r"millis|ms\b", heading) else 0
-            )
-            seconds = step.mean() * (unit or 1000.0 ** -np.ceil(np.log(step.mean() * 1.01) / np.log(1000)).clip(0))
-            return round(1 / seconds) or None
+        if not (timed and (steps > 0).any() and judge_clock(layout, column, layout.previewed) > Clock.POSSIBLE):
+            continue
+        step = steps[(steps >= 0) & (steps <= _PAUSE * np.median(steps[steps > 0]))].mean()
+        stated = [unit for pattern, unit in _TIME_UNITS.items() if re.search(pattern, heading)]
+        # A motion sensor gives from a few to a thousand rows a second, which tells the unit of a plain "time".
+        unit = stated[0] if stated else 1000.0 ** -max(np.ceil(np.log(step * 1.01) / np.log(1000)), 0)
+        return round(float(1 / (step * unit))) or None
     return None
 
 

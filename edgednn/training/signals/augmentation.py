@@ -40,7 +40,8 @@ def augment_signals(
     """A stream also shows the gaps between events, and parts of events. Those are to give no confident answer."""
     count, length, channels = windows.shape
     reach = np.where(generator.random(count) < settings.gaps, 1.0, settings.shift)
-    places = np.arange(length) + np.rint(generator.uniform(-reach, reach) * length).astype(int)[:, None]
+    shifts = generator.uniform(-reach, reach)
+    places = np.arange(length) + np.rint(shifts * length).astype(int)[:, None]
     inside, rows = (places >= 0) & (places < length), np.arange(count)[:, None]
     centre = 0.0 if is_sound else windows.mean(axis=1, keepdims=True)
     if settings.gaps:
@@ -48,6 +49,8 @@ def augment_signals(
         moved = windows[rows, places] * (inside[..., None] if is_sound else 1)
         kept = (activity[rows, places] * inside).sum(axis=1) / activity.sum(axis=1)
         sure = np.interp(kept, (_LOST, _KEPT), (0, 1))[:, None]
+        # A gesture that triggered its own capture lies at the very start, and has to count there.
+        sure[(np.abs(shifts) <= settings.shift) & (not is_sound)] = 1
         nothing = np.array([*map(is_background, classes)], float)
         nothing = nothing if nothing.any() else nothing + 1
         unsure = (nothing / nothing.sum())[-targets.shape[1] :]

@@ -96,6 +96,13 @@ def test_columns_are_matched_by_name_and_others_named(tmp_path):
     assert "short.csv has other columns" in recordings.warnings[0]
 
 
+def test_a_pause_and_a_label_in_capitals_change_nothing(tmp_path):
+    rows = [f"{0.005 * row + 9 * (row > 20):.3f},{row % 7},{'Walk' if row == 30 else 'walk'}" for row in range(80)]
+    (tmp_path / "a.csv").write_text("\n".join(["time,x,label", *rows]))
+    recordings = read_recordings(tmp_path / "a.csv")
+    assert (recordings.rate, [each.length for each in recordings.items]) == (200, [80])
+
+
 def test_captures_in_one_file_are_told_apart(tmp_path):
     random = np.random.default_rng(0)
     fading = np.exp(-np.arange(90) / 12)[:, None]
