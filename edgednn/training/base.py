@@ -49,11 +49,8 @@ def choose_base(stated: Document, folder: Path, dataset: Dataset) -> tuple[Docum
         if not _suits_imagenet(document, dataset):
             return document, None, ()
         if asked.version < VERSION:
-            return (
-                document,
-                None,
-                (f"With version = {VERSION} in the recipe, it would start from ImageNet, and learn more.",),
-            )
+            note = f"With version = {VERSION} in the recipe, it would start from ImageNet, and need fewer images."
+            return document, None, (note,)
     settings = with_defaults(document.setdefault("base", {}), model=IMAGENET)
     if settings["model"] != IMAGENET:
         return document, *_from_file(folder / settings["model"], asked.input, dataset)

@@ -43,7 +43,7 @@ class Objective:
 def objective_for(recipe: Recipe, split: Split, features: tuple[int, ...]) -> Objective:
     """`features` is the shape of what the output layer reads."""
     if recipe.task == "detect":
-        return (_yolo2 if recipe.network.boxes == "yolo2" else _anchor_free)(split, (features[0], features[1]))
+        return (_anchor_free if recipe.network.boxes == "anchor_free" else _yolo2)(split, (features[0], features[1]))
     return (_classification if recipe.task == "classify" else _regression)(recipe, split)
 
 
