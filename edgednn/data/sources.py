@@ -56,6 +56,7 @@ def open_dataset(
     needs_answers: bool = False,
     scoring: bool = False,
     windowing: "Windowing | None" = None,
+    may_be_log: bool = False,
 ) -> Dataset:
     """Open a folder or zip, an image, a .npy, .npz or CSV file, arrays, or an iterable of samples or batches.
 
@@ -63,6 +64,7 @@ def open_dataset(
     and gives, tell a table's answers from its features, and a lone sample from a batch. `columns` are found by their
     headings, and `target` names one column of answers outright. With `needs_answers`, one at an end is taken.
     For `scoring`, columns that could be answers are never passed over. Recordings are cut as `windowing` says.
+    Without that, data that `may_be_log` gives as many rows as fill the input.
     """
     if isinstance(data, Dataset):
         return data
@@ -73,7 +75,7 @@ def open_dataset(
         return from_python(data, labels, input_size)
     path = located(data)
     suffix = path.suffix.lower()
-    if suffix not in (".npy", ".npz") and (windowing or _holds_recordings(path, input_size, columns)):
+    if suffix not in (".npy", ".npz") and (windowing or (may_be_log and _holds_recordings(path, input_size))):
         from edgednn.data.recordings.windows import open_raw_windows, open_windows
 
         if windowing:
@@ -139,12 +141,12 @@ def located(data: str | os.PathLike[str]) -> Path:
     return unpacked(path)
 
 
-def _holds_recordings(path: Path, input_size: int | None, columns: Columns | None) -> bool:
+def _holds_recordings(path: Path, input_size: int | None) -> bool:
     from edgednn.data.listing import is_sound, list_folder
 
     if path.is_dir():
         return list_folder(path, recordings=True).holds_recordings
-    if path.suffix.lower() in TABLE_SUFFIXES and input_size and not (columns and columns.features):
+    if path.suffix.lower() in TABLE_SUFFIXES and input_size:
         from edgednn.data.tables import is_narrow
 
         return is_narrow(path, input_size)

@@ -45,9 +45,9 @@ def open_table(path: Path, request: Request) -> Table:
 
 
 def is_narrow(path: Path, input_size: int) -> bool:
-    """Whether a sample of this size would take several of its rows."""
+    """Whether a sample of this size would take many of its rows."""
     with reading(path):
-        return 2 * len(open_table(path, Request(None, None, Columns(), None, False)).layout.numeric) < input_size
+        return 5 * len(open_table(path, Request(None, None, Columns(), None, False)).layout.numeric) < input_size
 
 
 def from_table(path: Path, labels: Sequence[str], request: Request) -> Dataset:

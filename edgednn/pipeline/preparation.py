@@ -129,7 +129,13 @@ def prepare(
         given = next(filter(None, described), recorded.input if recorded else None)
         windowing = given.windowing if given else None
         dataset = open_dataset(
-            data, labels, graph.input.size, columns=columns, output_size=output_size, windowing=windowing
+            data,
+            labels,
+            graph.input.size,
+            columns=columns,
+            output_size=output_size,
+            windowing=windowing,
+            may_be_log=not given,
         )
     warnings = list(known.notes)
     if data is None and recorded and recorded.calibration:

@@ -12,6 +12,7 @@ from edgednn.data.images import WHOLE
 from edgednn.data.labels import is_background, number_classes
 from edgednn.data.listing import is_sound
 from edgednn.data.recordings.collection import Recordings, read_recordings
+from edgednn.data.recordings.logs import SHORTEST
 from edgednn.data.recordings.tracks import Recording
 from edgednn.data.splits import group_splits
 from edgednn.data.stores import Chunk, Sampler
@@ -145,9 +146,9 @@ def open_raw_windows(path: Path, labels: Sequence[str], input_size: int | None) 
             f"{path} holds sound, but nothing says how this model wants it. Give convert the front end of its "
             "training with --front-end, or its features as .npy or .npz."
         )
-    if not input_size or input_size % recordings.channels:
+    if not input_size or input_size % recordings.channels or input_size < SHORTEST * recordings.channels:
         raise EdgeDNNError(
-            f"{path} has {recordings.channels} columns of readings, and no number of such rows makes the "
+            f"{path} has {recordings.channels} columns of readings, and no window of such rows makes the "
             f"{input_size} values that the model takes. Keep the columns that it was trained on."
         )
     windowing = Windowing(input_size // recordings.channels, recordings.channels, False, recordings.rate)

@@ -143,3 +143,11 @@ def test_a_model_of_raw_readings_takes_a_log(tmp_path):
     assert cli("deploy", build.manifest_path, "--sd", card).exit_code == 0
     assert cli("export", build.manifest_path, "--standalone", "--name", "m", "-o", tmp_path).exit_code == 0
     run_on_host(tmp_path, '#include "m.h"\nint main(void) { return !m_self_test(); }', tmp_path / "m.c")
+
+
+def test_a_narrow_table_is_no_log_to_a_model_of_features(tmp_path):
+    random = np.random.default_rng(0)
+    model = dense_model(tmp_path / "wide.onnx", random.normal(0, 0.1, (60, 2)), [0, 0], [60])
+    build = edgednn.convert(model, random.normal(size=(50, 60)).astype(np.float32), tmp_path)
+    with pytest.raises(EdgeDNNError, match="takes 60 values"):
+        edgednn.run(write_log(tmp_path / "log.csv", vibration(random, 0.1)), build)
