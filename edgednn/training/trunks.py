@@ -26,8 +26,8 @@ _BLOCK_CHANNELS = (16, 24, 24, 32, 32, 32, 64, 64, 64, 64, 96, 96, 96, 160, 160,
 _EXPANSION = 6
 # Bytes beside the weights and the maps, for each channel and each layer: in either kind of file, and in the arena.
 _FILE_RECORDS, _ARENA_RECORDS = (16, 900), (8, 420)
-# What a board's heap holds beside the model and the screen's buffer: the frames, and the script.
-_SCRIPT_BYTES = 1_000_000
+# What a board's heap holds beside the model and the screen's buffer: frames, script, working memory, and some to spare.
+_SCRIPT_BYTES = 1_100_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Trunk:
         return WIDTHS[self.alpha] * self.size[0] * self.size[1] * DEPTHS.get(self.last_layer, 1)
 
     def file_bytes(self, outputs: int) -> int:
-        """With a head of so many outputs. Like `arena_bytes`, it is an estimate, from above."""
+        """With a head of so many outputs. Like `arena_bytes`, it is an estimate."""
         layers = self._layers()
         return sum(weights for _, weights in layers) + outputs * layers[-1][0] + self._records(*_FILE_RECORDS)
 
