@@ -14,6 +14,8 @@ ITERATED_BYTES = 2**30
 LAYERS = 20_000
 TENSOR_ELEMENTS = 2**26
 NESTING = 32
+# Each step of a recurrent layer becomes up to 22 layers.
+RECURRENT_STEPS = 256
 IMAGE_PIXELS = 2**27
 IMAGE_SIDE = 2**16
 

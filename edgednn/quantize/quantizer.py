@@ -1,19 +1,20 @@
 """Chooses all quantization parameters from one float pass, then each layer's weights for its already rounded inputs."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
 from edgednn import progress
 from edgednn.graph import Graph, Node
-from edgednn.graph.ops import Conv, Weighted
+from edgednn.graph.ops import Conv, Dense, Weighted
 from edgednn.quantize.calibration import calibrate
 from edgednn.quantize.contract import Calibration, IntegerWeights, Quantized, Rule
 from edgednn.quantize.generated import supplemented
 from edgednn.quantize.qparams import choose_qparams
 from edgednn.quantize.ranges import estimate_ranges
 from edgednn.quantize.regression import Regression
-from edgednn.quantize.rounding import integer_weights, source_weights
+from edgednn.quantize.rounding import integer_weights, rounded_to_nearest, source_weights
 from edgednn.quantize.simulation import kernel
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import patches
@@ -26,6 +27,8 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
     weights: dict[Node, IntegerWeights] = {}
     float_weights: dict[Node, tuple[Array, Array]] = {}
     quantized = Quantized(graph, qparams_of, weights, float_weights)
+    # The steps of a recurrent layer. A file stores equal codes once, so these are not fitted step by step.
+    uses = Counter(id(node.op.weights) for node in graph.nodes if isinstance(node.op, Dense))
 
     def choose_weights(node: Node, op: Weighted, chunks: list[Array]) -> None:
         def regression() -> Regression:
@@ -34,7 +37,9 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
 
         if node in qparams_of:
             constraints = qparams_of[node.inputs[0]], qparams_of[node], rules[node].single_multiplier
-            weights[node] = source_weights(op, *constraints) or integer_weights(regression(), *constraints)
+            shared = uses[id(op.weights)] > 1 and op.weight_scale is None
+            given = rounded_to_nearest(op, rules[node].single_multiplier) if shared else op
+            weights[node] = source_weights(given, *constraints) or integer_weights(regression(), *constraints)
         elif node.qparams:
             float_weights[node] = op.weights, op.bias
         else:

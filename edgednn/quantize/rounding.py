@@ -1,5 +1,7 @@
 """One layer's integer weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgednn.graph import QuantParams
@@ -37,6 +39,14 @@ def integer_weights(
     stretches = _STRETCHES if len(magnitudes) <= _FEW_WEIGHTS and not single_multiplier else _STRETCHES[:1]
     codes, scale = regression.round(units, np.outer(stretches, scale))
     return IntegerWeights(codes, scale, np.rint(bias_for(codes * (scale / units)) / scale) * scale)
+
+
+def rounded_to_nearest(op: Weighted, single_multiplier: bool) -> Weighted:
+    """A dense layer as if it had come quantized, so that its codes depend on nothing around it."""
+    largest = np.abs(op.weights).max(axis=None if single_multiplier else 0).astype(np.float64)
+    # An output with next to no weights must not get a multiplier too small for the runtime.
+    scale = np.maximum(largest, max(largest.max() / 256, 1e-12)) / 127
+    return replace(op, weights=np.rint(op.weights / scale) * scale, weight_scale=np.broadcast_to(scale, op.bias.shape))
 
 
 def source_weights(

@@ -7,11 +7,12 @@ from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.part import Part
 from edgednn.readers.outline import Outline
 
+WITH_ZERO_STATE = "Let it start from zeros, over a window that holds all that it needs."
 WITHOUT_ARG_MAX = (
     "Leave it out, so that the model returns the scores that it reads. `edgednn convert` does so for a final argmax."
 )
 WITHOUT_BOX_DECODING = "Leave it out, and decode the boxes afterwards."
-WITHOUT_RECURRENCE = "Use 1-D convolutions, such as Conv1D, in place of recurrent layers."
+WITHOUT_LOOPS = "If this is a recurrent layer, give the Keras file, or export the model with unroll=True."
 WITHOUT_SAMPLE_STATISTICS = "Use BatchNormalization, which costs nothing."
 WITHOUT_UNKNOWN_LAYER = "Replace it with layers that `edgednn ops` lists."
 

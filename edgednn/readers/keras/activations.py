@@ -31,9 +31,9 @@ def activate(x: Node, name: str, *activations: Activation) -> Node:
     return x
 
 
-def activation(layer: KerasLayer) -> Apply:
+def activation(layer: KerasLayer, key: str = "activation") -> Apply:
     """The layer's `activation` setting: a name, a function, or an activation layer."""
-    match layer.get("activation", "linear"):
+    match layer.get(key, "linear"):
         case str(name):
             return named(layer, name)
         # tf_keras knows no module for tf.nn.log_softmax, and so records it like a function of the user's.

@@ -9,8 +9,8 @@ from typing import Any
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
-from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_RECURRENCE, WITHOUT_SAMPLE_STATISTICS, WITHOUT_UNKNOWN_LAYER
-from edgednn.readers.keras import activations, geometry, scaling, weighted
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_SAMPLE_STATISTICS, WITHOUT_UNKNOWN_LAYER
+from edgednn.readers.keras import activations, geometry, recurrent, scaling, weighted
 from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 from edgednn.readers.keras.network import flatten
 
@@ -72,6 +72,7 @@ LAYERS: dict[str, dict[str, Callable[[KerasLayer], Function]]] = {
         **_rows("SeparableConv1D SeparableConv2D", weighted.separable),
         **_rows("Conv1DTranspose Conv2DTranspose", weighted.transposed),
     },
+    "Recurrent": {**dict.fromkeys(recurrent.GATES, recurrent.recurrent), "Bidirectional": recurrent.bidirectional},
     "Pooling": {
         **_rows("MaxPooling1D MaxPooling2D AveragePooling1D AveragePooling2D", weighted.pool),
         **_rows("GlobalMaxPooling1D GlobalMaxPooling2D", weighted.global_pool),
@@ -114,7 +115,8 @@ _PREPARERS = {kind: prepare for rows in LAYERS.values() for kind, prepare in row
 _HINTS = {
     ("Lambda",): "It holds Python code, which is never run. Write it with Rescaling, another layer or plain arithmetic "
     "on the tensor (x / 255), and copy the weights over with set_weights().",
-    ("LSTM", "GRU", "SimpleRNN", "RNN", "Bidirectional"): WITHOUT_RECURRENCE,
+    ("RNN", "ConvLSTM1D", "ConvLSTM2D"): "Use LSTM, GRU or SimpleRNN.",
+    ("Masking",): "Train on windows of one length, without a mask.",
     ("Argmax", "ArgMax", "math.argmax"): WITHOUT_ARG_MAX,
     ("GroupNormalization", "RMSNormalization"): WITHOUT_SAMPLE_STATISTICS,
     ("TimeDistributed",): "Dense applies along the last axis without it.",

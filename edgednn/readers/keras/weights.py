@@ -9,7 +9,13 @@ from edgednn.readers.keras.hdf5 import Store
 from edgednn.readers.keras.layer import KerasLayer
 from edgednn.readers.keras.network import Network
 
-_WEIGHTED_KINDS = re.compile(r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|PReLU|(Batch|Layer)?Normalization(V\d)?")
+_WEIGHTED_KINDS = re.compile(
+    r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|PReLU|(Batch|Layer)?Normalization(V\d)?"
+    r"|LSTM|GRU|SimpleRNN|Bidirectional"
+)
+# A recurrent layer's arrays belong to its cells: in an .h5 file's names, and in a .keras file's groups.
+_CELL_SCOPE = re.compile(r"(/(for|back)ward_[^/]+)?/(lstm|gru|simple_rnn)_cell(_\d+)?(?=/)")
+_OWNERS = ("", "/cell", "/forward_layer/cell", "/backward_layer/cell")
 
 
 def bind_by_name(network: Network, store: Store) -> None:
@@ -35,14 +41,14 @@ def _name_nested_models(network: Network, names: list[str]) -> None:
 
 
 def _role(name: str) -> str:
-    return name.rpartition("/")[2].partition(":")[0]
+    return "backward_" * ("/backward_" in name) + name.rpartition("/")[2].partition(":")[0]
 
 
 def _share_out(network: Network, names: list[str]) -> dict[KerasLayer, list[str]]:
     """Divide a nested model's arrays, which are named like "model/layer/kernel:0", among its layers."""
     by_scope, by_ending = defaultdict(list), defaultdict(list)
     for name in names:
-        scope = name.split("/")[:-1]
+        scope = _CELL_SCOPE.sub("", name).split("/")[:-1]
         by_scope["/".join(scope)].append(name)
         for start in range(len(scope)):
             by_ending["/".join(scope[start:])].append(name)
@@ -94,7 +100,8 @@ def bind_by_class(network: Network, store: Store) -> None:
             elif original:
                 layer.stored = original.stored
             else:
-                layer.stored = {str(index): partial(store.array, path) for index, path in sorted(arrays[group].items())}
+                paths = [path for owner in _OWNERS for _, path in sorted(arrays[group + owner].items())]
+                layer.stored = {str(index): partial(store.array, path) for index, path in enumerate(paths)}
 
     bind(network, "", is_repeat=False)
 

@@ -5,6 +5,7 @@ from edgednn.readers.dataflow.call import Call, Translation, Value
 
 _WINDOW = "auto_pad dilations kernel_shape pads strides"
 _REDUCTION = "axes keepdims noop_with_empty_axes"
+_RECURRENCE = "activations clip direction layout"
 
 READ = {
     "AveragePool": f"{_WINDOW} ceil_mode count_include_pad",
@@ -17,15 +18,18 @@ READ = {
     "DequantizeLinear": "axis block_size",
     "Gelu": "approximate",
     "Gemm": "alpha beta transA transB",
+    "GRU": f"{_RECURRENCE} linear_before_reset",
     "HardSigmoid": "alpha beta",
     "LayerNormalization": "axis epsilon",
     "LpNormalization": f"{_REDUCTION} axis p",
+    "LSTM": f"{_RECURRENCE} input_forget",
     "MaxPool": f"{_WINDOW} ceil_mode",
     "Mod": "fmod",
     "Pad": "mode",
     "QuantizeLinear": "axis block_size output_dtype",
     "Reshape": "allowzero",
     "Resize": "antialias axes coordinate_transformation_mode keep_aspect_ratio_policy mode nearest_mode",
+    "RNN": _RECURRENCE,
     "Selu": "alpha gamma",
     "Shape": "end start",
     "Split": "axis num_outputs split",
@@ -46,6 +50,8 @@ WITHOUT_EFFECT = {
     "QuantizeLinear": "precision saturate",
     "Resize": "cubic_coeff_a exclude_outside extrapolation_value",
     **dict.fromkeys(("Cast", "CastLike"), "round_mode saturate"),
+    # The weights tell the size.
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), "activation_alpha activation_beta hidden_size"),
     **dict.fromkeys(("LayerNormalization", "Range"), "stash_type"),
 }
 
@@ -53,6 +59,7 @@ WITHOUT_EFFECT = {
 CHOICES = {
     "approximate": ("none", "tanh"),
     "auto_pad": ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
+    "direction": ("forward", "reverse", "bidirectional"),
 }
 
 

@@ -13,9 +13,10 @@ from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of
 from edgednn.readers.dataflow.layer_norm import normalised
 from edgednn.readers.dataflow.quantization import along, dequantize
-from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE, WITHOUT_SAMPLE_STATISTICS
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_LOOPS, WITHOUT_SAMPLE_STATISTICS
 from edgednn.readers.onnx import protobuf, spatial
 from edgednn.readers.onnx.attributes import with_checked_attributes
+from edgednn.readers.onnx.recurrent import recurrent
 from firmware_sim.kernels import Array
 
 
@@ -229,6 +230,7 @@ _TRANSLATIONS: dict[str, Translation] = {
     "ReduceSum": _reduce("sum"),
     "Resize": spatial.resize,
     "Softmax": _softmax,
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), recurrent),
     # Activations
     "Abs": layers.activation(Leaky(-1.0)),
     "Clip": _clip,
@@ -311,7 +313,7 @@ _HINTS = {
     **dict.fromkeys(
         ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul"), _USE_QDQ
     ),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), WITHOUT_RECURRENCE),
+    **dict.fromkeys(("Loop", "Scan"), WITHOUT_LOOPS),
     **dict.fromkeys(("GroupNormalization", "InstanceNormalization"), WITHOUT_SAMPLE_STATISTICS),
 }
 HINTS = _HINTS | {f"{name} on integers": _HINTS.get(name, _USE_FLOATS) for name in (*OPERATORS, *_HINTS)}

@@ -96,7 +96,8 @@ def _constant(tensor: tflite.Tensor) -> tuple[Array, Array | None]:
     if tensor.type not in _CONSTANT_TYPES:
         raise Refusal(f"the type {tensor.type} is not supported", _OTHER_TYPES)
     if tensor.data is None:
-        if tensor.size:
+        # A variable is an LSTM's state, which starts each window at zero.
+        if tensor.size and not tensor.variable:
             raise Refusal(f"it reads the tensor {tensor.name!r}, which nothing before it computes")
         return np.zeros(tensor.shape, tensor.type), None
     if (qparams := tensor.quantization) is None or tensor.type in _FLOATS:

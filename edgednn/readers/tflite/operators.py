@@ -8,10 +8,12 @@ from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import HARD_SWISH, LINEAR, RELU, RELU6, SIGMOID, TANH, Activation, Clip, Curve, Leaky
 from edgednn.graph.layout import View
+from edgednn.graph.recurrence import LstmCell, split_gates, stack, unroll
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value
-from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_RECURRENCE
+from edgednn.readers.dataflow.sequences import applying, require_plain, sequence_of
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_LOOPS
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
@@ -92,6 +94,22 @@ def _batch_matmul(call: Call) -> View:
     if isinstance(b, View):
         return layers.matmul(call, a, b)
     return layers.dense(call, moves.with_rank(a, b.ndim), b.reshape(b.shape[-2:]))
+
+
+def _lstm(call: Call) -> View:
+    extras = {"peepholes": (9, 10, 11), "a projection": (16, 17), "layer normalisation": range(20, 24)}
+    require_plain(call, states=(18, 19), extras=extras)
+    if not call.has(1) or call.options["diagonal"]:
+        raise Refusal("an LSTM with coupled gates or diagonal weights is not supported", "Use Keras's own LSTM.")
+    kernel, recurrent, biases = (
+        layers.finite(np.concatenate([call.constant(first + gate) for gate in range(4)]).T) for first in (1, 5, 12)
+    )
+    activate, squash = (applying(function, call.name) for function in (_FUSED[call.options["activation"]], SIGMOID))
+    bound = call.options["cell_clip"]
+    clip = Clip(-bound, bound) if bound > 0 else LINEAR
+    cell = LstmCell(call.name, split_gates(4, kernel, recurrent, biases), activate, squash, clip)
+    rows, _ = unroll(cell, sequence_of(call, call.options["time_major"]))
+    return View.of(stack(rows, call.name), (*call.view().shape[:2], len(recurrent)))
 
 
 def _pool(kind: type[ops.MaxPool | ops.AveragePool]) -> Translation:
@@ -252,6 +270,7 @@ OPERATORS: dict[str, Translation] = {
     "SOFTMAX": _softmax,
     "SUM": _reduce("sum"),
     "TRANSPOSE_CONV": _fused(_transpose_conv),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     # Activations
     "ABS": layers.activation(Leaky(-1.0)),
     "ELU": layers.activation(Curve("elu")),
@@ -321,5 +340,5 @@ HINTS = {
     "ARG_MAX": WITHOUT_ARG_MAX,
     "CUSTOM:TFLite_Detection_PostProcess": WITHOUT_BOX_DECODING,
     "DENSIFY": "Convert the model without EXPERIMENTAL_SPARSITY.",
-    **dict.fromkeys(("UNIDIRECTIONAL_SEQUENCE_LSTM", "WHILE"), WITHOUT_RECURRENCE),
+    "WHILE": WITHOUT_LOOPS,
 }

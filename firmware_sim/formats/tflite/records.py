@@ -98,6 +98,9 @@ class Options:
     adj_x: bool = False
     adj_y: bool = False
     approximate: bool = False
+    cell_clip: float = 0.0
+    time_major: bool = False
+    diagonal: bool = False
     # A custom operator's options, in a form of its own.
     custom: bytes = b""
 

@@ -113,6 +113,7 @@ OPTION_LAYOUTS: dict[str, tuple[int, Layout]] = {
         ("ARG_MIN", 57, "output_type:B"),
         ("PACK", 59, "count:i axis:i"),
         ("UNPACK", 64, "count:i axis:i"),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM", 71, "activation:B cell_clip:f - time_major:? - diagonal:?"),
         ("RESIZE_NEAREST_NEIGHBOR", 74, "align_corners:? half_pixel_centers:?"),
         ("LEAKY_RELU", 75, "alpha:f"),
         ("MIRROR_PAD", 77, "mirror_mode:B"),
