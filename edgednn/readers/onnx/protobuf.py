@@ -113,6 +113,8 @@ class Attributes(Mapping[str, Any]):
                 return attribute.f
             case attribute.STRING:
                 return text(attribute.s)
+            case attribute.STRINGS:
+                return tuple(map(text, attribute.strings))
             case attribute.INTS:
                 return tuple(attribute.ints)
             case attribute.FLOATS:

@@ -10,7 +10,6 @@ from edgednn.graph.recurrence import Apply, Cell, GruCell, LstmCell, split_gates
 from edgednn.readers.dataflow.call import Call, Value
 from edgednn.readers.dataflow.layers import finite
 from edgednn.readers.dataflow.sequences import applying, require_plain, sequence_of
-from edgednn.readers.onnx import protobuf
 
 _ACTIVATIONS: dict[str, Activation] = {"sigmoid": SIGMOID, "tanh": TANH, "relu": RELU}
 # Where the file has each of the cell's gates, and its usual activations.
@@ -23,7 +22,7 @@ _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, Tr
 
 
 def _activations(call: Call, direction: int, usual: list[str]) -> list[Apply]:
-    given = [protobuf.text(name).lower() for name in call.options.get("activations", ())]
+    given = [str(name).lower() for name in call.options.get("activations", ())]
     names = given[direction * len(usual) :][: len(usual)] if given else usual
     if not _ACTIVATIONS.keys() >= set(names) or len(set(names[1:])) > 1:
         raise Refusal(

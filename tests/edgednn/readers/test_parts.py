@@ -150,6 +150,5 @@ def test_a_model_too_large_for_the_kpu_is_told_a_size_that_fits(tmp_path):
 
 def test_every_public_model_reads_up_to_its_heads(corpus):
     for path in sorted((corpus / "zoo").glob("*.tflite")):
-        if "lstm" not in path.name:
-            heads = read_outline(path).heads()
-            assert read(path, outputs=heads).output_names == heads
+        heads = read_outline(path).heads()
+        assert read(path, outputs=heads).output_names == heads
