@@ -234,7 +234,9 @@ def test_a_mutated_config_gives_a_working_graph_or_an_explanation(h5):
 @either_format
 def test_damaged_bytes_give_a_graph_or_an_explanation(model, suffix, tmp_path):
     path = save(model, tmp_path / f"model{suffix}")
-    assert 0 < survivors(path, lambda: read(path), 60) < 60
+    assert read(path).graph.outputs
+    # A .keras file holds its time of saving, so which damage it survives, if any, differs from run to run.
+    assert survivors(path, lambda: read(path), 60) < 60
 
 
 def test_saved_model(model, tmp_path):
