@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from edgednn import limits
 from edgednn.data import read_labels
@@ -91,16 +92,24 @@ def _ultralytics(source: Source, packed: Mapping[str, str]) -> Metadata | None:
     """ONNX files hold its facts as properties. In a .tflite they are a file of JSON or of Python literals."""
     for text in (*packed.values(), None):
         with suppress(*_DAMAGED):
-            facts = source.properties if text is None else (json.loads if text[:2] == '{"' else ast.literal_eval)(text)
-            names = ast.literal_eval(facts["names"]) if isinstance(facts["names"], str) else facts["names"]
+            facts = source.properties if text is None else _literal(text)
+            names = _literal(facts["names"]) if isinstance(facts["names"], str) else facts["names"]
             if "stride" in facts:
-                labels = tuple(map(str, names.values() if isinstance(names, dict) else names))
+                # The numbers count, not the order in which a dataset's YAML happened to list them.
+                labels = tuple(map(str, map(names.get, sorted(names, key=int)) if isinstance(names, dict) else names))
                 # YOLOv5's classifiers normalise as torchvision does, and its files do not name their task.
                 classifies = len(source.graph.outputs[0].shape) == 1
                 unit = None if classifies and "task" not in facts else UNIT
                 fit: Fit = "crop" if classifies else "letterbox"
                 return Metadata(labels, Declared(unit, fit, "the file's Ultralytics metadata", binding=True))
     return None
+
+
+def _literal(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:
+        return ast.literal_eval(text)
 
 
 def _is_teachable(source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,18 +31,23 @@ def test_an_ultralytics_export_needs_no_option(tmp_path):
         edgednn.convert(ultralytics(tmp_path), IMAGES, tmp_path, input_range=(-1, 1))
 
 
+def test_names_go_by_their_numbers(tmp_path):
+    known = recognition.read(ultralytics(tmp_path, dict(reversed(NAMES.items()))), Options())[1]
+    assert known.labels == (*NAMES.values(),)
+
+
 @pytest.mark.parametrize("names", ["{0: 'ant'", "__import__('os').getcwd()", "(" * 500, "7", {0: "only"}])
 def test_damaged_names_are_passed_over(names, tmp_path):
     assert edgednn.convert(ultralytics(tmp_path, names), IMAGES, tmp_path, target="tflite").manifest.labels == ()
 
 
-@pytest.mark.parametrize("write", [json.dumps, str])
+@pytest.mark.parametrize("write", [json.dumps, partial(json.dumps, indent=2), str])
 def test_a_tflite_holds_its_facts_in_an_archive_at_its_end(write, tmp_path):
     m = Detector()
     path = m.write(tmp_path, [m.Flatten(m.GlobalAveragePool(m.head(m.fine, 5)))])
     path = edgednn.convert(path, IMAGES, tmp_path, target="tflite", input_range=(0, 1)).files[0].path
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr("metadata.json", write({"stride": 1, "task": "classify", "names": NAMES}))
+        archive.writestr("metadata.json", write({"stride": 1, "task": "classify", "names": NAMES, "end2end": False}))
     known = recognition.read(path, Options())[1]
     assert (known.labels, known.declared.fit) == ((*NAMES.values(),), "crop")
 
