@@ -4,7 +4,7 @@ The defaults read a vector as scores for classes, and anything else as plain num
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, Self
@@ -77,10 +77,9 @@ class Output:
         """Further results that a kmodel computes from its tensors, so that the script can skip most of them."""
         return ()
 
-    @property
-    def unjudged(self) -> Collection[int]:
-        """The numbers of its tensors that mean nothing in most places, so that their SQNR shows no collapse."""
-        return ()
+    def meaningful(self, exact: Sequence[Array]) -> Mapping[int, Array]:
+        """For each of its tensors that means nothing in places: where it does, going by the float model's results."""
+        return {}
 
     @property
     def has_background(self) -> bool:

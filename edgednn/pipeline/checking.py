@@ -7,7 +7,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.inference.fidelity import compare_layers
 from edgednn.inference.model import CompiledModel
 from edgednn.options import Options
-from edgednn.outputs.fidelity import Fidelity
+from edgednn.outputs.fidelity import ErrorMeter, Fidelity
 from edgednn.outputs.matching import ModelScorer
 from edgednn.outputs.scoring import Scores
 from edgednn.pipeline.compilation import Candidate, compile_for
@@ -27,6 +27,8 @@ class Checked:
     model: CompiledModel
     fidelity: tuple[Fidelity, ...]
     scores: Scores
+    # For the samples of the check.
+    results: Sequence[Array]
     recalibrated: bool = False
 
     @property
@@ -67,15 +69,17 @@ def _measure(candidate: Candidate, prepared: Prepared) -> Checked:
     results, meters = model.run(prepared.check.x), prepared.matching.meters()
     for meter, exact, rounded in zip(meters, prepared.reference, results, strict=True):
         meter.add(exact, rounded)
-    return Checked(candidate, model, tuple(meter.result() for meter in meters), scores_of(results, prepared))
+    return Checked(candidate, model, tuple(meter.result() for meter in meters), scores_of(results, prepared), results)
 
 
 def _require_no_collapse(checked: Checked, prepared: Prepared) -> None:
     model, generated = checked.model, prepared.feed.calibration.generated
-    results = zip(model.outputs, checked.fidelity, prepared.reference, strict=True)
-    for number, (output, fidelity, exact) in enumerate(results):
-        if number in model.outputs[0].unjudged:
-            continue
+    judged = list(checked.fidelity)
+    for number, mask in model.outputs[0].meaningful(prepared.reference).items():
+        meter = ErrorMeter(judged[number].name)
+        meter.add(prepared.reference[number] * mask, checked.results[number] * mask)
+        judged[number] = meter.result()
+    for output, fidelity, exact in zip(model.outputs, judged, prepared.reference, strict=True):
         if symptom := output.collapse(fidelity, exact, generated=generated, images=bool(prepared.input.image_shape)):
             layers = compare_layers(prepared.source.graph, model, prepared.check.x)
             last = layers[-1] if layers and len(model.outputs) == 1 else fidelity

@@ -47,7 +47,7 @@ def describe(source: Source, options: Options) -> Described | None:
         return None
     if match := _detector(tail, source, options):
         return _boxes(match, source)
-    return None if options.anchors else _keypoints(tail, source) or _mask(tail, source)
+    return None if options.anchors else _keypoints(tail, source, options.labels) or _mask(tail, source)
 
 
 def _boxes(match: Match, source: Source) -> Described:
@@ -140,7 +140,7 @@ def _resized(match: Match, former: ops.Shape, graph: Graph) -> BoxDetector:
     return BoxDetector.of(replace(match.head, levels=tuple(levels)), width, height, match.family.name)
 
 
-def _keypoints(tail: Tail, source: Source) -> Described | None:
+def _keypoints(tail: Tail, source: Source, labels: Sequence[str]) -> Described | None:
     heads = sorted(tail.heads, key=lambda head: head.shape[-1])
     widths, steps = [head.shape[-1] for head in heads], source.outline.steps
     if len(tail.levels) > 1 or source.graph.input.shape[-1] != 3 or min(heads[0].shape[:2]) < 2:
@@ -154,7 +154,8 @@ def _keypoints(tail: Tail, source: Source) -> Described | None:
         family, layers = "MoveNet", [heat, offsets, guesses, centre]
     elif widths[0] == _BODY_POINTS and [each for each in widths[1:] if each not in (32, 64)] == [2 * _BODY_POINTS]:
         family, layers = "PoseNet", [heads[0], heads[widths.index(2 * _BODY_POINTS)]]
-    elif widths in _HEAT_MAPS and not any(step.operator in _ARG_MAX for step in steps):
+    # Named channels are a mask's classes.
+    elif widths in _HEAT_MAPS and widths != [len(labels)] and not any(step.operator in _ARG_MAX for step in steps):
         stride = source.graph.input.shape[0] / heads[0].shape[0]
         if not 2 <= stride <= 8 or set(tail.fates[heads[0]]) not in ({RAW}, {SIGMOID_OF}):
             return None

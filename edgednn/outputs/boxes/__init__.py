@@ -27,6 +27,8 @@ __all__ = ["Anchor", "BoxDetector", "Head", "Level", "Shift"]
 
 _MOST_CANDIDATES = 3000
 _MOST_OBJECTS = 300
+# One doubtful object fills several of a level's anchors, and its points say little of the model.
+_FEWEST_JUDGED = 16
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,18 @@ class BoxDetector(Detector):
     def has_background(self) -> bool:
         return self.head.background
 
-    @property
-    def unjudged(self) -> set[int]:
-        """Those of the points, which are noise near 0 in every cell without an object."""
-        head, first, numbers = self.head, 0, set[int]()
+    def meaningful(self, exact: Sequence[Array]) -> Mapping[int, Array]:
+        """Points are noise in every cell without an object."""
+        head, remaining, masks = self.head, iter(exact), list[Array]()
         for level in head.levels if head.points else ():
-            for anchor in level.anchors:
-                numbers |= {number for number, _, _ in level.planes(*head.parts(anchor)["points"], first)}
-            first += len(level.tensors)
-        return numbers
+            values = level.joined(remaining).reshape(-1, sum(level.tensors))
+            mask = np.ones(values.shape, bool)
+            found = np.array([head.best(values, anchor)[1] > DETECTION_THRESHOLD for anchor in level.anchors])
+            for anchor, cells in zip(level.anchors, found & (found.sum() >= _FEWEST_JUDGED), strict=True):
+                first, count = head.parts(anchor)["points"]
+                mask[:, first : first + count] = cells[:, None]
+            masks += np.hsplit(mask, np.cumsum(level.tensors)[:-1])
+        return {number: mask.reshape(exact[number].shape) for number, mask in enumerate(masks) if not mask.all()}
 
     def regroup(self, tensors: Sequence["Node"]) -> tuple[Self, Sequence["Node"]]:
         from edgednn.outputs.boxes.device import regroup

@@ -3,7 +3,7 @@
 import json
 import math
 import subprocess
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from PIL import Image
 import edgednn
 from edgednn import recognition
 from edgednn.data.images import WHOLE
+from edgednn.inference.model import CompiledModel
 from edgednn.options import Options
 from edgednn.outputs.base import Output
 from edgednn.outputs.boxes import Anchor, BoxDetector, Head, Level
@@ -169,9 +170,30 @@ def test_a_head_of_many_tensors_stays_within_what_a_v4_may_have(saved, tmp_path)
     assert len(edgednn.load(build).firmware.outputs) == 13
 
 
-def test_the_points_of_empty_cells_show_no_collapse(converted):
-    outputs = converted(families.blazeface).manifest.outputs
-    assert outputs[0].unjudged == {number for number, each in enumerate(outputs) if "(points)" in each.name} != set()
+@pytest.mark.parametrize("at_objects", [False, True])
+def test_wrong_points_are_a_collapse_only_where_there_are_objects(at_objects, saved, tmp_path, monkeypatch):
+    run = CompiledModel.run
+
+    def mirrored(model, x):
+        scores, boxes, points, *others = run(model, x)
+        chosen = scores > -1 if at_objects else scores < -1
+        return [scores, boxes, np.where(chosen.repeat(12, axis=-1), -points - 50, points), *others]
+
+    monkeypatch.setattr(CompiledModel, "run", mirrored)
+    convert = partial(edgednn.convert, saved(families.blazeface), IMAGES, tmp_path, input_range=(0, 1), target="tflite")
+    if at_objects:
+        with pytest.raises(edgednn.EdgeDNNError, match=r"collapsed.*\(points\)"):
+            convert()
+    else:
+        assert convert().files[0].fidelity[2].collapsed
+
+
+def test_named_channels_are_a_mask_even_if_a_body_has_as_many_points(saved, tmp_path):
+    labels = [f"class {number}" for number in range(17)]
+    build = edgednn.convert(
+        saved(families.heat_maps), IMAGES, tmp_path, input_range=(0, 1), labels=labels, target="tflite"
+    )
+    assert [(output.kind, output.classes) for output in build.manifest.outputs] == [("mask", 17)]
 
 
 def script_answers(build):
