@@ -28,7 +28,7 @@ IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 class Model(NamedTuple):
     file: str
-    # What it is judged on: "coco" by mAP, and "faces" or "people" against the float model's own answers.
+    # What it is judged on: "coco" by mAP, and "faces", "hands" or "people" against the float model's own answers.
     images: str
     options: dict[str, Any] = {}  # noqa: RUF012
 
@@ -45,12 +45,13 @@ MODELS = (
     Model("yunet_n_320.onnx", "faces"),
     Model("mp_face_detection_front.tflite", "faces"),
     Model("omv_fomo_face_detection.tflite", "faces"),
-    Model("omv_palm_detection_full_192.tflite", "faces"),
+    Model("omv_palm_detection_full_192.tflite", "hands"),
     Model("movenet_lightning_int8.tflite", "people"),
     Model("selfie_seg.tflite", "people", {"input_range": (0, 1)}),
     Model("deeplab_dm05.tflite", "people", {"input_size": (257, 257)}),
 )
 PEOPLE = 24
+COUNTED = ("faces", "hands")
 
 
 def kept(build: Build, kind: str, data: Path) -> list[str]:
@@ -59,7 +60,7 @@ def kept(build: Build, kind: str, data: Path) -> list[str]:
     models = [found.load(file) for file in found.files]
     spec, output, labels = models[0].input, models[0].outputs[0], models[0].labels
     dataset = open_dataset(data / "faces") if kind == "faces" else open_dataset(data / "coco", labels).split("val")
-    if kind == "people":
+    if kind in ("people", "hands"):
         areas = [
             np.prod(np.diff(each.corners[each.labels == 0].reshape(-1, 2, 2), axis=1), 2) for each in dataset.boxes
         ]
@@ -71,7 +72,7 @@ def kept(build: Build, kind: str, data: Path) -> list[str]:
         for scorer, own, results in zip(scorers, figures, [exact, *(m.run(batch.x) for m in models)], strict=True):
             if kind == "coco":
                 scorer.add(batch, results)
-            elif kind == "faces":
+            elif kind in COUNTED:
                 own += found_again(output, exact, results)
             else:
                 ((unit, values),) = output.compare(exact, results).items()
@@ -79,7 +80,7 @@ def kept(build: Build, kind: str, data: Path) -> list[str]:
     if kind == "coco":
         whole, *others = (scorer.result().mean_average_precision for scorer in scorers)
         return [f"mAP {whole:.3f}", *(f"{each:.3f} ({each / whole:.0%})" for each in others)]
-    if kind == "faces":
+    if kind in COUNTED:
         return [f"{len(figures[0])} found", *(f"{sum(own)} of them" for own in figures[1:])]
     form = "IoU {:.3f}" if unit == "mask_iou" else "{:.1f} px off"
     return ["", *(form.format(np.mean(own)) for own in figures[1:])]
