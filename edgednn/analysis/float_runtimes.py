@@ -129,6 +129,8 @@ def _litert(path: Path) -> tuple[str, Run] | None:
         if scale:
             codes = np.iinfo(port["dtype"])
             x = (np.rint(x / scale) + zero_point).clip(codes.min, codes.max)
+        # An LSTM would carry its state over from the sample before.
+        interpreter.reset_all_variables()
         interpreter.set_tensor(port["index"], x.astype(port["dtype"]).reshape(port["shape"]))
         interpreter.invoke()
         return [real(output) for output in outputs]

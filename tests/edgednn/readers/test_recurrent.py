@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from edgednn.analysis.verification import verify
 from edgednn.errors import UnsupportedLayers
 from edgednn.graph.simplify import simplify
 from edgednn.pipeline.conversion import convert
@@ -126,6 +127,12 @@ def test_a_public_quantized_lstm(corpus):
     path, images = corpus / "zoo/lstm_mnist.tflite", np.load(corpus / "data/mnist_test.npz")["x"][:20, ..., 0]
     expected = np.concatenate([run_litert(path, image[None]) for image in images]) / 256
     np.testing.assert_allclose(read(path).graph.evaluate(images / 255)[0], expected, atol=0.1)
+
+
+def test_verify_starts_each_sample_from_zero(corpus, tmp_path):
+    images = np.load(corpus / "data/mnist_test.npz")["x"][:64]
+    result = verify(convert(corpus / "zoo/lstm_mnist.tflite", images, tmp_path, target="tflite"), images)
+    assert (result.float_runtime[:6], result.files[0].agreement) == ("LiteRT", 100)
 
 
 @pytest.mark.parametrize("kind", GATES)
