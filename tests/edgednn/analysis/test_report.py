@@ -57,10 +57,13 @@ def test_changed_images_are_shown_and_names_stay_text(tmp_path):
     build = edgednn.convert(near_ties(tmp_path, (3, 8, 8), 3), x, tmp_path, input_range=(0, 1), labels=labels)
     result, page = page_of(build.manifest_path, (x, y), tmp_path, target="tflite")
     assert all(label in page.text for label in labels)
-    changed = {x[change.index].tobytes() for change in result.verification.files[0].changed}
+    (file,) = result.verification.files
+    changed, wrong = ({x[each.index].tobytes() for each in listed} for listed in (file.changed, file.wrong))
     images = [Image.open(io.BytesIO(base64.b64decode(tag["src"].partition(",")[2]))) for tag in page.all("img")]
-    assert len(images) == min(len(changed), 24) > 0
-    assert {image.tobytes() for image in images} <= changed
+    shown = {image.tobytes() for image in images}
+    assert shown <= changed | wrong
+    assert len(shown & changed) == min(len(changed), 24) > 0
+    assert len(shown & wrong) == min(len(wrong), 24) > 0
     cells = page.all("td", "right") + page.all("td", "wrong")
     assert len(cells) == len(result.verification.files[0].scores.confusion)
 
