@@ -59,19 +59,20 @@ def kept(build: Build, kind: str, data: Path) -> list[str]:
     found = resolve(build, need="source")
     models = [found.load(file) for file in found.files]
     spec, output, labels = models[0].input, models[0].outputs[0], models[0].labels
-    dataset = open_dataset(data / "faces") if kind == "faces" else open_dataset(data / "coco", labels).split("val")
+    classes = labels if kind == "coco" else ()
+    dataset = open_dataset(data / "faces") if kind == "faces" else open_dataset(data / "coco", classes).split("val")
     if kind in ("people", "hands"):
         areas = [
             np.prod(np.diff(each.corners[each.labels == 0].reshape(-1, 2, 2), axis=1), 2) for each in dataset.boxes
         ]
         dataset = dataset.subset(np.argsort([-each.max(initial=0) for each in areas])[:PEOPLE])
-    scorers = [output.scorer(Truth(dataset, labels, spec.source_inputs)) for _ in range(1 + len(models))]
-    figures: list[list[float]] = [[] for _ in scorers]
+    figures: list[list[float]] = [[] for _ in range(1 + len(models))]
+    scorers = [output.scorer(Truth(dataset, labels, spec.source_inputs)) for _ in figures if kind == "coco"]
     for batch in dataset.batches(spec):
         exact = evaluate(found.source.graph, spec.to_source(batch.x))
-        for scorer, own, results in zip(scorers, figures, [exact, *(m.run(batch.x) for m in models)], strict=True):
+        for at, (own, results) in enumerate(zip(figures, [exact, *(m.run(batch.x) for m in models)], strict=True)):
             if kind == "coco":
-                scorer.add(batch, results)
+                scorers[at].add(batch, results)
             elif kind in COUNTED:
                 own += found_again(output, exact, results)
             else:
