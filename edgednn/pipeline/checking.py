@@ -84,9 +84,10 @@ def _require_no_collapse(checked: Checked, prepared: Prepared) -> None:
             layers = compare_layers(prepared.source.graph, model, prepared.check.x)
             last = layers[-1] if layers and len(model.outputs) == 1 else fidelity
             first_bad = next((layer for layer in layers if layer.sqnr_db < _BAD_LAYER_DB), last)
+            real = "" if prepared.has_data else "Give --data with real samples: made-up ones can mislead a model.\n  "
             raise EdgeDNNError(
                 f"The {model.layout.format} has collapsed against the float model, so nothing was written: "
                 f"output {output.name!r} {symptom} on the {prepared.origin}.\n"
-                f"  The first bad layer is {first_bad.name!r}.\n  {output.collapse_hint(exact)} "
+                f"  The first bad layer is {first_bad.name!r}.\n  {real}{output.collapse_hint(exact)} "
                 "If you need only the other format, choose it with --target."
             )

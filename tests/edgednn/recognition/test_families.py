@@ -188,6 +188,13 @@ def test_wrong_points_are_a_collapse_only_where_there_are_objects(at_objects, sa
         assert convert().files[0].fidelity[2].collapsed
 
 
+def test_a_collapse_without_data_asks_for_some(saved, tmp_path, monkeypatch):
+    run = CompiledModel.run
+    monkeypatch.setattr(CompiledModel, "run", lambda model, x: [-each for each in run(model, x)])
+    with pytest.raises(edgednn.EdgeDNNError, match="Give --data with real samples"):
+        edgednn.convert(saved(families.blazeface), None, tmp_path, target="tflite")
+
+
 def test_named_channels_are_a_mask_even_if_a_body_has_as_many_points(saved, tmp_path):
     labels = [f"class {number}" for number in range(17)]
     build = edgednn.convert(
