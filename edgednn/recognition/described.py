@@ -45,6 +45,8 @@ def describe(source: Source, options: Options) -> Described | None:
     tail = Tail.of(source.graph)
     if tail is None or source.attachments:
         return None
+    if tail.is_rectified:
+        return None if options.anchors else _mask(tail, source)
     if match := _detector(tail, source, options):
         return _boxes(match, source)
     return None if options.anchors else _keypoints(tail, source, options.labels) or _mask(tail, source)

@@ -43,6 +43,16 @@ class Tail:
             grids.setdefault(head.shape[:2], []).append(head)
         return list(grids.values())
 
+    @property
+    def is_rectified(self) -> bool:
+        """Every head goes through a ReLU, as a backbone's feature maps do and no head of logits does."""
+
+        def rectified(head: Node) -> bool:
+            activations = (getattr(node.op, "activation", None) for node in (head, *self.graph.readers[head]))
+            return any(isinstance(activation, Clip) and activation.low == 0 for activation in activations)
+
+        return all(map(rectified, self.heads))
+
     @cached_property
     def fates(self) -> dict[Node, str]:
         """For each head, a letter for each channel. Every value is tagged with its channel and what befell it."""

@@ -24,7 +24,7 @@ from edgednn.records import from_plain, to_plain
 from tests.support import families
 from tests.support.deployed import answers_from_card
 from tests.support.families import ANCHORS, CLASSES, HEIGHT, WIDTH, Detector
-from tests.support.onnx_models import run_onnx
+from tests.support.onnx_models import Builder, run_onnx
 
 DETECTORS = {
     families.yolov5: "YOLOv5",
@@ -108,6 +108,19 @@ def test_a_tail_with_another_formula_gives_plain_values(tmp_path):
     (output,) = prepare(recognition.read(path, Options())[0], None, Options(), draft=True).outputs
     assert recognition.read(path, Options())[1].output is None
     assert (output.kind, output.classes) == ("values", None)
+
+
+@pytest.mark.parametrize("widths", [(17,), (64, 20) * 3], ids=["like a pose", "like YOLOv8"])
+def test_rectified_feature_maps_are_no_heads(tmp_path, widths):
+    def kind(ending):
+        m, maps = Builder([1, 3, 64, 64]), []
+        for number, width in enumerate(widths):
+            stride = 8 << number // 2
+            maps.append(ending(m, m.Conv("x", m.weights(width, 3, stride, stride), strides=[stride] * 2)))
+        return recognition.read(m.save(tmp_path, *maps), Options())[1].output
+
+    assert kind(lambda m, x: x) is not None
+    assert kind(lambda m, x: m.Relu(x)) is None
 
 
 def test_chosen_outputs_stay_as_they_are(saved):
