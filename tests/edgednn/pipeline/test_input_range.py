@@ -223,7 +223,7 @@ def test_with_no_evidence_there_is_no_default(format):
 
 
 def test_what_training_recorded_comes_first():
-    source, _ = trained(SCENES, UNIT)
+    source = replace(trained(SCENES, UNIT)[0], attachments={"training.json": b"{}"})
     recorded = replace(SIGNED, fit="crop")
 
     for request in (Options(), Options(mean=(127.5,), std=(127.5,))):
