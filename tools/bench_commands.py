@@ -25,7 +25,7 @@ SIDE, CLASSES, MANY = 32, 4, 10_000
 # Layers and their width, for kmodels of about 2 KB and 4 MB.
 MODELS = {"2 KB": (1, 4), "4 MB": (8, 256)}
 FORMATS = {"v3": "v3/model.kmodel", "v4": "v4/model.kmodel", "tflite": "v3/model.tflite"}
-RANGE = "--input-range", "0:1"
+RANGE = "--input-range", "0:1", "--force"
 BASELINE = sys.executable, "-c", "import numpy, PIL.Image"
 EDGEDNN = sys.executable, "-m", "edgednn"
 
