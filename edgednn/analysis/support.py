@@ -50,7 +50,8 @@ def markdown() -> str:
         "# Supported layers",
         "",
         "`edgednn ops` prints these tables, and `edgednn ops --markdown` this page, from the code's own tables.",
-        "A model has one input and static shapes. To check yours, trained or not, run [`edgednn inspect`](inspect.md).",
+        "A model has one input and static shapes.",
+        "To check yours, trained or not, run [`edgednn inspect`](commands.md#inspect).",
     ]
     for section in sections():
         table = section.headings, ("---",) * len(section.headings), *section.rows
