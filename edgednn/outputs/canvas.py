@@ -37,6 +37,8 @@ class Canvas:
 
     def box(self, corners: Sequence[float], text: str, class_id: int) -> None:
         box = [edge * (side - 1) for edge, side in zip(corners, self.image.size * 2, strict=True)]
+        # The white lining shows a dark frame on a dark image.
+        self._pen.rectangle(box, outline="white", width=2 * self._line)
         self._pen.rectangle(box, outline=_COLOURS[class_id % len(_COLOURS)], width=self._line)
         self._caption(text, box[0], box[1], class_id)
 
