@@ -9,9 +9,8 @@ import numpy as np
 
 from edgednn.data import Batch
 from edgednn.data.images import Region
-from edgednn.options import Options
 from edgednn.outputs.answers import Answer, Ranked
-from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.base import Output
 from edgednn.outputs.events import Trigger
 from edgednn.outputs.fidelity import ErrorMeter
 from edgednn.outputs.fragments import CTable, ScriptFragment, ScriptSlot
@@ -43,10 +42,6 @@ class Anomaly(Output):
     threshold: float = field(default=1.0, kw_only=True)
     # The classes that it learnt from, if those had names. To `verify`, any other is a fault.
     healthy: tuple[str, ...] = field(default=(), kw_only=True)
-
-    @classmethod
-    def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> None:
-        return None
 
     def decode(
         self, tensors: Sequence[Array], labels: Sequence[str], regions: Sequence[Region], threshold: float

@@ -64,9 +64,10 @@ class Output:
 
     @classmethod
     def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> Self | None:
-        """The output that starts with this one of the model's tensors, if it is of this kind."""
+        """The output that starts with this one of the model's tensors, if its ending or shape shows this kind."""
         tensor = tensors[number]
-        return cls(tensor.name, tensor.shape, tensor.log_softmax_axis) if tensor.ending == cls.ending else None
+        ends_so = cls.ending is not None and tensor.ending == cls.ending
+        return cls(tensor.name, tensor.shape, tensor.log_softmax_axis) if ends_so else None
 
     def regroup(self, tensors: Sequence["Node"]) -> tuple[Self, Sequence["Node"]]:
         """The tensors to compile in place of the source's, each with the range that its meaning needs, and itself as

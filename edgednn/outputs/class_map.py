@@ -6,6 +6,7 @@ import numpy as np
 
 from edgednn.errors import EdgeDNNError
 from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.maps import flat_places, steps_along
 from firmware_sim.kernels import Array
 
 
@@ -27,11 +28,7 @@ class ClassMap(Output):
 
     def steps(self, planar: bool) -> list[int]:
         """How far apart neighbouring rows, columns and channels lie in the firmware's flat tensor."""
-        places = np.arange(self.size)
-        places = self.channels_last(
-            (places.reshape(self.shape[-1], -1).T if planar else places).reshape(1, *self.shape)
-        )
-        return [int(places[0].take(1, axis).flat[0]) if side > 1 else 1 for axis, side in enumerate(self.sides)]
+        return steps_along(self.channels_last(flat_places(self.shape, planar)[None])[0])
 
 
 def over_image(tensor: Tensor) -> tuple[float, bool] | None:

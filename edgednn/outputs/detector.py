@@ -63,5 +63,5 @@ class Detector(Output):
                 text = "%s %.0f%%" % ({slot.class_name(slot.screen_labels)}, 100 * score)
                 frame.draw_string(box[0] + 3, box[1] + 3, text, color=(0, 255, 0))"""
         dots = "\n    for x, y in points:\n        frame.draw_rectangle(x - 1, y - 1, 3, 3, color=(255, 0, 0))"
-        definitions = f"{detect.rstrip()}\n\n\n{describe.definitions}"
+        definitions = f"{detect}\n\n\n{describe.definitions}"
         return ScriptFragment(definitions, call, textwrap.dedent(draw) + dots * points)

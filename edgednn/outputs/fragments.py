@@ -1,7 +1,9 @@
 """What an output contributes to the board's script and to the C sources."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from edgednn.outputs.answers import DETECTION_THRESHOLD
 from firmware_sim.kernels import Array
 
 
@@ -41,6 +43,11 @@ class ScriptSlot:
             lines.append(f"{axis} = {axis} * {seen / side:.6g} + {start + 0.5}")
             lines.append(f"{axis} = {low} if {axis} < {low} else int({axis}) if {axis} < {high} else {high}")
         return "\n    ".join((*lines, "return x, y"))
+
+    def render(self, template: Path, output: object, **values: object) -> str:
+        from edgednn.templates import render
+
+        return render(template, {}, output=output, slot=self, threshold=DETECTION_THRESHOLD, **values).rstrip()
 
     def describing(self, *statements: str) -> ScriptFragment:
         head = f"def describe_{self.number}(values{', labels' * self.labelled}):"

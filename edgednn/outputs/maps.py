@@ -45,9 +45,11 @@ class Map:
     def shapes(self) -> list[tuple[int, int, int]]:
         return [(self.rows, self.columns, channels) for channels in self.tensors]
 
-    def joined(self, tensors: Iterator[Array]) -> Array:
+    def joined(self, tensors: Iterator[Array], channels_first: bool = False) -> Array:
         """Takes its own tensors off the front, and gives [N, cells, channels]."""
-        return np.concatenate([next(tensors).reshape(-1, self.area, count) for count in self.tensors], axis=2)
+        if channels_first:
+            return np.hstack([next(tensors).reshape(-1, count, self.area) for count in self.tensors]).swapaxes(1, 2)
+        return np.dstack([next(tensors).reshape(-1, self.area, count) for count in self.tensors])
 
     def places(self, cells: Array) -> Array:
         """The column and row of each."""
@@ -61,9 +63,20 @@ class Map:
             (at, run.start * self.area, run.stop * self.area) for at, run in enumerate(own, first_tensor) if run
         )
 
-    def require(self, first: int | None, count: int) -> None:
-        if first is not None and not 0 <= first <= sum(self.tensors) - count:
+    def require(self, first: int, count: int) -> None:
+        if not 0 <= first <= sum(self.tensors) - count:
             raise EdgeDNNError(f"A map of {sum(self.tensors)} channels has no {count} from channel {first} on.")
+
+
+def flat_places(shape: tuple[int, ...], planar: bool) -> Array:
+    """Where each value of a tensor lies in the firmware's flat one, which has the last axis first if it is `planar`."""
+    places = np.arange(math.prod(shape))
+    return (places.reshape(shape[-1], -1).T if planar else places).reshape(shape)
+
+
+def steps_along(places: Array) -> list[int]:
+    """How far apart neighbours lie, along each axis of `flat_places`."""
+    return [int(places.take(1, axis).flat[0]) if side > 1 else 1 for axis, side in enumerate(places.shape)]
 
 
 def in_whole_image(points: Array, region: Region) -> Array:

@@ -109,10 +109,6 @@ class Truth:
         return len(self.dataset.classes) or len(self.codes) or one_hot
 
     @property
-    def has_answers(self) -> bool:
-        return any(answers is not None for answers in (self.dataset.labels, self.rows, self.dataset.boxes))
-
-    @property
     def is_yes_or_no(self) -> bool:
         return self.rows is not None and bool(np.isin(self.rows, (0, 1)).all())
 

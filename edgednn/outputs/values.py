@@ -7,9 +7,8 @@ from typing import Literal, Self
 import numpy as np
 
 from edgednn.data.images import Region
-from edgednn.options import Options
 from edgednn.outputs.answers import Answer
-from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.base import Output
 from edgednn.outputs.fidelity import ErrorMeter
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.outputs.scoring import LabelScorer, Probe, Scorer, Truth, ValueScorer
@@ -149,10 +148,6 @@ class Part(Output):
 
     kind = "part"
     meaning = "a part of another output"
-
-    @classmethod
-    def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> None:
-        return None
 
     @property
     def classes(self) -> None:

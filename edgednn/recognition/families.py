@@ -13,6 +13,7 @@ import numpy as np
 from edgednn.inputs.image.input_range.conventions import BYTES, SIGNED, UNIT
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.outputs.boxes import Head, Shift
+from edgednn.outputs.boxes.head import DARKNET
 
 Layout = tuple[Mapping[str, str], ...]
 
@@ -43,7 +44,6 @@ class Family:
 _ONE, _TWO, _SEVERAL = range(1, 2), range(2, 3), range(3, 6)
 _BGR_UNIT, _BGR_BYTES = replace(UNIT, bgr=True), replace(BYTES, bgr=True)
 
-_DARKNET = Head(centre=Shift(0, 1, "sigmoid"), size="exp")
 _YOLOV5 = Head(centre=Shift(-0.5, 2, "sigmoid"), size="squared")
 _FROM_CORNER = Head(centre=Shift(0), size="exp", point=Shift(0))
 _PRIOR = Shift(0.5, 0.1, unit="anchor")
@@ -70,8 +70,8 @@ def _blaze(name: str, points: int, subject: str, preprocessing: Preprocessing | 
 # The first that suits is taken.
 FAMILIES = (
     Family("YOLOv5", _YOLOV5, (_YOLO,), preprocessing=UNIT),
-    Family("YOLOv3", _DARKNET, (_YOLO,), preprocessing=UNIT),
-    Family("YOLOv2", replace(_DARKNET, softmax=True), (({"box": "....", "objectness": ".", "scores": "m+"},),)),
+    Family("YOLOv3", DARKNET, (_YOLO,), preprocessing=UNIT),
+    Family("YOLOv2", replace(DARKNET, softmax=True), (({"box": "....", "objectness": ".", "scores": "m+"},),)),
     Family("YOLOv8", Head(), (({"box": "d{64}"}, _SCORES), ({"box": "d{64}", "scores": "s+"},)), preprocessing=UNIT),
     Family(
         "FCOS-style",
@@ -160,7 +160,7 @@ FAMILIES = (
 
 # Their raw heads look alike, and the anchors are the user's to give.
 RAW_YOLOV5 = Family("YOLOv5", _YOLOV5, (_YOLO,), "given", range(2, 6), preprocessing=UNIT)
-RAW_YOLOV3 = replace(RAW_YOLOV5, name="YOLOv3", head=_DARKNET)
+RAW_YOLOV3 = replace(RAW_YOLOV5, name="YOLOv3", head=DARKNET)
 
 
 def narrowed(family: Family, head: Head) -> Family:

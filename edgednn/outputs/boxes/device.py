@@ -141,18 +141,19 @@ def _gate(head: Head, level: Level, tensors: Sequence[Node]) -> Node:
     return within(pointwise(joined, np.vstack([own for _, own in used]), name), Clip(0.0, 2 * largest))
 
 
-def script_facts(head: Head) -> dict[str, object]:
+def script_layout(head: Head) -> dict[str, object]:
     levels, tensor, cells = [], 0, 0
     for level in head.levels:
         rows = cells + level.area * _gate_channels(head, level)
-        levels.append((level, (cells, rows), [_planes(head, level, anchor, tensor) for anchor in level.anchors]))
+        anchors = [_planes(head, level, anchor, tensor) for anchor in level.anchors]
+        levels.append((level, (cells, rows), level.area, anchors))
         tensor, cells = tensor + len(level.tensors), rows + level.rows * _gate_channels(head, level)
-    hidden = round(logit(VISIBLE), 3)
     return {
         "levels": levels,
+        "gated": True,
         "floor": _floor(head),
         "sums_classes": _sums_classes(head),
-        "hidden": hidden,
+        "hidden": round(logit(VISIBLE), 3),
         "shares_softmax": _shares_softmax(head),
     }
 

@@ -149,3 +149,7 @@ class Head:
             return np.empty((len(cells), 0, 2))
         terms = self._terms("points", values, anchor).reshape(-1, self.points, 2 + self.point_scores)
         return np.dstack([self.point.positions(terms[..., :2], level, anchor, cells), SIGMOID(terms[..., 2:])])
+
+
+# YOLOv2 to v4.
+DARKNET = Head(centre=Shift(0, 1, "sigmoid"), size="exp")

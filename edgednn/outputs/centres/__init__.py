@@ -9,7 +9,7 @@ import numpy as np
 
 from edgednn.data.images import Region
 from edgednn.options import Options
-from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Found
+from edgednn.outputs.answers import Answer, Found
 from edgednn.outputs.base import Tensor
 from edgednn.outputs.class_map import ClassMap, over_image
 from edgednn.outputs.detector import Detector
@@ -64,10 +64,7 @@ class Centres(ClassMap, Detector):
         return super().scorer(truth) if truth.dataset.boxes is None else BoxScorer(self, truth, centres_inside)
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
-        from edgednn.templates import render
-
-        facts = {"sides": self.sides, "steps": self.steps(slot.planar), "threshold": DETECTION_THRESHOLD}
-        detect = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, **facts)
+        detect = slot.render(Path(__file__).with_name("script.py.jinja"), self)
         return self._fragment(slot, detect, f"detect(outputs[{slot.number}])")
 
 

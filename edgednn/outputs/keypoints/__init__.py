@@ -12,9 +12,8 @@ from edgednn.data import Batch
 from edgednn.data.images import WHOLE, Region
 from edgednn.errors import EdgeDNNError
 from edgednn.graph.activations import LINEAR, SIGMOID
-from edgednn.options import Options
 from edgednn.outputs.answers import VISIBLE, Answer, Pose
-from edgednn.outputs.base import Output, Tensor
+from edgednn.outputs.base import Output
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.outputs.maps import POINT_DISTANCE, XY, Map, as_tuples, in_whole_image, point_distances
 from edgednn.outputs.scoring import Scorer, Scores, Truth
@@ -68,10 +67,6 @@ class Keypoints(Output):
             raise EdgeDNNError("A pose model's channels, tensors and image size do not go together.")
         for channel in (*heat, *offsets, *centre, *guesses):
             self.map.require(channel, 1)
-
-    @classmethod
-    def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> None:
-        """Shapes alone do not tell a family: see `edgednn.recognition`."""
 
     @classmethod
     def of(cls, map: Map, channels: Channels, width: int, height: int) -> Self:
@@ -148,20 +143,17 @@ class Keypoints(Output):
         return {POINT_DISTANCE: [each for a, b in pairs for each in point_distances(a, b, (self.width, self.height))]}
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
-        from edgednn.templates import render
-
         planes = {
             part: tuple(self.map.planes(channel, 1)[0][:2] for channel in channels)
             for part, channels in vars(self.channels).items()
         }
-        facts = {"output": self, "planes": planes, "near": _NEAR, "visible": VISIBLE}
-        definitions = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, **facts)
+        definitions = slot.render(Path(__file__).with_name("script.py.jinja"), self, planes=planes, visible=VISIBLE)
         draw = (
             "for x, y, score in outputs[0]:\n"
             "    if score > VISIBLE:\n"
             "        frame.draw_rectangle(x - 2, y - 2, 5, 5, color=(0, 255, 0), fill=True)"
         )
-        return ScriptFragment(definitions.rstrip(), "find_points(outputs)", draw)
+        return ScriptFragment(definitions, "find_points(outputs)", draw)
 
 
 class PointScorer(Scorer):

@@ -109,19 +109,16 @@ class Mask(ClassMap):
         return {MASK_IOU: [each for before, after in pairs for each in _overlaps(before, after)]}
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
-        from edgednn.templates import render
-
         sampled = [
             tuple(sorted({int((i + 0.5) * side / _SAMPLED) for i in range(_SAMPLED)})) for side in self.sides[:2]
         ]
-        facts = {"sides": self.sides, "steps": self.steps(slot.planar), "sampled": sampled}
-        definitions = render(Path(__file__).with_name("script.py.jinja"), {}, slot=slot, **facts)
+        definitions = slot.render(Path(__file__).with_name("script.py.jinja"), self, sampled=sampled)
         draw = (
             f"for i, x, y in outputs[{slot.number}]:\n"
             "    if i:\n"
             "        frame.draw_rectangle(x - 2, y - 2, 5, 5, color=(255 * (i % 2), 255, 85 * (i % 4)), fill=True)"
         )
-        return ScriptFragment(definitions.rstrip(), f"segment_{slot.number}(outputs[{slot.number}])", draw)
+        return ScriptFragment(definitions, f"segment_{slot.number}(outputs[{slot.number}])", draw)
 
 
 class MaskScorer(Scorer):
