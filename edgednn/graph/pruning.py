@@ -41,8 +41,9 @@ def without_dead_channels(graph: Graph) -> Graph:
 
 def _alive(layer: ops.Weighted) -> Array:
     """For each [input, output], whether any of its taps counts."""
-    magnitudes = np.abs(layer.weights).reshape(-1, *layer.weights.shape[-2:]).max(axis=0)
-    alive: Array = magnitudes > _NEGLIGIBLE * magnitudes.max()
+    taps = layer.weights.reshape(-1, *layer.weights.shape[-2:])
+    least = _NEGLIGIBLE * max(taps.max(), -taps.min())
+    alive: Array = ((taps > least) | (taps < -least)).any(axis=0)
     return alive
 
 
@@ -65,8 +66,11 @@ def _with_constants_in_biases(graph: Graph) -> Graph:
             return node
         x = constants[old.inputs[0]].reshape((-1, 1) if mixes_channels(node) else (1, -1))
         known = x == 0 if isinstance(layer, ops.Conv) and layer.window.padded else np.isfinite(x)
-        shift = (layer.weights * np.where(known, x, 0)).reshape(-1, len(layer.bias)).sum(axis=0)
-        folded = replace(layer, weights=layer.weights * ~known, bias=(layer.bias + shift).astype(np.float32))
+        folded = layer
+        if known.any():
+            taps = layer.weights.reshape(-1, *layer.weights.shape[-2:])
+            shift = np.einsum("tio,io->o", taps, np.broadcast_to(np.where(known, x, 0), taps.shape[1:]))
+            folded = replace(layer, weights=layer.weights * ~known, bias=(layer.bias + shift).astype(np.float32))
         varies = (_alive(layer) & ~known).any(axis=0)
         constants[old] = np.where(varies, np.nan, layer.activation(folded.bias))
         return replace(node, op=folded) if known.any() else node

@@ -1,7 +1,7 @@
 """Chooses all quantization parameters from one float pass, then each layer's weights for its already rounded inputs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
             float_weights[node] = op.weights, op.bias
         else:
             problem = regression()
-            float_weights[node] = problem.weights, problem.bias_for(problem.weights).astype(np.float32)
+            float_weights[node] = problem.weights, problem.bias.astype(np.float32)
 
     def advance(node: Node, operands: list[list[Array]]) -> list[Array]:
         if isinstance(node.op, Weighted):
@@ -57,11 +57,9 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
     return quantized
 
 
-def _inputs_at(op: Weighted, chunks: list[Array], pixels: Array) -> Array:
-    """What the weights are applied to at these pixels, as [rows, taps, channels]."""
-    gathered = []
+def _inputs_at(op: Weighted, chunks: list[Array], pixels: Array) -> Iterator[Array]:
+    """What the weights are applied to at these pixels, as [rows, taps, channels] for each chunk."""
     for x, chosen in zip(chunks, np.split(pixels, np.cumsum([len(x) for x in chunks[:-1]], dtype=int)), strict=True):
         taps = patches(x, op.window) if isinstance(op, Conv) else x.reshape(len(x), 1, -1, x.shape[-1])
         rows = taps[np.arange(len(x))[:, None], *np.divmod(chosen, taps.shape[2])]
-        gathered.append(rows.reshape(chosen.size, -1, x.shape[-1]))
-    return np.concatenate(gathered)
+        yield rows.reshape(chosen.size, -1, x.shape[-1])

@@ -21,24 +21,24 @@ def integer_weights(
     regression: Regression, source: QuantParams, result: QuantParams, single_multiplier: bool
 ) -> IntegerWeights:
     units = input_scales(regression.op, source)
-    magnitudes = np.abs(regression.weights * units).reshape(-1, len(result.scale))
+    greatest, total = regression.magnitudes(units)
 
-    def bias_for(weights: Array) -> Array:
-        bias = regression.bias_for(weights)
+    def bounded(bias: Array) -> Array:
         if not isinstance(regression.op.activation, Clip):
             return bias
         # |W x| <= 256 * sum(|weights|), so a bias that far beyond the clip's limits always saturates. Twice is safe.
-        margin = 256 * (magnitudes.sum(axis=0) + result.scale) * 2
+        margin = 256 * (total + result.scale) * 2
         return np.clip(bias, regression.op.activation.low - margin, regression.op.activation.high + margin)
 
     # The scale keeps |code| <= 127, |bias code| <= 2^29 and multiplier >= 2^-24, even where weights are near zero.
-    for_bias = np.abs(bias_for(regression.weights)) / 2**29
-    scale = np.max([magnitudes.max(axis=0) / 127, for_bias, result.scale / 2**24], axis=0)
+    for_bias = np.abs(bounded(regression.bias)) / 2**29
+    scale = np.max([greatest / 127, for_bias, result.scale / 2**24], axis=0)
     if single_multiplier:
         scale = result.scale * (scale / result.scale).max()
-    stretches = _STRETCHES if len(magnitudes) <= _FEW_WEIGHTS and not single_multiplier else _STRETCHES[:1]
+    few_weights = regression.op.weights.size <= _FEW_WEIGHTS * len(scale)
+    stretches = _STRETCHES if few_weights and not single_multiplier else _STRETCHES[:1]
     codes, scale = regression.round(units, np.outer(stretches, scale))
-    return IntegerWeights(codes, scale, np.rint(bias_for(codes * (scale / units)) / scale) * scale)
+    return IntegerWeights(codes, scale, np.rint(bounded(regression.bias_for(codes, units, scale)) / scale) * scale)
 
 
 def rounded_to_nearest(op: Weighted, single_multiplier: bool) -> Weighted:

@@ -69,9 +69,10 @@ def _through_weights(node: Node, gains: Array, results: Array) -> Array:
     # The estimate would drift from layer to layer. But a gate, which is a vector, should keep its small share.
     total = shares @ variance + _TINY
     shares /= total if node.size > len(gains) or not gains.any() else max(total, 1)
-    power = np.square(op.weights, dtype=np.float64).reshape(-1, *op.weights.shape[-2:]).sum(axis=0) * shares
     groups = op.groups if isinstance(op, ops.Conv) else 1
-    per_input: Array = power.reshape(len(power), groups, -1).sum(axis=2).T.ravel()
+    # The sum of weight^2 * share over taps and a group's outputs, with no temporary array of the weights' size.
+    weights = op.weights.reshape(-1, op.weights.shape[-2], groups, len(gains) // groups)
+    per_input: Array = np.einsum("tigo,tigo,go->gi", weights, weights, shares.reshape(groups, -1)).ravel()
     return per_input
 
 

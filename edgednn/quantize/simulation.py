@@ -47,8 +47,8 @@ def _effective_op(quantized: Quantized, node: Node) -> Op:
         weights, bias = quantized.float_weights[node]
     else:
         integer = quantized.weights[node]
-        weights, bias = (
-            integer.codes * (integer.scale / input_scales(op, quantized.qparams_of[node.inputs[0]])),
-            integer.bias,
-        )
-    return replace(op, weights=weights.astype(np.float32), bias=bias.astype(np.float32))
+        # In place, as the weights may be hundreds of megabytes.
+        weights, bias = integer.codes.astype(np.float32), integer.bias
+        weights *= integer.scale
+        weights /= input_scales(op, quantized.qparams_of[node.inputs[0]])
+    return replace(op, weights=np.asarray(weights, np.float32), bias=bias.astype(np.float32))
