@@ -50,6 +50,13 @@ def _broadcast(*shapes: Shape) -> Shape:
         raise Refusal(f"its operands' shapes {shapes} do not match") from error
 
 
+def along_rows(constant: Array, x: Array) -> Array:
+    """Values for each channel, repeated for a whole row of x: NumPy is slow to broadcast over a few channels."""
+    return (
+        np.ascontiguousarray(np.broadcast_to(constant, x.shape[-2:])) if constant.ndim == 1 and x.ndim > 2 else constant
+    )
+
+
 class Op:
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
@@ -104,7 +111,7 @@ class Weighted(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         result = self.product(inputs[0])
-        result += self.bias
+        result += along_rows(self.bias, result)
         return self.activation(result)
 
 
@@ -179,7 +186,8 @@ class Affine(Op):
         return inputs[0]
 
     def evaluate(self, *inputs: Array) -> Array:
-        result: Array = inputs[0] * self.scale + self.shift
+        (x,) = inputs
+        result: Array = x * along_rows(self.scale, x) + along_rows(self.shift, x)
         return result
 
 

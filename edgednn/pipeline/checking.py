@@ -24,7 +24,6 @@ _WORTHWHILE_DB = 3.0
 @dataclass(frozen=True, eq=False)
 class Checked:
     candidate: Candidate
-    model: CompiledModel
     fidelity: tuple[Fidelity, ...]
     scores: Scores
     # For the samples of the check.
@@ -63,26 +62,31 @@ def scores_of(results: Sequence[Array], prepared: Prepared) -> Scores:
     return scorer.result()
 
 
-def _measure(candidate: Candidate, prepared: Prepared) -> Checked:
+def _loaded(candidate: Candidate, prepared: Prepared) -> CompiledModel:
+    """Not to be kept: once it has run, it holds its weights as floats."""
     compiled = candidate.compiled
-    model = CompiledModel(candidate.target.load(compiled.data), prepared.input, prepared.outputs, compiled.layout)
-    results, meters = model.run(prepared.check.x), prepared.matching.meters()
+    return CompiledModel(candidate.target.load(compiled.data), prepared.input, prepared.outputs, compiled.layout)
+
+
+def _measure(candidate: Candidate, prepared: Prepared) -> Checked:
+    results, meters = _loaded(candidate, prepared).run(prepared.check.x), prepared.matching.meters()
     for meter, exact, rounded in zip(meters, prepared.reference, results, strict=True):
         meter.add(exact, rounded)
-    return Checked(candidate, model, tuple(meter.result() for meter in meters), scores_of(results, prepared), results)
+    return Checked(candidate, tuple(meter.result() for meter in meters), scores_of(results, prepared), results)
 
 
 def _require_no_collapse(checked: Checked, prepared: Prepared) -> None:
-    model, generated = checked.model, prepared.feed.calibration.generated
+    outputs, generated = prepared.outputs, prepared.feed.calibration.generated
     judged = list(checked.fidelity)
-    for number, mask in model.outputs[0].meaningful(prepared.reference).items():
+    for number, mask in outputs[0].meaningful(prepared.reference).items():
         meter = ErrorMeter(judged[number].name)
         meter.add(prepared.reference[number] * mask, checked.results[number] * mask)
         judged[number] = meter.result()
-    for output, fidelity, exact in zip(model.outputs, judged, prepared.reference, strict=True):
+    for output, fidelity, exact in zip(outputs, judged, prepared.reference, strict=True):
         if symptom := output.collapse(fidelity, exact, generated=generated, images=bool(prepared.input.image_shape)):
+            model = _loaded(checked.candidate, prepared)
             layers = compare_layers(prepared.source.graph, model, prepared.check.x)
-            last = layers[-1] if layers and len(model.outputs) == 1 else fidelity
+            last = layers[-1] if layers and len(outputs) == 1 else fidelity
             first_bad = next((layer for layer in layers if layer.sqnr_db < _BAD_LAYER_DB), last)
             real = "" if prepared.has_data else "Give --data with real samples: made-up ones can mislead a model.\n  "
             raise EdgeDNNError(

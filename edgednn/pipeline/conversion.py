@@ -102,10 +102,12 @@ def convert(
     with converted_source(model) as source, serial_blas:
         read, known = source.read(options)
         prepared = prepare(read, data, options, known=known, earlier=source.earlier)
+        # Its weights, from before anything was folded into them, may be hundreds of megabytes.
+        del read
         candidates, refusals = _compile_all(prepared, options)
         checked = [check(candidate, prepared, options) for candidate in candidates]
         candidates = [each.candidate for each in checked]
-        notes = [*prepared.warnings, *map(str, refusals.values()), *_notes(checked, options)]
+        notes = [*prepared.warnings, *refusals.values(), *_notes(checked, options)]
         manifest_path, manifest, changes = write_build(source, folder, prepared, candidates, list(refusals), options)
 
     def built(file: Checked) -> BuiltFile:
@@ -132,7 +134,7 @@ def convert(
     )
 
 
-def _compile_all(prepared: Prepared, options: Options) -> tuple[list[Candidate], dict[str, UnsupportedLayers]]:
+def _compile_all(prepared: Prepared, options: Options) -> tuple[list[Candidate], dict[str, str]]:
     """The files for every target that can take the model, and why the others cannot."""
     candidates, refusals = [], {}
     for target in TARGETS.chosen(options.target):
@@ -141,9 +143,9 @@ def _compile_all(prepared: Prepared, options: Options) -> tuple[list[Candidate],
         except UnsupportedLayers as refusal:
             if target.demands(options) or options.target:
                 raise
-            refusals[target.name] = refusal
+            refusals[target.name] = str(refusal)
     if not candidates:
-        raise EdgeDNNError("\n".join(map(str, refusals.values())))
+        raise EdgeDNNError("\n".join(refusals.values()))
     return candidates, refusals
 
 

@@ -38,6 +38,7 @@ from firmware_sim.kernels import Array
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
+    # But for a draft, its graph is the simplified one, which shares its weights with the feed's.
     source: Source
     feed: Feed
     matching: Matching
@@ -184,7 +185,8 @@ def prepare(
     )
     if draft:
         return prepared
-    return _interpreted(replace(prepared, matching=Matching(outputs, {})), dataset, calibration, options).with_units()
+    prepared = _interpreted(replace(prepared, matching=Matching(outputs, {})), dataset, calibration, options)
+    return replace(prepared, source=replace(source, graph=graph)).with_units()
 
 
 def _has_classes(outputs: Sequence[Output], names: Sequence[str]) -> bool:

@@ -58,8 +58,7 @@ class Metadata:
 def read(source: Source) -> Metadata:
     if source.path is None or len(source.graph.input.shape) != 3 or source.part.input:
         return Metadata()
-    content = source.path.read_bytes() if source.path.is_file() else b""
-    flatbuffer = content if content[4:8] == b"TFL3" else b""
+    flatbuffer = source.path.read_bytes() if source.format == "tflite" and source.path.is_file() else b""
     packed = _packed_files(flatbuffer)
     if ultralytics := _ultralytics(source, packed):
         return ultralytics

@@ -27,19 +27,18 @@ def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
         source = replace(evidence.source, graph=from_planes(evidence.source.graph, spec.image_shape))
         evidence = replace(evidence, source=source, graph=from_planes(evidence.graph, spec.image_shape))
     try:
-        decision = _decide(spec, evidence)
+        decision, loaded = _decide(spec, evidence)
     except EdgeDNNError:
         if not evidence.draft:
             raise
-        decision = Decision(Preprocessing(), "")
+        decision, loaded = Decision(Preprocessing(), ""), None
     preprocessing, warnings = decision.preprocessing, list[str]()
     spec = replace(spec, preprocessing=preprocessing)
     scale, shift = preprocessing.scale_and_shift(spec.image_shape[-1])
     graph = feed_pixels(evidence.graph, spec.image_shape, scale, shift, preprocessing.bgr)
     assert graph.input.qparams
-    loaded = None
     if evidence.dataset:
-        images = loaded = evidence.dataset.load(spec)
+        images = loaded = evidence.dataset.load(spec) if loaded is None else loaded
         calibration = Calibration(images.astype(np.float32) - graph.input.qparams.zero_point, evidence.draft)
         if not (evidence.draft or evidence.recorded_samples):
             calibration, warnings = _with_enough_variety(graph, calibration, images)
@@ -51,7 +50,8 @@ def feed(spec: ImageInput, evidence: InputEvidence) -> Feed:
     return Feed(spec, graph, calibration, decision.evidence, tuple(warnings), loaded)
 
 
-def _decide(spec: ImageInput, evidence: InputEvidence) -> Decision:
+def _decide(spec: ImageInput, evidence: InputEvidence) -> tuple[Decision, Array | None]:
+    """With the dataset's images, if the decision does not change them."""
     trained = evidence.recorded.preprocessing if isinstance(evidence.recorded, ImageInput) else None
     fit = evidence.options.fit or (trained.fit if trained else evidence.declared.fit) or Preprocessing().fit
     # Float arrays become pixels only once the preprocessing is known, or shows in their values.
@@ -73,7 +73,8 @@ def _decide(spec: ImageInput, evidence: InputEvidence) -> Decision:
         applied=applied,
         declared=evidence.declared,
     )
-    return replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))
+    decision = replace(decision, preprocessing=replace(decision.preprocessing, fit=fit))
+    return decision, images if dataset and dataset.holds_images else None
 
 
 def _with_enough_variety(graph: Graph, calibration: Calibration, images: Array) -> tuple[Calibration, list[str]]:

@@ -46,9 +46,12 @@ class Preprocessing:
 
     def apply(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         """What the source model takes for RGB or grey pixels, channels last."""
-        scale, shift = self.scale_and_shift(pixels.shape[-1])
-        ordered = pixels[..., ::-1] if self.bgr else pixels
-        return ordered.astype(np.float32) * scale.astype(np.float32) + shift.astype(np.float32)
+        # Whole rows at a time: NumPy is slow to broadcast over three channels.
+        scale, shift = (np.full(pixels.shape[-2:], x, np.float32) for x in self.scale_and_shift(pixels.shape[-1]))
+        values = (pixels[..., ::-1] if self.bgr else pixels).astype(np.float32)
+        values *= scale
+        values += shift
+        return values
 
     def undo(self, values: NDArray[np.floating]) -> NDArray[np.float32]:
         """The pixels that `apply` turns into these values, neither rounded nor held to 0..255."""

@@ -1,5 +1,7 @@
 """From a quantized graph to the bytes of a kmodel."""
 
+import gc
+
 from edgednn import memory
 from edgednn.errors import Problem, Refusal, TooLarge, UnsupportedLayers
 from edgednn.graph import Node
@@ -27,14 +29,21 @@ from firmware_sim.formats import kpu
 _KPU_ALIGNMENT = 2 * kpu.LINE_BYTES
 # Each band repeats its layer's weights in the file.
 _MOST_BANDS = 32
+_WORTH_COLLECTING = 2**22
 
 Lifetimes = dict[RamBlock, memory.LiveBlock]
 
 
 def encode(quantized: Quantized, version: int | None = None) -> Compiled:
     """Without a version: v3, which every firmware loads, unless only v4 can express the model."""
-    if version:
-        return _encode(quantized, CpuV3 if version == 3 else CpuV4)
+    compiled = _encode(quantized, CpuV3 if version == 3 else CpuV4) if version else _encode_either(quantized)
+    # Blocks and steps refer to each other, so only the collector frees them, and the float weights that they reach.
+    if len(compiled.data) > _WORTH_COLLECTING:
+        gc.collect()
+    return compiled
+
+
+def _encode_either(quantized: Quantized) -> Compiled:
     try:
         return _encode(quantized, CpuV3)
     except UnsupportedLayers as refused:
