@@ -14,10 +14,10 @@ __all__ = ["FirmwareError", "load"]
 def load(source: str | os.PathLike[str] | bytes) -> "Model":
     """Prepares a .kmodel, the model in a .kfpkg, or a .tflite. The content decides, not the name."""
     # Imported here, so that importing this package does not import NumPy.
-    from firmware_sim.formats.files import read
+    from firmware_sim.formats.files import is_tflite, read
 
     data = read(source)
-    if data[4:8] == b"TFL3":
+    if is_tflite(data):
         from firmware_sim.micro import MicroModel
 
         return MicroModel(data)

@@ -17,7 +17,7 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats import kpu
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.session import Ending
+from firmware_sim.maixpy.results import Ending
 from tools import benchmarking
 
 FEATURES = 1024  # so each output of the dense layer adds 4 KiB

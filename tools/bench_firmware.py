@@ -34,8 +34,7 @@ from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.k210.reading import parse
 from firmware_sim.maixpy.device import run_script
-from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.sensor import COLOUR_BARS
+from firmware_sim.maixpy.hardware import COLOUR_BARS, Hardware
 from tests.support.k210_trials import try_on_k210
 from tests.support.random_graphs import random_graph
 from tools import benchmarking

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.emulator.introspection import introspect
 from firmware_sim.emulator.models import run_models
-from firmware_sim.emulator.survey import survey
 from tests.support import firmware_cases
 
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("firmware", type=Path, help="an image that loads kmodel v4")
     image, trials = FirmwareImage.read(parser.parse_args().firmware), firmware_cases.generated()
     runs = run_models(image, [(trial.data, trial.x) for trial in trials.values()])
-    arrays = {"release": np.array(survey(image).release)}
+    arrays = {"release": np.array(introspect(image).release)}
     for (name, trial), run in zip(trials.items(), runs, strict=True):
         arrays |= {f"{name}.kmodel": np.frombuffer(trial.data, np.uint8), f"{name}.x": trial.x, f"{name}.y": run.output}
     np.savez_compressed(firmware_cases.RECORD, **arrays)

@@ -15,7 +15,7 @@ from firmware_sim.board.profiles import Firmware, too_old
 from firmware_sim.maixpy.stimuli import Message, Press
 
 if TYPE_CHECKING:
-    from firmware_sim.maixpy.device import Run
+    from firmware_sim.maixpy.results import Run
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _EVENTS_SHOWN = 12

@@ -16,9 +16,8 @@ from firmware_sim.board.running import run_on
 from firmware_sim.formats import files
 from firmware_sim.k210 import K210Model
 from firmware_sim.k210.reading import parse
-from firmware_sim.maixpy.device import Run
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.session import Ending
+from firmware_sim.maixpy.results import Ending, Run
 
 _REHEARSED_FRAMES = 2
 

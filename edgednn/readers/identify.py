@@ -6,7 +6,7 @@ from typing import Literal
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
-from firmware_sim.formats.files import bad_download
+from firmware_sim.formats.files import bad_download, is_kmodel, is_tflite
 from firmware_sim.units import byte_size
 
 # Each is also the name of its reader's module.
@@ -20,10 +20,7 @@ _PICKLED = "is a PyTorch checkpoint or another pickle, which holds code. Export 
 _WEIGHTS = "holds weights only, without the network. Load them into the network and save or export the whole model."
 _CUT_SHORT = "is truncated or damaged. Copy or download it again."
 
-_MISTAKEN_HEADS = {
-    (b"\x03\0\0\0", b"\0\0\0\x03", b"LDMK", b"KMDL"): _COMPILED,
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): _PICKLED,
-}
+_PICKLE_HEADS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _MISTAKEN_MEMBERS = {"flash-list.json": _COMPILED, "data.pkl": _PICKLED}
 _WEIGHT_SUFFIXES = (".safetensors", ".weights", ".ckpt", ".index", ".data-00000-of-00001")
 _MODEL_SUFFIXES = (".h5", ".hdf5", ".keras", ".tflite", ".onnx")
@@ -47,15 +44,16 @@ def identify(path: Path) -> Format:
         head = file.read(64)
     if head.startswith(b"\x89HDF"):
         return "keras"
-    if head[4:8] == b"TFL3":
+    if is_tflite(head):
         return "tflite"
     if is_archive(path):
         return _identify_archive(path)
     if explanation := bad_download(head):
         raise EdgeDNNError(f"{path} {explanation}")
-    for heads, explanation in _MISTAKEN_HEADS.items():
-        if head.lstrip().startswith(heads):
-            raise EdgeDNNError(f"{path} {explanation}")
+    if is_kmodel(head):
+        raise EdgeDNNError(f"{path} {_COMPILED}")
+    if head.startswith(_PICKLE_HEADS):
+        raise EdgeDNNError(f"{path} {_PICKLED}")
     suffix = path.suffix.lower()
     if suffix in _WEIGHT_SUFFIXES:
         raise EdgeDNNError(f"{path} {_WEIGHTS}")

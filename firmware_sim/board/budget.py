@@ -49,7 +49,9 @@ def streamed_model_bytes(largest_layer: int, buffers: int = 1) -> int:
 
 @dataclass(frozen=True)
 class Budget:
-    firmware: Firmware
+    """A heap, and what takes how much of it."""
+
+    capacity: int
     items: dict[str, int]
 
     @property
@@ -63,14 +65,14 @@ class Budget:
     @property
     def spare(self) -> int:
         """Negative when the items do not fit."""
-        return self.firmware.heap_bytes - self.used
+        return self.capacity - self.used
 
     @property
     def fits(self) -> bool:
         return self.spare >= 0
 
     def __str__(self) -> str:
-        return itemise(self.items, self.firmware.heap_bytes)
+        return itemise(self.items, self.capacity)
 
 
 def itemise(items: dict[str, int], capacity: int) -> str:
@@ -96,4 +98,4 @@ def budget(
         "screen": screen_bytes(screen) if screen else 0,
     }
     items = {"model": model_bytes, **later, "loading from flash": max(borrowed - sum(later.values()), 0)}
-    return Budget(firmware, items | {"Python heap": firmware.python_heap_bytes if python_heap is None else python_heap})
+    return Budget(firmware.heap_bytes, items | {"Python heap": python_heap or firmware.python_heap_bytes})

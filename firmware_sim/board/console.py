@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from firmware_sim.maixpy.device import Device
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.session import Ending
+from firmware_sim.maixpy.results import Ending
 
 RAW_MODE, FRIENDLY_MODE, INTERRUPT, END = 1, 2, 3, 4
 RECEIVE_BUFFER_BYTES = 2048

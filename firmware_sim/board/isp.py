@@ -13,6 +13,7 @@ _HEADER = struct.Struct("<HHIII")  # operation, zero, CRC-32 of all that follows
 _CHECKED_FROM = 8
 _SHORT_REQUEST_BYTES = 13
 _FIRMWARE_HEADER = struct.Struct("<BI")  # flags, length
+WRAPPING_BYTES = _FIRMWARE_HEADER.size + hashlib.sha256().digest_size
 
 
 class Operation(IntEnum):
@@ -89,7 +90,6 @@ class Loader:
 
 def firmware_image(firmware: Firmware) -> bytes:
     """The image, or filler of the firmware's size, wrapped as the boot ROM wants it: a write over it shows."""
-    length = firmware.flash_bytes - _FIRMWARE_HEADER.size - hashlib.sha256().digest_size
-    program = firmware.image.data if firmware.image else bytes(length)
+    program = firmware.image.data if firmware.image else bytes(firmware.flash_bytes - WRAPPING_BYTES)
     wrapped = _FIRMWARE_HEADER.pack(0, len(program)) + program
     return wrapped + hashlib.sha256(wrapped).digest()

@@ -3,9 +3,9 @@
 import codecs
 from dataclasses import replace
 
-from firmware_sim.maixpy.device import Run, run_script
+from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.session import Finding
+from firmware_sim.maixpy.results import Finding, Run
 
 _BYTE_ORDER_MARK = (
     "The file starts with a byte order mark, which the firmware takes for part of a name, and fails on. "

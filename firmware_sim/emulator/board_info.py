@@ -2,8 +2,8 @@
 
 import re
 
+from firmware_sim.emulator.introspection import STARTUP_SCRIPTS
 from firmware_sim.emulator.machine import Machine
-from firmware_sim.emulator.survey import STARTUP_SCRIPTS
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.pins import pin_names
 

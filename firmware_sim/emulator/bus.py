@@ -21,7 +21,7 @@ class Crash(Exception):
     """The program did something that the chip does not survive. The message is a clause that says what."""
 
 
-class Device:
+class Peripheral:
     """Registers that keep what is written to them, until a subclass gives them a meaning."""
 
     size = PAGE
@@ -46,7 +46,7 @@ class Device:
 class Bus:
     def __init__(self) -> None:
         self.ram = np.zeros(RAM_BYTES, np.uint8)
-        self.devices: dict[int, Device] = {}
+        self.devices: dict[int, Peripheral] = {}
         # Registers that are only memory cost no call into Python.
         self.plain: dict[int, Array] = {}
         # For such pages that need to know of a store: what to call after it.
@@ -63,5 +63,5 @@ class Bus:
                 return self.ram[address - start : address - start + size]
         raise Crash(f"{user} was sent to address {address:#x}, where there is no memory for {size:,} bytes")
 
-    def device_at(self, address: int) -> Device | None:
+    def device_at(self, address: int) -> Peripheral | None:
         return self.devices.get(address & -PAGE)

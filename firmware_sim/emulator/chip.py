@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from firmware_sim.board.flash import Flash
-from firmware_sim.emulator.bus import PAGE, Bus, Device, Line
+from firmware_sim.emulator.bus import PAGE, Bus, Line, Peripheral
 from firmware_sim.emulator.clock import Clock
 from firmware_sim.emulator.devices import dma, i2c, spi
 from firmware_sim.emulator.devices.camera import Camera
@@ -61,7 +61,7 @@ class Parts:
     record: Callable[[int, int], Array] = lambda words, rate: np.zeros(words, np.int32)
 
 
-class _Absent(Device):
+class _Absent(Peripheral):
     def __init__(self, report: Callable[[], None]) -> None:
         super().__init__()
         self._report = report

@@ -14,7 +14,6 @@ from firmware_sim.emulator.fat import FolderDisk
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.machine import decode
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.sensor import COLOUR_BARS
 
 _SHORTEST_SLEEP = 0.01
 
@@ -42,11 +41,10 @@ class EmulatedConsole:
     def _run(self) -> None:
         hardware = self._hardware
         sensor = sensor_for(hardware.board.camera)
-        images = hardware.pictures if len(hardware.pictures) else [COLOUR_BARS]
         try:
             while not self._stopping.is_set():
                 with FolderDisk(hardware.card, {}) if hardware.card else nullcontext() as disk:
-                    parts = Parts(hardware.flash, sensor, lambda: images[next(self._frames) % len(images)], disk)
+                    parts = Parts(hardware.flash, sensor, lambda: hardware.scene(next(self._frames)), disk)
                     self._until_reset(Chip(self._image.data, parts))
         except Crash as crash:
             hardware.console(f"\nThe firmware crashed: {crash}. The board hangs until it is flashed.\n")

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from firmware_sim.emulator.bus import Device, Line
+from firmware_sim.emulator.bus import Line, Peripheral
 from firmware_sim.emulator.clock import Clock
 from firmware_sim.emulator.processor import EXTERNAL, SOFTWARE, TIMER, Core
 
@@ -13,7 +13,7 @@ _ENABLES, _ENABLES_PER_CORE = 0x2000, 0x100
 _THRESHOLD, _CLAIM, _TARGET_PER_CORE = 0x200000, 0x200004, 0x2000
 
 
-class Clint(Device):
+class Clint(Peripheral):
     size = 0x10000
 
     def __init__(self, clock: Clock, cores: list[Core]) -> None:
@@ -42,7 +42,7 @@ class Clint(Device):
             self._clock.set(self._alarms[number], due)
 
 
-class Plic(Device):
+class Plic(Peripheral):
     """Sources are levels. One that has been claimed is held back until its handler completes it."""
 
     size = 0x400000

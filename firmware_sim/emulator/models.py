@@ -10,8 +10,8 @@ import numpy as np
 from firmware_sim import k210
 from firmware_sim.board.profiles import KIB
 from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.emulator.introspection import introspect
 from firmware_sim.emulator.scripts import emulate
-from firmware_sim.emulator.survey import survey
 from firmware_sim.errors import FirmwareError
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.hardware import Hardware
@@ -75,7 +75,7 @@ def run_models(image: FirmwareImage, trials: Sequence[tuple[bytes, Array | None]
 
     CanMV takes only images.
     """
-    script, python_heap = _SCRIPT + _RUNS[survey(image).module], _SCRIPT_BYTES
+    script, python_heap = _SCRIPT + _RUNS[introspect(image).module], _SCRIPT_BYTES
     with tempfile.TemporaryDirectory() as folder:
         card = Path(folder)
         for number, (data, x) in enumerate(trials):

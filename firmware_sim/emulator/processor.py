@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import unicorn
 from unicorn import riscv_const as riscv
 
-from firmware_sim.emulator.bus import PAGE, RAM, RAM_BYTES, UNCACHED_RAM, Bus, Crash, Device
+from firmware_sim.emulator.bus import PAGE, RAM, RAM_BYTES, UNCACHED_RAM, Bus, Crash, Peripheral
 from firmware_sim.emulator.landmarks import Csr, CsrAccess, find_landmarks
 from firmware_sim.formats.records import align
 
@@ -36,7 +36,7 @@ _TRANSLATION_BYTES = 128 * 2**20
 _WORD = 2**32 - 1
 
 
-class Time(Protocol):
+class CycleCounter(Protocol):
     def read(self, core: "Core", address: int) -> int:
         """The cycle counter, for the instruction that ends at an address."""
 
@@ -44,7 +44,7 @@ class Time(Protocol):
 
 
 class Core:
-    def __init__(self, number: int, bus: Bus, program: bytes, time: Time) -> None:
+    def __init__(self, number: int, bus: Bus, program: bytes, time: CycleCounter) -> None:
         self.number, self._time = number, time
         self.pc = RAM
         # Whether the last run ended early, because the core waits for something to happen.
@@ -243,13 +243,13 @@ def _find_counter(engine: Any) -> _Counter:
     return _Counter.from_address(engine._uch.value + index * ctypes.sizeof(ctypes.c_size_t))
 
 
-def _read_device(engine: Any, offset: int, size: int, device: Device) -> int:
+def _read_device(engine: Any, offset: int, size: int, device: Peripheral) -> int:
     if size == 8:
         return device.read(offset) | device.read(offset + 4) << 32
     return device.read(offset & ~3) >> 8 * (offset & 3)
 
 
-def _write_device(engine: Any, offset: int, size: int, value: int, device: Device) -> None:
+def _write_device(engine: Any, offset: int, size: int, value: int, device: Peripheral) -> None:
     if size < 4:
         shift, offset = 8 * (offset & 3), offset & ~3
         value = device.registers[offset] & ~(256**size - 1 << shift) | value << shift

@@ -6,6 +6,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import pairwise
 
+from firmware_sim.board.budget import Budget
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA
 from firmware_sim.emulator.board_info import supply_pin_names
 from firmware_sim.emulator.bus import Crash
@@ -13,17 +14,16 @@ from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import sensor_for
 from firmware_sim.emulator.fat import FolderDisk
 from firmware_sim.emulator.image import FirmwareImage
+from firmware_sim.emulator.introspection import STARTUP_SCRIPTS, Builtin, introspect
 from firmware_sim.emulator.machine import COMMAND_END, INTERRUPT, Deadline, Machine
-from firmware_sim.emulator.survey import STARTUP_SCRIPTS, Call, survey
 from firmware_sim.emulator.transcript import SCRIPT_PATH, Transcript, last_place
 from firmware_sim.errors import FirmwareError
 from firmware_sim.kernels import Array
-from firmware_sim.maixpy.device import MAX_RESETS, Run, default_frames
-from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.heap import HeapUse
+from firmware_sim.maixpy.device import MAX_RESETS, default_frames
+from firmware_sim.maixpy.hardware import NO_IMAGES, Hardware
 from firmware_sim.maixpy.microphone import NO_SOUND, Microphone
-from firmware_sim.maixpy.sensor import COLOUR_BARS
-from firmware_sim.maixpy.session import IDLE_TIME, Ending, Event, Finding, Record
+from firmware_sim.maixpy.results import Ending, Event, Finding, Run, RunLog, frame_rate
+from firmware_sim.maixpy.session import IDLE_TIME
 from firmware_sim.maixpy.stimuli import Timeline
 from firmware_sim.maixpy.wiring import Wiring
 
@@ -39,7 +39,7 @@ _FULL_HEAP = (
     "The firmware had run out of system heap. Use a smaller model, Python heap or frame, or load from a card. "
     "Without an image, sim tries such cures and names those that work."
 )
-_UNWATCHED = (Call.MARK, Call.HEAP_FREE, Call.COLLECT, Call.ALLOCATED)
+_UNWATCHED = (Builtin.MARK, Builtin.HEAP_FREE, Builtin.COLLECT, Builtin.ALLOCATED)
 
 
 def emulate(
@@ -60,24 +60,24 @@ def emulate(
 class _Runner:
     def __init__(self, hardware: Hardware, image: FirmwareImage, frames: int | None, name: str) -> None:
         self._hardware, self._frames, self._name = hardware, frames, name
-        self._survey = survey(image)
-        self._record, self._transcript = Record(), Transcript(name, hardware.console)
+        self._facts = introspect(image)
+        self._record, self._transcript = RunLog(), Transcript(name, hardware.console)
         self._timeline = Timeline(hardware.presses, hardware.messages)
         flash = copy.deepcopy(hardware.flash)
         if any(written.stop > FILE_SYSTEM_AREA.start for written in flash.written):
             self._note("flash", f"The flash from {FILE_SYSTEM_AREA.start:#x} on was replaced by an empty file system.")
-        flash.write(FILE_SYSTEM_AREA.start, self._survey.file_system)
+        flash.write(FILE_SYSTEM_AREA.start, self._facts.file_system)
         self._disk = FolderDisk(hardware.card, dict.fromkeys(STARTUP_SCRIPTS, b"")) if hardware.card else None
         sensor = sensor_for(hardware.board.camera)
         self._microphone = Microphone(hardware.sound)
         parts = Parts(flash, sensor, self._scene, self._disk, self._on_output, self._on_absent, self._listen)
         self._machine = Machine(image, parts)
-        self._calls: deque[Call] = deque()
-        self._seen: set[Call] = set()
+        self._calls: deque[Builtin] = deque()
+        self._seen: set[Builtin] = set()
         self._frame_starts: list[tuple[float, int]] = []  # seconds and instructions
         self._marks: list[int] = []
         self._pin_used = 0  # core 0's instructions at the script's last use of a pin
-        self._least_free = self._survey.heap_bytes or 0
+        self._least_free = self._facts.heap_bytes or 0
         # When the script began, while it runs.
         self._started: float | None = None
 
@@ -110,8 +110,8 @@ class _Runner:
         for name, content in hardware.spiffs.files.items():
             if name not in STARTUP_SCRIPTS:
                 machine.write_file(f"/flash/{name}", bytes(content))
-        if hardware.python_heap_bytes not in (None, self._survey.python_heap_bytes):
-            machine.execute(f"__import__({self._survey.module!r}).utils.gc_heap_size({hardware.python_heap_bytes})")
+        if hardware.python_heap_bytes not in (None, self._facts.python_heap_bytes):
+            machine.execute(f"__import__({self._facts.module!r}).utils.gc_heap_size({hardware.python_heap_bytes})")
             self._restart()
 
     def _restart(self) -> None:
@@ -132,13 +132,13 @@ class _Runner:
 
     def _execute(self) -> Ending:
         machine, chip = self._machine, self._machine.chip
-        for call, addresses in self._survey.functions.items():
+        for call, addresses in self._facts.functions.items():
             for address in () if call in _UNWATCHED else addresses:
                 chip.cores[0].watch(address, partial(self._calls.append, call))
-        for address in self._survey.functions[Call.MARK]:
+        for address in self._facts.functions[Builtin.MARK]:
             chip.cores[0].watch(address, lambda: self._marks.append(chip.instructions))
         self._frame_starts.clear()
-        self._least_free = self._survey.heap_bytes or 0
+        self._least_free = self._facts.heap_bytes or 0
         self._started, self._wiring = chip.clock.seconds, Wiring(self._timeline)
         self._deadline = Deadline(chip, IDLE_TIME, MAX_BUSY_INSTRUCTIONS)
         machine.start(f"__import__('gc').collect(); execfile({SCRIPT_PATH!r})")
@@ -151,21 +151,21 @@ class _Runner:
 
     def _follow_calls(self) -> Ending | None:
         while self._calls:
-            call, has_camera = self._calls.popleft(), Call.START_CAMERA in self._seen
-            if call is Call.START_CAMERA and not has_camera:
+            call, has_camera = self._calls.popleft(), Builtin.START_CAMERA in self._seen
+            if call is Builtin.START_CAMERA and not has_camera:
                 self._record.frames = 0
                 self._frame_starts.clear()
-            elif call is Call.DISPLAY and not has_camera:
+            elif call is Builtin.DISPLAY and not has_camera:
                 self._show_screen()
-            elif call is Call.READ_UART and any(uart.listening for uart in self._machine.chip.uarts):
+            elif call is Builtin.READ_UART and any(uart.listening for uart in self._machine.chip.uarts):
                 self._wiring.poll("--uart", self._seconds)
-            elif call is (Call.SNAPSHOT if has_camera else Call.RUN_MODEL):
+            elif call is (Builtin.SNAPSHOT if has_camera else Builtin.RUN_MODEL):
                 least = 0 if has_camera else MODEL_RUNS
                 if not self._begin_frame(self._frames or max(default_frames(self._hardware), least)):
                     return Ending.OUT_OF_FRAMES
                 if has_camera and len(self._frame_starts) == 1 and not self._hardware.apply_flips:
                     self._machine.chip.sensor.take_as_upright()
-            if call is Call.USE_PIN:
+            if call is Builtin.USE_PIN:
                 self._pin_used = self._machine.chip.cores[0].executed
             self._seen.add(call)
         return None
@@ -205,7 +205,7 @@ class _Runner:
         if self._microphone.has_ended:
             return Ending.OUT_OF_FRAMES
         # Threads outlive the script that started them.
-        if traceback is not None and (chip.resting or Call.START_THREAD not in self._seen):
+        if traceback is not None and (chip.resting or Builtin.START_THREAD not in self._seen):
             return Ending.FINISHED
         return self._give_up() if self._deadline.passed else None
 
@@ -239,19 +239,17 @@ class _Runner:
         if ending is Ending.EXCEPTION and self._ran_out_of_heap:
             self._note("system-heap", _FULL_HEAP, last_place(transcript.traceback or ""))
         transcript.say(transcript.traceback or "")
-        never_ran = Call.LOAD_MODEL in self._seen and Call.RUN_MODEL not in self._seen
+        never_ran = Builtin.LOAD_MODEL in self._seen and Builtin.RUN_MODEL not in self._seen
         if never_ran and ending in (Ending.FINISHED, Ending.OUT_OF_FRAMES, Ending.IDLE):
             self._note("never-ran", "A model was loaded, but never ran. --press and --uart give a script input.")
-        seconds = [start for start, _ in self._frame_starts]
-        has_rate = len(seconds) > 1 and not never_ran
         allocated = 0
         if ending not in (Ending.CRASH, Ending.RESET):
             self._look_at_heap()
-            self._call(Call.COLLECT)
-            allocated = self._call(Call.ALLOCATED) or 0
-        heap = self._survey.heap_bytes or 0
-        python_heap = self._machine.python_heap_bytes or self._survey.python_heap_bytes
-        used = max(heap - self._least_free, python_heap)
+            self._call(Builtin.COLLECT)
+            allocated = self._call(Builtin.ALLOCATED) or 0
+        heap = self._facts.heap_bytes or 0
+        python_heap = self._machine.python_heap_bytes or self._facts.python_heap_bytes
+        rest = max(heap - self._least_free - python_heap, 0)
         return Run(
             ending,
             transcript.text,
@@ -259,32 +257,29 @@ class _Runner:
             findings=self._record.findings,
             events=self._record.events,
             frames=self._record.frames,
-            estimated_fps=(len(seconds) - 1) / (seconds[-1] - seconds[0]) if has_rate else None,
-            system_heap=HeapUse(heap, {"Python heap": python_heap, "the rest": used - python_heap}, used),
-            python_heap=HeapUse(python_heap, {"live objects": allocated}, allocated),
+            estimated_fps=None if never_ran else frame_rate([start for start, _ in self._frame_starts]),
+            system_heap=Budget(heap, {"Python heap": python_heap, "the rest": rest}),
+            python_heap=Budget(python_heap, {"live objects": allocated}),
             frame_instructions=[after - before for (_, before), (_, after) in pairwise(self._frame_starts)],
             marks=self._marks,
         )
 
     def _look_at_heap(self) -> None:
-        if (free := self._call(Call.HEAP_FREE)) is not None:
+        if (free := self._call(Builtin.HEAP_FREE)) is not None:
             self._least_free = min(self._least_free, free)
 
-    def _call(self, call: Call) -> int | None:
+    def _call(self, call: Builtin) -> int | None:
         """The result as one of MicroPython's small integers, which are stored doubled."""
-        for address in self._survey.functions[call]:
+        for address in self._facts.functions[call]:
             with suppress(Crash):
                 if (result := self._machine.chip.cores[0].call(address, _CALL_INSTRUCTIONS)) is not None:
                     return result >> 1
         return None
 
     def _scene(self) -> Array:
-        images = self._hardware.pictures
-        if not len(images):
-            self._note("no-images", "The camera shows colour bars. Give it images with --camera.")
-            images = [COLOUR_BARS]
-        scene: Array = images[max(self._record.frames - 1, 0) % len(images)]
-        return scene
+        if not len(self._hardware.pictures):
+            self._note("no-images", NO_IMAGES)
+        return self._hardware.scene(max(self._record.frames - 1, 0))
 
     def _listen(self, words: int, rate: int) -> Array:
         if not self._hardware.sound:

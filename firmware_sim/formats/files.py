@@ -30,24 +30,37 @@ def read(source: str | os.PathLike[str] | Buffer) -> bytes:
         raise FirmwareError(f"cannot read {path}: {error.strerror}") from None
 
 
+def is_tflite(data: Buffer) -> bool:
+    return data[4:8] == b"TFL3"
+
+
+def kmodel_version(data: Buffer) -> int | None:
+    """By the header alone."""
+    if data[:4] == _LATER and (version := int.from_bytes(data[4:8], "little")) >= 4:
+        return version
+    return 3 if data[:4] == _V3 else None
+
+
+def is_kmodel(data: Buffer) -> bool:
+    """In either byte order."""
+    return bool(kmodel_version(data) or kmodel_version(swap_words(data[:8])))
+
+
 def find_kmodel(data: Buffer) -> tuple[int, Buffer]:
     """The version, 3 or 4, and the bytes of a kmodel that may be byte-swapped or lie in a .kfpkg."""
     if data[:4] == _ZIP:
         data = _unpack(data)
-    if data[:4] in (_V3[::-1], _LATER[::-1]):
+    if kmodel_version(swap_words(data[:8])):
         data = swap_words(data)
-    if data[:4] == _V3:
-        return 3, data
-    if data[:4] != _LATER:
+    if not (version := kmodel_version(data)):
         raise FirmwareError(_why_unknown(data))
-    version = int.from_bytes(data[4:8], "little")
     if version > 4:
         loader = "only the Kendryte standalone SDK loads it, from C" if version == 5 else "no K210 firmware loads it"
         raise FirmwareError(
             f"this is a kmodel v{version}, from nncase 1.0 or later: {loader}. MaixPy and CanMV take v3 and v4; "
             "convert the source model (.h5, .tflite or .onnx) again"
         )
-    return 4, data
+    return version, data
 
 
 def swap_words(data: Buffer) -> bytes:
@@ -59,8 +72,7 @@ def _unpack(package: Buffer) -> bytes:
     from firmware_sim.formats import kfpkg  # zipfile is slow to import
 
     payloads = [entry for entry in kfpkg.loads(package) if not entry.firmware]
-    signatures = (_V3, _LATER, _V3[::-1], _LATER[::-1])
-    models = [entry for entry in payloads if entry.data.startswith(signatures)] or payloads
+    models = [each for each in payloads if is_kmodel(each.data)] or payloads
     if not models:
         raise FirmwareError("the .kfpkg holds no model")
     if len(models) > 1:

@@ -10,10 +10,9 @@ from firmware_sim.board.profiles import Size
 from firmware_sim.errors import FirmwareError
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import yolo
-from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.image import Image
-from firmware_sim.maixpy.network import Network, read_flash, refusal
-from firmware_sim.maixpy.session import Session
+from firmware_sim.maixpy.network import LoadedModel, read_file, read_flash, refusal
+from firmware_sim.maixpy.session import SessionBound
 from firmware_sim.maixpy.values import Single, integer
 
 MAX_MODELS = 8
@@ -63,22 +62,19 @@ class RegionLayer:
         return rows
 
 
-class KPU:
-    # Each session has a subclass that sets these.
-    session: ClassVar[Session]
-    files: ClassVar[Files]
-    networks: ClassVar[list[Network]]
+class KPU(SessionBound):
+    models: ClassVar[list[LoadedModel]]
 
     sigmoid, softmax, feature_compare = staticmethod(sigmoid), staticmethod(softmax), staticmethod(feature_compare)
     Act = SimpleNamespace(sigmoid=sigmoid, softmax=softmax)
     Feat = SimpleNamespace(calculate=feature, compare=feature_compare)
 
     def __init__(self) -> None:
-        self._held: Network | None = None
+        self._held: LoadedModel | None = None
         self._region: RegionLayer | None = None
 
     @property
-    def _network(self) -> Network:
+    def _network(self) -> LoadedModel:
         if self._held is None:
             self.session.crash("load", "No model has been loaded into this KPU object.")
         self._held.check_loaded()
@@ -93,25 +89,22 @@ class KPU:
 
     def load(self, source: int | str, size: int = 0) -> None:
         session = self.session
-        if isinstance(source, int):
-            data, place = read_flash(session, source)[: size or None], f"The flash at {source:#x}"
-        else:
-            try:
-                data, place = self.files.read(source, session.hardware.firmware.heap_bytes * 4), source
-            except OSError as error:
-                raise session.fail(OSError("Failed to read file"), "load", " ".join(error.__notes__)) from None
-        cause = refusal(session, data, place)
-        if sum(network.loaded for network in self.networks) >= MAX_MODELS:
-            cause = "Eight models are loaded already. Free one with deinit()."
-        if not cause:
-            try:
-                no_room = MemoryError("model buffer memory allocation failed")
-                self._held = Network(session, data, no_room, in_flash=isinstance(source, int))
-                self.networks.append(self._held)
-                return
-            except FirmwareError as error:
-                cause = f"{place} is no sound model: {error}."
-        raise session.fail(OSError("Failed to init model"), "load", cause)
+        try:
+            data = (
+                read_flash(session, source)[: size or None] if isinstance(source, int) else read_file(session, source)
+            )
+        except OSError as error:
+            raise session.fail(OSError("Failed to read file"), "load", " ".join(error.__notes__)) from None
+        failure = OSError("Failed to init model")
+        if sum(model.loaded for model in self.models) >= MAX_MODELS:
+            raise session.fail(failure, "load", "Eight models are loaded already. Free one with deinit().")
+        if cause := refusal(session, source, data):
+            raise session.fail(failure, "load", cause)
+        try:
+            self._held = LoadedModel(session, source, data, MemoryError("model buffer memory allocation failed"))
+        except FirmwareError as error:
+            raise session.fail(failure, "load", str(error)) from None
+        self.models.append(self._held)
 
     def deinit(self) -> None:
         if self._held and self._held.loaded:
@@ -125,7 +118,7 @@ class KPU:
                 network.planes(input, OSError("Image formart error, use pix_to_ai() method to convert for kpu"))
             )
         else:
-            network.run(np.frombuffer(self.files.read(input), network.model.input.dtype))
+            network.run(np.frombuffer(self.session.files.read(input), network.model.input.dtype))
 
     def get_outputs(self, index: int = 0) -> list[float]:
         return _listed(self._output(index))
@@ -181,16 +174,6 @@ class KPU:
             height, width = model.input.shape[-2:]
             channels, rows, columns = model.last_kpu_map or (0, 0, 0)
             classes = channels // count - yolo.BOX_CHANNELS
-            sizes = {"img_w": width, "img_h": height, "net_w": width, "net_h": height}
-            self.init_yolo2(
-                anchor,
-                count,
-                **sizes,
-                layer_w=columns,
-                layer_h=rows,
-                threshold=threshold,
-                nms_value=nms,
-                classes=classes,
-            )
+            self.init_yolo2(anchor, count, width, height, width, height, columns, rows, threshold, nms, classes)
 
         return SimpleNamespace(init=init, run=self.regionlayer_yolo2)

@@ -10,7 +10,8 @@ from contextlib import suppress
 from types import CodeType
 from typing import Any
 
-from firmware_sim.maixpy.session import ITEM_TIME, PULSE, Finding, Record
+from firmware_sim.maixpy.results import Finding, RunLog
+from firmware_sim.maixpy.session import ITEM_TIME, PULSE
 from firmware_sim.maixpy.values import explained
 
 ENDLESS_PASS = "__endless_pass__"
@@ -20,7 +21,7 @@ _NEWER_SYNTAX = {ast.JoinedStr: "f-strings", ast.NamedExpr: "the := operator", a
 _PARSING = threading.Lock()
 
 
-def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
+def compile_script(source: str | bytes, name: str, record: RunLog) -> CodeType:
     """Every loop pass and every `except` clause starts with a call to the simulator. Line numbers stay as they are."""
     # CPython warns of `x is 1` and of unknown escapes, which MicroPython takes without a word.
     with _PARSING, warnings.catch_warnings(action="ignore"):
@@ -28,7 +29,7 @@ def compile_script(source: str | bytes, name: str, record: Record) -> CodeType:
         return compile(_instrumented(tree, name, record), name, "exec", dont_inherit=True)
 
 
-def _instrumented(tree: ast.Module, name: str, record: Record) -> ast.Module:
+def _instrumented(tree: ast.Module, name: str, record: RunLog) -> ast.Module:
     nodes = list(ast.walk(tree))
     for node in nodes:
         if feature := _NEWER_SYNTAX.get(type(node)):

@@ -4,13 +4,13 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
+from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP, Budget
 from firmware_sim.board.profiles import KIB, alternatives
+from firmware_sim.formats.records import align
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.heap import HeapUse
 
 # The peaks of the system heap and the Python heap, or None if the script does not get through on this hardware.
-Trial = Callable[[Hardware], tuple[HeapUse, HeapUse] | None]
+Trial = Callable[[Hardware], tuple[Budget, Budget] | None]
 
 _PLENTY = 2**25
 # For the script's own small objects, which the simulator does not count.
@@ -25,9 +25,9 @@ def heap_cures(hardware: Hardware, trial: Trial) -> str:
     return f"Make room with {', or '.join([*cures, 'a smaller model, frame size or images'])}."
 
 
-def _working(hardware: Hardware, trial: Trial, system: HeapUse, python: HeapUse) -> Iterator[str]:
+def _working(hardware: Hardware, trial: Trial, system: Budget, python: Budget) -> Iterator[str]:
     """With this firmware, and with the first other one that does."""
-    least = max(-(-(python.used + _SMALL_OBJECTS) // _STEP) * _STEP, SMALLEST_PYTHON_HEAP)
+    least = max(align(python.used + _SMALL_OBJECTS, _STEP), SMALLEST_PYTHON_HEAP)
     for firmware in alternatives(hardware.board, hardware.firmware):
         most = (firmware.heap_bytes - system.used + python.capacity) // _STEP * _STEP
         size = min(max(firmware.python_heap_bytes, least), most)

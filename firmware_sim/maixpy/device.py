@@ -1,16 +1,16 @@
 """A board that is switched on, and the run of one script on it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from firmware_sim.board.budget import Budget
 from firmware_sim.board.profiles import FIRMWARES, Board, Firmware
 from firmware_sim.maixpy.cures import heap_cures
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.heap import HeapUse
 from firmware_sim.maixpy.interpreter import Interpreter
 from firmware_sim.maixpy.microphone import TAIL_SECONDS
-from firmware_sim.maixpy.session import Ending, Event, Finding, Record, Session
+from firmware_sim.maixpy.results import Ending, Finding, Run, RunLog, frame_rate
+from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.stimuli import Timeline
 
 MAX_RESETS = 5
@@ -24,14 +24,14 @@ class Device:
 
     def __init__(self, hardware: Hardware, frame_limit: int | None = None) -> None:
         self.hardware, self._frame_limit = hardware, frame_limit
-        self.record, self._timeline = Record(), Timeline(hardware.presses, hardware.messages)
+        self.record, self._timeline = RunLog(), Timeline(hardware.presses, hardware.messages)
         self.reset()
 
     def reset(self) -> None:
         """Flash, files and stored settings stay. No start-up script is run."""
         self.session = Session(self.hardware, self.record, self._timeline, self._frame_limit)
         self._interpreter = Interpreter(self.session)
-        self.files = self._interpreter.files
+        self.files = self.session.files
 
     def execute(self, source: str | bytes, name: str = "<stdin>") -> tuple[Ending, str]:
         """How the code ended, and its traceback if any. After a reset or a crash, call `reset` to go on."""
@@ -43,27 +43,6 @@ class Device:
     def interrupt(self) -> None:
         """Ctrl-C, from any thread. The running code gets KeyboardInterrupt at its next loop pass or wait."""
         self.session.interrupted = True
-
-
-@dataclass(frozen=True)
-class Run:
-    ending: Ending
-    console: str
-    traceback: str
-    findings: list[Finding]
-    events: list[Event]
-    frames: int
-    estimated_fps: float | None
-    # Each heap at its fullest.
-    system_heap: HeapUse
-    python_heap: HeapUse
-    # Only in a firmware image. Core 0's instructions, without waiting: in each frame, and up to each time.ticks_cpu().
-    frame_instructions: Sequence[int] = ()
-    marks: Sequence[int] = ()
-
-    @property
-    def failed(self) -> bool:
-        return self.ending in (Ending.EXCEPTION, Ending.CRASH, Ending.RESET)
 
 
 def firmware_for(source: bytes, board: Board) -> Firmware:
@@ -88,7 +67,7 @@ def run_script(source: str | bytes, hardware: Hardware, frames: int | None = Non
     if not full:
         return run
 
-    def trial(changed: Hardware) -> tuple[HeapUse, HeapUse] | None:
+    def trial(changed: Hardware) -> tuple[Budget, Budget] | None:
         tried = _run(source, changed, run.frames + 2, name)
         failed = tried.failed or any(finding.kind in (*_FULL_HEAPS, "load") for finding in tried.findings)
         return None if failed else (tried.system_heap, tried.python_heap)
@@ -113,8 +92,6 @@ def _run(source: str | bytes, hardware: Hardware, frames: int, name: str) -> Run
     if traceback:
         console(traceback)
     session, record = device.session, device.record
-    times = session.frame_times
-    fps = (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 and times[-1] > times[0] else None
     run = Run(
         ending,
         "".join(printed),
@@ -122,7 +99,7 @@ def _run(source: str | bytes, hardware: Hardware, frames: int, name: str) -> Run
         findings=record.findings,
         events=record.events,
         frames=record.frames,
-        estimated_fps=fps,
+        estimated_fps=frame_rate(session.frame_times),
         system_heap=session.system_heap.peak,
         python_heap=session.python_heap.peak,
     )

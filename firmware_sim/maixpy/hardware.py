@@ -4,12 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import DEFAULT_BOARD, DEFAULT_FIRMWARE, Board, Firmware
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.microphone import Sound
 from firmware_sim.maixpy.stimuli import Message, Press
 from firmware_sim.maixpy.volumes import Spiffs
+
+# White, yellow, cyan, green, magenta, red, blue and black, with a bit for each of red, green and blue.
+_BARS = np.array([[7, 6, 3, 2, 5, 4, 1, 0]]).repeat(40, axis=1)
+COLOUR_BARS = 255 * (_BARS[..., None] >> [2, 1, 0] & 1).astype(np.uint8)
+NO_IMAGES = "The camera shows colour bars. Give it images with --camera."
 
 
 @dataclass
@@ -39,3 +46,7 @@ class Hardware:
     screen: Callable[[Array], object] | None = None
     # Told of each frame as it begins, as a step of progress.
     on_frame: Callable[[int], object] = lambda steps: None
+
+    def scene(self, frame: int) -> Array:
+        """What the camera sees in a frame, counted from 0."""
+        return self.pictures[frame % len(self.pictures)] if len(self.pictures) else COLOUR_BARS

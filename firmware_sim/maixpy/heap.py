@@ -3,19 +3,8 @@
 import gc
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from firmware_sim.board.budget import itemise
-
-
-@dataclass(frozen=True)
-class HeapUse:
-    capacity: int
-    items: dict[str, int]
-    used: int
-
-    def __str__(self) -> str:
-        return itemise(self.items, self.capacity)
+from firmware_sim.board.budget import Budget
 
 
 class HeapBlock:
@@ -40,8 +29,8 @@ class Heap:
         self.peak = self.use
 
     @property
-    def use(self) -> HeapUse:
-        return HeapUse(self.capacity, dict(+self._ledger), self._ledger.total())
+    def use(self) -> Budget:
+        return Budget(self.capacity, dict(+self._ledger))
 
     @property
     def free(self) -> int:

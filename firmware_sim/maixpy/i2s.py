@@ -4,7 +4,8 @@ from typing import Any
 
 from firmware_sim.maixpy.microphone import NO_SOUND, Microphone
 from firmware_sim.maixpy.peripherals import Recorder
-from firmware_sim.maixpy.session import Ending, Session
+from firmware_sim.maixpy.results import Ending
+from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import integer
 
 
@@ -16,7 +17,7 @@ class Audio:
         return self._words
 
 
-class I2s(Recorder):
+class I2S(Recorder):
     def __init__(self, session: Session) -> None:
         super().__init__(session, "I2S")
         self._microphone = Microphone(session.hardware.sound)

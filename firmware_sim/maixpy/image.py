@@ -5,18 +5,18 @@ import math
 from collections.abc import Callable
 from functools import wraps
 from types import ModuleType
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import PIL.Image
 
 from firmware_sim.board.profiles import QVGA
+from firmware_sim.formats.records import align
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import drawing, pixels
 from firmware_sim.maixpy.drawing import WHITE
-from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.heap import HeapBlock
-from firmware_sim.maixpy.session import Session, script_position
+from firmware_sim.maixpy.session import Session, SessionBound, script_position
 from firmware_sim.maixpy.values import REAL_FIRMWARE, Single, explained, integer, missing, module, uncovered
 
 RGB565, GRAYSCALE = 2, 4
@@ -60,11 +60,7 @@ class Jpeg:
         return self._content
 
 
-class Image:
-    # Each session has a subclass that sets these.
-    session: ClassVar[Session]
-    files: ClassVar[Files]
-
+class Image(SessionBound):
     pixels: Array
     ai: Array | None = None
     # Why the AI buffer does not show what the pixels show.
@@ -80,7 +76,7 @@ class Image:
             width, height = map(integer, size or self.session.hardware.board.screen or QVGA)
             self._allocate("Image()", width, height, np.uint16, copy_to_fb)
             return
-        content = path if from_bytes else self.files.read(path) if isinstance(path, str) else path.read()
+        content = path if from_bytes else self.session.files.read(path) if isinstance(path, str) else path.read()
         try:
             with PIL.Image.open(io.BytesIO(content), formats=["JPEG", "BMP", "PPM"]) as decoded:
                 grey = decoded.mode == "L"
@@ -166,7 +162,7 @@ class Image:
     def save(self, path: str, roi: Any = None, quality: int = 50) -> Self:
         kind = {".bmp": "BMP", ".pgm": "PPM", ".ppm": "PPM"}.get(path[-4:].lower(), "JPEG")
         content = (self.cut(*roi) if roi else self)._encoded(kind, quality)
-        with self.files.open(path, "wb") as file:
+        with self.session.files.open(path, "wb") as file:
             file.write(content)
         return self
 
@@ -184,7 +180,7 @@ class Image:
     def pix_to_ai(self) -> None:
         planes = pixels.to_planes(self.pixels)
         if self.ai is None:
-            padded_width = self.width() if len(planes) == 1 else -(-self.width() // 64) * 64
+            padded_width = self.width() if len(planes) == 1 else align(self.width(), 64)
             self._ai_block = self.session.allocate("AI buffers", padded_width * self.height() * len(planes))
         if self.ai is None or self.ai.shape != planes.shape:
             self.ai = planes
@@ -426,12 +422,6 @@ def warp_affine_ai(source: Image, target: Image, matrix: Any) -> None:
     target.staleness = None
 
 
-def image_module(session: Session, files: Files) -> ModuleType:
-    return module(
-        "image",
-        Image=type("Image", (Image,), {"session": session, "files": files}),
-        get_affine_transform=get_affine_transform,
-        warp_affine_ai=warp_affine_ai,
-        RGB565=RGB565,
-        GRAYSCALE=GRAYSCALE,
-    )
+def image_module(session: Session) -> ModuleType:
+    affine = {"get_affine_transform": get_affine_transform, "warp_affine_ai": warp_affine_ai}
+    return module("image", Image=Image.bind(session), RGB565=RGB565, GRAYSCALE=GRAYSCALE, **affine)

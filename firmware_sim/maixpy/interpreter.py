@@ -11,8 +11,8 @@ from typing import Any
 from firmware_sim.maixpy import library
 from firmware_sim.maixpy.buffers import ByteArray, Bytes
 from firmware_sim.maixpy.compiler import BYTES, ENDLESS_PASS, compile_script
-from firmware_sim.maixpy.files import Files
-from firmware_sim.maixpy.session import PULSE, Ending, Finding, Halt, Interrupt, Session, in_script, script_places
+from firmware_sim.maixpy.results import Ending, Finding
+from firmware_sim.maixpy.session import PULSE, Halt, Interrupt, Session, in_script, script_places
 from firmware_sim.maixpy.values import buffer, explained, module, public, record, single_precision, uncovered
 
 _MAIXPY_ONLY = "This is MaixPy's module. CanMV has `from maix import KPU, GPIO, utils`."
@@ -26,9 +26,8 @@ _PC_BUILTINS = {"breakpoint", "copyright", "credits", "exit", "help", "license",
 
 class Interpreter:
     def __init__(self, session: Session) -> None:
-        self.session = session
-        self.files = Files(session.hardware)
-        self._modules = library.modules(session, self.files)
+        self.session, self.files = session, session.files
+        self._modules = library.modules(session)
         self._last_endless_loop = 0
         self._console = SimpleNamespace(write=self._write, buffer=SimpleNamespace(write=self._write))
         self._modules["sys"] = self._modules["usys"] = module(

@@ -10,13 +10,12 @@ from firmware_sim.board.budget import MAX_STREAMED_LAYERS, decoder_bytes
 from firmware_sim.board.profiles import KIB
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v3
-from firmware_sim.formats.files import swap_words
+from firmware_sim.formats.files import kmodel_version, swap_words
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import yolo
-from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.image import Image
-from firmware_sim.maixpy.kpu_objects import FeatureMap, Fields, Found, LayerInfo
-from firmware_sim.maixpy.network import Network, read_flash, refusal, version
+from firmware_sim.maixpy.kpu_objects import FeatureMap, Fields, LayerInfo, YoloObject
+from firmware_sim.maixpy.network import LoadedModel, read_file, read_flash, refusal
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import REAL_FIRMWARE, Single, explained, integer
 
@@ -39,17 +38,16 @@ Shape = tuple[int, int, int]
 class Net:
     """The `kpu_net` that a script holds."""
 
-    network: Network
-    source: int | str
+    network: LoadedModel
     shapes: dict[int, Shape] = field(default_factory=dict)
     maps: dict[int, FeatureMap] = field(default_factory=dict)
     detector: Fields | None = None
 
     def model_addr(self) -> int | None:
-        return self.source if isinstance(self.source, int) else None
+        return self.network.source if isinstance(self.network.source, int) else None
 
     def model_path(self) -> str | None:
-        return self.source if isinstance(self.source, str) else None
+        return self.network.source if isinstance(self.network.source, str) else None
 
     def model_size(self) -> int:
         return self.network.model.file_bytes
@@ -64,11 +62,11 @@ class Net:
         )
 
 
-class Kpu:
-    def __init__(self, session: Session, files: Files, image_type: type[Image]) -> None:
-        self._session, self._files, self._image_type = session, files, image_type
+class KpuModule:
+    def __init__(self, session: Session, image_type: type[Image]) -> None:
+        self._session, self._image_type = session, image_type
         # A model outlives its last reference until the next collection.
-        self._networks: dict[Network, weakref.ref[Net]] = {}
+        self._networks: dict[LoadedModel, weakref.ref[Net]] = {}
         session.python_heap.finalisers.append(self._collect)
         self.face_encode, self.face_compare = _Closed("face_encode"), _Closed("face_compare")
         self.classifier = _Closed("classifier")
@@ -85,7 +83,7 @@ class Kpu:
         if ".kmodel" not in source:
             raise ValueError(f"{PREFIX}model format don't match, only supply .kmodel ")
         try:
-            data = self._files.read(source, self._session.hardware.firmware.heap_bytes * 4)
+            data = read_file(self._session, source)
         except OSError as error:
             raise self._load_error("load", 2005, " ".join(error.__notes__)) from None
         return self._load("load", source, data)
@@ -93,7 +91,7 @@ class Kpu:
     def load_flash(self, address: int, is_dual_buf: int, batch_size: int, spi_speed: int, /) -> Net:
         data = swap_words(self._read_flash(address))
         self._session.print(f"SPI freq {integer(spi_speed)} Hz")
-        if version(data) == 4:
+        if kmodel_version(data) == 4:
             raise self._load_error("load_flash", 2002, "Only a kmodel v3 runs from flash, and this is a v4.")
         net = self._load("load_flash", address, data, max(spi_speed, 1), bool(is_dual_buf))
         layer_count, most = net.network.layer_count, MAX_STREAMED_LAYERS[2 if is_dual_buf else 1]
@@ -107,19 +105,15 @@ class Kpu:
         return read_flash(self._session, address)
 
     def _load(self, call: str, source: int | str, data: bytes, spi_hertz: int = 0, dual_buffer: bool = False) -> Net:
-        place = source if isinstance(source, str) else f"The flash at {source:#x}"
-        if cause := refusal(self._session, data, place):
-            raise self._load_error(call, 2015 if version(data) == 5 else 2002, cause)
+        if cause := refusal(self._session, source, data):
+            raise self._load_error(call, 2015 if kmodel_version(data) == 5 else 2002, cause)
         if sum(network.loaded for network in self._networks) >= MAX_MODELS:
             raise self._load_error(call, 2009, "Five models are loaded already. Free one with kpu.deinit().")
         try:
-            error, in_flash = self._load_error(call, 2006), isinstance(source, int)
-            network = Network(
-                self._session, data, error, in_flash=in_flash, spi_hertz=spi_hertz, dual_buffer=dual_buffer
-            )
+            network = LoadedModel(self._session, source, data, self._load_error(call, 2006), spi_hertz, dual_buffer)
         except FirmwareError as error:
-            raise self._load_error(call, 2003, f"{place} is no sound model: {error}.") from None
-        net = Net(network, source)
+            raise self._load_error(call, 2003, str(error)) from None
+        net = Net(network)
         self._networks[network] = weakref.ref(net)
         return net
 
@@ -232,7 +226,7 @@ class Kpu:
             else:
                 net.maps[index] = FeatureMap(self._session, result, shape, network.layer_count - 1)
 
-    def _image_input(self, network: Network, image: Image) -> Array:
+    def _image_input(self, network: LoadedModel, image: Image) -> Array:
         if len(network.model.input.shape) < 3:
             cause = "This model takes a list of floats, not an image."
             raise self._session.fail(ValueError(f"{PREFIX}first layer not conv layer!"), "input", cause)
@@ -295,7 +289,7 @@ class Kpu:
         )
         return True
 
-    def run_yolo2(self, net: Any, image: Any) -> list[Found] | None:
+    def run_yolo2(self, net: Any, image: Any) -> list[YoloObject] | None:
         session, detector = self._session, _checked(net).detector
         if detector is None:
             session.crash("anchors", "run_yolo2() is called before init_yolo2().")
@@ -329,7 +323,9 @@ class Kpu:
                 "other memory. Raise the threshold, or call kpu.forward() and decode in the script.",
             )
         height, width = model.input.shape[-2:] if isinstance(image, Image) else (1, 1)
-        return [Found(detection, width, height, index, len(found)) for index, detection in enumerate(found)] or None
+        return [
+            YoloObject(detection, width, height, index, len(found)) for index, detection in enumerate(found)
+        ] or None
 
 
 class _Closed:

@@ -32,7 +32,7 @@ def _printed(fields: dict[str, Any]) -> str:
     return "{" + ", ".join(f'"{name}":{text}' for name, text in zip(fields, texts, strict=True)) + "}"
 
 
-class Found(Fields):
+class YoloObject(Fields):
     def __init__(self, detection: Detection, width: int, height: int, index: int, count: int) -> None:
         rect = dict(zip("xywh", detection.rect(width, height), strict=True))
         score = Single(detection.score)

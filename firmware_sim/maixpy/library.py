@@ -18,13 +18,14 @@ from typing import Any
 
 from firmware_sim.maixpy import buffers, canmv, system
 from firmware_sim.maixpy.files import Files
-from firmware_sim.maixpy.i2s import I2s
+from firmware_sim.maixpy.i2s import I2S
 from firmware_sim.maixpy.image import image_module
-from firmware_sim.maixpy.kpu import Kpu
+from firmware_sim.maixpy.kpu import KpuModule
 from firmware_sim.maixpy.lcd import Lcd
 from firmware_sim.maixpy.peripherals import peripherals
+from firmware_sim.maixpy.results import Ending
 from firmware_sim.maixpy.sensor import Sensor
-from firmware_sim.maixpy.session import Ending, Session
+from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import buffer, module, public, record
 
 _REAL_FUNCTIONS = (
@@ -99,19 +100,18 @@ def _standard_modules(files: Files) -> list[ModuleType]:
     ]
 
 
-def modules(session: Session, files: Files) -> dict[str, ModuleType]:
-    image, pins = image_module(session, files), peripherals(session)
+def modules(session: Session) -> dict[str, ModuleType]:
+    image, pins = image_module(session), peripherals(session)
     maix = {
         "utils": module("utils", system.Utils(session)),
         "freq": module("freq", system.Frequencies(session)),
-        "I2S": I2s(session),
+        "I2S": I2S(session),
         **public(pins, "GPIO FPIOA"),
     }
     if session.hardware.firmware.family == "CanMV":
-        kpu = type("KPU", (canmv.KPU,), {"session": session, "files": files, "networks": []})
-        family = [module("maix", **maix, KPU=kpu)]
+        family = [module("maix", **maix, KPU=canmv.KPU.bind(session, models=[]))]
     else:
-        family = [module("Maix", **maix), module("KPU", Kpu(session, files, image.Image))]
+        family = [module("Maix", **maix), module("KPU", KpuModule(session, image.Image))]
     own = [
         *family,
         image,
@@ -145,5 +145,5 @@ def modules(session: Session, files: Files) -> dict[str, ModuleType]:
         module("cmath", cmath),
         system.gc_module(session),
     ]
-    standard = [*_standard_modules(files), module("utime", system.Time(session))]
+    standard = [*_standard_modules(session.files), module("utime", system.TimeModule(session))]
     return {made.__name__: made for made in own + standard} | {made.__name__[1:]: made for made in standard}

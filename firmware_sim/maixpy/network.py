@@ -9,8 +9,7 @@ from firmware_sim import k210
 from firmware_sim.board.budget import DRIVER_BYTES, flash_buffer_bytes, streamed_model_bytes
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, FIRMWARES, FLASH_BYTES, MODEL_AREA
 from firmware_sim.errors import FirmwareError
-from firmware_sim.formats import kmodel_v3, kmodel_v4
-from firmware_sim.formats.files import swap_words
+from firmware_sim.formats.files import is_tflite, kmodel_version, swap_words
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.image import Image
 from firmware_sim.maixpy.session import Session, script_position
@@ -20,16 +19,6 @@ LOAD_TIME_PER_BYTE = 0.16e-6
 SPI_CLOCKS_PER_BYTE = 2
 DUAL_BUFFER_SHARE = 0.7  # the part of the reading that a second buffer does not hide
 NOMINAL_MHZ = 400
-
-_HEADERS = {
-    kmodel_v3.VERSION.to_bytes(4, "little"): 3,
-    kmodel_v4.MAGIC + kmodel_v4.VERSION.to_bytes(4, "little"): 4,
-    kmodel_v4.MAGIC + (5).to_bytes(4, "little"): 5,
-}
-
-
-def version(data: bytes) -> int | None:
-    return next((number for header, number in _HEADERS.items() if data.startswith(header)), None)
 
 
 def read_flash(session: Session, address: int) -> bytes:
@@ -47,21 +36,30 @@ def read_flash(session: Session, address: int) -> bytes:
     return flash.read(address, min(max(last - address, 0) + 8, FLASH_BYTES))
 
 
-def refusal(session: Session, data: bytes, place: str) -> str | None:
+def read_file(session: Session, path: str) -> bytes:
+    """No further than is sure to overfill the heap."""
+    return session.files.read(path, 4 * session.hardware.firmware.heap_bytes)
+
+
+def _place(source: int | str) -> str:
+    return source if isinstance(source, str) else f"The flash at {source:#x}"
+
+
+def refusal(session: Session, source: int | str, data: bytes) -> str | None:
     """Why the firmware does not take these bytes for a model, if it does not."""
-    firmware, found = session.hardware.firmware, version(data)
+    firmware, found, place = session.hardware.firmware, kmodel_version(data), _place(source)
     if f"kmodel v{found}" in firmware.formats:
         return None
     if found == 4:
         able = ", ".join(other.name for other in FIRMWARES.values() if other.loads_v4)
         return f"{place} holds a kmodel v4, which the {firmware.name} firmware does not load. These do: {able}."
-    if found == 5:
-        return f"{place} holds a kmodel v5, which no MaixPy firmware loads. Convert the source model to v3 or v4."
+    if found:
+        return f"{place} holds a kmodel v{found}, which no MaixPy firmware loads. Convert the source model to v3 or v4."
     if data.startswith(b"PK"):
         return f"{place} holds a .kfpkg, which is a zip for the flasher. Use the .kmodel inside it."
-    if version(swap_words(data[:8])):
+    if kmodel_version(swap_words(data[:8])):
         return f"{place} has the wrong byte order: load_flash() needs every 32-bit word reversed, and load() does not."
-    if data[4:8] == b"TFL3":
+    if is_tflite(data):
         return f"{place} holds a .tflite file. Convert it to a kmodel first."
     if data.startswith(b"\xff" * 4):
         starts = ", ".join(f"{written.start:#x}" for written in session.hardware.flash.written)
@@ -70,21 +68,23 @@ def refusal(session: Session, data: bytes, place: str) -> str | None:
     return f"{place} does not start with a kmodel header."
 
 
-class Network:
+class LoadedModel:
     """Raises FirmwareError for a damaged model, and `out_of_memory` when the system heap is too small."""
 
     def __init__(
         self,
         session: Session,
+        source: int | str,
         data: bytes,
         out_of_memory: Exception,
-        *,
-        in_flash: bool,
         spi_hertz: int = 0,
         dual_buffer: bool = False,
     ) -> None:
-        self._session = session
-        self.model = k210.load(data)
+        self._session, self.source = session, source
+        try:
+            self.model = k210.load(data)
+        except FirmwareError as error:
+            raise FirmwareError(f"{_place(source)} is no sound model: {error}.") from None
         self.layer_count = len(self.model.file.layers)
         self._first_layers = cache(partial(k210.load, data))
         self.results: list[Array] = []
@@ -95,7 +95,7 @@ class Network:
             self._streaming_time = size * SPI_CLOCKS_PER_BYTE / spi_hertz * (DUAL_BUFFER_SHARE if dual_buffer else 1)
             size = streamed_model_bytes(max(map(len, self.model.file.bodies)), 2 if dual_buffer else 1)
         self._blocks = [session.reserve("model", size, out_of_memory)]
-        if in_flash and not spi_hertz:
+        if isinstance(source, int) and not spi_hertz:
             session.reserve("loading from flash", flash_buffer_bytes(size), None)
         try:
             self._blocks.append(session.reserve("working memory", self.model.main_memory, out_of_memory))

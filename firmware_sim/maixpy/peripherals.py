@@ -5,8 +5,8 @@ from types import SimpleNamespace
 from typing import Any, Self
 
 from firmware_sim.maixpy.buffers import Bytes
-from firmware_sim.maixpy.pins import Peripheral, pin_classes
-from firmware_sim.maixpy.session import Session
+from firmware_sim.maixpy.pins import pin_classes
+from firmware_sim.maixpy.session import Session, SessionBound
 from firmware_sim.maixpy.values import buffer, integer
 
 _POWER_CHIP_ADDRESS = 0x34
@@ -14,7 +14,7 @@ _POWER_CHIP_ADDRESS = 0x34
 _SHORTEST_PERIOD = 0.001
 
 
-class UART(Peripheral):
+class UART(SessionBound):
     UART1, UART2, UART3, UARTHS = 0, 1, 2, 4
     PARITY_ODD, PARITY_EVEN = 1, 2
 
@@ -73,7 +73,7 @@ class UART(Peripheral):
         return len(self._unread)
 
 
-class Timer(Peripheral):
+class Timer(SessionBound):
     TIMER0, TIMER1, TIMER2 = range(3)
     CHANNEL0, CHANNEL1, CHANNEL2, CHANNEL3 = range(4)
     MODE_ONE_SHOT, MODE_PERIODIC, MODE_PWM = range(3)
@@ -141,7 +141,7 @@ class Timer(Peripheral):
         self.session.call_back(self._callback, self)
 
 
-class PWM(Peripheral):
+class PWM(SessionBound):
     def __init__(self, tim: Timer, freq: float, duty: float, pin: int | None = None, enable: bool = True) -> None:
         self.init(tim, freq, duty, pin, enable)
 
@@ -173,7 +173,7 @@ class PWM(Peripheral):
     deinit = disable
 
 
-class I2C(Peripheral):
+class I2C(SessionBound):
     """Every address takes what is written, and reads as zeros."""
 
     I2C0, I2C1, I2C2, I2C3, I2C4, I2C5 = range(6)
@@ -249,6 +249,6 @@ def peripherals(session: Session) -> SimpleNamespace:
     """The classes and objects that scripts import, wired to this session."""
     return SimpleNamespace(
         **vars(pin_classes(session)),
-        **{kind.__name__: kind.wired(session) for kind in (UART, Timer, PWM, I2C)},
+        **{kind.__name__: kind.bind(session) for kind in (UART, Timer, PWM, I2C)},
         **{name: Recorder(session, name) for name in ("WDT", "Audio", "axp192", "ws2812")},
     )

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any
 
 from firmware_sim.board.profiles import BUTTONS, Board
-from firmware_sim.maixpy.session import Finding, Session, script_position
+from firmware_sim.maixpy.results import Finding
+from firmware_sim.maixpy.session import Session, SessionBound, script_position
 from firmware_sim.maixpy.values import integer
 
 _MAIX_PINS = (
@@ -60,15 +61,7 @@ _UNKEPT_HANDLER = (
 )
 
 
-class Peripheral:
-    session: ClassVar[Session]
-
-    @classmethod
-    def wired(cls, session: Session, **constants: int) -> Any:
-        return type(cls.__name__, (cls,), {"session": session, **constants})
-
-
-class FPIOA(Peripheral):
+class FPIOA(SessionBound):
     def set_function(self, pin: int, func: int, *electrical: int, **ignored: int) -> None:
         if integer(pin) not in range(49):
             raise ValueError("Don't have this Pin")
@@ -85,7 +78,7 @@ class FPIOA(Peripheral):
         self.session.print("\n".join(_FUNCTIONS))
 
 
-class PinManager(Peripheral):
+class PinManager(SessionBound):
     """`fm`, accepting what any release did."""
 
     def __init__(self, fpioa: FPIOA) -> None:
@@ -112,7 +105,7 @@ class PinManager(Peripheral):
         return [(self.str_function(function), self.get_pin_by_function(function)) for function in functions]
 
 
-class GPIO(Peripheral):
+class GPIO(SessionBound):
     IN, OUT = 0, 3
     PULL_NONE, PULL_DOWN, PULL_UP = -1, 1, 2
     IRQ_NONE, IRQ_FALLING, IRQ_RISING, IRQ_BOTH = range(4)
@@ -206,11 +199,11 @@ def pin_classes(session: Session) -> SimpleNamespace:
     """What scripts import, wired to this session."""
     # At reset, pins 8 to 15 are GPIO0 to GPIO7, and those from 16 on GPIOHS0 to GPIOHS31.
     session.wiring.functions = {pin: _FIRST_LINE + (pin - 16) % len(_LINES) for pin in range(8, 48)}
-    fpioa = FPIOA.wired(session, **{name: number for number, name in enumerate(_FUNCTIONS)})
+    fpioa = FPIOA.bind(session, **{name: number for number, name in enumerate(_FUNCTIONS)})
     names = list(_M5STICKV_PINS if session.hardware.firmware.name == "m5stickv" else _MAIX_PINS)
     return SimpleNamespace(
-        GPIO=GPIO.wired(session, **{name: number for number, name in enumerate(_LINES)}),
+        GPIO=GPIO.bind(session, **{name: number for number, name in enumerate(_LINES)}),
         FPIOA=fpioa,
-        fm=PinManager.wired(session)(fpioa()),
+        fm=PinManager.bind(session)(fpioa()),
         board_info=BoardInfo(**pin_names(session.hardware.board), pin_name=names, pin_num=48),
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import PIL.Image
 
 from firmware_sim.k210.arithmetic import fma
 from firmware_sim.kernels import Array
@@ -51,6 +52,18 @@ def to_grey(pixels: Array, small_table: bool = False) -> Array:
 
 def to_rgb565(pixels: Array) -> Array:
     return from_rgb(to_rgb(pixels)) if is_grey(pixels) else pixels
+
+
+def as_sensed(scene: Array, size: tuple[int, int]) -> Array:
+    """RGB bytes of any size, stretched to the width and height of a sensor's frame."""
+    if scene.shape[1::-1] == size:
+        return scene
+    return np.asarray(PIL.Image.fromarray(scene).resize(size, PIL.Image.Resampling.BILINEAR))
+
+
+def luminance(scene: Array) -> Array:
+    """The grey that a sensor makes of RGB bytes."""
+    return np.array(PIL.Image.fromarray(scene).convert("L"))
 
 
 def to_planes(pixels: Array) -> Array:

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-import PIL.Image
-
 from firmware_sim.board.budget import camera_bytes
 from firmware_sim.board.profiles import QVGA, Size
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import image, pixels
+from firmware_sim.maixpy.hardware import NO_IMAGES
 from firmware_sim.maixpy.heap import HeapBlock
 from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import integer
@@ -28,9 +26,6 @@ ADJUSTMENTS = (
     "auto_gain auto_exposure auto_whitebal brightness contrast saturation gainceiling colorbar quality jb_quality "
     "framerate special_effect lens_correction"
 )
-COLOUR_BARS = (np.array([[7, 6, 3, 2, 5, 4, 1, 0]]).repeat(40, axis=1)[..., None] >> [2, 1, 0] & 1).astype(
-    np.uint8
-) * 255
 
 
 class Sensor:
@@ -176,7 +171,7 @@ class Sensor:
         self._last_frame_time = session.seconds
         scene = self._scene()
         if self._format == self.GRAYSCALE:
-            values = np.array(PIL.Image.fromarray(scene).convert("L"))
+            values = pixels.luminance(scene)
             planes = values[None]
         else:
             values, planes = pixels.from_rgb(scene), scene.transpose(2, 0, 1).copy()
@@ -188,14 +183,10 @@ class Sensor:
 
     def _scene(self) -> Array:
         hardware = self._session.hardware
-        if len(hardware.pictures):
-            with self._session.on_the_pc():
-                scene = hardware.pictures[(self._session.record.frames - 1) % len(hardware.pictures)]
-        else:
-            self._session.note("no-images", "The camera shows colour bars. Give it images with --camera.")
-            scene = COLOUR_BARS
-        if scene.shape[1::-1] != self._frame:
-            scene = np.asarray(PIL.Image.fromarray(scene).resize(self._frame, PIL.Image.Resampling.BILINEAR))
+        if not len(hardware.pictures):
+            self._session.note("no-images", NO_IMAGES)
+        with self._session.on_the_pc():
+            scene = pixels.as_sensed(hardware.scene(self._session.record.frames - 1), self._frame)
         self._mounting = self._mounting or {call: on and not hardware.apply_flips for call, on in self._flips.items()}
         across, down = (1 if self._flips[call] == mounted else -1 for call, mounted in self._mounting.items())
         x, y, width, height = self._window

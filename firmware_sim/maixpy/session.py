@@ -4,15 +4,15 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from enum import StrEnum
 from types import FrameType
-from typing import NoReturn
+from typing import ClassVar, NoReturn, Self
 
 from firmware_sim.board.budget import SMALLEST_PYTHON_HEAP
 from firmware_sim.k210.timing import seconds_for
+from firmware_sim.maixpy.files import Files
 from firmware_sim.maixpy.hardware import Hardware
 from firmware_sim.maixpy.heap import CollectedHeap, Heap, HeapBlock
+from firmware_sim.maixpy.results import Ending, Event, Finding, RunLog
 from firmware_sim.maixpy.stimuli import Timeline
 from firmware_sim.maixpy.values import Error
 from firmware_sim.maixpy.wiring import Wiring
@@ -33,57 +33,12 @@ OUT_OF_IMAGE_MEMORY = (
 )
 
 
-class Ending(StrEnum):
-    FINISHED = "finished"
-    OUT_OF_FRAMES = "out of frames"
-    IDLE = "idle"
-    RESET = "reset"
-    EXCEPTION = "exception"
-    CRASH = "crash"
-
-
 class Halt(BaseException):
     """Unwinds the script. No `except` clause can hold it up."""
 
 
 class Interrupt(KeyboardInterrupt):
     """Ctrl-C sent to the board, as opposed to Ctrl-C on the PC."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Something that goes wrong on the board, or that the simulator does differently, with its cause."""
-
-    kind: str
-    file: str
-    line: int
-    message: str
-
-
-@dataclass(frozen=True)
-class Event:
-    """Something that the script did to a pin, a bus or a timer."""
-
-    seconds: float
-    line: int
-    device: str
-    action: str
-
-
-@dataclass
-class Record:
-    """What has been seen so far, resets included."""
-
-    frames: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    # Where each model that has not run yet was loaded.
-    unused_models: set[tuple[str, int]] = field(default_factory=set)
-
-    def add(self, finding: Finding) -> None:
-        place = finding.kind, finding.file, finding.line
-        if all((known.kind, known.file, known.line) != place for known in self.findings):
-            self.findings.append(finding)
 
 
 def in_script(frame: FrameType) -> bool:
@@ -105,9 +60,9 @@ def script_places(error: BaseException) -> list[tuple[str, int, str]]:
 
 
 class Session:
-    def __init__(self, hardware: Hardware, record: Record, timeline: Timeline, frame_limit: int | None) -> None:
+    def __init__(self, hardware: Hardware, record: RunLog, timeline: Timeline, frame_limit: int | None) -> None:
         self.hardware, self.record, self._frame_limit = hardware, record, frame_limit
-        self.wiring = Wiring(timeline)
+        self.wiring, self.files = Wiring(timeline), Files(hardware)
         self.seconds = 0.0
         self.ending: Ending | None = None
         self.pc_error: Exception | None = None
@@ -241,3 +196,13 @@ class Session:
         if error is None:
             self.crash("system-heap", cause)
         raise self.fail(error, "system-heap", cause)
+
+
+class SessionBound:
+    """A class that scripts instantiate. Each session has a subclass of it, which knows that session."""
+
+    session: ClassVar[Session]
+
+    @classmethod
+    def bind(cls, session: Session, **members: object) -> type[Self]:
+        return type(cls.__name__, (cls,), {"session": session, **members})

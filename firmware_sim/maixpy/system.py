@@ -6,7 +6,8 @@ from types import ModuleType
 from typing import Any
 
 from firmware_sim.board.profiles import FLASH_BYTES
-from firmware_sim.maixpy.session import Ending, Session
+from firmware_sim.maixpy.results import Ending
+from firmware_sim.maixpy.session import Session
 from firmware_sim.maixpy.values import Single, integer, module
 
 EPOCH = 946_684_800  # MicroPython counts from the year 2000
@@ -36,7 +37,7 @@ class Clock:
         return Single(1000 / milliseconds if milliseconds else "inf")
 
 
-class Time:
+class TimeModule:
     """Simulated: it passes as the board's would, by estimate, and sleeping takes none of the PC's."""
 
     def __init__(self, session: Session) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, KIB
+from firmware_sim.formats.records import align
 
 PAGE, BLOCK = 4 * KIB, 128 * KIB
 LONGEST_NAME = 127
@@ -26,7 +27,7 @@ class Spiffs:
 
     def space(self) -> tuple[int, int]:
         """Total and free bytes. A file takes whole pages, and one more for its index."""
-        return self.capacity, self.capacity - sum(_paged(len(content)) + PAGE for content in self.files.values())
+        return self.capacity, self.capacity - sum(align(len(content), PAGE) + PAGE for content in self.files.values())
 
     def open(self, name: str, mode: str) -> IO[bytes]:
         if name in self.files and "x" in mode:
@@ -72,10 +73,6 @@ class Spiffs:
             raise os_error(errno.EINVAL)
 
 
-def _paged(size: int) -> int:
-    return -(-size // PAGE) * PAGE
-
-
 class _SpiffsFile(io.BytesIO):
     """Writes go through at once, so a file that is never closed keeps them."""
 
@@ -89,7 +86,7 @@ class _SpiffsFile(io.BytesIO):
         if self._mode == "r":
             raise os_error(errno.EBADF)
         start = self.seek(0, io.SEEK_END) if "a" in self._mode else self.tell()
-        if _paged(start + len(data)) - _paged(len(self._content)) > self._volume.space()[1]:
+        if align(start + len(data), PAGE) - align(len(self._content), PAGE) > self._volume.space()[1]:
             raise os_error(errno.EIO)
         self._content += bytes(max(start - len(self._content), 0))
         self._content[start : start + len(data)] = data

@@ -74,8 +74,8 @@ class K210Target(Target):
         try:
             return bytes(files.find_kmodel(content)[1])
         except FirmwareError:
-            if content[4:8] != b"TFL3" and (
-                path.suffix.lower() in files.KMODEL_SUFFIXES or content.startswith(b"LDMK")
+            if files.is_kmodel(content) or (
+                path.suffix.lower() in files.KMODEL_SUFFIXES and not files.is_tflite(content)
             ):
                 raise
         return None

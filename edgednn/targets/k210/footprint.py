@@ -33,6 +33,7 @@ from firmware_sim.board.profiles import (
     alternatives,
 )
 from firmware_sim.formats import kmodel_v3
+from firmware_sim.formats.records import align
 from firmware_sim.k210.reading import Parsed, parse
 from firmware_sim.units import byte_size
 
@@ -98,7 +99,7 @@ class Footprint:
         needed += sum(each.script_heap_bytes for each in model.outputs)
         if firmware.family == "CanMV":
             needed += LISTED_FLOAT_BYTES * sum(each.size for each in model.outputs)
-        return max(-(-needed // _HEAP_STEP) * _HEAP_STEP, SMALLEST_PYTHON_HEAP)
+        return max(align(needed, _HEAP_STEP), SMALLEST_PYTHON_HEAP)
 
     def heap(self, firmware: Firmware, stream_buffers: int = 0, share: float = 1) -> Budget:
         """With that share of the model in memory, or with that many of its layers at a time.
@@ -134,7 +135,7 @@ class Footprint:
         own, heap = verdicts[chosen.name], self.heap(chosen)
         if own.fits:
             summary = f"The kmodel fits the {chosen.name} firmware, with {byte_size(heap.spare)} to spare."
-            summary += self._conditions(heap)
+            summary += self._conditions(chosen, heap)
         elif own.loads_format:
             summary = f"The kmodel does not fit the {chosen.name} firmware: it needs {byte_size(-heap.spare)} more."
         else:
@@ -143,10 +144,10 @@ class Footprint:
         fixes = () if own.fits else self._fixes(chosen)
         return Verdict(own.fits, summary, (account,), fixes, chosen.name, tuple(verdicts.values()), alternatives=True)
 
-    def _conditions(self, heap: Budget) -> str:
+    def _conditions(self, firmware: Firmware, heap: Budget) -> str:
         """What a script of the user's own would have to do, too."""
         steps = []
-        if heap.python_heap < heap.firmware.python_heap_bytes:
+        if heap.python_heap < firmware.python_heap_bytes:
             steps.append(f"shrink the Python heap, with Maix.utils.gc_heap_size({heap.python_heap}) and a reset")
         if not self.on_card and heap.spare + self.model.program.main_bytes < flash_buffer_bytes(self.model.file_bytes):
             steps.append("load the model before it starts camera and screen")

@@ -61,7 +61,7 @@ class MicroTarget(Target):
         return tflite_costs(data, layout, source)
 
     def unpack(self, path: Path, content: bytes) -> bytes | None:
-        return content if tflite.is_tflite(content) or path.suffix.lower() == self.suffix else None
+        return content if files.is_tflite(content) or path.suffix.lower() == self.suffix else None
 
     def tensors(self, firmware: Model, data: bytes) -> list[Tensor]:
         model, endings = tflite.loads(data), dict[int, Ending | None]()

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-import PIL.Image
 
 from firmware_sim.board.profiles import Size
-from firmware_sim.emulator.bus import Bus, Device, Line
+from firmware_sim.emulator.bus import Bus, Line, Peripheral
 from firmware_sim.emulator.clock import Clock
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy import pixels
@@ -18,7 +17,7 @@ _START_INTERRUPT, _FINISH_INTERRUPT, _WRITE_PLANES, _WRITE_PIXELS, _LONG_BURSTS,
 _STARTED, _FINISHED, _CAPTURING = 1, 1 << 8, 1 << 16
 
 
-class Camera(Device):
+class Camera(Peripheral):
     def __init__(self, bus: Bus, clock: Clock, line: Line, scene: Callable[[Size], Array]) -> None:
         """`scene` gives the sensor's output of a size, as uint8 [height, width, 3]."""
         super().__init__()
@@ -58,7 +57,7 @@ class Camera(Device):
         scene = self._scene(size)
         if config & _WRITE_PLANES:
             grey = config & _GREY == _GREY
-            planes = [np.asarray(PIL.Image.fromarray(scene).convert("L"))] if grey else scene.transpose(2, 0, 1)
+            planes = [pixels.luminance(scene)] if grey else scene.transpose(2, 0, 1)
             for register, plane in zip(_PLANES, planes, strict=False):
                 self._store(register, plane)
         if config & _WRITE_PIXELS:

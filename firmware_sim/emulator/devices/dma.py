@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from firmware_sim.emulator.bus import PAGE, Bus, Device, Line
+from firmware_sim.emulator.bus import PAGE, Bus, Line, Peripheral
 from firmware_sim.kernels import Array
 
 CHANNELS = 6
@@ -14,7 +14,7 @@ _FIXED_SOURCE, _FIXED_DESTINATION, _DONE = 1 << 4, 1 << 6, 2
 _MOST_ITEMS = 2**22
 
 
-class Dma(Device):
+class Dma(Peripheral):
     def __init__(self, bus: Bus, lines: list[Line]) -> None:
         super().__init__()
         self._bus, self._lines = bus, lines

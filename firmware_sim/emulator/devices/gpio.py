@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from firmware_sim.emulator.bus import Device, Line
+from firmware_sim.emulator.bus import Line, Peripheral
 from firmware_sim.kernels import Array
 
 PINS = 48
@@ -13,7 +13,7 @@ FUNCTIONS_AT_RESET = (*[0] * 8, *range(56, 64), *range(24, 56))
 _PULL_DOWN = 1 << 17
 
 
-class Gpio(Device):
+class Gpio(Peripheral):
     """The eight slow lines."""
 
     _FIRST_FUNCTION, _LINES = 56, 8

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 
-from firmware_sim.emulator.bus import Device
+from firmware_sim.emulator.bus import Peripheral
 
 _TARGET, _DATA, _CLEAR_ABORT, _ENABLE, _STATUS, _RECEIVE_LEVEL, _ABORT = 4, 0x10, 0x54, 0x6C, 0x70, 0x78, 0x80
 _READ = 1 << 8
@@ -22,7 +22,7 @@ class I2cPart:
         pass
 
 
-class I2c(Device):
+class I2c(Peripheral):
     def __init__(self, parts: Mapping[int, I2cPart]) -> None:
         super().__init__()
         self._parts = parts

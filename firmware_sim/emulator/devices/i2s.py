@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from firmware_sim.emulator.bus import Device
+from firmware_sim.emulator.bus import Peripheral
 from firmware_sim.emulator.clock import Clock
 from firmware_sim.kernels import Array
 
@@ -12,7 +12,7 @@ _CLOCK_CONFIGURATION = 0x10
 _LOWEST_RATE = 1000
 
 
-class I2s(Device):
+class I2s(Peripheral):
     def __init__(
         self,
         clock: Clock,

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from firmware_sim.emulator.bus import KPU_RAM, Bus, Crash, Device, Line
+from firmware_sim.emulator.bus import KPU_RAM, Bus, Crash, Line, Peripheral
 from firmware_sim.emulator.clock import Clock
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kpu
@@ -22,7 +22,7 @@ _LAYER = struct.Struct("<24I")
 _ACTIVATION_BYTES = 9 * kpu.SEGMENTS
 
 
-class Kpu(Device):
+class Kpu(Peripheral):
     def __init__(self, bus: Bus, clock: Clock, line: Line, on_data: Callable[[], None]) -> None:
         super().__init__()
         self._bus, self._clock, self._line, self._on_data = bus, clock, line, on_data

@@ -3,12 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
-import numpy as np
-import PIL.Image
-
 from firmware_sim.board.profiles import QVGA, Size
 from firmware_sim.emulator.devices.i2c import I2cPart
 from firmware_sim.kernels import Array
+from firmware_sim.maixpy import pixels
 
 
 class ImageSensor(I2cPart, ABC):
@@ -43,9 +41,7 @@ class ImageSensor(I2cPart, ABC):
         """uint8 [height, width, 3]: as much of the sensor's output as the camera interface takes."""
         (left, top), output = self._origin(), self._output_size()
         output = max(output[0], left + size[0]), max(output[1], top + size[1])
-        scene = self._scene()
-        if scene.shape[1::-1] != output:
-            scene = np.asarray(PIL.Image.fromarray(scene).resize(output, PIL.Image.Resampling.BILINEAR))
+        scene = pixels.as_sensed(self._scene(), output)
         flipped = self._value(*self._FLIPS) ^ (self._upright or 0)
         across, down = (-1 if flipped & bit else 1 for bit in self._FLIP_BITS)
         return scene[::down, ::across][top : top + size[1], left : left + size[0]]

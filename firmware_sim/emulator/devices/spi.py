@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from firmware_sim.emulator.bus import Device
+from firmware_sim.emulator.bus import Peripheral
 from firmware_sim.kernels import Array
 
-_CONTROL, _WANTED, _ENABLE, _SELECT, _SEND_LEVEL, _RECEIVE_LEVEL, _STATUS = 0, 4, 8, 0x10, 0x20, 0x24, 0x28
+_CONTROL, _WANTED, _ENABLE, _SELECT, _RECEIVE_LEVEL, _STATUS = 0, 4, 8, 0x10, 0x24, 0x28
 _DATA, _LANE_CONTROL, _BYTE_ORDER = 0x60, 0xF4, 0x118
 _READY = 6
 _SEND_ONLY, _RECEIVE_ONLY = 1, 2
@@ -31,7 +31,7 @@ class ControlBits(NamedTuple):
 GENERAL, FLASH = ControlBits(16, 8, 21), ControlBits(0, 10, 22)
 
 
-class Spi(Device):
+class Spi(Peripheral):
     def __init__(self, part: SpiPart, layout: ControlBits, on_data: Callable[[], None]) -> None:
         super().__init__()
         self._part, self._layout, self._on_data = part, layout, on_data

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from firmware_sim.emulator.bus import Device, Line
+from firmware_sim.emulator.bus import Line, Peripheral
 from firmware_sim.emulator.clock import Clock
 
 _CHANNELS, _CHANNEL_BYTES = 4, 0x14
@@ -12,7 +12,7 @@ _ALL_STATUS, _CLEAR_ALL = 0xA0, 0xA4
 _ENABLED, _MASKED = 1, 4
 
 
-class Timers(Device):
+class Timers(Peripheral):
     def __init__(self, clock: Clock, lines: list[Line], hertz: Callable[[], float]) -> None:
         super().__init__()
         self._clock, self._lines, self._hertz = clock, lines, hertz

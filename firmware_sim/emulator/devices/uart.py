@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from firmware_sim.emulator.bus import Device, Line
+from firmware_sim.emulator.bus import Line, Peripheral
 from firmware_sim.emulator.clock import Clock
 
 # The firmware drops what its ring of 2 KiB cannot hold, so bytes arrive no faster than it reads them.
@@ -10,7 +10,7 @@ _BURST_BYTES, _BURST_CYCLES = 256, 250_000
 _CONSOLE_BYTE_SECONDS = 10 / 115_200
 
 
-class Uart(Device):
+class Uart(Peripheral):
     _INTERRUPT_ENABLE: int
     _RECEIVE_BIT: int
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from firmware_sim.errors import FirmwareError
+from firmware_sim.formats.files import is_tflite
 from firmware_sim.formats.tflite import schema
 from firmware_sim.formats.tflite.flatbuffer import Flatbuffer, Table, damaged
 from firmware_sim.formats.tflite.records import ABSENT, Model, Operator, Options, Quantization, Signature, Tensor
@@ -18,10 +19,6 @@ MAX_RANK = 8
 MAX_TENSOR_ELEMENTS = 2**26
 
 Item = TypeVar("Item")
-
-
-def is_tflite(data: bytes) -> bool:
-    return data[4:8] == schema.IDENTIFIER
 
 
 def loads(data: bytes, subgraph: int = 0) -> Model:

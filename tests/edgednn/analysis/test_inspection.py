@@ -9,8 +9,8 @@ from edgednn.analysis.figures import count, time_range
 from edgednn.analysis.inspection import inspect
 from edgednn.errors import EdgeDNNError
 from firmware_sim.formats import kfpkg
+from firmware_sim.formats.files import swap_words
 from firmware_sim.k210 import Milliseconds
-from firmware_sim.maixpy.network import swap_words
 from tests.support.converted import cli, colour_classifier, line
 from tests.support.onnx_models import Builder
 

@@ -17,7 +17,7 @@ from firmware_sim.board.profiles import BOARDS, FIRMWARES, FLASH_BLOCK, MODEL_AR
 from firmware_sim.board.stand_in import StandIn
 from firmware_sim.formats import kfpkg
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.network import Network
+from firmware_sim.maixpy.network import LoadedModel
 from tests.support.board_scripts import echo_model
 from tests.support.converted import cli, colour_classifier
 from tests.support.deployed import booted, plain_frame, read_until
@@ -176,8 +176,8 @@ def test_the_self_test_reports_and_leaves_the_boards_script(model, hardware, mon
         result = cli("deploy", model, "--port", board.port, "--self-test")
         assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "Result: identical")
 
-        def break_the_chip(plan, run=Network.run):
-            monkeypatch.setattr(Network, "run", lambda network, values: run(network, values // 2))
+        def break_the_chip(plan, run=LoadedModel.run):
+            monkeypatch.setattr(LoadedModel, "run", lambda network, values: run(network, values // 2))
 
         assert deploy(model, port=board.port, self_test=True, announce=break_the_chip).self_test == "different"
     assert (hardware.spiffs.files, hardware.python_heap_bytes) == ({"main.py": MINE}, 100_000)

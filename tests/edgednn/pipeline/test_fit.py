@@ -12,9 +12,9 @@ from edgednn.targets.k210 import K210
 from edgednn.targets.micro.arena_fit import tflite_verdict
 from firmware_sim.board.profiles import DEFAULT_BOARD, FIRMWARES, KIB, MODEL_AREA
 from firmware_sim.formats import kmodel_v3 as v3
+from firmware_sim.formats.files import swap_words
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.network import swap_words
 from tests.support.board_scripts import echo_model
 from tests.support.converted import cli, colour_classifier
 

@@ -2,7 +2,7 @@ import pytest
 
 from firmware_sim import FirmwareError
 from firmware_sim.emulator.image import FirmwareImage
-from firmware_sim.emulator.survey import survey
+from firmware_sim.emulator.introspection import introspect
 from firmware_sim.formats import kfpkg
 from tests.support.riscv import firmware_of, poke
 
@@ -48,5 +48,5 @@ def test_firmware_that_does_not_start_is_given_up_with_its_last_words(code, caus
     monkeypatch.setattr("firmware_sim.emulator.machine._PATIENCE", (20, 20_000_000))
 
     with pytest.raises(FirmwareError, match=f"odd.bin {cause}") as error:
-        survey(FirmwareImage("odd.bin", firmware_of(ONLY_CORE_0 + SAY_HI + code)))
+        introspect(FirmwareImage("odd.bin", firmware_of(ONLY_CORE_0 + SAY_HI + code)))
     assert "'hi'" in str(error.value)

@@ -19,7 +19,7 @@ from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kfpkg
 from firmware_sim.maixpy.device import run_script
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.session import Ending
+from firmware_sim.maixpy.results import Ending
 from firmware_sim.maixpy.stimuli import Message, Press
 from tests.support.converted import cli, colour_classifier
 from tests.support.deployed import answers_from_card, plain_frame

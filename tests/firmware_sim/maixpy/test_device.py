@@ -9,7 +9,7 @@ import pytest
 from firmware_sim.board.profiles import BOARDS, FIRMWARES
 from firmware_sim.maixpy.device import Device, firmware_for
 from firmware_sim.maixpy.hardware import Hardware
-from firmware_sim.maixpy.session import Ending
+from firmware_sim.maixpy.results import Ending
 from firmware_sim.maixpy.volumes import Spiffs
 from tests.support.board_scripts import CAMERA, kinds, printed, run
 

@@ -10,7 +10,7 @@ from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import FIRMWARES, KIB
 from firmware_sim.formats import kmodel_v3 as v3
 from firmware_sim.formats.files import swap_words
-from firmware_sim.maixpy.session import Ending
+from firmware_sim.maixpy.results import Ending
 from tests.support.board_scripts import CAMERA, detector_model, echo_model, kinds, negating_v4_model, printed, run
 
 LOAD = "import image, KPU as kpu; task = kpu.load(0x300000)\n"

@@ -14,7 +14,7 @@ from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.machine import INTERRUPT, Machine
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kmodel_v4 as v4
-from firmware_sim.maixpy.sensor import COLOUR_BARS
+from firmware_sim.maixpy.hardware import COLOUR_BARS
 
 STARTUP_SCRIPTS = ("boot.py", "main.py")
 _PAUSE = re.compile(rb"init end|(?=>>> )")
@@ -34,7 +34,7 @@ for name in %r:
 _MODULES = ("Maix", "maix", "KPU", "sensor", "lcd", "time", "gc", "os", "machine", "_thread")
 
 
-class Call(StrEnum):
+class Builtin(StrEnum):
     """The functions that a run watches or calls, each under its names in MaixPy and CanMV."""
 
     START_CAMERA = "sensor.reset sensor.binocular_reset"
@@ -52,19 +52,19 @@ class Call(StrEnum):
 
 
 @dataclass(frozen=True)
-class Survey:
+class ImageFacts:
     release: str
     module: str  # MaixPy's "Maix", or CanMV's "maix"
     loads_v4: bool
     # The system heap with the Python heap still to come out of it, if the firmware can tell.
     heap_bytes: int | None
     python_heap_bytes: int
-    functions: dict[Call, list[int]]
+    functions: dict[Builtin, list[int]]
     file_system: bytes  # formatted, with empty start-up scripts
 
 
 @lru_cache(maxsize=32)
-def survey(image: FirmwareImage) -> Survey:
+def introspect(image: FirmwareImage) -> ImageFacts:
     flash = Flash()
     flash.write(MODEL_AREA.start, _smallest_v4())
     machine = Machine(image, Parts(flash, Ov2640, lambda: COLOUR_BARS))
@@ -81,7 +81,7 @@ def survey(image: FirmwareImage) -> Survey:
         is_canmv, release = ask("bool(maix)", "os.uname().version")
         module = "maix" if is_canmv == "True" else "Maix"
         free, python_heap = map(int, ask(f"{module}.utils.heap_free()", f"{module}.utils.gc_heap_size()"))
-        objects = {call: ask(*(f"id({name})" for name in call.split())) for call in Call}
+        objects = {call: ask(*(f"id({name})" for name in call.split())) for call in Builtin}
         functions = {call: [_code_of(machine, int(at)) for at in found if int(at)] for call, found in objects.items()}
         for name in STARTUP_SCRIPTS:
             machine.write_file(f"/flash/{name}", b"")
@@ -91,7 +91,7 @@ def survey(image: FirmwareImage) -> Survey:
         with suppress(FirmwareError):
             loads_v4 = loads_v4 or ask(f"bool(KPU.load({MODEL_AREA.start}))")[-1] == "True"
     heap = free + python_heap if free else None
-    return Survey(release, module, loads_v4, heap, python_heap, functions, file_system)
+    return ImageFacts(release, module, loads_v4, heap, python_heap, functions, file_system)
 
 
 def _smallest_v4() -> bytes:
