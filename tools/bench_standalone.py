@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 import edgednn
-from edgednn.deploy.standalone import StandaloneExport, export_standalone
+from edgednn.deploy.standalone.export import StandaloneExport, export_standalone
+from edgednn.inference.resolving import resolve
 from firmware_sim.formats import tflite
 from tests.support.c_programs import CortexM
 from tests.support.micro_oracle import run_in_tflite_micro
@@ -44,7 +45,7 @@ class Measured(NamedTuple):
 
 def measure(path: Path, folder: Path, core: str = "cortex-m4", flag: str = "-O2") -> Measured:
     """Stops the benchmark unless the outputs are those of tflite-micro."""
-    result, model = export_standalone(path, folder), tflite.loads(path.read_bytes())
+    result, model = export_standalone(resolve(path), folder), tflite.loads(path.read_bytes())
     chip = CortexM(result.source, core, [flag])
     samples = np.random.default_rng(0).integers(-128, 128, (2, *model.tensors[model.inputs[0]].shape), np.int8)
     (expected,) = run_in_tflite_micro(path.read_bytes(), samples)

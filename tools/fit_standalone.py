@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import nnls
 
-from edgednn.deploy.standalone import export_standalone
 from edgednn.deploy.standalone.code import Code
+from edgednn.deploy.standalone.export import export_standalone
+from edgednn.inference.resolving import resolve
 from edgednn.targets.micro import standalone
 from edgednn.targets.micro.standalone.work import Work, code_work, run_work
 from firmware_sim.formats import tflite
@@ -59,7 +60,7 @@ def measure(model: tflite.Model, folder: Path) -> Iterator[dict[str, tuple[Work,
     """For each layer, its work and what that cost."""
     (path := folder / "net.tflite").write_bytes(tflite.dumps(model))
     functions = Code(model, standalone.plan_program(model)).functions
-    chip = CortexM(export_standalone(path, folder).source)
+    chip = CortexM(export_standalone(resolve(path), folder).source)
     counts = chip.profile(samples_for(model)[-1], [function.name for function in functions]).instructions
     for f in functions:
         size = chip.symbols[f.name][1]

@@ -10,7 +10,8 @@ from edgednn.cli.output import json_option, print_json, say, table, warn
 from firmware_sim.units import byte_size
 
 if TYPE_CHECKING:
-    from edgednn.deploy.exporting import Export, StandaloneExport
+    from edgednn.deploy.c_export.sources import Export
+    from edgednn.deploy.standalone.export import StandaloneExport
 
 _NEXT_STEPS = {
     "arduino": "In the Arduino IDE choose Sketch > Include Library > Add .ZIP Library, then File > Examples > {name}.",
@@ -46,7 +47,8 @@ def command(as_json: bool, **settings: Any) -> None:
     header has the arena size, the operators to register, scales and zero points, labels and a self-test. With
     --standalone the two files are all that your firmware needs, and are faster and smaller.
     """
-    from edgednn.deploy.exporting import StandaloneExport, export
+    from edgednn.deploy.exporting import export
+    from edgednn.deploy.standalone.export import StandaloneExport
 
     result = export(**settings)
     for note in result.notes:

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from edgednn.data import Data
-from edgednn.deploy import c_export
-from edgednn.deploy.c_export import Export
-from edgednn.deploy.standalone import StandaloneExport, export_standalone
+from edgednn.deploy.c_export.sources import Export, export_for_micro
+from edgednn.deploy.standalone.export import StandaloneExport, export_standalone
 from edgednn.errors import EdgeDNNError
-from edgednn.options import Labels, PathName, typed
-
-__all__ = ["Export", "StandaloneExport", "export"]
+from edgednn.inference.resolving import resolve
+from edgednn.options import Labels, Options, PathName, as_path, typed
+from edgednn.targets.micro import MICRO
 
 
 def export(
@@ -28,12 +27,13 @@ def export(
 
     `data` gives the self-test real samples, which then stand in the sources.
     """
-    if typed(bool, standalone, "standalone") or package is not None:
-        if runtime:
-            raise EdgeDNNError(
-                "--runtime names a build of TFLite Micro, which stand-alone C does not use. Leave it out."
-            )
-        return export_standalone(model, output_dir, name, labels, anchors=anchors, package=package, data=data)
-    if anchors is not None and len(anchors):
+    options, folder, name = Options.of(locals()), as_path(output_dir, "output_dir"), typed(str | None, name, "name")
+    standalone = typed(bool, standalone, "standalone") or package is not None
+    if standalone and runtime:
+        raise EdgeDNNError("--runtime names a build of TFLite Micro, which stand-alone C does not use. Leave it out.")
+    if options.anchors and not standalone:
         raise EdgeDNNError("Anchors are for the decoder of stand-alone C. Add --standalone, or leave them out.")
-    return c_export.export(model, output_dir, name, labels, runtime=runtime, data=data)
+    found = resolve(model, MICRO.name)
+    if standalone:
+        return export_standalone(found, folder, name, options, data, package)
+    return export_for_micro(found, folder, name, options, data)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgednn.outputs.answers import DETECTION_THRESHOLD
+from edgednn.outputs.events import Trigger
 from firmware_sim.kernels import Array
 
 
@@ -52,6 +53,26 @@ class ScriptSlot:
     def describing(self, *statements: str) -> ScriptFragment:
         head = f"def describe_{self.number}(values{', labels' * self.labelled}):"
         return ScriptFragment("\n    ".join((head, *statements)))
+
+
+@dataclass(frozen=True)
+class CSlot:
+    """What the template of an input or output is told of its place. Templates call it `c`."""
+
+    name: str
+    # The code of a pixel that is 0.
+    black: int = 0
+    number: int = 0
+    # What tells its functions from those of other outputs of its kind.
+    suffix: str = ""
+    labelled: bool = False
+    threshold: float = DETECTION_THRESHOLD
+    # What makes events of a stream's answers.
+    trigger: Trigger | None = None
+
+    @property
+    def NAME(self) -> str:
+        return self.name.upper()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Works out what the header says, and writes the two files."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,17 +11,17 @@ import numpy as np
 from edgednn.data import Data
 from edgednn.deploy.c_export import syntax
 from edgednn.deploy.c_export.arena_sizes import arena_sizes
-from edgednn.deploy.c_export.decoders import decoder
 from edgednn.deploy.c_export.registration import registrations
 from edgednn.deploy.c_export.vectors import self_test_vectors
 from edgednn.errors import EdgeDNNError, naming
 from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
 from edgednn.inference.model import CompiledModel
-from edgednn.inference.resolving import resolve
+from edgednn.inference.resolving import Resolved
 from edgednn.manifest import Encoding
-from edgednn.options import Labels, Options, PathName, as_path, typed
-from edgednn.targets.micro import MICRO, is_quantized
+from edgednn.options import Options
+from edgednn.outputs.fragments import CSlot
+from edgednn.targets.micro import is_quantized
 from edgednn.targets.micro.planning import overlaps_tensors
 from edgednn.targets.micro.runtime_choice import hazards, runtime_of
 from edgednn.templates import render
@@ -34,15 +34,6 @@ from firmware_sim.model import Port
 
 _MOST_SUBGRAPHS = 64
 _PORT_TYPES = ("int8", "uint8", "int16", "int32", "int64", "bool", "float32")
-_FILTERS: dict[str, Callable[..., object]] = {
-    "text": syntax.text,
-    "real": syntax.real,
-    "type": syntax.type_name,
-    "numbers": syntax.numbers,
-    "octets": syntax.octets,
-    "product": math.prod,
-    "limits": np.iinfo,
-}
 
 
 @dataclass(frozen=True)
@@ -79,19 +70,9 @@ class _End(NamedTuple):
     units: Array | None = None
 
 
-def export(
-    model: PathName | None = None,
-    output_dir: PathName = ".",
-    name: str | None = None,
-    labels: Labels = (),
-    *,
-    runtime: str | None = None,
-    data: Data | None = None,
-) -> Export:
-    """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
-    options, found = Options.of(locals()), resolve(model, MICRO.name)
+def export_for_micro(found: Resolved, folder: Path, name: str | None, options: Options, data: Data | None) -> Export:
     (file,) = found.files
-    prefix = syntax.identifier(typed(str | None, name, "name") or file.path.stem)
+    prefix = syntax.identifier(name or file.path.stem)
     with naming("export", file.path):
         graphs = _subgraphs(file.data)
         obstacle = None if file.entry else simulator_refusal(graphs[0])
@@ -103,7 +84,7 @@ def export(
     if obstacle:
         notes.append(f"There is no self-test, and the arena is a rougher estimate. {obstacle}")
     # The ending keeps a model called "math" or "time" from hiding a system header.
-    stem = as_path(output_dir, "output_dir") / (prefix if prefix.endswith("model") else f"{prefix}_model")
+    stem = folder / (prefix if prefix.endswith("model") else f"{prefix}_model")
     result = Export(
         file.path,
         stem.with_suffix(".h"),
@@ -121,9 +102,9 @@ def export(
     context = _described(loaded) if loaded else _declared(graphs[0], options.labels)
     context |= {"export": result, "name": prefix, "NAME": prefix.upper(), "data": file.data}
     context |= {"methods": methods, "arenas": arenas, "vectors": vectors}
-    context["decoder"] = decoder(loaded, prefix, _FILTERS) if loaded else {}
+    context["decoder"] = _decoder(loaded, prefix) if loaded else {}
     templates = {path: Path(__file__).with_name(f"model{path.suffix}.jinja") for path in (result.header, result.source)}
-    contents = {path: render(template, _FILTERS, **context).encode() for path, template in templates.items()}
+    contents = {path: render(template, syntax.FILTERS, **context).encode() for path, template in templates.items()}
     return replace(result, notes=(*notes, *write_keeping(contents)))
 
 
@@ -171,6 +152,18 @@ def _described(model: CompiledModel) -> dict[str, object]:
         "labels": model.labels,
         "tables": [table for output in model.outputs for table in output.c_tables],
     }
+
+
+def _decoder(model: CompiledModel, name: str) -> dict[str, str]:
+    """Stand-alone C's `declarations` and `definitions` for boxes, points or a mask. A vector needs none."""
+    output, held = model.outputs[0], model.layout.outputs
+    plain = all(port.dtype == np.int8 for port in model.firmware.outputs) and all(len(each.scale) == 1 for each in held)
+    if not (plain and output.c_template and output.size > max(output.shape)):
+        return {}
+    encodings = np.array([(*each.scale, *each.zero_point) for each in held], np.float32)
+    facts = {"name": name, "output": output, "slot": CSlot(name), "encodings": encodings}
+    template = Path(__file__).parents[1] / "standalone" / "decoders.jinja"
+    return {part: render(template, syntax.FILTERS, part=part, **facts) for part in ("declarations", "definitions")}
 
 
 def _declared(model: tflite.Model, labels: Sequence[str]) -> dict[str, object]:

@@ -1,9 +1,10 @@
 """Python values as C source text. Whatever users wrote stays data."""
 
+import math
 import re
 import string
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -49,3 +50,15 @@ def octets(data: bytes) -> str:
 def _lines(entries: Iterable[str]) -> str:
     items = list(entries)
     return "\n".join("    " + " ".join(items[start : start + _PER_LINE]) for start in range(0, len(items), _PER_LINE))
+
+
+# For the templates.
+FILTERS: dict[str, Callable[..., object]] = {
+    "text": text,
+    "real": real,
+    "type": type_name,
+    "numbers": numbers,
+    "octets": octets,
+    "product": math.prod,
+    "limits": np.iinfo,
+}

@@ -1,12 +1,10 @@
 """Training images from the board's own camera: over a serial port, or by a script that saves them to the card."""
 
-import base64
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from zlib import crc32
 
 from edgednn import progress
 from edgednn.deploy.boot_script import may_never_end
@@ -24,8 +22,6 @@ from firmware_sim.board.profiles import BUTTONS, QVGA, Board, Firmware
 CARD_FOLDER = "photos"
 # A raw frame would take 18 s on the wire. At this quality, JPEG's error is about that of the camera's 5-bit colours.
 _QUALITY = 90
-_PIECE_BYTES = 4096
-_ATTEMPTS = 3
 _HEADLINE = "# Written by edgednn capture."
 # What the board's FAT driver takes, and its font can show.
 _CARD_NAME = re.compile(r"[\w\-]([\w\- ]{0,28}[\w\-])?", re.ASCII)
@@ -60,7 +56,8 @@ def capture(folder: Path, port: str, count: int, board: str | None = None, firmw
             link.start_afresh()
             link.repl.execute(_script("port", profile, build))
             for _ in progress.track(range(count), f"Capturing {folder.name}"):
-                write_together({(path := _next_file(folder)): _frame(link)})
+                jpeg = link.download("read_jpeg", 0, link.repl.evaluate("shoot()"))
+                write_together({(path := _next_file(folder)): jpeg})
                 files.append(path)
         except KeyboardInterrupt:
             interrupted = True
@@ -73,16 +70,6 @@ def capture(folder: Path, port: str, count: int, board: str | None = None, firmw
         finally:
             link.hand_back()
     return Captured(folder, tuple(files), interrupted)
-
-
-def _frame(link: Connection) -> bytes:
-    for _ in range(_ATTEMPTS):
-        size, checksum = link.repl.evaluate("shoot()")
-        pieces = (link.repl.evaluate(f"_base64(jpeg[{at}:{at + _PIECE_BYTES}])") for at in range(0, size, _PIECE_BYTES))
-        with suppress(ValueError):
-            if crc32(content := b"".join(map(base64.b64decode, pieces))) == checksum:
-                return content
-    raise LinkLost(f"The images from {link.port} keep arriving damaged. Try another cable.")
 
 
 def _next_file(folder: Path) -> Path:

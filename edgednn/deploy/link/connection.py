@@ -107,7 +107,7 @@ class Connection:
         return int(self.repl.evaluate(f"_checksum(_flash, {address}, {size})"))
 
     def read_flash(self, address: int, size: int) -> bytes:
-        return self._download("_flash", address, size)
+        return self.download("_flash", address, size)
 
     def write_flash(self, blocks: Mapping[int, bytes]) -> None:
         """Writes the blocks that differ, until the board reads all of them back right."""
@@ -156,7 +156,7 @@ class Connection:
         return size == len(content) and self.repl.evaluate(f"_checksum(_file({path!r}), 0, {size})") == crc32(content)
 
     def read_file(self, path: str) -> bytes:
-        return self._download(f"_file({path!r})", 0, self.file_size(path))
+        return self.download(f"_file({path!r})", 0, self.file_size(path))
 
     def write_file(self, path: str, content: bytes) -> None:
         """A file that cannot be written whole is removed again."""
@@ -191,13 +191,15 @@ class Connection:
     def rename(self, old: str, new: str) -> None:
         self.repl.execute(f"uos.rename({old!r}, {new!r})")
 
-    def _download(self, reader: str, start: int, size: int) -> bytes:
-        pieces = (
-            self.repl.evaluate(f"_base64({reader}({at}, {min(_DOWNLOAD_BYTES, start + size - at)}))")
-            for at in range(start, start + size, _DOWNLOAD_BYTES)
-        )
-        with suppress(ValueError):
-            data = b"".join(map(base64.b64decode, pieces))
-            if crc32(data) == self.repl.evaluate(f"_checksum({reader}, {start}, {size})"):
-                return data
-        raise LinkLost(f"What the board at {self.port} sent arrived damaged. Try another cable.")
+    def download(self, reader: str, start: int, size: int) -> bytes:
+        """`reader` is an expression for a function on the board, from a start and a size to bytes."""
+        for _ in range(_ATTEMPTS):
+            pieces = (
+                self.repl.evaluate(f"_base64({reader}({at}, {min(_DOWNLOAD_BYTES, start + size - at)}))")
+                for at in range(start, start + size, _DOWNLOAD_BYTES)
+            )
+            with suppress(ValueError):
+                data = b"".join(map(base64.b64decode, pieces))
+                if crc32(data) == self.repl.evaluate(f"_checksum({reader}, {start}, {size})"):
+                    return data
+        raise LinkLost(f"What the board at {self.port} sends keeps arriving damaged. Try another cable.")

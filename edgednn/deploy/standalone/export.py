@@ -1,7 +1,6 @@
 """`export --standalone`."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +13,8 @@ from edgednn.deploy.standalone.sources import Sources
 from edgednn.errors import EdgeDNNError, naming
 from edgednn.files import write_keeping
 from edgednn.inference.loading import amended
-from edgednn.inference.resolving import resolve
-from edgednn.options import Labels, Options, PathName, as_path, typed
-from edgednn.targets.micro import MICRO
+from edgednn.inference.resolving import Resolved
+from edgednn.options import Options
 from edgednn.targets.micro.standalone import plan_program
 from edgednn.targets.micro.standalone.estimates import program_estimate
 from firmware_sim.formats import tflite
@@ -52,19 +50,15 @@ class StandaloneExport:
 
 
 def export_standalone(
-    model: PathName | None = None,
-    output_dir: PathName = ".",
+    found: Resolved,
+    folder: Path,
     name: str | None = None,
-    labels: Labels = (),
-    *,
-    anchors: Sequence[float] = (),
-    package: str | None = None,
+    options: Options | None = None,
     data: Data | None = None,
+    package: str | None = None,
 ) -> StandaloneExport:
-    """`model` is a Build, a manifest or anyone's int8 .tflite; by default the one manifest in the current folder."""
     if package not in (None, *PACKAGES):
         raise EdgeDNNError(f"There is no package {package!r}. Choose {' or '.join(PACKAGES)}.")
-    options, found = Options.of(locals()), resolve(model, MICRO.name)
     (file,) = found.files
     with naming("export", file.path):
         records = tflite.loads(file.data)
@@ -75,9 +69,8 @@ def export_standalone(
                 f"Cannot export {file.path} as stand-alone C, which covers what the simulator does. {refusal}\n"
                 "TFLite Micro itself has the operators: export without --standalone or --package."
             )
-    loaded = amended(found.load(file), options)
-    prefix, folder = _prefix(typed(str | None, name, "name"), file.path), as_path(output_dir, "output_dir")
-    program = plan_program(records)
+    loaded = amended(found.load(file), options or Options())
+    prefix, program = _prefix(name, file.path), plan_program(records)
     sources = Sources(prefix, loaded, records, program, data)
     contents = (PACKAGES[package] if package else plain)(sources)
     files, estimate = {folder / path: content for path, content in contents.items()}, program_estimate(program)
@@ -91,7 +84,7 @@ def export_standalone(
         source=by_name.get(f"{prefix}.c"),
         buffer_bytes=program.buffer_bytes,
         ram_bytes=estimate.ram_bytes,
-        flash_bytes=estimate.flash_bytes + sources.self_test.samples.nbytes,
+        flash_bytes=estimate.flash_bytes + (0 if data is None else sources.self_test.inputs.nbytes),
         instructions=estimate.instructions,
         milliseconds=estimate.milliseconds,
         notes=tuple(write_keeping(files)),

@@ -1,54 +1,26 @@
 """The text of a model's header and source."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from edgednn.data import Data
-from edgednn.deploy.c_export import syntax
-from edgednn.deploy.standalone import code, self_test
+from edgednn.deploy.c_export import syntax, vectors
+from edgednn.deploy.standalone import code
 from edgednn.inference.model import CompiledModel
 from edgednn.inputs.base import Input
 from edgednn.manifest import Encoding
-from edgednn.outputs.answers import DETECTION_THRESHOLD
 from edgednn.outputs.base import Output
-from edgednn.outputs.events import Trigger
+from edgednn.outputs.fragments import CSlot
 from edgednn.targets.micro.standalone import Program
 from edgednn.templates import render
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 from firmware_sim.model import Port
 
-FILTERS: dict[str, Callable[..., object]] = {
-    "text": syntax.text,
-    "real": syntax.real,
-    "type": syntax.type_name,
-    "numbers": syntax.numbers,
-    "entries": code.entries,
-    "index": code.index,
-    "product": math.prod,
-}
-
-
-@dataclass(frozen=True)
-class _Slot:
-    """What the template of an input or output is told of its place. Templates call it `c`."""
-
-    name: str
-    NAME: str
-    # The code of a pixel that is 0.
-    black: int = 0
-    number: int = 0
-    # What tells its functions from those of other outputs of its kind.
-    suffix: str = ""
-    labelled: bool = False
-    threshold: float = DETECTION_THRESHOLD
-    # What makes events of a stream's answers.
-    trigger: Trigger | None = None
+FILTERS: dict[str, Callable[..., object]] = {**syntax.FILTERS, "entries": code.entries, "index": code.index}
 
 
 class _Part(NamedTuple):
@@ -56,7 +28,7 @@ class _Part(NamedTuple):
 
     template: str
     spec: Input | Output
-    slot: _Slot
+    slot: CSlot
 
 
 class _Result(NamedTuple):
@@ -74,7 +46,7 @@ class Sources:
     ) -> None:
         several = len(model.outputs) > 1
         results = enumerate(zip(model.outputs, model.firmware.outputs, model.layout.outputs, strict=True))
-        self.name, self.self_test = name, self_test.plan_self_test(model, data)
+        self.name, self.self_test = name, vectors.self_test_vectors(model, data)
         self._context = {
             "name": name,
             "NAME": name.upper(),
@@ -86,8 +58,8 @@ class Sources:
             "input_parts": _input_parts(name, model),
             "output_parts": _output_parts(name, model),
             "self_test": self.self_test,
-            "scatter": self_test.SCATTER,
-            "real_step": self_test.REAL_STEP,
+            "scatter": vectors.SCATTER,
+            "real_step": vectors.REAL_STEP,
         }
         self.header, self.source = self.render("model.h.jinja"), self.render("model.c.jinja")
 
@@ -96,7 +68,7 @@ class Sources:
 
 
 def _input_parts(name: str, model: CompiledModel) -> list[_Part]:
-    slot = _Slot(name, name.upper(), black=round(model.layout.input.zero_point[0]), trigger=model.trigger)
+    slot = CSlot(name, black=round(model.layout.input.zero_point[0]), trigger=model.trigger)
     return [_Part(str(model.input.c_template), model.input, slot)] if model.input.c_template else []
 
 
@@ -106,7 +78,7 @@ def _output_parts(name: str, model: CompiledModel) -> list[_Part]:
     parts = []
     for number, output in decoded.items():
         suffix = f"_{number}" if templates.count(output.c_template) > 1 else ""
-        slot = _Slot(name, name.upper(), number=number, suffix=suffix, labelled=len(model.labels) == output.classes)
+        slot = CSlot(name, number=number, suffix=suffix, labelled=len(model.labels) == output.classes)
         parts.append(_Part(str(output.c_template), output, slot))
     return parts
 

@@ -10,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 from tflite_micro import runtime
 
+from edgednn import export
 from edgednn.cli import main
-from edgednn.deploy.c_export import export, syntax
+from edgednn.deploy.c_export import syntax
 from edgednn.deploy.c_export.registration import METHODS
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, ops

@@ -40,12 +40,12 @@ def test_frames_are_numbered_after_the_files_there_and_the_board_goes_on(tmp_pat
 
 
 def test_ctrl_c_keeps_what_has_arrived(tmp_path, monkeypatch):
-    def frame(link):
+    def frame(*arguments):
         if (tmp_path / "cup").exists():
             raise KeyboardInterrupt
         return b"image"
 
-    monkeypatch.setattr(capture, "_frame", frame)
+    monkeypatch.setattr(capture.Connection, "download", frame)
     with booted(Hardware(pictures=[SCENE])) as board:
         result = json.loads(cli("capture", tmp_path / "cup", "--port", board.port, "--json").stdout)
     assert (len(result["files"]), result["interrupted"]) == (1, True)

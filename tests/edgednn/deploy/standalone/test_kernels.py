@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from edgednn.deploy.standalone import export_standalone
+from edgednn.deploy.standalone.export import export_standalone
+from edgednn.inference.resolving import resolve
 from edgednn.targets.micro.standalone.lowering import LOWERINGS
 from firmware_sim.formats import tflite
 from firmware_sim.formats.tflite import Quantization
@@ -20,7 +21,7 @@ needs_cross_compiler = pytest.mark.skipif(not HAS_CROSS_COMPILER, reason="needs 
 class Exported:
     def __init__(self, model, folder):
         (path := folder / "net.tflite").write_bytes(data := tflite.dumps(model))
-        self.source, self.samples = export_standalone(path, folder).source, samples_for(model)
+        self.source, self.samples = export_standalone(resolve(path), folder).source, samples_for(model)
         outputs = run_in_tflite_micro(data, self.samples, len(model.outputs))
         self.expected = [output.reshape(len(output), -1).view(np.uint8) for output in outputs]
         self.sizes = [output.shape[1] for output in self.expected]
