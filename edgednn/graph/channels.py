@@ -23,7 +23,7 @@ class Rejoin(ops.Concat):
 
 def mixes_channels(node: Node) -> bool:
     """Whether every output has a weight for every input."""
-    return isinstance(node.op, ops.Dense) or (isinstance(node.op, ops.Conv) and node.op.groups == 1)
+    return isinstance(node.op, ops.Weighted) and node.op.groups == 1
 
 
 def is_gating(node: Node) -> bool:
@@ -52,6 +52,12 @@ def is_channelwise(node: Node) -> bool:
 
 def joins_channels(node: Node) -> bool:
     return isinstance(node.op, ops.Concat) and node.op.axis == len(node.shape) - 1
+
+
+def joined_channels(node: Node) -> list[Array]:
+    """Numbers for each operand's channels, counted through all the operands in turn."""
+    ends = np.cumsum([source.shape[-1] for source in node.inputs])
+    return np.split(np.arange(ends[-1]), ends[:-1])
 
 
 def takes_any_order(graph: Graph) -> set[Node]:
@@ -90,8 +96,7 @@ def with_order(
             if isinstance(op, ops.Weighted) and mixes_channels(old):
                 op = replace(op, weights=op.weights[..., arriving[0], :])
             elif joins_channels(old):
-                starts = np.cumsum([0, *(source.shape[-1] for source in old.inputs)])
-                held[old] = np.concatenate([start + order for start, order in zip(starts, arriving, strict=False)])
+                held[old] = np.concatenate(list(map(np.take, joined_channels(old), arriving)))
             else:
                 held[old] = arriving[0]
                 inputs[1:] = [_gate_for(gate, arriving[0]) for gate in inputs[1:]]
@@ -146,7 +151,7 @@ def fold_channel_group(node: Node) -> Node | Skip:
         return Skip("no plain or depthwise convolution gives the channels")
     (x,) = layer.inputs
     if layer.op.groups > 1:
-        x = Node(ops.Slice((*map(range, x.shape[:2]), channels)), (x,), f"{node.name} (input)", node.merged)
+        x = Node(ops.Slice.along(x.shape, -1, channels), (x,), f"{node.name} (input)", node.merged)
     return instead(node, with_outputs(layer.op, np.array(channels)), x)
 
 

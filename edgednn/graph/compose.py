@@ -133,7 +133,7 @@ def layer_norm(x: Node, name: str, epsilon: float) -> Node:
 
     With d = x - mean over n values, that is sqrt(n) * d / |(d, sqrt(n * epsilon))|: an L2 normalisation of one more.
     """
-    *others, count = x.shape
+    count = x.shape[-1]
     if count > _MOST_NORMALISED or not epsilon >= 0:
         raise Refusal(
             f"it normalises {count:,} values together with an epsilon of {epsilon:g}; the most is {_MOST_NORMALISED:,}",
@@ -142,7 +142,7 @@ def layer_norm(x: Node, name: str, epsilon: float) -> Node:
     centring = np.pad(np.eye(count, dtype=np.float32) - 1 / count, ((0, 0), (0, 1)))
     bias = np.float32(np.sqrt(count * epsilon)) * (np.arange(count + 1) == count)
     unit = Node(ops.L2Normalize(), (Node(ops.Dense(centring, bias), (x,), name),), name)
-    return affine(Node(ops.Slice((*map(range, others), range(count))), (unit,), name), name, math.sqrt(count))
+    return affine(Node(ops.Slice.along(unit.shape, -1, range(count)), (unit,), name), name, math.sqrt(count))
 
 
 def reduce(x: Node, name: str, kind: Literal["mean", "max"], axes: Iterable[int], keep_axes: bool = False) -> Node:

@@ -11,6 +11,7 @@ import numpy as np
 
 from edgednn import limits
 from edgednn.errors import Refusal
+from edgednn.graph.activations import LINEAR, Activation
 from edgednn.graph.ops import Input, Op, Shape
 from edgednn.graph.qparams import QuantParams
 from firmware_sim.kernels import Array
@@ -63,6 +64,10 @@ class Node:
         return math.prod(self.shape)
 
     @property
+    def activation(self) -> Activation:
+        return getattr(self.op, "activation", LINEAR)
+
+    @property
     def layers(self) -> tuple[str, ...]:
         """The source layers that this node computes. The first does the work, so messages name that one."""
         return tuple(dict.fromkeys((*self.merged, self.name)))
@@ -103,6 +108,14 @@ class Graph:
 
     def uses(self, node: Node) -> int:
         return len(self.readers[node]) + self.outputs.count(node)
+
+    def tail(self, passes: Callable[[Node], bool]) -> set[Node]:
+        """The nodes from which every way to the outputs leads only through nodes that pass the test."""
+        tail: set[Node] = set()
+        for node in reversed(self.nodes):
+            if all(reader in tail and passes(reader) for reader in self.readers[node]):
+                tail.add(node)
+        return tail
 
     def walk(self, start: Value, compute: Callable[[Node, list[Value]], Value]) -> Iterator[tuple[Node, Value]]:
         """`compute(node, operands)` for each node in order, keeping only live values. The input gets `start`."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgednn.graph import ops
 from edgednn.graph.activations import LINEAR, SIGMOID, TANH, Activation, Clip, Leaky
+from edgednn.graph.channels import joined_channels
 from edgednn.graph.core import Node
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from firmware_sim.kernels import Array
@@ -20,6 +21,13 @@ def per_channel(constant: Array, shape: ops.Shape) -> Array | None:
 def channel_constants(op: ops.Affine, shape: ops.Shape) -> tuple[Array, Array] | None:
     scale, shift = per_channel(op.scale, shape), per_channel(op.shift, shape)
     return None if scale is None or shift is None else (scale, shift)
+
+
+def reshaped_constants(node: Node, shape: ops.Shape) -> tuple[Array, Array] | None:
+    """As `channel_constants`, for an affine's values seen in another shape."""
+    op = node.op_as(ops.Affine)
+    scale, shift = (np.broadcast_to(x, node.shape).reshape(shape) for x in (op.scale, op.shift))
+    return channel_constants(ops.Affine(scale, shift), shape)
 
 
 def _moments_after(affine: ops.Affine, before: ops.Moments | None, shape: ops.Shape) -> ops.Moments | None:
@@ -71,7 +79,7 @@ def scale_operand_of_product(node: Node) -> Node | Skip:
     if affine.scale.size > 1 or affine.shift.any():
         return Skip("the affine is more than one factor")
     a, b = product.inputs
-    scaled = towards(node, ops.Affine(affine.scale.reshape(()), np.zeros((), np.float32)), a)
+    scaled = towards(node, ops.Affine(affine.scale.reshape(())), a)
     return instead(node, product.op, scaled, b, absorbing=product)
 
 
@@ -92,24 +100,20 @@ def absorb_affine(node: Node) -> Node | Skip:
         return NO_MATCH
     (source,) = scaled.inputs
     origin = source.behind(ops.Reshape)
-    spread = [np.broadcast_to(x, scaled.shape).reshape(operand.shape) for x in (scaled.op.scale, scaled.op.shift)]
-    if (constants := channel_constants(ops.Affine(spread[0], spread[1]), operand.shape)) is None:
+    if (constants := reshaped_constants(scaled, operand.shape)) is None:
         return Skip("the affine varies by pixel")
     gain, shift = constants
     layer = node.op_as(ops.Weighted)
-    if isinstance(layer, ops.Conv) and layer.window.padded:
+    if layer.window.padded:
         # Padding is itself a code, so with a scale that is already fixed half a step is as near as it can get.
         half_step = 0.501 * origin.qparams.scale.min() if origin.qparams and isinstance(origin.op, ops.Input) else 0
         if (np.abs(shift) > half_step * np.abs(gain)).any():
             return Skip("the layer pads with zeros, which would stand for the affine's shift")
-    outputs = len(layer.bias)
-    groups = layer.groups if isinstance(layer, ops.Conv) else 1
-    gains, shifts = (np.repeat(x.reshape(groups, -1).T, outputs // groups, axis=1) for x in constants)
     keeps_codes = layer.weight_scale is not None and not np.ptp(gain) and gain[0]
     folded = replace(
         layer,
-        weights=layer.weights * gains,
-        bias=layer.bias + (layer.weights * shifts).reshape(-1, outputs).sum(axis=0),
+        weights=layer.weights * layer.per_weight(gain),
+        bias=layer.bias + (layer.weights * layer.per_weight(shift)).reshape(-1, len(layer.bias)).sum(axis=0),
         weight_scale=layer.weight_scale * abs(gain[0]) if keeps_codes else None,
     )
     if operand is not scaled:
@@ -135,7 +139,7 @@ def fold_channel_reversal(node: Node) -> Node | Skip:
     layer = node.op_as(ops.Weighted)
     if not isinstance(operand.op, ops.Slice):
         return NO_MATCH
-    if isinstance(layer, ops.Conv) and layer.groups > 1:
+    if layer.groups > 1:
         return Skip("the layer's channels are grouped")
     *others, channels = operand.inputs[0].shape
     if operand.op.kept != (*map(range, others), range(channels)[::-1]):
@@ -155,7 +159,7 @@ def fold_padding(node: Node) -> Node | Skip:
     window = replace(node.op.window, padding=((top, bottom), (left, right)))
     if isinstance(node.op, ops.MaxPool):
         # A pool skips its padding, which equals zeros only beside values that are never negative.
-        activation = getattr(padded.inputs[0].op, "activation", LINEAR)
+        activation = padded.inputs[0].activation
         overlaps = max(top, bottom) < window.span[0] and max(left, right) < window.span[1]
         if not (overlaps and isinstance(activation, Clip) and activation.low >= 0):
             return Skip("the padding's zeros could be a window's maximum")
@@ -166,7 +170,7 @@ def fold_padding(node: Node) -> Node | Skip:
 def fuse_activation(node: Node) -> Node | Skip:
     (producer,) = node.inputs
     assert isinstance(producer.op, ops.Weighted | ops.Elementwise | ops.Activate)
-    first, second = producer.op.activation, node.op_as(ops.Activate).activation
+    first, second = producer.op.activation, node.activation
     if isinstance(first, Clip) and isinstance(second, Clip):
         second = Clip(*(min(max(bound, second.low), second.high) for bound in (first.low, first.high)))
     elif first != LINEAR:
@@ -216,20 +220,14 @@ def _affines_before(move: Node, affine: ops.Affine) -> list[ops.Op] | None:
     if isinstance(move.op, ops.MaxPool) or (constants := channel_constants(affine, move.shape)) is None:
         return None
     # Sending channel numbers through the move shows which channels of the result each one becomes.
-    starts = np.cumsum([0, *(source.shape[-1] for source in move.inputs)])
-    numbers = (np.broadcast_to(np.arange(x.shape[-1]) + starts[i], (1, *x.shape)) for i, x in enumerate(move.inputs))
-    origin = move.op.evaluate(*numbers)
-    becomes = np.zeros(starts[-1], int)
+    numbers = joined_channels(move)
+    origin = move.op.evaluate(*map(np.broadcast_to, numbers, [(1, *x.shape) for x in move.inputs]))
+    becomes = np.zeros(sum(map(len, numbers)), int)
     becomes[origin] = np.arange(move.shape[-1])
     if any((constant[becomes][origin] != constant).any() for constant in constants):
         return None
-    moments = affine.moments
-    return [
-        ops.Affine(
-            constants[0][part], constants[1][part], moments and ops.Moments(moments.mean[part], moments.std[part])
-        )
-        for part in np.split(becomes, starts[1:-1])
-    ]
+    (scale, shift), moments = constants, affine.moments
+    return [ops.Affine(scale[part], shift[part], moments and moments[part]) for part in map(becomes.take, numbers)]
 
 
 @rewrite(ops.PRelu)

@@ -38,7 +38,7 @@ def crop_padding_instead(node: Node) -> Node | Skip:
 @rewrite(Multiply)
 def recognise_self_gating(node: Node) -> Node | Skip:
     """Exporters spell swish, GELU and their kin as x * gate(x) in many ways, so compare values, not patterns."""
-    if node.op_as(Multiply).activation != LINEAR:
+    if node.activation != LINEAR:
         return Skip("the product has an activation")
     # One operand is x itself, or a multiple of it.
     candidates = (*node.inputs, *(operand.inputs[0] for operand in node.inputs if _is_scalar_function(operand.op)))
@@ -51,7 +51,7 @@ def recognise_self_gating(node: Node) -> Node | Skip:
             if np.allclose(product, gain * curve(_PROBE), rtol=1e-5, atol=1e-6):
                 if abs(gain - 1) < 1e-5:
                     return instead(node, Activate(curve), x)
-                scaled = Affine(np.asarray(gain, np.float32), np.zeros((), np.float32))
+                scaled = Affine(np.asarray(gain, np.float32))
                 return instead(node, scaled, towards(node, Activate(curve), x))
     return Skip("it equals no known x * gate(x)")
 
@@ -77,7 +77,7 @@ def _probed(node: Node, x: Node, reach: int) -> Array | None:
 @rewrite(Add)
 def recognise_prelu(node: Node) -> Node | Skip:
     """relu(x) - slopes * relu(-x), which is how Keras computes it."""
-    if node.op_as(Add).activation != LINEAR or len(node.inputs) != 2:
+    if node.activation != LINEAR or len(node.inputs) != 2:
         return NO_MATCH
     positive, negative = node.inputs
     if not (_is_relu(positive) and isinstance(negative.op, Affine) and _is_relu(negative.inputs[0])):

@@ -7,7 +7,7 @@ the channels. A shape rule raises `Refusal` when its operands do not match.
 import math
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -90,6 +90,9 @@ class Moments:
     mean: Array
     std: Array
 
+    def __getitem__(self, channels: Array) -> "Moments":
+        return Moments(self.mean[channels], self.std[channels])
+
 
 @dataclass(frozen=True, eq=False)
 class Weighted(Op):
@@ -103,8 +106,16 @@ class Weighted(Op):
     # Per output channel, when the source's weights were already integers.
     weight_scale: Array | None = field(default=None, kw_only=True)
 
+    # As a convolution, a dense layer has these.
+    window, groups = Window(), 1
+
     def product(self, x: Array) -> Array:
         raise NotImplementedError
+
+    def per_weight(self, values: Array) -> Array:
+        """One value for each input channel, shaped so that each meets that channel's weights."""
+        columns = values.reshape(self.groups, -1).T
+        return columns.repeat(len(self.bias) // self.groups, axis=1) if self.groups > 1 else columns
 
     def macs(self, output: Shape) -> int:
         return math.prod(output[:-1]) * self.weights.size
@@ -176,7 +187,7 @@ class Affine(Op):
     """x * scale + shift, with constants that broadcast to x: batch normalisation, rescaling, plain arithmetic."""
 
     scale: Array
-    shift: Array
+    shift: Array = field(default_factory=lambda: np.zeros((), np.float32))
     # Of the result.
     moments: Moments | None = None
 
@@ -383,6 +394,11 @@ class Slice(Move):
 
     kept: tuple[range, ...]
 
+    @classmethod
+    def along(cls, x: Shape, axis: int, kept: range) -> Self:
+        """With all of the other axes."""
+        return cls(tuple(kept if at == axis % len(x) else range(size) for at, size in enumerate(x)))
+
     def shape(self, *inputs: Shape) -> Shape:
         valid = len(self.kept) == len(inputs[0]) and all(
             kept and 0 <= kept[0] < size and 0 <= kept[-1] < size
@@ -394,6 +410,10 @@ class Slice(Move):
     def evaluate(self, *inputs: Array) -> Array:
         slices = (slice(kept.start, kept.stop if kept.stop >= 0 else None, kept.step) for kept in self.kept)
         return inputs[0][(slice(None), *slices)]
+
+
+# The moves that need no notion of a map or of a zero point, so they work on floats as they do on codes.
+Rearrangement = Reshape | Transpose | Concat | Slice
 
 
 @dataclass(frozen=True, eq=False)

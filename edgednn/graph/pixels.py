@@ -22,7 +22,7 @@ def feed_pixels(graph: Graph, image: Shape, scale: Array, shift: Array, bgr: boo
     scale, shift = (np.broadcast_to(x, image[-1]).astype(np.float32)[:: -1 if bgr else 1] for x in (scale, shift))
     fed = Node(Affine(scale, shift), (Node(Input(image), (), name),), name)
     if bgr:
-        fed = Node(Slice((*map(range, image[:-1]), range(image[-1])[::-1])), (fed,), name)
+        fed = Node(Slice.along(image, -1, range(image[-1])[::-1]), (fed,), name)
     graph = simplify(substitute(graph, graph.input, Node(Reshape(graph.input.shape), (fed,), name)))
 
     zero_point = _pixel_taken_to_zero(graph)

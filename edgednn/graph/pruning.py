@@ -5,9 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from edgednn.graph import ops
-from edgednn.graph.channels import is_channelwise, joins_channels, mixes_channels, takes_any_order, with_order
+from edgednn.graph.channels import (
+    is_channelwise,
+    joined_channels,
+    joins_channels,
+    mixes_channels,
+    takes_any_order,
+    with_order,
+)
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.rewrite import rebuild
+from firmware_sim.formats.records import align
 from firmware_sim.kernels import Array
 
 # Beside the layer's largest weight, one this small is far below what float32 can add to a sum.
@@ -26,17 +34,18 @@ def without_dead_channels(graph: Graph) -> Graph:
         if mixes_channels(node):
             read[node.inputs[0]] |= _alive(node.op_as(ops.Weighted))[:, read[node]].any(axis=1)
         elif joins_channels(node):
-            ends = np.cumsum([source.shape[-1] for source in node.inputs])
-            for source, part in zip(node.inputs, np.split(read[node], ends[:-1]), strict=True):
-                read[source] |= part
+            for source, own in zip(node.inputs, joined_channels(node), strict=True):
+                read[source] |= read[node][own]
         elif is_channelwise(node):
             read[node.inputs[0]] |= read[node]
-    orders = {}
-    for node in filter(mixes_channels, graph.nodes):
-        count = max(-(-read[node].sum() // _MULTIPLE), 1) * _MULTIPLE
-        if count < node.shape[-1]:
-            orders[node] = np.sort(np.argsort(~read[node], kind="stable")[:count])
-    return with_order(graph, orders)
+    kept = {node: kept_channels(read[node]) for node in filter(mixes_channels, graph.nodes)}
+    return with_order(graph, {node: channels for node, channels in kept.items() if len(channels) < node.shape[-1]})
+
+
+def kept_channels(read: Array) -> Array:
+    """The numbers of the channels that are read, and of enough others to make up a multiple of four."""
+    count = align(max(read.sum(), 1), _MULTIPLE)
+    return np.sort(np.argsort(~read, kind="stable")[:count])
 
 
 def _alive(layer: ops.Weighted) -> Array:
@@ -65,7 +74,7 @@ def _with_constants_in_biases(graph: Graph) -> Graph:
         if not isinstance(layer, ops.Weighted) or not (mixes_channels(node) or is_channelwise(node)):
             return node
         x = constants[old.inputs[0]].reshape((-1, 1) if mixes_channels(node) else (1, -1))
-        known = x == 0 if isinstance(layer, ops.Conv) and layer.window.padded else np.isfinite(x)
+        known = x == 0 if layer.window.padded else np.isfinite(x)
         folded = layer
         if known.any():
             taps = layer.weights.reshape(-1, *layer.weights.shape[-2:])

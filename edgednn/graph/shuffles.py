@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgednn.graph import folding, ops
-from edgednn.graph.channels import reordered, with_outputs
+from edgednn.graph.channels import joined_channels, reordered, with_outputs
 from edgednn.graph.core import Graph, Node
 from edgednn.graph.rewrite import NO_MATCH, Skip, apply_rewrites, instead, rewrite, towards
 from firmware_sim.kernels import Array
@@ -121,8 +121,7 @@ def hand_order_on(node: Node) -> Node | Skip:
     elif isinstance(op, ops.Affine):
         if (constants := folding.channel_constants(op, node.shape)) is None:
             return Skip("the affine varies by pixel")
-        moments = op.moments and ops.Moments(op.moments.mean[order], op.moments.std[order])
-        op = ops.Affine(constants[0][order], constants[1][order], moments)
+        op = ops.Affine(constants[0][order], constants[1][order], op.moments and op.moments[order])
     return instead(node, Take(np.argsort(order)), reordered(node, op, source))
 
 
@@ -131,18 +130,15 @@ def concatenate_unordered(node: Node) -> Node | Skip:
     parts = [_ascending(x) for x in node.inputs]
     if node.op_as(ops.Concat).axis != 2 or all(order is None for _, order in parts):
         return NO_MATCH
-    starts = np.cumsum([0, *(x.shape[-1] for x in node.inputs)])
-    places = (
-        start + (np.arange(x.shape[-1]) if order is None else np.argsort(order))
-        for start, (x, order) in zip(starts, parts, strict=False)
-    )
-    return instead(node, Take(np.concatenate(list(places))), reordered(node, node.op, *(x for x, _ in parts)))
+    numbered = zip(joined_channels(node), parts, strict=True)
+    places = [own if order is None else own[np.argsort(order)] for own, (_, order) in numbered]
+    return instead(node, Take(np.concatenate(places)), reordered(node, node.op, *(x for x, _ in parts)))
 
 
 @rewrite(Take)
 def take_as_slices(node: Node) -> Node:
     (x,), channels = node.inputs, node.op_as(Take).channels
-    slices = [ops.Slice((*map(range, x.shape[:-1]), run)) for run in even_runs(channels)]
+    slices = [ops.Slice.along(x.shape, -1, run) for run in even_runs(channels)]
     if len(slices) == 1:
         return instead(node, slices[0], x)
     if len(slices) <= _MOST_SLICES:

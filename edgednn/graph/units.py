@@ -18,7 +18,6 @@ from firmware_sim.kernels import Array
 # For each such layer, the map from its standardised result back to its own.
 Units = Mapping[Node, ops.Affine]
 
-_MOVES = ops.Reshape | ops.Transpose | ops.Concat | ops.Slice
 # The quantizer's margin suits the widest value. The others get this much more, as their tails may be longer.
 _HEADROOM = 2
 # Relative to its size, a value's range is not made narrower than this.
@@ -27,17 +26,14 @@ _FINEST = 1e-4
 
 def own_units(graph: Graph, outputs: Collection[Node], samples: Array, centred: bool) -> Units:
     """For the layers behind these outputs. Unless `centred`, the samples tell only how large each value is."""
-    tail: set[Node] = set()
-    for node in reversed(graph.nodes):
-        if all(reader in tail and isinstance(reader.op, _MOVES) for reader in graph.readers[node]):
-            tail.add(node)
+    tail = graph.tail(lambda node: isinstance(node.op, ops.Rearrangement))
     layers = [node for node in Graph(tuple(outputs)).nodes if node in tail and _can_rescale(node)]
     if not layers:
         return {}
     ranges = {}
     for node, values in zip(layers, evaluate(Graph(tuple(layers)), samples), strict=True):
         rows = values.reshape(-1, node.shape[-1]).astype(np.float64)
-        shiftable = centred and getattr(node.op, "activation", LINEAR) == LINEAR
+        shiftable = centred and node.activation == LINEAR
         centre = (rows.min(axis=0) + rows.max(axis=0)) / 2 * shiftable
         ranges[node] = centre, np.maximum(np.abs(rows - centre).max(axis=0), _FINEST * np.abs(centre))
     widest = max(reach.max() for _, reach in ranges.values()) or 1.0
@@ -68,7 +64,11 @@ def standardised(graph: Graph, units: Units, restore: Callable[[ops.Affine], ops
 
 
 def _behind_moves(node: Node) -> list[Node]:
-    return [end for source in node.inputs for end in _behind_moves(source)] if isinstance(node.op, _MOVES) else [node]
+    return (
+        [end for source in node.inputs for end in _behind_moves(source)]
+        if isinstance(node.op, ops.Rearrangement)
+        else [node]
+    )
 
 
 def _divided(op: ops.Op, unit: ops.Affine) -> ops.Op:
@@ -89,7 +89,7 @@ def restoration(output: Node, units: Units) -> ops.Affine | None:
 
     def constants(node: Node) -> Array:
         """A batch of two: the scales and the shifts."""
-        if isinstance(node.op, _MOVES):
+        if isinstance(node.op, ops.Rearrangement):
             return node.op.evaluate(*map(constants, node.inputs))
         unit = units.get(node) or ops.Affine(np.ones(()), np.zeros(()))
         return np.array([np.broadcast_to(x, node.shape) for x in (unit.scale, unit.shift)])

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from firmware_sim.formats.records import align
+
 
 @dataclass(frozen=True)
 class LiveBlock:
@@ -55,20 +57,16 @@ class _Span(NamedTuple):
     group: int
 
 
-def _round_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
-
-
 def _spans(group: Group, index: int, alignment: int) -> list[_Span]:
     return [
-        _Span(block.first, block.last, offset - offset % alignment, _round_up(offset + block.size, alignment), index)
+        _Span(block.first, block.last, offset - offset % alignment, align(offset + block.size, alignment), index)
         for offset, block in group
         if block.size
     ]
 
 
 def extent(group: Group, alignment: int) -> int:
-    return _round_up(max((offset + block.size for offset, block in group), default=0), alignment)
+    return align(max((offset + block.size for offset, block in group), default=0), alignment)
 
 
 def covered(intervals: Iterable[tuple[int, int]]) -> int:
@@ -90,7 +88,7 @@ def _demands(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overlap
     saved: Counter[int] = Counter()
     for overlap in overlaps:
         written, read = extent(groups[overlap.written], alignment), extent(groups[overlap.read], alignment)
-        saving = min(written - _round_up(overlap.distance, alignment), read, written - saved[overlap.written])
+        saving = min(written - align(overlap.distance, alignment), read, written - saved[overlap.written])
         if saving > 0:
             saved[overlap.written] += saving
             step = groups[overlap.written][0][1].first
@@ -120,7 +118,7 @@ def conflicts(groups: Sequence[Group], alignment: int, overlaps: Sequence[Overla
                 continue
             low, high = earlier.start - span.stop, earlier.stop - span.start
             if (span.group, earlier.group) in allowed:
-                low = max(low, -_round_up(allowed[span.group, earlier.group], alignment))
+                low = max(low, -align(allowed[span.group, earlier.group], alignment))
             found[span.group].append(Conflict(earlier.group, low, high))
             found[earlier.group].append(Conflict(span.group, -high, -low))
         live.append(span)

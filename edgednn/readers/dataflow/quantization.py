@@ -45,7 +45,7 @@ class Quantization:
 
     def _range(self, node: Node, depth: int = 8) -> tuple[float, float]:
         """Bounds on the node's values, as far as a glance at the last few nodes tells."""
-        activation = getattr(node.op, "activation", LINEAR)
+        activation = node.activation
         low, high = (activation.low, activation.high) if isinstance(activation, Clip) else (-math.inf, math.inf)
         if activation == SIGMOID or isinstance(node.op, ops.Softmax):
             low, high = 0, 1

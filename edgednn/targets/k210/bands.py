@@ -87,7 +87,7 @@ class Banded:
         return self._part_of(origin, origin, op, *operands)
 
     def _cut(self, source: Node, rows: range, reader: Node) -> Node:
-        return self._part_of(source, reader, Band((rows, *map(range, source.shape[1:]))), self._remade[source])
+        return self._part_of(source, reader, Band.along(source.shape, 0, rows), self._remade[source])
 
     def _part_of(self, origin: Node, layer: Node, op: Op, *operands: Node) -> Node:
         node = Node(op, operands, f"{layer.name} (band)", layer.layers)

@@ -43,7 +43,7 @@ def summed(node: Node, operands: Sequence[Node], gains: Sequence[Array | float],
 
 
 def cut(node: Node, x: Node, axis: int, kept: range) -> Node:
-    return towards(node, Slice(tuple(kept if at == axis else range(size) for at, size in enumerate(x.shape))), x)
+    return towards(node, Slice.along(x.shape, axis, kept), x)
 
 
 def filtered(node: Node, x: Node, kernel: Array, window: Window) -> Node:

@@ -64,7 +64,7 @@ def affine_to_conv(node: Node) -> Node | Skip:
 
 @rewrite(ops.Activate)
 def activation_to_conv(node: Node) -> Node:
-    return finished(node, scaled(node, node.inputs[0], 1, 0, node.op_as(ops.Activate).activation))
+    return finished(node, scaled(node, node.inputs[0], 1, 0, node.activation))
 
 
 @rewrite(ops.Activate, fed_by=ChannelGroup)
@@ -117,7 +117,7 @@ def _broadcast(node: Node, x: Node) -> Node:
 
 @rewrite((ops.Add, ops.Subtract, ops.Maximum, ops.Minimum))
 def arithmetic_to_sum(node: Node) -> Node:
-    activation = node.op_as(ops.Elementwise).activation
+    activation = node.activation
     if isinstance(node.op, ops.Add | ops.Subtract):
         sign = 1 if isinstance(node.op, ops.Add) else -1
         return finished(node, summed(node, node.inputs, [1] + [sign] * (len(node.inputs) - 1), activation))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgednn.graph import Graph, Node
-from edgednn.graph.activations import LINEAR, SIGMOID, Clip
+from edgednn.graph.activations import SIGMOID, Clip
 from edgednn.graph.channels import Rejoin, is_gating
 from edgednn.graph.ops import Affine, Conv, Elementwise, MaxPool, Op, Reshape, Slice
 from edgednn.targets.k210.maps import as_map
@@ -95,5 +95,5 @@ def gates_on_kpu(node: Node) -> bool:
     """The KPU's table has no falling segments, so the gate must never be negative."""
     if not is_gating(node) or not leaves_room(node, 7):
         return False
-    activation = getattr(node.inputs[1].behind(Reshape).op, "activation", LINEAR)
+    activation = node.inputs[1].behind(Reshape).activation
     return activation == SIGMOID or (isinstance(activation, Clip) and activation.low >= 0)

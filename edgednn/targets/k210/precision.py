@@ -17,36 +17,29 @@ from edgednn.targets.k210.ops import Dequantize, EvenSum, Logistic, is_dense, is
 MOST_FLOAT_WEIGHTS = 4096
 # Quantizing takes a layer for each scale.
 _MOST_INPUT_SCALES = 32
-_FLOAT_MOVES = ops.Reshape | ops.Transpose | ops.Concat | ops.Slice
-
-
-def _near_outputs(graph: Graph) -> set[Node]:
-    """The nodes after which only steps follow that the CPU can do in float."""
-    near: set[Node] = set()
-    for node in reversed(graph.nodes):
-        if all(reader in near and _is_tail_step(reader) for reader in graph.readers[node]):
-            near.add(node)
-    return near
 
 
 def _is_tail_step(node: Node) -> bool:
     sigmoid = isinstance(node.op, ops.Activate) and node.op.activation == SIGMOID
-    return sigmoid or isinstance(node.op, _FLOAT_MOVES | ops.Softmax | ops.L2Normalize | Logistic)
+    return sigmoid or isinstance(node.op, ops.Rearrangement | ops.Softmax | ops.L2Normalize | Logistic)
 
 
 def _is_small(op: ops.Weighted) -> bool:
     return op.activation == LINEAR and op.weights.size <= MOST_FLOAT_WEIGHTS
 
 
+def _is_small_dense(node: Node) -> bool:
+    return isinstance(node.op, ops.Dense) and len(node.shape) == 1 and _is_small(node.op)
+
+
 def with_own_scales(graph: Graph, units: Units) -> Graph:
     """A last layer that stays in float needs none."""
-    small = {node for node in units if isinstance(node.op, ops.Dense) and len(node.shape) == 1 and _is_small(node.op)}
-    return standardised(graph, {node: unit for node, unit in units.items() if node not in small}, Dequantize)
+    return standardised(graph, {node: unit for node, unit in units.items() if not _is_small_dense(node)}, Dequantize)
 
 
 def free_the_tail(graph: Graph) -> Graph:
     """Take a final sigmoid out of its layer, and let a float layer on raw features absorb their normalisation."""
-    near = _near_outputs(graph)
+    near = graph.tail(_is_tail_step)
 
     def remake(original: Node, node: Node) -> Node:
         op = node.op
@@ -57,14 +50,13 @@ def free_the_tail(graph: Graph) -> Graph:
                 node, op=replace(op, activation=LINEAR), name=f"{node.name} (logits)", merged=node.layers, qparams=None
             )
             return Node(Logistic(), (remake(original, logits),), node.name)
-        small = isinstance(op, ops.Dense) and len(node.shape) == 1 and _is_small(op)
-        return folded if small and isinstance(folded := absorb_affine(node), Node) else node
+        return folded if _is_small_dense(node) and isinstance(folded := absorb_affine(node), Node) else node
 
     return rebuild(graph, remake)
 
 
 def float_nodes(graph: Graph) -> set[Node]:
-    near = _near_outputs(graph)
+    near = graph.tail(_is_tail_step)
     last_layers = {node for node in near if is_dense(node) and _is_small(node.op_as(ops.Conv))}
 
     def only_feeds_floats(node: Node) -> bool:

@@ -32,7 +32,7 @@ def _even(node: Node, operands: tuple[Node, ...], sign: int, activation: Activat
 def add_evenly(node: Node) -> Node | Skip:
     if not _is_map(node) or any(x.shape != node.shape for x in node.inputs):
         return NO_MATCH
-    return finished(node, _even(node, node.inputs, 1, node.op_as(ops.Add).activation))
+    return finished(node, _even(node, node.inputs, 1, node.activation))
 
 
 @rewrite(ops.PRelu)

@@ -25,6 +25,7 @@ from edgednn.targets.k210.convolution import Convolver
 from edgednn.targets.k210.maps import Axis, View
 from edgednn.targets.k210.ops import EvenSum, leaves_room
 from firmware_sim.formats import kpu
+from firmware_sim.formats.records import align
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
@@ -145,7 +146,7 @@ def place(convolver: Convolver, quantized: Quantized, node: Node, view: View, we
     view = convolver.clear_margins(view, ((rows, rows), (columns, columns)))
     at_once = len(op.strips[0]) * (len(op.strips[1]) + 1 + (view.read.channels_per_line > 1))
     blocks = -(-view.read.lines * at_once // _WORKING_LINES)
-    size = -(-len(view.channels) // (blocks * LINE_CHANNELS)) * LINE_CHANNELS
+    size = align(-(-len(view.channels) // blocks), LINE_CHANNELS)
     results = []
     for part in (slice(first, first + size) for first in range(0, len(view.channels), size)):
         tiles = dict(zip(product(*op.strips), (_constants(quantized, tile, part) for tile in node.inputs), strict=True))

@@ -7,7 +7,7 @@ A temperature beside a pressure would be rounded to a constant, so there the fil
 import numpy as np
 
 from edgednn.graph import Graph, Node
-from edgednn.graph.folding import absorb_affine, channel_constants
+from edgednn.graph.folding import absorb_affine, reshaped_constants
 from edgednn.graph.ops import Affine, Reshape, Weighted
 from edgednn.graph.rewrite import apply_rewrites, instead, rewrite, substitute, towards
 from edgednn.manifest import Encoding
@@ -37,12 +37,10 @@ def settle_normalisation(graph: Graph) -> tuple[Graph, Node | None]:
 
 
 def _per_feature(node: Node, features: Node) -> Affine | None:
-    affine = node.op_as(Affine)
-    scale, shift = (np.broadcast_to(x, node.shape).reshape(features.shape) for x in (affine.scale, affine.shift))
-    constants = channel_constants(Affine(scale, shift), features.shape)
+    constants = reshaped_constants(node, features.shape)
     if constants is None or not constants[0].all():
         return None
-    return Affine(*constants, affine.moments if node.shape[-1] == features.shape[-1] else None)
+    return Affine(*constants, node.op_as(Affine).moments if node.shape[-1] == features.shape[-1] else None)
 
 
 def _would_collapse(affine: Affine) -> bool:

@@ -63,14 +63,14 @@ def split_activation(node: Node) -> Node | Skip:
 
 @rewrite(ops.Activate, fed_by=ops.Weighted)
 def fuse_clip(node: Node) -> Node | Skip:
-    if not isinstance(node.op_as(ops.Activate).activation, Clip):
+    if not isinstance(node.activation, Clip):
         return Skip("an operator can only clip its result")
     return folding.fuse_activation.replacement(node)
 
 
 @rewrite(ops.Activate)
 def compose_curve(node: Node) -> Node | Skip:
-    (x,), curve = node.inputs, node.op_as(ops.Activate).activation
+    (x,), curve = node.inputs, node.activation
     if not isinstance(curve, Curve):
         return NO_MATCH
     if curve.name in _GATES:
@@ -81,7 +81,7 @@ def compose_curve(node: Node) -> Node | Skip:
         return instead(node, ops.Multiply(), x, towards(node, ops.Activate(SIGMOID), gate))
     if curve.name == "selu":
         unscaled = towards(node, ops.Activate(Curve("elu", SELU_ALPHA)), x)
-        return instead(node, ops.Affine(np.array(SELU_GAIN, np.float32), np.zeros((), np.float32)), unscaled)
+        return instead(node, ops.Affine(np.array(SELU_GAIN, np.float32)), unscaled)
     if curve.name == "elu" and curve.alpha != 1:
         # ELU is negative exactly where its input is, so alpha is a slope on its result.
         return instead(node, ops.Activate(Leaky(curve.alpha)), towards(node, ops.Activate(Curve("elu")), x))
@@ -116,7 +116,7 @@ def average_by_convolution(node: Node) -> Node | Skip:
     weights = np.full((*window.size, 1, channels), 1 / area, np.float32)
     diluted = towards(node, ops.Conv(weights, np.zeros(channels, np.float32), window, channels), x)
     correction = (area / taps_inside(height, width, window)).astype(np.float32).reshape(*node.shape[:2], 1)
-    return instead(node, ops.Affine(correction, np.zeros((), np.float32)), diluted)
+    return instead(node, ops.Affine(correction), diluted)
 
 
 @rewrite(ops.DepthToSpace)

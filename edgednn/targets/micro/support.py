@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
-from edgednn.graph.activations import LINEAR, Curve
+from edgednn.graph.activations import Curve
 from firmware_sim.micro.geometry import bilinear_places
 
 CONCATENATION_INPUTS = 10
@@ -70,7 +70,7 @@ def check_support(graph: Graph) -> None:
 
 
 def _objections(node: Node) -> Iterator[str]:
-    activation = getattr(node.op, "activation", LINEAR)
+    activation = node.activation
     if isinstance(activation, Curve) and activation.name not in ACTIVATIONS:
         yield f"there is no int8 operator for {activation.name}. Use ReLU, swish or tanh, or apply it after the model."
     if isinstance(node.op, ops.MaxPool) and node.op.window.span != node.op.window.size:

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgednn.graph.pruning import kept_channels
 from edgednn.targets.micro.standalone.layers import (
-    LANES,
     Convolution,
     Dense,
     Depthwise,
@@ -83,18 +83,12 @@ def _drop_unread(network: Network) -> Network:
             read[family[layer.inputs[0]]] |= layer.weights[read[family[layer.output]]].any(axis=(0, 1, 2))
     tensors = list(network.tensors)
     for layer in plain:
-        inputs, outputs = (_whole_words(read[family[number]]) for number in (layer.inputs[0], layer.output))
+        inputs, outputs = (kept_channels(read[family[number]]) for number in (layer.inputs[0], layer.output))
         plain[layer] = _keeping(layer, inputs, outputs)
         tensor = tensors[layer.output]
         tensors[layer.output] = replace(tensor, shape=(*tensor.shape[:-1], len(outputs)))
     layers = (plain[each] if isinstance(each, Windowed) and each in plain else each for each in network.layers)
     return replace(network, tensors=tuple(tensors), layers=tuple(layers))
-
-
-def _whole_words(read: Array) -> Array:
-    """The channels to keep. Kernels take four at a time, so a few that are not read come along."""
-    count = max(-(-read.sum() // LANES), 1) * LANES
-    return np.sort(np.argsort(~read, kind="stable")[:count])
 
 
 def _keeping(layer: Windowed, inputs: Array, outputs: Array) -> Windowed:
