@@ -26,6 +26,8 @@ def load(
 def amended(model: CompiledModel, options: Options) -> CompiledModel:
     if options.anchors:
         first, *others = model.outputs
+        if first.parts:
+            raise EdgeDNNError(f"The manifest of {model.path} describes its outputs already. Leave out --anchors.")
         head = Tensor(first.name, first.shape, channels_first=model.input.channels_first)
         model = replace(model, outputs=(*recognise_outputs([head], options), *others))
     labels = without_background(options.labels, model.outputs) or model.labels

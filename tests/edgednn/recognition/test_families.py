@@ -149,6 +149,11 @@ def test_heads_that_need_anchors_say_so(tmp_path):
     assert "--anchors 10,13" in recognition.read(path, Options())[1].notes[0]
 
 
+def test_anchors_do_not_turn_a_described_head_into_yolov2s(converted):
+    with pytest.raises(edgednn.EdgeDNNError, match="Leave out --anchors"):
+        edgednn.load(converted(families.yolov5), anchors=(1, 1))
+
+
 def test_a_head_described_by_hand_is_compiled(tmp_path):
     m = Detector()
     path = m.write(tmp_path, [m.head(m.levels[0][0], 6, 3, [2, 2, 2, 2, -1, -1])])
