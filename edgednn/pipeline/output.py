@@ -5,15 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 from edgednn.files import write_keeping
 from edgednn.manifest import SUFFIX, CompiledFile, FileRef, Manifest, read
-from edgednn.manifest.fingerprints import fingerprint
 from edgednn.options import Options
-from edgednn.outputs.base import with_labels
 from edgednn.pipeline.compilation import Candidate
 from edgednn.pipeline.preparation import Prepared
+from edgednn.pipeline.reconversion import has_edited_labels, labels_fingerprint, require_same_order, with_earlier_labels
 from edgednn.pipeline.source_file import SourceFile
 from edgednn.targets import TARGETS
 
@@ -64,20 +62,17 @@ def write_build(
             target.name, add(path, candidate.compiled.data), candidate.compiled.layout, **device
         )
 
+    labels, notes = prepared.labels, []
+    found = source.earlier.found_labels if source.earlier and not options.labels else labels_fingerprint(labels)
     manifest = Manifest(
-        source.name, origin, prepared.input, prepared.outputs, (), prepared.labels, prepared.source.part
+        source.name, origin, prepared.input, prepared.outputs, (), labels, prepared.source.part, found_labels=found
     )
-    found = source.earlier.found_labels if source.earlier and not options.labels else _fingerprint(manifest.labels)
-    manifest, notes = replace(manifest, found_labels=found), []
     if earlier and not options.force:
-        _require_same_order(earlier, manifest, manifest_path)
-    if earlier and not options.labels and _keeps_labels(earlier, manifest):
-        # Labels that nobody edited must not look edited to the next conversion.
-        if earlier.found_labels == _fingerprint(earlier.labels):
-            found = earlier.found_labels
-        manifest = replace(manifest, labels=earlier.labels, found_labels=found)
+        require_same_order(earlier, manifest, manifest_path)
+    if earlier and not options.labels and (kept := with_earlier_labels(earlier, manifest)):
+        manifest = kept
         notes.append(f"The labels are those that {manifest_path} had. --labels replaces them.")
-    if earlier and (earlier.labels == manifest.labels or earlier.found_labels == _fingerprint(earlier.labels)):
+    if earlier and (earlier.labels == manifest.labels or not has_edited_labels(earlier)):
         ours.append(manifest_path)
     # A file for a target that was not asked for this time stays in the set, if it is still of the same model.
     same_model = (
@@ -95,31 +90,3 @@ def write_build(
             stale.unlink()
             notes.append(f"Removed {stale}, which was left from an earlier conversion.")
     return manifest_path, manifest, notes
-
-
-def _require_same_order(earlier: Manifest, new: Manifest, path: Path) -> None:
-    """One model takes its features in one order, so one of two tables that differ in it is wrong."""
-    before, now = (each.input.columns.features if each.input.columns else () for each in (earlier, new))
-    if earlier.source.sha256 == new.source.sha256 and before != now and sorted(before) == sorted(now):
-        raise EdgeDNNError(
-            f"{path} has this model's features in the order {some_of(before, 20)}, but the table has "
-            f"{some_of(now, 20)}. To keep the first, convert {path} in place of the model. "
-            "If the table's order is the one of training, add --force."
-        )
-
-
-def _fingerprint(labels: Sequence[str]) -> str:
-    return fingerprint(ascii(tuple(labels)).encode())[:16]
-
-
-def _keeps_labels(earlier: Manifest, new: Manifest) -> bool:
-    """Edited labels stay while they stand for the same classes, and any others while the model is the same."""
-    count = len(earlier.labels)
-    if earlier.labels == new.labels or all(each.classes != count for each in with_labels(new.outputs, earlier.labels)):
-        return False
-    same_source = earlier.source.sha256 == new.source.sha256
-    if earlier.found_labels == _fingerprint(earlier.labels):
-        return same_source and not new.labels
-    # The data has shown that order to be wrong.
-    reordered = sorted(earlier.labels) == sorted(new.labels) and earlier.found_labels != new.found_labels
-    return not reordered and (same_source or earlier.found_labels == new.found_labels)
