@@ -27,9 +27,9 @@ def write_keeping(contents: Mapping[Path, bytes], ours: Collection[Path] = ()) -
     backups, notes = {}, []
     for path, content in contents.items():
         if path.is_file() and path not in ours and (old := _read(path)) != content and not _is_signed(path, old):
-            backup = next(free for number in itertools.count(1) if not os.path.lexists(free := f"{path}.{number}.bak"))
-            backups[Path(backup)] = old
-            notes.append(f"{path} was not written by edgednn, or was edited, so it is kept as {Path(backup).name}.")
+            backup = backup_name(path.name, [other.name for other in path.parent.iterdir()])
+            backups[path.with_name(backup)] = old
+            notes.append(f"{path} was not written by edgednn, or was edited, so it is kept as {backup}.")
     write_together(backups | {path: content + _signature(path, content) for path, content in contents.items()})
     return notes
 

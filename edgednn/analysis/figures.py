@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from firmware_sim.k210.timing import Milliseconds
+if TYPE_CHECKING:
+    from firmware_sim.k210.timing import Milliseconds
 
 
 def count(value: int) -> str:
@@ -17,7 +19,11 @@ def dimensions(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "1"
 
 
-def time_range(time: Milliseconds) -> str:
+def decibels(sqnr: float) -> str:
+    return "exact" if sqnr == math.inf else f"{sqnr:.1f} dB"
+
+
+def time_range(time: "Milliseconds") -> str:
     """An estimate deserves two digits at most."""
     if time.low < 0.005:
         return f"<{_rough(max(time.high, 0.01))}"

@@ -21,9 +21,10 @@ class Thresholds:
         return [f"{file.path}: {line}" for file in verification.files for line in self._misses(verification, file)]
 
     def _misses(self, verification: Verification, file: FileResult) -> list[str]:
-        drops = map(_drop, _each(verification.float_scores), _each(file.scores))
+        outputs = file.scores.by_output.values()
+        drops = map(_drop, verification.float_scores.by_output.values(), outputs)
         checks = (
-            ("top-1", min(_known(each.accuracy for each in _each(file.scores)), default=None), self.min_top1, "below"),
+            ("top-1", min(_known(each.accuracy for each in outputs), default=None), self.min_top1, "below"),
             ("the drop from float", max(_known(drops), default=None), self.max_drop, "above"),
             ("agreement", file.agreement, self.min_agreement, "below"),
             ("SQNR", file.sqnr_db, self.min_sqnr, "below"),
@@ -38,10 +39,6 @@ class Thresholds:
             elif not (round(value, 9) >= limit if side == "below" else round(value, 9) <= limit):
                 misses.append(f"{figure} is {value:.4g}, {side} the limit of {limit:g}.")
         return misses
-
-
-def _each(scores: Scores) -> list[Scores]:
-    return [*scores.outputs.values()] or [scores]
 
 
 def _known(figures: Iterable[float | None]) -> list[float]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,6 @@ from edgednn.outputs.fidelity import Fidelity
 from edgednn.outputs.maps import FIGURES
 from edgednn.outputs.matching import Matching, ModelScorer, match
 from edgednn.outputs.scoring import Probe, Scorer, Scores, Truth
-from edgednn.pipeline import sampling
 from firmware_sim.kernels import Array
 
 # A layer's SQNR is a mean over many values, and settles long before a top-1 figure does.
@@ -148,19 +146,14 @@ class Comparison:
         self.scored, self.truth = next(iter(self.matching.truths.items()))
 
     def _match(self) -> Matching:
-        spec, dataset, batches = self.first.input, self.dataset, list[Batch]()
+        spec, dataset = self.first.input, self.dataset
         # Plain numbers show what they are only on many samples. Any other kind of output is known already.
         count = LAYER_SAMPLES if any(output.ending is None for output in self.first.outputs) else _FEW_SAMPLES
-        chosen = sampling.sample(dataset, np.arange(len(dataset)), count)
-        # The verification itself reports those.
-        with suppress(UnreadableImages):
-            batches += dataset.subset(chosen).batches(spec)
-        truth = Truth(dataset, self.first.labels, spec.source_inputs)
-        if not batches:
+        chosen, truth = dataset.sample_indices(count), Truth(dataset, self.first.labels, spec.source_inputs)
+        if not (batch := dataset.subset(chosen).readable(spec)):
             return Matching(self.first.outputs, {0: truth})
-        x, indices = np.concatenate([each.x for each in batches]), np.concatenate([each.indices for each in batches])
-        probe = Probe(chosen[indices], spec.source_inputs(x), bool(spec.image_shape))
-        exact = evaluate(self.found.source.graph, spec.to_source(x))
+        probe = Probe(chosen[batch.indices], spec.source_inputs(batch.x), bool(spec.image_shape))
+        exact = evaluate(self.found.source.graph, spec.to_source(batch.x))
         return match(self.first.outputs, self.first.labels, truth, probe, exact)
 
     def run(self, native: bool, streams: bool = True) -> Verification:

@@ -12,7 +12,7 @@ from edgednn.cli.output import json_option, print_json, say
 
 @click.command("capture")
 @click.argument("classes", metavar="CLASS...", nargs=-1, required=True)
-@click.option("--port", metavar="PORT", help="The board's serial port, such as /dev/ttyUSB0 or COM3.")
+@options.port_option
 @click.option("-n", "--count", type=click.IntRange(1, 10_000), default=30, show_default=True, help="Images to take.")
 @click.option(
     "-o", "--output-dir", type=click.Path(path_type=Path), default=".", help="Holds the class's folder.  [default: .]"

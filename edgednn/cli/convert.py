@@ -21,13 +21,7 @@ _ERRORS_SHOWN = 8
 @click.command("convert")
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--data", type=click.Path(path_type=Path), help="Samples to calibrate on: a folder, array or table.")
-@click.option(
-    "-o",
-    "--output-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=".",
-    help="The folder to write to.  [default: the current folder]",
-)
+@options.output_dir_option()
 @options.target_option
 @options.preprocessing_options
 @options.input_kind_option
@@ -85,7 +79,7 @@ def print_build(build: "Build") -> None:
     say("\n".join(build.manifest.input.describe(build.evidence)))
     advice = "" if build.has_data else "; --data with real ones is more accurate"
     say(f"Calibration: {build.calibrated_on}{advice}")
-    for name, scores in build.calibration_scores.outputs.items() or [("", build.calibration_scores)]:
+    for name, scores in build.calibration_scores.by_output.items():
         if figure := _accuracy(scores):
             say(f"Float model{f', output {name}' if name else ''}: {figure} on {build.scored_samples} of your samples")
     table(

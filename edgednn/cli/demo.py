@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from edgednn.cli import options
 from edgednn.cli.convert import print_build, print_next_step
 from edgednn.cli.output import json_option, print_json, quoted, say, warn
 from edgednn.cli.run import print_results
@@ -13,19 +14,13 @@ _SHADES = " .:+#@"
 
 
 @click.command("demo")
-@click.option(
-    "-o",
-    "--output-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="edgednn-demo",
-    help="The folder to write to.  [default: edgednn-demo]",
-)
+@options.output_dir_option("edgednn-demo")
 @json_option
 def command(output_dir: Path, as_json: bool) -> None:
     """Convert the bundled digit classifier and run it on an image."""
     from edgednn.files import write_keeping
     from edgednn.inference.loading import load
-    from edgednn.inference.results import open_inputs, results
+    from edgednn.inference.results import run
     from edgednn.pipeline.conversion import convert
 
     source, image = output_dir / "digits.h5", output_dir / "digit.png"
@@ -34,15 +29,14 @@ def command(output_dir: Path, as_json: bool) -> None:
         warn(note)
     build = convert(source, output_dir=output_dir)
     model = load(build)
-    (inputs,) = open_inputs([image], model)
-    (result,) = results(model, [inputs])
+    (result,) = run(image, model)
     if as_json:
         print_json({"manifest": build.manifest_path, "files": build.files, "label": result.label})
         return
     say(f"$ edgednn convert {quoted(source)} -o {quoted(output_dir)}", bold=True)
     print_build(build)
     say(f"\n$ edgednn run {quoted(image)} -m {quoted(build.manifest_path)}", bold=True)
-    for row in inputs.load(model.input)[0, ::2, :, 0].tolist():
+    for row in result.sample[::2, :, 0].tolist():
         say("".join(_SHADES[pixel * len(_SHADES) // 256] for pixel in row).rstrip())
     print_results(model, [result], in_detail=True)
     print_next_step(build)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @click.command("deploy")
 @options.model_argument
-@click.option("--port", metavar="PORT", help="The board's serial port, such as /dev/ttyUSB0 or COM3.")
+@options.port_option
 @click.option("--sd", type=click.Path(file_okay=False, path_type=Path), help="Write to the SD card at this folder.")
 @click.option(
     "--kfpkg", type=click.Path(dir_okay=False, path_type=Path), help="Write a flash package, and the script beside it."

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from edgednn.analysis.figures import count, time_range
 from edgednn.cli import options
 from edgednn.cli.output import json_option, print_json, say, table, warn
 from firmware_sim.units import byte_size
@@ -21,13 +22,7 @@ _NEXT_STEPS = {
 
 @click.command("export")
 @options.model_argument
-@click.option(
-    "-o",
-    "--output-dir",
-    default=".",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where to write.  [default: the current folder]",
-)
+@options.output_dir_option()
 @click.option("--name", help="What the C names start with.  [default: the model's name]")
 @options.labels_option
 @options.runtime_option
@@ -64,7 +59,6 @@ def command(as_json: bool, **settings: Any) -> None:
 
 
 def _show_standalone(result: "StandaloneExport") -> None:
-    from edgednn.analysis.figures import count, time_range
     from edgednn.targets.micro import MICRO
 
     say(f"Exported {result.model} to {' and '.join(str(path) for path in result.files[:2])}", bold=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from edgednn.analysis.figures import count, dimensions, time_range
 from edgednn.cli import options
 from edgednn.cli.output import json_option, page_width, paragraph, print_json, say, table
 from edgednn.errors import EdgeDNNError
@@ -51,8 +52,6 @@ def command(model: Path | None, as_json: bool, **settings: Any) -> None:
 
 
 def print_inspection(result: "Inspection") -> None:
-    from edgednn.analysis.figures import count, dimensions
-
     takes = f"{dimensions(result.input_shape)} {result.input_noun}"
     size = f", {count(result.weights)} weights, {count(result.macs)} MACs" if result.macs and result.weights else ""
     say(f"{result.name}: {takes}{size}", bold=True)
@@ -72,8 +71,6 @@ def print_inspection(result: "Inspection") -> None:
 
 
 def print_verdict(file: "FileInspection") -> None:
-    from edgednn.analysis.figures import time_range
-
     paragraph(file.verdict.summary, bold=True, colour=_COLOURS[file.verdict.fits])
     for number, fix in enumerate(file.verdict.fixes):
         paragraph(f"  {'Or' if number and file.verdict.alternatives else 'Fix'}: {fix.advice}")
@@ -83,8 +80,6 @@ def print_verdict(file: "FileInspection") -> None:
 
 
 def _print_layers(file: "FileInspection") -> None:
-    from edgednn.analysis.figures import count, dimensions, time_range
-
     layers = file.layers
     reasons = dict.fromkeys(reason for layer in layers for reason in layer.reasons)
     marks = dict(zip(reasons, cycle(string.ascii_letters)))

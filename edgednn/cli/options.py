@@ -14,6 +14,7 @@ from firmware_sim.board.profiles import BOARDS, FIRMWARES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, str | None], Any]
+_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def parsed_by(parse: Callable[[str], Any], example: str) -> Callback:
@@ -71,6 +72,12 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def output_dir_option(default: str = ".") -> Callable[[Command], Command]:
+    described = f"The folder to write to.  [default: {'the current folder' if default == '.' else default}]"
+    return click.option("-o", "--output-dir", type=_FOLDER, default=default, help=described)
+
+
+port_option = click.option("--port", metavar="PORT", help="The board's serial port, such as /dev/ttyUSB0 or COM3.")
 model_argument = click.argument("model", required=False, type=click.Path(path_type=Path))
 target_option = click.option("--target", type=click.Choice(list(TARGETS.rows)), help="Take only this target's file.")
 input_kind_option = click.option(

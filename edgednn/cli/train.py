@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_LINES = 2
 
 @click.command("train")
 @click.argument("source", metavar="(RECIPE.toml | DATA)", type=click.Path(path_type=Path))
-@click.option("-o", "--output-dir", type=click.Path(path_type=Path), default=".", help="[default: the current folder]")
+@options.output_dir_option()
 @click.option("--data", type=click.Path(path_type=Path), help="Use this data instead of the recipe's.")
 @click.option(
     "--task",

@@ -1,11 +1,11 @@
 """edgednn verify"""
 
-import math
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from edgednn.analysis.figures import decibels
 from edgednn.cli import options
 from edgednn.cli.output import json_option, print_json, say, table, warn
 from edgednn.errors import EdgeDNNError
@@ -17,6 +17,16 @@ if TYPE_CHECKING:
 
 _CLASSES_SHOWN = 20
 _CHANGES_SHOWN = 10
+# By heading: the field of `Scores`, its format and its unit.
+_SCORE_COLUMNS = {
+    "top-1": ("top1", ".1f", "%"),
+    "label accuracy": ("label_accuracy", ".1f", "%"),
+    "mAP@0.5": ("mean_average_precision", ".3f"),
+    "mask IoU": ("mask_iou", ".3f"),
+    "AUC": ("auc", ".3f"),
+    "point distance": ("point_distance", ".2f", " px"),
+    "RMS error": ("rms_error", ".4g"),
+}
 
 
 @click.command("verify")
@@ -86,46 +96,37 @@ def _print_streams(result: "Verification") -> None:
 
 
 def print_summary(result: "Verification") -> None:
-    headings = (
-        "",
-        "top-1",
-        "label accuracy",
-        "mAP@0.5",
-        "mask IoU",
-        "AUC",
-        "point distance",
-        "RMS error",
-        "agreement",
-        "SQNR",
-        "cosine",
-        "largest error",
-    )
+    """Several outputs get a row each. A column without figures is left out."""
     several = result.float_scores.outputs
-    rows = [("float", *_score_cells(None if several else result.float_scores), *[""] * 4)]
-    rows += [(f"  {name}", *_score_cells(scores), *[""] * 4) for name, scores in several.items()]
+    rows = [("float", _score_cells(None if several else result.float_scores))]
+    rows += [(f"  {name}", _score_cells(scores)) for name, scores in several.items()]
     for file in result.files:
-        cells = _score_cells(None if several else file.scores)
+        cells, own = _score_cells(None if several else file.scores), file.scores.outputs.get
         if len(file.outputs) == 1:
-            rows.append((file.path.name, *cells, *_fidelity_cells(file.outputs[0])))
+            rows.append((file.path.name, cells | _fidelity_cells(file.outputs[0])))
         else:
-            rows.append((file.path.name, *cells, *[""] * 4))
-            own = file.scores.outputs.get
-            rows += [(f"  {each.name}", *_score_cells(own(each.name)), *_fidelity_cells(each)) for each in file.outputs]
-    rows = rows if several or any(rows[0][1:]) else rows[1:]
-    used = [column for column in range(len(headings)) if any(row[column] for row in rows)]
+            rows.append((file.path.name, cells))
+            rows += [(f"  {each.name}", _score_cells(own(each.name)) | _fidelity_cells(each)) for each in file.outputs]
+    rows = rows if several or any(rows[0][1].values()) else rows[1:]
+    used = [heading for heading in rows[-1][1] if any(cells.get(heading) for _, cells in rows)]
     _heading("Result")
-    table([headings[column] for column in used], ([row[column] for column in used] for row in rows))
+    table(("", *used), ((name, *(cells.get(heading, "") for heading in used)) for name, cells in rows))
     for file in result.files:
         for line in file.differences:
             say(f"{file.path.name}: {line}.")
 
 
-def _score_cells(scores: "Scores | None") -> tuple[str, ...]:
-    if scores is None:
-        return ("",) * 7
-    percents = (_cell(value, ".1f", "%") for value in (scores.top1, scores.label_accuracy))
-    shares = (_cell(value, ".3f") for value in (scores.mean_average_precision, scores.mask_iou, scores.auc))
-    return *percents, *shares, _cell(scores.point_distance, ".2f", " px"), _cell(scores.rms_error, ".4g")
+def _score_cells(scores: "Scores | None") -> dict[str, str]:
+    return {heading: _cell(getattr(scores, name, None), *style) for heading, (name, *style) in _SCORE_COLUMNS.items()}
+
+
+def _fidelity_cells(output: "Fidelity") -> dict[str, str]:
+    return {
+        "agreement": _cell(output.agreement, ".1f", "%"),
+        "SQNR": decibels(output.sqnr_db),
+        "cosine": f"{output.cosine:.5f}",
+        "largest error": f"{output.largest_error:.3g}",
+    }
 
 
 def _print_errors(result: "Verification") -> None:
@@ -134,10 +135,6 @@ def _print_errors(result: "Verification") -> None:
         _heading("RMS error by value")
         rows = ((index, *(f"{error:.4g}" for error in row)) for index, row in enumerate(zip(*columns, strict=True)))
         table(("value", "float", *(file.format for file in result.files)), rows)
-
-
-def _fidelity_cells(output: "Fidelity") -> tuple[str, ...]:
-    return _cell(output.agreement, ".1f", "%"), _decibels(output), f"{output.cosine:.5f}", f"{output.largest_error:.3g}"
 
 
 def print_classes(result: "Verification") -> None:
@@ -185,7 +182,9 @@ def _print_layers(result: "Verification") -> None:
     columns = []
     for file in files:
         worst = file.steepest_drop
-        columns.append({layer.name: _decibels(layer) + (" <" if layer is worst else "  ") for layer in file.layers})
+        columns.append(
+            {layer.name: decibels(layer.sqnr_db) + (" <" if layer is worst else "  ") for layer in file.layers}
+        )
     _heading("SQNR after each layer; < marks where most error enters")
     headings = ("layer", *(f"{file.format}  " for file in files))
     titles = {name: f"{first[name]} to {name}" if name in first else name for name in names}
@@ -199,7 +198,3 @@ def _heading(text: str) -> None:
 
 def _cell(value: float | None, style: str, unit: str = "") -> str:
     return "" if value is None else f"{value:{style}}{unit}"
-
-
-def _decibels(fidelity: "Fidelity") -> str:
-    return "exact" if fidelity.sqnr_db == math.inf else f"{fidelity.sqnr_db:.1f} dB"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,11 @@ class Batch:
     x: Array
     # The part of its image that each sample shows; see `Boxes.within`.
     regions: Sequence[Region]
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        indices, x = np.concatenate([each.indices for each in batches]), np.concatenate([each.x for each in batches])
+        return cls(indices, x, [region for each in batches for region in each.regions])
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +115,10 @@ class Dataset:
         return self.subset(self.splits[name])
 
     def sample(self, count: int) -> "Dataset":
-        """At most `count` samples, the same every time, taken from each class in turn."""
-        if count >= len(self):
-            return self
+        return self if count >= len(self) else self.subset(self.sample_indices(count))
+
+    def sample_indices(self, count: int) -> Array:
+        """Of at most `count` samples, the same every time, taken from each class in turn."""
         # The legacy generator's stream is the same in every NumPy.
         shuffled = np.random.RandomState(0).permutation(len(self))
         if self.labels is not None:
@@ -120,7 +127,7 @@ class Dataset:
             turn = np.empty(len(self), np.intp)
             turn[by_class] = np.arange(len(self)) - np.searchsorted(ordered, ordered)
             shuffled = shuffled[np.argsort(turn, kind="stable")]
-        return self.subset(np.sort(shuffled[:count]))
+        return np.sort(shuffled[:count])
 
     def batches(self, spec: Sampler, size: int | None = None, doing: str = "Reading") -> Iterator[Batch]:
         """Every sample in order. Unreadable images are passed over, and raised together after the last batch."""
@@ -136,6 +143,13 @@ class Dataset:
                 advance(asked)
         if problems:
             raise UnreadableImages(problems)
+
+    def readable(self, spec: Sampler) -> Batch | None:
+        """All the samples that can be read, for callers that report the others elsewhere."""
+        batches: list[Batch] = []
+        with suppress(UnreadableImages):
+            batches += self.batches(spec)
+        return Batch.joined(batches) if batches else None
 
     def load(self, spec: Sampler) -> Array:
         """All the samples as one array, like `Batch.x`."""

@@ -17,17 +17,17 @@ from firmware_sim.kernels import Array
 LOWEST_SCORE = 0.01
 _OVERLAP_NEEDED = 0.5
 
-Likeness = Callable[[Array, Array], Array]
+Similarity = Callable[[Array, Array], Array]
 
 
 class AveragePrecision:
     """Fed image by image. A box is right if it overlaps an unclaimed object of its class by half their union.
 
-    Another `likeness` of boxes may stand for that overlap.
+    Another `similarity` of boxes may stand for that overlap.
     """
 
-    def __init__(self, classes: int, likeness: Likeness | None = None) -> None:
-        self._likeness = likeness or overlaps
+    def __init__(self, classes: int, similarity: Similarity | None = None) -> None:
+        self._similarity = similarity or overlaps
         self.objects = np.zeros(classes, np.int64)
         # By class, an array of (score, 1 if right) for each image.
         self._outcomes: dict[int, list[Array]] = defaultdict(list)
@@ -38,7 +38,7 @@ class AveragePrecision:
         labels, scores = np.array([found.index for found in ranked]), np.array([found.score for found in ranked])
         right, counted = np.zeros(len(ranked), bool), np.ones(len(ranked), bool)
         if ranked and len(truth):
-            overlap = self._likeness(np.array([found.box for found in ranked]), truth.corners) * (
+            overlap = self._similarity(np.array([found.box for found in ranked]), truth.corners) * (
                 labels[:, None] == truth.labels
             )
             nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= _OVERLAP_NEEDED)
@@ -65,9 +65,9 @@ class AveragePrecision:
 
 
 class BoxScorer(Scorer):
-    def __init__(self, output: Output, truth: Truth, likeness: Likeness | None = None) -> None:
+    def __init__(self, output: Output, truth: Truth, similarity: Similarity | None = None) -> None:
         super().__init__(truth, truth.class_names(output))
-        self._output, self._precision = output, AveragePrecision(len(self.names), likeness)
+        self._output, self._precision = output, AveragePrecision(len(self.names), similarity)
 
     def add(self, batch: Batch, tensors: Sequence[Array]) -> None:
         assert self.dataset.boxes
@@ -88,6 +88,13 @@ def overlaps(first: Array, second: Array) -> Array:
     shared = area(np.concatenate([low, high], axis=-1))
     result: Array = shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
     return result
+
+
+def same_objects(first: Sequence[Found], second: Sequence[Found]) -> Array:
+    """For every pair, whether they have one class and overlap as a right box has to."""
+    corners = (np.reshape([found.box for found in objects], (-1, 4)) for objects in (first, second))
+    alike: Array = np.equal.outer([found.index for found in first], [found.index for found in second])
+    return alike & (overlaps(*corners) >= _OVERLAP_NEEDED)
 
 
 def centres_inside(first: Array, second: Array) -> Array:

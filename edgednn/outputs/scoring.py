@@ -61,6 +61,11 @@ class Scores:
     confusion: tuple[tuple[int, int, int], ...] = field(default=(), repr=False)
 
     @property
+    def by_output(self) -> Mapping[str, "Scores"]:
+        """A lone output has no name here."""
+        return self.outputs or {"": self}
+
+    @property
     def accuracy(self) -> float | None:
         return self.label_accuracy if self.top1 is None else self.top1
 

@@ -71,7 +71,7 @@ def baseline(
         renumbered = replace(matching, truths=matching.truths | {number: truth})
         note = f"The model numbers the data's classes in another order, which the labels follow: {some_of(ordered)}."
         return replace(baseline(renumbered, batch, exact, named=True, force=force, scenes=scenes), notes=(note,))
-    for each in scores.outputs.values() or [scores]:
+    for each in scores.by_output.values():
         if len(batch.x) >= _FEWEST_SAMPLES and not force:
             _require_better_than_chance(each)
     return Baseline(matching, scores, len(batch.x), dataset.classes if scores.top1 is not None else ())

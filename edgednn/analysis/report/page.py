@@ -1,6 +1,5 @@
 """Filling the page's templates. Everything that passes through is escaped, so names and labels stay text."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +15,7 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "bytes": byte_size,
     "dimensions": figures.dimensions,
     "time_range": figures.time_range,
-    "decibels": lambda sqnr: "exact" if sqnr == math.inf else f"{sqnr:.1f} dB",
+    "decibels": figures.decibels,
     "percent": lambda share: f"{min(max(share, 0), 100):.2f}%",
     "spec": format,
 }

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
@@ -11,12 +10,10 @@ import numpy as np
 from PIL import Image
 
 from edgednn.analysis.verification import Change, Comparison, Verification
-from edgednn.data import Batch
-from edgednn.data.dataset import UnreadableImages
 from edgednn.data.images import WHOLE
 from edgednn.graph.evaluation import evaluate
 from edgednn.outputs.answers import DETECTION_THRESHOLD, Found
-from edgednn.outputs.mean_ap import overlaps
+from edgednn.outputs.mean_ap import same_objects
 from firmware_sim.kernels import Array
 
 _MOST_THUMBNAILS = 24
@@ -27,7 +24,6 @@ _COMPARED_VALUES = 2**23
 _MOST_POINTS = 600
 _LONGEST_SIDE = 224
 _MOST_BOXES = 20
-_SAME_BOX = 0.5
 
 
 @dataclass(frozen=True)
@@ -58,18 +54,14 @@ class Exhibit:
 
 def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Exhibit]:
     first, scored = comparison.first, comparison.scored
-    output, batches = first.outputs[scored], list[Batch]()
+    output = first.outputs[scored]
     spread = comparison.dataset.sample(max(min(_COMPARED_SAMPLES, _COMPARED_VALUES // first.input.size), _MOST_SCENES))
-    # Verification has warned of those already.
-    with suppress(UnreadableImages):
-        batches += () if output.classifies(comparison.truth) else spread.batches(first.input)
-    if not batches:
+    if output.classifies(comparison.truth) or not (batch := spread.readable(first.input)):
         return {
             file.target: Exhibit(_changed(comparison, file.changed), wrong=_changed(comparison, file.wrong))
             for file in verification.files
         }
-    x = np.concatenate([batch.x for batch in batches])
-    names = [PurePath(spread.name(index)).name for batch in batches for index in batch.indices]
+    x, names = batch.x, [PurePath(spread.name(index)).name for index in batch.indices]
     exact = evaluate(comparison.found.source.graph, first.input.to_source(x))
 
     def objects(results: Sequence[Array]) -> list[list[Found]]:
@@ -107,16 +99,13 @@ def spectrograms(comparison: Comparison) -> tuple[Thumbnail, ...]:
 def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbnail, ...]:
     """Answers that float had right come first."""
     shown = sorted(changes, key=lambda change: change.truth != change.float_answer)[:_MOST_THUMBNAILS]
-    x = comparison.dataset.subset([change.index for change in shown]).load(comparison.first.input) if shown else ()
-    x = comparison.first.input.to_network(np.asarray(x)) if shown else ()
-    pairs = zip(shown, x, strict=True)
+    spec, samples = comparison.first.input, comparison.dataset.subset([change.index for change in shown])
+    pairs = zip(shown, spec.to_network(samples.load(spec)) if shown else (), strict=True)
     return tuple(Thumbnail(PurePath(change.sample).name, drawn(sample), change) for change, sample in pairs)
 
 
 def _scene(name: str, before: Sequence[Found], after: Sequence[Found]) -> Thumbnail:
-    alike = np.equal.outer([found.index for found in before], [found.index for found in after])
-    corners = (np.array([found.box for found in objects]).reshape(-1, 4) for objects in (before, after))
-    matches = alike & (overlaps(*corners) >= _SAME_BOX)
+    matches = same_objects(before, after)
     same = len(before) == len(after) and matches.any(axis=0).all() and matches.any(axis=1).all()
     return Thumbnail(name, "", None, before[:_MOST_BOXES], after[:_MOST_BOXES], not same)
 
