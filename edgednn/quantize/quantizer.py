@@ -33,7 +33,8 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
     def choose_weights(node: Node, op: Weighted, chunks: list[Array]) -> None:
         def regression() -> Regression:
             probe = stats.probes[node]
-            return Regression(op, _inputs_at(op, chunks, probe.pixels), probe.results.reshape(-1, node.shape[-1]))
+            results = probe.results.reshape(-1, node.shape[-1])
+            return Regression(op, _inputs_at(op, chunks, probe.pixels), results, real_samples)
 
         if node in qparams_of:
             constraints = qparams_of[node.inputs[0]], qparams_of[node], rules[node].single_multiplier

@@ -5,6 +5,10 @@ covariance of X, the weights first take a ridge step towards Y, which undoes wha
 Rounding them by E then costs E'HE = |L'E|^2 for the Cholesky factor L of H. L' is triangular, so weights are rounded
 from the last to the first, each cancelling what it can of the errors so far (error feedback, as in GPTQ). The bias
 takes up the mean error that is left.
+
+Noise in X makes the ridge step shrink the directions in which the samples hardly vary (regression dilution). In a
+detector those are the features of its subject, which few pixels of the samples show, so objects would lose score in
+every layer. The step is therefore damped in proportion to the noise.
 """
 
 from collections.abc import Iterable, Iterator
@@ -21,12 +25,14 @@ _BLOCK, _COVARIANCES = 640, 2**23
 _PANEL = 32
 # A ridge step can go much further astray than a rounding, so it is damped this much more.
 _RIDGE = 10
+# Damping of this many times the noise power lets the step shrink a direction by at most the inverse.
+_AGAINST_DILUTION = 1000
 
 
 class Regression:
     """Beside `weights`, it makes no float array of their size: one layer may be nearly all of a large model."""
 
-    def __init__(self, op: Weighted, inputs: Iterable[Array], results: Array) -> None:
+    def __init__(self, op: Weighted, inputs: Iterable[Array], results: Array, real_samples: int) -> None:
         """`inputs` are rounded, and come in pieces [rows, taps, channels]. `results` [rows, outputs] are float."""
         self.op = op
         self._groups = op.groups if isinstance(op, Conv) else 1
@@ -43,6 +49,9 @@ class Regression:
         np.subtract(self._grouped(y), residual, out=residual)
         # damping = 0.001 + inputs / rows: a covariance estimated from few rows per weight is unreliable.
         damping = 0.001 + x.shape[1] / rows
+        noise = _power(residual) / (_power(self._grouped(y)) + 1e-30)
+        # What the step learns from made-up samples holds less for real ones.
+        ridge = _RIDGE * (1 + 10 / (1 + real_samples)) + _AGAINST_DILUTION * np.minimum(noise, 1)[:, None] / damping
         size = int(np.clip(_COVARIANCES // x.shape[1], 1, _BLOCK))
         self._covariances = []
         for start in range(0, x.shape[1], size):
@@ -51,12 +60,12 @@ class Regression:
             variance = np.einsum("gii->gi", covariance)
             power = variance + 1e-6 * np.square(self._x_mean[:, block], dtype=np.float64)
             prior = damping * (0.8 * power + 0.2 * power.mean(axis=1, keepdims=True)) + 1e-60
-            variance += _RIDGE * prior
+            variance += ridge * prior
             step = np.linalg.solve(covariance, x[:, block] @ residual / rows).astype(np.float32)
             weights[:, block] += step
             if block.stop < x.shape[1]:
                 residual -= x[:, block].mT @ step
-            variance -= (_RIDGE - 1) * prior
+            variance -= (ridge - 1) * prior
             self._covariances.append((block, covariance))
         self._weights = weights
 
@@ -128,6 +137,12 @@ class Regression:
 
     def _ungrouped(self, weights: Array) -> Array:
         return weights.swapaxes(0, 1).reshape(self.op.weights.shape)
+
+
+def _power(values: Array) -> Array:
+    """For each group of [groups, rows, outputs]."""
+    power: Array = np.einsum("gro,gro->g", values, values, dtype=np.float64)
+    return power
 
 
 def _feed_back(exact: Array, covariance: Array) -> tuple[Array, Array]:

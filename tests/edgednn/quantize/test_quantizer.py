@@ -7,6 +7,7 @@ from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, Node, QuantParams, ops
 from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, SIGMOID, SWISH, TANH, Clip, Curve, Leaky
 from edgednn.quantize import Calibration, Rule, Scales, quantize
+from edgednn.quantize.regression import Regression
 from firmware_sim.kernels.windows import Window
 from tests.support.integer_values import simulate
 
@@ -368,3 +369,15 @@ def test_values_with_a_hard_limit_get_little_headroom():
 
     assert 40 < qparams_of[graph.input].scale[0] * 255 < 1.8 * 40
     assert 120 < qparams_of[line].scale[0] * 255 < 1.6 * 120
+
+
+def test_a_feature_that_the_samples_lack_is_not_shrunk():
+    """Two inputs differ only on rare occasions. Least squares would learn that their difference is noise."""
+    random = np.random.default_rng(0)
+    clean = np.repeat(samples(random, 4000, (1,)), 2, axis=1)
+    noisy = clean + 0.1 * samples(random, 4000, (2,))
+    layer = ops.Dense(np.float32([[2], [-1]]), np.zeros(1, np.float32))
+
+    fitted = Regression(layer, [noisy[:, None]], layer.evaluate(clean), real_samples=100)
+
+    assert (np.float32([1, -1]) @ fitted.weights).item() == pytest.approx(3, rel=0.01)
