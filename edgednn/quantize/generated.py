@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgednn.graph import Graph
+from edgednn.graph.ops import Weighted
 from edgednn.quantize.batchnorm_stats import BatchNormStats
 from edgednn.quantize.contract import Calibration
 from edgednn.quantize.images import STYLES, drawings, photographs, style_of, variations
@@ -17,6 +18,8 @@ _FEW = 32
 _DULL = 0.4
 # The share of the pixels' variance that lies between images. It is about 0.7 for digits and 1 for photographs.
 _ALIKE = 0.05
+# Values this many times those of photographs, in a quarter of the layers, would take three bits from all real images.
+_WILD = 8
 
 
 def generated_calibration(graph: Graph) -> Calibration:
@@ -37,6 +40,8 @@ def generated_calibration(graph: Graph) -> Calibration:
         # Grey models are as likely to read digits as to look at scenes.
         strokes = _GENERATED // (2 if shape[-1] == 1 else 8)
         images = np.concatenate([photographs(shape, _GENERATED - strokes, random), drawings(shape, strokes, random)])
+        if _blows_up(graph, images[-2:], usual=images[:2]):
+            images = images[:-strokes]
     return Calibration(_as_input(graph, images), generated=True)
 
 
@@ -66,6 +71,15 @@ def all_alike(images: Array) -> bool:
     """Whether images that are too many to be supplemented differ as little as a burst of camera frames does."""
     levels = images[:, ::3, ::3].astype(np.float32)
     return len(images) >= _FEW and bool(levels.var(axis=0).mean() < _ALIKE * levels.var())
+
+
+@np.errstate(all="ignore")
+def _blows_up(graph: Graph, images: Array, usual: Array) -> bool:
+    """A network that never saw pure black may answer it with values a hundred times its usual ones."""
+    results = graph.values(_as_input(graph, np.concatenate([images, usual])))
+    sizes = (np.abs(values) for node, values in results if isinstance(node.op, Weighted))
+    wild = [size[: len(images)].max() > _WILD * size[len(images) :].max() for size in sizes]
+    return sum(wild) > max(len(wild) / 4, 1)
 
 
 def _extent(graph: Graph) -> tuple[float, float]:

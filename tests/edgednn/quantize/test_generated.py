@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import edgednn
 from edgednn.graph import Graph
 from edgednn.graph.ops import Move
 from edgednn.graph.pixels import feed_pixels
@@ -71,3 +72,11 @@ def test_only_a_few_images_are_supplemented():
     np.testing.assert_array_equal(more[:2], few)
     assert supplemented(graph, images) is images
     assert supplemented(normalised_network(images), few) is few
+
+
+def test_a_model_that_blows_up_on_pen_strokes_needs_no_data(corpus, tmp_path):
+    build = edgednn.convert(corpus / "zoo/mp_face_detection_front.tflite", None, tmp_path)
+
+    for file in build.files:
+        results = edgednn.run(corpus / "data/faces", file.path)
+        assert [len(result.objects) for result in results] == [1] * 7
