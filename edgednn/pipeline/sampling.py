@@ -14,6 +14,8 @@ _FEWEST_CHECKED = 8
 _MOST_CHECKED = 256
 # With fewer samples, calibration needs them all.
 _FEWEST_TO_DIVIDE = 40
+# Calibration gains from every sample up to about this many.
+_PLENTY = 100
 # What a check may take: values of the input, or for a small network values of all its layers.
 _CHECK_VALUES = 2**19
 _CHECK_LAYER_VALUES = 2**21
@@ -28,7 +30,8 @@ def divide(dataset: Dataset, graph: Graph, extreme: Array) -> tuple[Array, Array
     """The indices of both parts. Calibration gets the `extreme` samples, of which the first matter most."""
     useful, everything = useful_samples(graph), np.arange(len(dataset))
     extreme = extreme[: min(useful, len(dataset)) // 2]
-    spare = max(len(dataset) - useful, len(dataset) // 8, _FEWEST_CHECKED) * (len(dataset) >= _FEWEST_TO_DIVIDE)
+    surplus = max(len(dataset) - useful, min(len(dataset) // 8, len(dataset) - _PLENTY))
+    spare = max(surplus, _FEWEST_CHECKED) * (len(dataset) >= _FEWEST_TO_DIVIDE)
     ordinary = np.setdiff1d(everything, extreme)
     # Not by class, or the check would take all the samples of a rare one.
     check = np.sort(np.random.RandomState(0).permutation(ordinary)[: min(spare, _check_count(graph))])
