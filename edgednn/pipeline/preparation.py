@@ -105,44 +105,22 @@ def prepare(
     recorded, recorded_samples = record.from_source(source)
     if earlier:
         recorded = record.TrainingRecord(earlier.input, earlier.labels, earlier.outputs[0])
+    recorded_input = recorded.input if recorded else None
     first = known.output or (recorded.output if recorded and not options.anchors else None)
     if first:
         source, first = regrouped_source(source, first)
-    graph, log_softmax_axes = up_to_logits(source.graph)
-    graph = simplify(graph)
-    if all(isinstance(node.op, ops.Input | ops.Reshape | ops.Transpose) for node in graph.nodes):
-        raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
-    results = zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
-    tensors = [
-        Tensor(name, node.shape, _ending(node), axis, source.channels_first, graph.input.shape)
-        for name, node, axis in results
-    ]
+    graph, tensors = _simplified(source)
     outputs = recognise_outputs(tensors, options, first)
     labels = without_background(options.labels or (recorded.labels if recorded else ()), outputs)
     check_labels(labels, with_labels(outputs, labels), "the model")
-    if not labels and _has_classes(outputs, own := without_background(known.labels, outputs)):
-        labels = own
-    data = recorded_samples if data is None else data
-    columns, output_size = recorded.input.columns if recorded else None, sum(node.size for node in graph.outputs)
-    dataset = None
-    if data is not None:
-        described = (kind.stated(options, graph.input.shape) for kind in INPUTS.chosen())
-        given = next(filter(None, described), recorded.input if recorded else None)
-        windowing = given.windowing if given else None
-        dataset = open_dataset(
-            data,
-            labels,
-            graph.input.size,
-            columns=columns,
-            output_size=output_size,
-            windowing=windowing,
-            may_be_log=not given,
-        )
-    warnings = list(known.notes)
+    labels = labels or _if_they_suit(without_background(known.labels, outputs), outputs)
+
+    data, warnings = recorded_samples if data is None else data, list(known.notes)
+    dataset = None if data is None else _open(data, graph, labels, recorded_input, options)
     if data is None and recorded and recorded.calibration:
         warnings.append(f"{recorded.calibration.path} is not beside the model. Put it there, or give --data.")
-
-    if not (labels or (dataset and _has_classes(outputs, dataset.classes))) and (labels := known.presumed_labels):
+    data_classes = _if_they_suit(dataset.classes, outputs) if dataset else ()
+    if not (labels or data_classes) and (labels := known.presumed_labels):
         warnings.append(
             f"Nothing names the classes, so they are taken to be {some_of(labels, 3)}. --labels sets others."
         )
@@ -152,8 +130,8 @@ def prepare(
         graph=graph,
         dataset=dataset,
         options=options,
-        labels=labels or (dataset.classes if dataset and _has_classes(outputs, dataset.classes) else ()),
-        recorded=recorded.input if recorded else None,
+        labels=labels or data_classes,
+        recorded=recorded_input,
         recorded_samples=data is not None and data is recorded_samples,
         declared=known.declared,
         draft=draft,
@@ -162,7 +140,7 @@ def prepare(
     spec = next(filter(None, (kind.recognise(evidence, bool(stated)) for kind in INPUTS.chosen(stated))))
     calibration = kept_back = np.empty(0, np.intp)
     if dataset and draft:
-        calibration = sampling.sample(dataset, np.arange(len(dataset)), DRAFT_SAMPLES)
+        calibration = dataset.sample_indices(DRAFT_SAMPLES)
     elif dataset:
         if not options.force:
             check_answer_columns(dataset, spec, lambda x: evaluate(source.graph, spec.to_source(x)))
@@ -189,8 +167,34 @@ def prepare(
     return replace(prepared, source=replace(source, graph=graph)).with_units()
 
 
-def _has_classes(outputs: Sequence[Output], names: Sequence[str]) -> bool:
-    return any(output.classes == len(names) for output in with_labels(outputs, names))
+def _simplified(source: Source) -> tuple[Graph, list[Tensor]]:
+    """The graph to compile, and what it shows of its results."""
+    graph, log_softmax_axes = up_to_logits(source.graph)
+    graph = simplify(graph)
+    if all(isinstance(node.op, ops.Input | ops.Reshape | ops.Transpose) for node in graph.nodes):
+        raise EdgeDNNError("The model computes nothing: its output is its input. Check that the right one was saved.")
+    return graph, [
+        Tensor(name, node.shape, _ending(node), axis, source.channels_first, graph.input.shape)
+        for name, node, axis in zip(source.output_names, graph.outputs, log_softmax_axes, strict=True)
+    ]
+
+
+def _open(data: Data, graph: Graph, labels: Sequence[str], recorded: Input | None, options: Options) -> Dataset:
+    spec = next(filter(None, (kind.stated(options, graph.input.shape) for kind in INPUTS.chosen())), recorded)
+    return open_dataset(
+        data,
+        labels,
+        graph.input.size,
+        columns=recorded.columns if recorded else None,
+        output_size=sum(node.size for node in graph.outputs),
+        windowing=spec.windowing if spec else None,
+        may_be_log=not spec,
+    )
+
+
+def _if_they_suit(names: tuple[str, ...], outputs: Sequence[Output]) -> tuple[str, ...]:
+    """The names, if some output has as many classes."""
+    return names if any(output.classes == len(names) for output in with_labels(outputs, names)) else ()
 
 
 def _interpreted(prepared: Prepared, dataset: Dataset | None, calibration: Array, options: Options) -> Prepared:
@@ -211,7 +215,7 @@ def _interpreted(prepared: Prepared, dataset: Dataset | None, calibration: Array
     if scored:
         matching, labels = scored.matching, labels or scored.names
     elif dataset:
-        labels = labels or (dataset.classes if _has_classes(matching.outputs, dataset.classes) else ())
+        labels = labels or _if_they_suit(dataset.classes, matching.outputs)
         matching = replace(matching, truths={})
     pairs = enumerate(zip(matching.outputs, exact, strict=True))
     return replace(
