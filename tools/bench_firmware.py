@@ -20,7 +20,7 @@ import numpy as np
 import edgednn
 from edgednn.deploy import planning
 from edgednn.deploy.deployment import deploy
-from edgednn.deploy.script.generation import READY, Script, Source
+from edgednn.deploy.script.generation import READY, Script, StoredModel
 from edgednn.deploy.script.known_answer import VERDICT
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import BOARDS, DEFAULT_BOARD, KIB, Board, Firmware
@@ -93,7 +93,7 @@ class Bench:
             for number, script in enumerate(islice(_self_tests(firmware, version), SELF_TESTS_PER_VERSION)):
                 payload = planning.payload_for(script, on_card=True)
                 (card / payload.file_name).write_bytes(payload.data)
-                source = Source(f"/sd/{payload.file_name}", len(payload.data), "", 0)
+                source = StoredModel(f"/sd/{payload.file_name}", len(payload.data), "", 0)
                 (card / f"{number}.py").write_text(script.text(source, payload.heap))
                 uses_exp.append(any(map(_calls_exp, parse(script.data).file.layers)))
             # One after another on one board, which spares a boot for each.

@@ -1,6 +1,7 @@
 """Opening and saving images, and the one rule that resizes them for a model."""
 
 import io
+import math
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
@@ -114,6 +115,12 @@ def _opaque(image: Image.Image, background: tuple[int, int, int]) -> Image.Image
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
     return image if image.mode in MODES.values() else image.convert("RGB")
+
+
+def flat_square(size: int) -> tuple[int, int, int] | None:
+    """The grey or RGB square, of 8 x 8 or more, that has so many values."""
+    sides = ((math.isqrt(size // channels), channels) for channels in MODES)
+    return next(((side, side, count) for side, count in sides if side * side * count == size and side >= 8), None)
 
 
 def visible_region(size: tuple[int, int], shape: tuple[int, int, int], fit: Fit) -> Region:

@@ -13,7 +13,7 @@ import numpy as np
 from PIL.Image import Image
 
 from edgednn.data.archives import as_given
-from edgednn.data.images import WHOLE, ImageSource, Region, UnreadableImage, bits_needed, brightest_level
+from edgednn.data.images import WHOLE, ImageSource, Region, UnreadableImage, bits_needed, brightest_level, flat_square
 from edgednn.errors import EdgeDNNError
 from firmware_sim.batching import cores
 from firmware_sim.kernels import Array
@@ -172,9 +172,7 @@ class ArrayRows:
     @property
     def holds_images(self) -> bool:
         """uint8 samples are images if they have rows and columns, or are a square of 8 x 8 or more laid flat."""
-        size = math.prod(self.sample_shape)
-        square = any(size >= 64 and channels * math.isqrt(size // channels) ** 2 == size for channels in (1, 3))
-        return self.dtype == np.uint8 and (len(self.sample_shape) > 1 or square)
+        return self.dtype == np.uint8 and (len(self.sample_shape) > 1 or bool(flat_square(*self.sample_shape)))
 
     @property
     def sample_shape(self) -> tuple[int, ...]:

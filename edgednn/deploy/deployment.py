@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgednn.deploy import folders, planning
-from edgednn.deploy.planning import Plan
+from edgednn.deploy.planning import DeployStep, Plan
 from edgednn.deploy.script.generation import Script
 from edgednn.deploy.script.known_answer import VERDICT
-from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.loading import amended
 from edgednn.inference.resolving import resolve

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgednn.deploy.boot_script import BOOT_SET_ASIDE, may_never_end
-from edgednn.deploy.planning import Plan
-from edgednn.deploy.steps import DeployStep
+from edgednn.deploy.planning import DeployStep, Plan
 from edgednn.errors import EdgeDNNError
 from edgednn.files import backup_name, write_together
 from firmware_sim.formats import kfpkg

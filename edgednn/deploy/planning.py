@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from edgednn.deploy.script.generation import HeapSetting, Script, Source
+from edgednn.deploy.script.generation import HeapSetting, Script, StoredModel
 from edgednn.deploy.script.known_answer import VERDICT, VERDICTS
 from edgednn.errors import EdgeDNNError, naming
 from edgednn.targets.k210.footprint import Footprint
@@ -43,6 +43,15 @@ class Plan:
     address: int | None
     script: bytes
     rehearsal: Run
+
+
+@dataclass(frozen=True)
+class DeployStep:
+    """One line of the plan that the user is shown."""
+
+    action: str
+    place: str
+    size: int
 
 
 def payload_for(script: Script, on_card: bool) -> Payload:
@@ -99,7 +108,7 @@ def check_address(address: int, size: int) -> None:
 def plan(script: Script, payload: Payload, address: int | None) -> Plan:
     """Nothing is planned that has not run in the simulator, byte for byte, without a single finding."""
     place = f"/sd/{payload.file_name}" if address is None else address
-    source = Source(place, len(payload.data), hashlib.sha256(payload.data).hexdigest(), payload.stream_buffers)
+    source = StoredModel(place, len(payload.data), hashlib.sha256(payload.data).hexdigest(), payload.stream_buffers)
     text = script.text(source, payload.heap).encode()
     hardware = Hardware(script.board, script.firmware)
     with tempfile.TemporaryDirectory() as card:

@@ -11,9 +11,8 @@ from edgednn.deploy.boot_script import BOOT_SET_ASIDE, may_never_end
 from edgednn.deploy.link import flasher
 from edgednn.deploy.link.connection import Connection
 from edgednn.deploy.link.repl import BoardError, LinkLost, console_text
-from edgednn.deploy.planning import Plan
+from edgednn.deploy.planning import DeployStep, Plan
 from edgednn.deploy.script.generation import READY
-from edgednn.deploy.steps import DeployStep
 from edgednn.errors import EdgeDNNError
 from edgednn.files import backup_name, write_together
 from firmware_sim.board.profiles import FIRMWARES, FLASH_BLOCK, MODEL_AREA, Firmware

@@ -15,7 +15,7 @@ from edgednn.inference.loading import amended, load
 from edgednn.inference.model import CompiledModel
 from edgednn.inference.streams import Run, heard
 from edgednn.options import Labels, Options, PathName, typed
-from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Found
+from edgednn.outputs.answers import DETECTION_THRESHOLD, Answer, Detection
 from edgednn.outputs.base import Output
 from edgednn.outputs.classes import Probabilities
 from edgednn.outputs.events import Event
@@ -43,7 +43,7 @@ class Result:
         return first.top[0].label if first.top and not first.objects else None
 
     @property
-    def objects(self) -> list[Found]:
+    def objects(self) -> list[Detection]:
         return [found for answer in self.outputs for found in answer.objects]
 
     @property

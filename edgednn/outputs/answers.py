@@ -21,7 +21,7 @@ class Ranked:
 
 
 @dataclass(frozen=True)
-class Found(Ranked):
+class Detection(Ranked):
     # Left, top, right and bottom, as fractions of the whole image.
     box: tuple[float, float, float, float]
     # Each is x and y in the same fractions and, where the model gives one, a score.
@@ -37,8 +37,8 @@ class Answer:
     values: Array = field(repr=False)
 
     @property
-    def objects(self) -> list[Found]:
-        return [each for each in self.top if isinstance(each, Found)]
+    def objects(self) -> list[Detection]:
+        return [each for each in self.top if isinstance(each, Detection)]
 
 
 @dataclass(frozen=True, eq=False)

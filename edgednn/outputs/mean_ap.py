@@ -8,7 +8,7 @@ import numpy as np
 from edgednn.data import Batch
 from edgednn.data.boxes import Boxes, area
 from edgednn.data.images import WHOLE
-from edgednn.outputs.answers import Found
+from edgednn.outputs.answers import Detection
 from edgednn.outputs.base import Output
 from edgednn.outputs.scoring import ClassScore, Scorer, Scores, Truth
 from firmware_sim.kernels import Array
@@ -32,7 +32,7 @@ class AveragePrecision:
         # By class, an array of (score, 1 if right) for each image.
         self._outcomes: dict[int, list[Array]] = defaultdict(list)
 
-    def add(self, detections: Sequence[Found], truth: Boxes) -> None:
+    def add(self, detections: Sequence[Detection], truth: Boxes) -> None:
         self.objects += np.bincount(truth.labels[~truth.difficult], minlength=len(self.objects))
         ranked = sorted(detections, key=lambda found: -found.score)
         labels, scores = np.array([found.index for found in ranked]), np.array([found.score for found in ranked])
@@ -90,7 +90,7 @@ def overlaps(first: Array, second: Array) -> Array:
     return result
 
 
-def same_objects(first: Sequence[Found], second: Sequence[Found]) -> Array:
+def same_objects(first: Sequence[Detection], second: Sequence[Detection]) -> Array:
     """For every pair, whether they have one class and overlap as a right box has to."""
     corners = (np.reshape([found.box for found in objects], (-1, 4)) for objects in (first, second))
     alike: Array = np.equal.outer([found.index for found in first], [found.index for found in second])

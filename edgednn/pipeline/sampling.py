@@ -35,7 +35,8 @@ def divide(dataset: Dataset, graph: Graph, extreme: Array) -> tuple[Array, Array
     ordinary = np.setdiff1d(everything, extreme)
     # Not by class, or the check would take all the samples of a rare one.
     check = np.sort(np.random.RandomState(0).permutation(ordinary)[: min(spare, _check_count(graph))])
-    return np.union1d(extreme, sample(dataset, np.setdiff1d(ordinary, check), useful - len(extreme))), check
+    rest = np.setdiff1d(ordinary, check)
+    return np.union1d(extreme, rest[dataset.subset(rest).sample_indices(useful - len(extreme))]), check
 
 
 def for_checking(feed: Feed, dataset: Dataset | None, calibration: Array, check: Array) -> tuple[Batch, str]:
@@ -51,11 +52,4 @@ def for_checking(feed: Feed, dataset: Dataset | None, calibration: Array, check:
 
 
 def read(dataset: Dataset, indices: Array, spec: Input) -> Batch:
-    batches = list(dataset.subset(indices).batches(spec))
-    regions = [region for batch in batches for region in batch.regions]
-    return Batch(indices, np.concatenate([batch.x for batch in batches]), regions)
-
-
-def sample(dataset: Dataset, indices: Array, count: int) -> Array:
-    """Those of the indices that `Dataset.sample` takes."""
-    return replace(dataset.subset(indices), rows=indices).sample(count).rows
+    return replace(Batch.joined([*dataset.subset(indices).batches(spec)]), indices=indices)

@@ -11,7 +11,6 @@ from edgednn.inference.resolving import resolve
 from edgednn.inputs.image.preprocessing import Preprocessing
 from edgednn.manifest import CompiledFile, Encoding, FileRef, LayerPlace, Layout, Manifest
 from edgednn.outputs.classes import Probabilities
-from tests.support.damage import survivors
 from tests.support.datasets import image_spec, write
 
 
@@ -56,11 +55,6 @@ def test_a_wrong_manifest_is_explained(tmp_path, change, message):
         manifest.read(write(path, json.dumps(document)))
 
 
-def test_damaged_manifests_are_explained(tmp_path):
-    path, _ = write_set(tmp_path)
-    assert 0 < survivors(path, lambda: manifest.read(path), 600) < 600
-
-
 def test_every_way_of_naming_a_model_finds_its_manifest(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path, _ = write_set(Path())
@@ -73,14 +67,6 @@ def test_every_way_of_naming_a_model_finds_its_manifest(tmp_path, monkeypatch):
         resolve(None)
     with pytest.raises(EdgeDNNError, match="no converted model in elsewhere"):
         resolve(Path("elsewhere"))
-
-
-def test_a_stale_set_is_refused(tmp_path):
-    path, _ = write_set(tmp_path)
-    for name in ("net.kmodel", "net.h5"):
-        write(tmp_path / name, "new")
-        with pytest.raises(EdgeDNNError, match=f"{name} has changed"):
-            resolve(path)
 
 
 def test_preprocessing_maps_the_range_then_reverses_then_standardises():

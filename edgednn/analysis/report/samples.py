@@ -12,7 +12,7 @@ from PIL import Image
 from edgednn.analysis.verification import Change, Comparison, Verification
 from edgednn.data.images import WHOLE
 from edgednn.graph.evaluation import evaluate
-from edgednn.outputs.answers import DETECTION_THRESHOLD, Found
+from edgednn.outputs.answers import DETECTION_THRESHOLD, Detection
 from edgednn.outputs.mean_ap import same_objects
 from firmware_sim.kernels import Array
 
@@ -32,8 +32,8 @@ class Thumbnail:
     # A data: address, or for a vector of features its values from 0 to 1.
     image: str | tuple[float, ...]
     change: Change | None = None
-    float_boxes: Sequence[Found] = ()
-    boxes: Sequence[Found] = ()
+    float_boxes: Sequence[Detection] = ()
+    boxes: Sequence[Detection] = ()
     differs: bool = True
     label: str = ""
 
@@ -64,7 +64,7 @@ def exhibits(comparison: Comparison, verification: Verification) -> dict[str, Ex
     x, names = batch.x, [PurePath(spread.name(index)).name for index in batch.indices]
     exact = evaluate(comparison.found.source.graph, first.input.to_source(x))
 
-    def objects(results: Sequence[Array]) -> list[list[Found]]:
+    def objects(results: Sequence[Array]) -> list[list[Detection]]:
         answers = output.decode(first.tensors_of(scored, results), first.labels, [WHOLE] * len(x), DETECTION_THRESHOLD)
         return [answer.objects for answer in answers]
 
@@ -104,7 +104,7 @@ def _changed(comparison: Comparison, changes: Sequence[Change]) -> tuple[Thumbna
     return tuple(Thumbnail(PurePath(change.sample).name, drawn(sample), change) for change, sample in pairs)
 
 
-def _scene(name: str, before: Sequence[Found], after: Sequence[Found]) -> Thumbnail:
+def _scene(name: str, before: Sequence[Detection], after: Sequence[Detection]) -> Thumbnail:
     matches = same_objects(before, after)
     same = len(before) == len(after) and matches.any(axis=0).all() and matches.any(axis=1).all()
     return Thumbnail(name, "", None, before[:_MOST_BOXES], after[:_MOST_BOXES], not same)

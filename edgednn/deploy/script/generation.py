@@ -23,7 +23,7 @@ _LONGEST_SIDE = 2**16 - 1
 
 
 @dataclass(frozen=True)
-class Source:
+class StoredModel:
     """Where the script finds the model."""
 
     place: int | str
@@ -79,7 +79,7 @@ class Script:
         labels = tuple(_drawable(label, f"class {index}") for index, label in enumerate(self.model.labels))
         return labels if self.screen and labels != self.model.labels else ()
 
-    def text(self, source: Source, heap: HeapSetting) -> str:
+    def text(self, source: StoredModel, heap: HeapSetting) -> str:
         shared = {"script": self, "source": source, "heap": heap, "canmv": self.firmware.family == "CanMV"}
         if self.self_test:
             expected = known_answer.expected(self.model)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from edgednn.data import Dataset
-from edgednn.data.images import ImageSource, Region, resized_image
+from edgednn.data.images import ImageSource, Region, flat_square, resized_image
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import CHECK_SAMPLES, Feed, Input, InputEvidence, same_layout
 from edgednn.inputs.image.camera import FrameResizing, ai_buffer_bytes, frame_resizing
@@ -182,8 +182,7 @@ def as_image(shape: tuple[int, ...], sample_shape: tuple[int, ...] | None) -> Im
         case (height, width) | (1, height, width):
             return height, width, 1
         case (size,):
-            squares = ((math.isqrt(size // channels),) * 2 + (channels,) for channels in (1, 3))
-            return next(((h, w, c) for h, w, c in squares if h * w * c == size and h >= 8), None)
+            return flat_square(size)
     return None
 
 

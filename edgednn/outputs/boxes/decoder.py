@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgednn.data.images import Region
-from edgednn.outputs.answers import Answer, Found
+from edgednn.outputs.answers import Answer, Detection
 from edgednn.outputs.boxes.head import Head
 from edgednn.outputs.detector import Detector
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
@@ -51,7 +51,9 @@ class BoxDecoder(Detector, ABC):
             for values, region, *sample in zip(tensors[0], regions, *maps, strict=True)
         ]
 
-    def _objects(self, maps: list[Array], names: Sequence[str], region: Region, threshold: float) -> Iterator[Found]:
+    def _objects(
+        self, maps: list[Array], names: Sequence[str], region: Region, threshold: float
+    ) -> Iterator[Detection]:
         head, candidates = self.head, []
         for level, values in zip(head.levels, maps, strict=True):
             for anchor in level.anchors:
@@ -66,7 +68,7 @@ class BoxDecoder(Detector, ABC):
             own = np.hstack([in_whole_image(points[at, :, :2] / size, region), points[at, :, 2:]])
             # What lies wholly in a letterbox's bars is not in the user's image.
             if left < right and top < bottom:
-                yield Found(
+                yield Detection(
                     int(classes[at]), names[classes[at]], float(scores[at]), (left, top, right, bottom), as_tuples(own)
                 )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgednn.data.images import Region
 from edgednn.options import Options
-from edgednn.outputs.answers import Answer, Found
+from edgednn.outputs.answers import Answer, Detection
 from edgednn.outputs.base import Tensor
 from edgednn.outputs.class_map import ClassMap, over_image
 from edgednn.outputs.detector import Detector
@@ -56,7 +56,7 @@ class Centres(ClassMap, Detector):
                 for score, cells in _blobs(scores[..., index + 1], threshold):
                     corners = in_whole_image(np.reshape(cells, (2, 2)) / self.sides[1::-1], region)
                     centre = as_tuples(corners.mean(axis=0, keepdims=True))
-                    objects.append(Found(index, name, score, tuple(corners.ravel().tolist()), centre))
+                    objects.append(Detection(index, name, score, tuple(corners.ravel().tolist()), centre))
             answers.append(Answer(self.name, self.kind, sorted(objects, key=lambda found: -found.score), values))
         return answers
 

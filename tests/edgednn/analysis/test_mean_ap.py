@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgednn.data import Boxes
-from edgednn.outputs.answers import Found
+from edgednn.outputs.answers import Detection
 from edgednn.outputs.mean_ap import AveragePrecision
 
 LEFT, RIGHT, NOWHERE = (0, 0, 0.5, 1), (0.5, 0, 1, 1), (0.45, 0.05, 0.55, 0.15)
@@ -26,12 +26,12 @@ def halves(labels=(0, 0), difficult=(False, False)):
 )
 def test_curves_worked_out_by_hand(boxes, truth, expected):
     precision = AveragePrecision(3)
-    precision.add([Found(0, "", 1 - rank / 10, box) for rank, box in enumerate(boxes)], truth)
+    precision.add([Detection(0, "", 1 - rank / 10, box) for rank, box in enumerate(boxes)], truth)
     assert precision.mean() == pytest.approx(expected)
 
 
 def test_boxes_are_ranked_across_images():
     precision = AveragePrecision(2)
-    precision.add([Found(0, "", 0.5, LEFT), Found(0, "", 0.4, RIGHT)], halves())
-    precision.add([Found(0, "", 0.9, LEFT)], Boxes(np.empty((0, 4)), np.empty(0, int), np.empty(0, bool)))
+    precision.add([Detection(0, "", 0.5, LEFT), Detection(0, "", 0.4, RIGHT)], halves())
+    precision.add([Detection(0, "", 0.9, LEFT)], Boxes(np.empty((0, 4)), np.empty(0, int), np.empty(0, bool)))
     assert precision.by_class() == [pytest.approx(2 / 3), None]
