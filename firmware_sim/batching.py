@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from firmware_sim.kernels import Array
+from firmware_sim.kernels.tape import Run, replayed
 
 CHUNK_BYTES = 2**22
 
@@ -38,7 +39,7 @@ class _SerialBlas:
         # The setting is the whole process's, so the first to enter changes it and the last to leave puts it back.
         with self._lock:
             if not self._entries:
-                self._settings = [(library, library.num_threads) for library in self._libraries]
+                self._settings = [(library, n) for library in self._libraries if (n := library.num_threads) != 1]
                 for library, _ in self._settings:
                     library.set_num_threads(1)
             self._entries += 1
@@ -64,7 +65,13 @@ def threads(count: int) -> Iterator[None]:
         _thread_limit.reset(token)
 
 
-def map_chunks(function: Callable[[Array], Sequence[Array]], batch: Array, sample_bytes: int) -> list[Array]:
+def batched(function: Run, sample_bytes: int) -> Callable[[Array], list[Array]]:
+    """`map_chunks` for a taped function, which is replayed on single samples. On larger chunks that gains little."""
+    single = replayed(function)
+    return lambda batch: map_chunks(single if len(batch) == 1 else function, batch, sample_bytes)
+
+
+def map_chunks(function: Run, batch: Array, sample_bytes: int) -> list[Array]:
     """`function(batch)`, for a thread-safe function that treats each sample alone.
 
     `sample_bytes` is about what one sample occupies while it is worked on.

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from firmware_sim.formats import kpu
 from firmware_sim.formats.records import Reader
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
+from firmware_sim.kernels.rescaling import MANY_SUMS, Line, estimator
 
 _LARGEST_TABLE = 2**21
 _FAR = 2**46  # no product of a distance below this and a 16-bit slope overflows
+_LINE_BITS = 48  # of 53, which leaves room for a few roundings
 _FEW = 1024  # values, which the definition handles as fast as anything
-_ROW = 8192  # NumPy's inner loops want about this many elements, and a pixel may have only a few channels
+
+_Method = Callable[[Array], Array]
 
 
 class Staircase:
@@ -56,11 +59,21 @@ def _lookup_table(staircase: Staircase, low: int, high: int) -> Array:
     return staircase.levels.repeat(np.diff(staircase.edges.clip(low, high + 1), prepend=low, append=high + 1))
 
 
+class _Slope(NamedTuple):
+    """A staircase that rises by ones, as sum * gain + offset."""
+
+    gain: Array
+    offset: Array
+    run: float  # the mean width of a step
+    unevenness: float  # in levels, how far an edge lies from the line at most
+    limits: tuple[int, int]
+
+
 class OutputStage:
     """Turns sums [..., channels] into bytes. The accumulator is a sum plus its channel's `constant`.
 
-    Each channel's sums are whole numbers from `lowest` to `highest`. All three methods give the same bytes: `exactly`
-    is the definition, and the faster two are used where the numbers prove them right.
+    Each channel's sums are whole numbers from `lowest` to `highest`. All methods give the same bytes: `exactly`
+    is the definition, and the faster ones are used where the numbers prove them right.
     """
 
     def __init__(self, layer: kpu.Layer, constant: Array, lowest: Array, highest: Array) -> None:
@@ -73,76 +86,83 @@ class OutputStage:
         self._offset = constant * self._gain + self._norm.add
 
     def normalize(self, sums: Array, channels: Array | slice = slice(None)) -> Array:
-        mul, add, shift = (field[channels] for field in self._norm)
-        v: Array = ((sums.astype(np.int64) + self._constant[channels]) * mul >> shift) + add
+        mul, add, shift = self._norm
+        v: Array = ((sums.astype(np.int64) + self._constant[channels]) * mul[channels] >> shift[channels]) + add[
+            channels
+        ]
         return v
 
     def exactly(self, sums: Array, channels: Array | slice = slice(None)) -> Array:
         return self._staircase(self.normalize(sums, channels))
 
     def __call__(self, sums: Array) -> Array:
-        return self.exactly(sums) if sums.size < _FEW else self._fastest(sums)
+        """Taped."""
+        method = self._by_line if sums.size < MANY_SUMS else None
+        if not method and sums.size >= _FEW:
+            method = self._by_estimate or self._by_table
+        y: Array = method(sums) if method else tape.call(self.exactly, sums)
+        return y
 
     @cached_property
-    def _fastest(self) -> Callable[[Array], Array]:
-        # Only this stretch of the staircase can be reached.
-        reached = self.normalize(self._extremes)
-        first, last = self._staircase.edges.searchsorted([reached.min(), reached.max()], side="right")
-        edges, levels = self._staircase.edges[first:last], self._staircase.levels[first : last + 1]
-        if len(edges) < 2:
-            return self.exactly
-        return self._by_line(edges, levels) or self._by_table(int(edges[0]) - 1, int(edges[-1])) or self.exactly
+    def _reached(self) -> tuple[Array, Array]:
+        """The edges and levels of the stretch of the staircase that can be reached."""
+        ends = self.normalize(self._extremes)
+        first, last = self._staircase.edges.searchsorted([ends.min(), ends.max()], side="right")
+        return self._staircase.edges[first:last], self._staircase.levels[first : last + 1]
 
-    def _by_line(self, edges: Array, levels: Array) -> Callable[[Array], Array] | None:
-        """For even steps: a float32 estimate, and the definition for the few values that it puts close to a step."""
-        if (np.diff(levels.astype(int)) != 1).any():
+    @cached_property
+    def _slope(self) -> _Slope | None:
+        edges, levels = self._reached
+        if len(edges) < 2 or (np.diff(levels.astype(int)) != 1).any():
             return None
         run = (edges[-1] - edges[0]) / (len(edges) - 1)
-        gain, offset = self._gain / run, (self._offset - edges[0]) / run + levels[1]
-        unevenness = np.abs((edges - edges[0]) / run - np.arange(len(edges))).max()
-        # Five roundings to float32, of numbers no larger than a code plus the offset.
-        error = unevenness + 5 * 2.0**-24 * (257 + np.abs(offset).max())
-        if error > 1 / 64:
+        unevenness = np.abs(edges - edges[0] - run * np.arange(len(edges))).max() / run
+        offset = (self._offset - edges[0]) / run + levels[1]
+        return _Slope(self._gain / run, offset, run, unevenness, (int(levels[0]), int(levels[-1])))
+
+    def _bits(self, origin: float) -> float:
+        """How many a float needs to hold the batch norm before its floor, counted from the origin."""
+        largest = (np.abs(self._extremes).max(axis=0) + np.abs(self._constant)) * np.abs(self._gain)
+        return float((np.log2(largest + np.abs(self._norm.add) + abs(origin) + 1) + self._norm.shift).max())
+
+    @cached_property
+    def _by_line(self) -> _Method | None:
+        """For steps of one whole width, the floors of the batch norm and of the staircase merge into one."""
+        slope = self._slope
+        if not slope or slope.unevenness or self._bits(abs(self._reached[0][0]) + 256 * slope.run) > _LINE_BITS:
             return None
-        # In 16.16 fixed point, and raised by the error: the true value is at most twice the error below.
-        line = _PerChannel(gain * 2**16, (offset + error) * 2**16, np.float32)
-        doubt, bounds = int(2 * error * 2**16) + 1, (levels[[0, -1]].astype(np.float32) + 0.5) * 2**16
+        # Half the spacing of the line's values, which is more than float64's errors, keeps them off the steps.
+        line = Line(slope.gain, slope.offset + 0.5 ** (self._norm.shift + 1) / slope.run, np.float64)
+        low, high = (np.array(limit, np.float64) for limit in slope.limits)
 
         def finish(sums: Array) -> Array:
-            estimate = line(sums)
-            fixed = estimate.clip(*bounds, out=estimate).astype(np.int32)
-            close = (fixed.astype(np.uint16) <= doubt).nonzero()[0]
-            fixed >>= 16
-            y = fixed.astype(np.uint8)
-            y[close] = self.exactly(sums.take(close), close % sums.shape[-1])
-            return y.reshape(sums.shape)
+            y = line(sums)
+            tape.do(y.clip, low, high, y)
+            return tape.copy(y, np.uint8).reshape(sums.shape)
 
         return finish
 
-    def _by_table(self, low: int, high: int) -> Callable[[Array], Array] | None:
+    @cached_property
+    def _by_estimate(self) -> _Method | None:
+        """For steps of about one width."""
+        slope = self._slope
+        estimate = slope and estimator(slope.gain, slope.offset, slope.unevenness, slope.limits, self.exactly)
+        return (lambda sums: tape.copy(estimate(sums), np.uint8)) if estimate else None
+
+    @cached_property
+    def _by_table(self) -> _Method | None:
         """For any staircase that is short enough: the batch norm in float64, if that is exact, and one lookup."""
-        largest = (np.abs(self._extremes).max(axis=0) + np.abs(self._constant)) * np.abs(self._gain)
-        if (
-            high - low > _LARGEST_TABLE
-            or ((largest + np.abs(self._norm.add) + abs(low)) * 2.0**self._norm.shift).max() >= 2**53
-        ):
+        edges, _ = self._reached
+        if not len(edges):
             return None
-        table, line = _lookup_table(self._staircase, low, high), _PerChannel(self._gain, self._offset - low, np.float64)
-        return lambda sums: table.take(line(sums).clip(0, high - low).astype(np.intp)).reshape(sums.shape)
+        low, high = int(edges[0]) - 1, int(edges[-1])
+        if high - low > _LARGEST_TABLE or self._bits(low) >= 53:
+            return None
+        table, line = _lookup_table(self._staircase, low, high), Line(self._gain, self._offset - low, np.float64)
 
+        def finish(sums: Array) -> Array:
+            index = line(sums)
+            tape.do(index.clip, 0, high - low, index)
+            return tape.take(table, index).reshape(sums.shape)
 
-class _PerChannel:
-    """x * gain + offset along the last axis, as a new flat array."""
-
-    def __init__(self, gain: Array, offset: Array, dtype: type[np.floating[Any]]) -> None:
-        pixels = -(-_ROW // len(gain))
-        self._gain, self._offset = (np.tile(values.astype(dtype), pixels) for values in (gain, offset))
-
-    def __call__(self, x: Array) -> Array:
-        row = len(self._gain)
-        result = np.empty(-(-x.size // row) * row, self._gain.dtype)
-        result[: x.size], result[x.size :] = x.reshape(-1), 0
-        rows = result.reshape(-1, row)
-        rows *= self._gain
-        rows += self._offset
-        return result[: x.size]
+        return finish

@@ -24,14 +24,18 @@ def fused_dot(a: Array, b: Array, initial: Any, pairs_first: bool = False) -> Ar
     """
     total = np.empty(np.broadcast_shapes(a.shape[1:], b.shape[1:], np.shape(initial)), np.float32)
     total[...] = initial
+    wide = np.empty(total.shape, np.float64)
     block = 8 * max(_BLOCK_ELEMENTS // 8 // max(total.size, 1), 1)
     for start in range(0, len(a), block):
         terms = np.multiply(a[start : start + block], b[start : start + block], dtype=np.float64, order="C")
         if pairs_first:
             terms[::8] = (terms[::8] + terms[1::8].astype(np.float32)).astype(np.float32)
             terms[1::8] = -0.0
+        # Three plain calls are faster than one on mixed types.
         for term in terms:
-            np.add(total, term, out=total)
+            wide[...] = total
+            wide += term
+            total[...] = wide
     return total
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from firmware_sim.batching import map_chunks
+from firmware_sim.batching import batched
 from firmware_sim.k210.dataflow import Dataflow, Read
 from firmware_sim.k210.lattice import Lattice
 from firmware_sim.k210.memory import JUNK, Flat, Mapped
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 
 Values = dict[int, Array]  # by step
 Fetch = Callable[[Values], Array]
@@ -30,22 +30,23 @@ class Executable:
         for written, reader in flow.last_readers().items():
             self._expiring.setdefault(reader, []).append(written)
         sizes = [self._value_bytes(number) for number in self._kernels if number == 0 or flow.reads[number]]
-        self._sample_bytes = max(sizes, default=1)
+        self._batched = batched(self._run, max(sizes, default=1))
 
     def __call__(self, batch: Array) -> list[Array]:
-        return map_chunks(self._run, batch, self._sample_bytes)
+        return self._batched(batch)
 
+    # Infinities and NaN are results like any other on a board.
+    @np.errstate(all="ignore")
     def _run(self, batch: Array) -> list[Array]:
         values: Values = {}
-        # Infinities and NaN are results like any other on a board.
-        with np.errstate(all="ignore"):
-            for number, kernel in self._kernels.items():
-                arguments = [fetch(values) for fetch in self._fetches[number]] if number else [batch]
-                values[number] = kernel.compute(*arguments)
-                for expired in self._expiring.get(number, ()):
-                    del values[expired]
+        for number, kernel in self._kernels.items():
+            arguments = [fetch(values) for fetch in self._fetches[number]] if number else [batch]
+            values[number] = tape.call(kernel.compute, *arguments)
+            for expired in self._expiring.get(number, ()):
+                del values[expired]
+            tape.keep_only(values.values())
         results = [fetch(values).transpose(0, 3, 1, 2) if is_map else fetch(values) for is_map, fetch in self._probes]
-        return [np.broadcast_to(result, (len(batch), *result.shape[1:])).copy() for result in results]
+        return [tape.copy(np.broadcast_to(result, (len(batch), *result.shape[1:]))) for result in results]
 
     def _value_bytes(self, step: int) -> int:
         write = self._writes[step]
@@ -59,8 +60,7 @@ class Executable:
     def _fetch(self, read: Read, wanted: Lattice | None = None, pad: int = 0) -> Fetch:
         region = read.region
         if isinstance(region, Flat):
-            gather = self._gather(read)
-            return lambda values: region.from_bytes(gather(values))
+            return self._through_bytes(read)
 
         whole = Lattice.whole(region.shape)
         parts = []
@@ -70,11 +70,17 @@ class Executable:
             if isinstance(write, Mapped) and first is not None:
                 parts.append((_value_of(piece.step), self._lattice(piece.step, write), first, write.shape.channels))
         if read.unwritten or len(parts) < len(read.pieces):
-            gather = self._gather(read)
-            parts = [
-                (lambda values: region.from_bytes(gather(values)).transpose(0, 2, 3, 1), whole, 0, region.shape[0])
-            ]
+            planes = self._through_bytes(read)
+            parts = [(lambda values: planes(values).transpose(0, 2, 3, 1), whole, 0, region.shape[0])]
         return _assemble(parts, wanted or whole, region.shape.channels, pad)
+
+    def _through_bytes(self, read: Read) -> Fetch:
+        gather, steps = self._gather(read), {piece.step for piece in read.pieces}
+
+        def tensor(values: Values) -> Array:
+            return read.region.from_bytes(gather(values))
+
+        return lambda values: tape.call(tensor, {step: values[step] for step in steps})
 
     def _gather(self, read: Read) -> Fetch:
         """The bytes of a region, as real memory would hold them."""
@@ -120,9 +126,9 @@ def _assemble(parts: list[tuple[Fetch, Lattice, int, int]], wanted: Lattice, cha
 
     def assemble(values: Values) -> Array:
         arrays = [source(values)[taken] for source, taken, _ in copies]
-        result = np.full((max(map(len, arrays), default=1), *wanted.shape, channels), pad, np.uint8)
+        result = tape.full((max(map(len, arrays), default=1), *wanted.shape, channels), pad, np.uint8)
         for array, (_, _, place) in zip(arrays, copies, strict=True):
-            result[place] = array
+            tape.assign(result[place], array)
         return result
 
     return assemble

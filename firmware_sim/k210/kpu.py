@@ -12,10 +12,10 @@ from firmware_sim.k210.activation import OutputStage
 from firmware_sim.k210.lattice import Lattice, progression, reach
 from firmware_sim.k210.memory import Mapped
 from firmware_sim.k210.program import Kernel, MemoryStep
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 from firmware_sim.kernels.convolution import Convolution, exact_float_type
 from firmware_sim.kernels.pooling import max_pool, sum_pool
-from firmware_sim.kernels.windows import Window, patches
+from firmware_sim.kernels.windows import Window
 
 _BLOCK_ELEMENTS = 2**19  # of sums at a time: within the last-level cache, and long enough for threads not to queue
 
@@ -123,7 +123,7 @@ class KpuLayer:
         compute = self._copier(weights, window, np.asarray(mask.any(axis=(1, 2)))) or self._convolver(
             weights, window, convolved
         )
-        return Kernel(compute, read, written, self.layer.registers.pad_value)
+        return Kernel(tape.taped(compute), read, written, self.layer.registers.pad_value)
 
     def _lattices(self, wanted: Lattice) -> tuple[Lattice, Lattice]:
         """The pixels to give after pooling, and those to convolve for them."""
@@ -151,15 +151,18 @@ class KpuLayer:
         moves = []
         for tap in set(taps[needed].tolist()):
             targets = np.flatnonzero(needed & (taps == tap))
-            moves.append((_as_slice(targets), (..., *divmod(tap, window.size[1]), _as_slice(sources[targets]))))
+            moves.append((_as_slice(targets), divmod(tap, window.size[1]), _as_slice(sources[targets])))
 
         def copy(x: Array) -> Array:
-            view = patches(x, window)
-            if len(moves) == 1 and needed.all():
-                return self._pool(view[moves[0][1]])
-            y = np.zeros((*view.shape[:3], len(rows)), np.uint8)
-            for targets, taken in moves:
-                y[..., targets] = view[taken]
+            if len(moves) == 1 and needed.all() and isinstance(moves[0][2], slice):
+                return self._pool(window.tap(x, *moves[0][1])[..., moves[0][2]])
+            y = tape.full((len(x), *window.output_size(*x.shape[1:3]), len(rows)), 0, np.uint8)
+            for targets, tap, channels in moves:
+                pixels = window.tap(x, *tap)
+                if isinstance(targets, slice) and isinstance(channels, slice):
+                    tape.assign(y[..., targets], pixels[..., channels])
+                else:
+                    tape.do(y.__setitem__, (..., targets), tape.call(pixels.__getitem__, (..., channels)))
             return self._pool(y)
 
         return copy
@@ -177,13 +180,16 @@ class KpuLayer:
         pool_first = finish.rising and self.geometry.pool not in _MEANS
         block = max(_BLOCK_ELEMENTS // (convolved.shape[0] * convolved.shape[1] * len(weights)), 1)
 
+        def with_fraction(sums: Array, totals: Array) -> Array:
+            whole: Array = sums.astype(np.int64) + (self._fraction * totals.astype(np.int64) >> shift)
+            return whole
+
         def run(x: Array) -> Array:
-            sums = convolve(x)
-            if add_up:
-                sums = sums.astype(np.int64) + (self._fraction * add_up(x).astype(np.int64) >> shift)
+            sums = tape.call(with_fraction, convolve(x), add_up(x)) if add_up else convolve(x)
             return finish(self._pool(sums)) if pool_first else self._pool(finish(sums))
 
         def run_in_blocks(x: Array) -> Array:
+            """Only single samples are recorded, so only the first branch has to be taped."""
             if len(x) <= block:
                 return run(x)
             return np.concatenate([run(x[start : start + block]) for start in range(0, len(x), block)])
@@ -195,11 +201,13 @@ class KpuLayer:
         if pool in _PICKS:
             return y
         if pool.stride == 1:
-            y = np.pad(y, ((0, 0), (0, 1), (0, 1), (0, 0)), mode="edge")
+            y = tape.call(lambda x: np.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)), mode="edge"), y)
         side = max(pool.stride, 2)
         window = Window((side, side), (pool.stride, pool.stride))
         if pool in _MEANS:
-            return (sum_pool(y.astype(np.uint16), window) // side**2).astype(np.uint8)
+            sums = sum_pool(tape.copy(y, np.uint16), window)
+            tape.do(np.floor_divide, sums, side**2, sums)
+            return tape.copy(sums, np.uint8)
         return max_pool(y, window)
 
 

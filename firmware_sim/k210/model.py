@@ -87,4 +87,4 @@ class K210Model:
             raise FirmwareError(f"the model takes a batch of shape (N, {wanted}), channels first, not {batch.shape}")
         if batch.dtype != dtype and not batch.dtype.kind == dtype.kind == "f":
             raise FirmwareError(f"the model takes {dtype} values, not {batch.dtype}")
-        return batch.astype(dtype, copy=False)
+        return batch.astype(dtype, copy=False).reshape(len(batch), *shape)

@@ -141,15 +141,7 @@ def download(source: Mapped, target: Flat) -> MemoryStep:
 def _to_map(shape: Map, mask: Array) -> Kernel:
     pixels = Lattice.around(mask)
     place = Lattice.whole(shape).locate(pixels)
-
-    def compute(x: Array) -> Array:
-        view = x.reshape(-1, *shape).transpose(0, 2, 3, 1)[place]
-        if shape.channels > 4:
-            return np.ascontiguousarray(view)
-        # NumPy copies along the last axis, which is slow when that has only an image's three colours.
-        return np.stack([view[..., channel] for channel in range(shape.channels)], axis=-1)
-
-    return Kernel(compute, writes=pixels)
+    return Kernel(lambda x: x.reshape(-1, *shape).transpose(0, 2, 3, 1)[place], writes=pixels)
 
 
 def transfer_instructions(shape: Sequence[int], per_byte: int = 0) -> int:

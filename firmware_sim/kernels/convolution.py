@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 from firmware_sim.kernels.windows import Window, pad, tap_strides
 
 # Taps are gathered and multiplied in blocks of this size, which stay in a core's cache.
@@ -24,6 +24,14 @@ def exact_float_type(largest_sum: float) -> type[np.float32] | type[np.float64]:
     return np.float32 if largest_sum < 2**24 else np.float64
 
 
+def product(rows: Array, matrix: Array) -> Array:
+    """Taped, for two matrices of one type."""
+    result = tape.empty((len(rows), matrix.shape[1]), matrix.dtype)
+    # `dot` starts sooner, but clears the result first.
+    tape.do(np.ndarray.dot if result.nbytes < _BLOCK_BYTES // 8 else np.matmul, rows, matrix, result)
+    return result
+
+
 class Convolution:
     """Cross-correlation with weights [height, width, inputs per group, outputs], in the weights' float type.
 
@@ -37,7 +45,7 @@ class Convolution:
         self._methods: dict[tuple[int, ...], _Method] = {}
 
     def __call__(self, x: Array, fill: float = 0) -> Array:
-        """A new contiguous array that the caller may overwrite. Positions outside the map read `fill`."""
+        """Taped. A new contiguous array that the caller may overwrite. Positions outside the map read `fill`."""
         shape = x.shape[1:]
         method = self._methods.get(shape) or self._methods.setdefault(shape, self._prepare(shape))
         return method(pad(x, self.window, fill, self.weights.dtype))
@@ -52,7 +60,7 @@ class Convolution:
     def _pointwise(self) -> _Method:
         matrix = self.weights[0, 0]
         inputs, outputs = matrix.shape
-        return lambda x: (x.reshape(-1, inputs) @ matrix).reshape(*x.shape[:3], outputs)
+        return lambda x: product(x.reshape(-1, inputs), matrix).reshape(*x.shape[:3], outputs)
 
     def _dense(self, shape: tuple[int, ...]) -> _Method:
         """One row of taps for each output pixel, times one matrix."""
@@ -72,18 +80,18 @@ class Convolution:
         block_samples = max(block_rows // rows, 1)
         block_rows = -(-rows // max(rows // block_rows, 1))
 
-        def gather(taps: Array) -> Array:
-            if by_plane:
-                return taps.transpose(3, 4, 5, 0, 1, 2).reshape(depth, -1).T
-            return taps.copy().view(dtype).reshape(-1, depth)
-
         def convolve(x: Array) -> Array:
             taps = np.ndarray((len(x), *view), element, x, 0, strides)
-            result = np.empty((len(x), rows, columns, outputs), dtype)
+            result = tape.empty((len(x), rows, columns, outputs), dtype)
+            room = tape.empty((taps[:block_samples, :block_rows].size,), element)
             for sample in range(0, len(x), block_samples):
                 for row in range(0, rows, block_rows):
                     block = slice(sample, sample + block_samples), slice(row, row + block_rows)
-                    np.matmul(gather(taps[block]), matrix, result[block].reshape(-1, outputs))
+                    source = taps[block].transpose(3, 4, 5, 0, 1, 2) if by_plane else taps[block]
+                    gathered = room[: source.size]
+                    tape.do(gathered.reshape(source.shape).__setitem__, ..., source)
+                    pixels = gathered.reshape(depth, -1).T if by_plane else gathered.view(dtype).reshape(-1, depth)
+                    tape.do(np.matmul, pixels, matrix, result[block].reshape(-1, outputs))
             return result
 
         return convolve
@@ -111,12 +119,13 @@ class Convolution:
 
         def convolve(x: Array) -> Array:
             if multiplier > 1:
-                x = x.repeat(multiplier, axis=3)
+                x = tape.copy(np.broadcast_to(x[..., None], (*x.shape, multiplier)))
             if strided:
                 # Each row becomes one contiguous run for each column of the window.
-                x = np.ndarray((len(x), *runs), pixel, x, 0, run_strides).copy()
-            result = np.empty((len(x), rows, columns * outputs), dtype)
-            np.einsum("nhijx,ijx->nhx", np.ndarray((len(x), *view), dtype, x, 0, strides), weights, out=result)
+                x = tape.copy(np.ndarray((len(x), *runs), pixel, x, 0, run_strides))
+            taps = np.ndarray((len(x), *view), dtype, x, 0, strides)
+            result = tape.empty((len(x), rows, columns * outputs), dtype)
+            tape.do(np.einsum, "nhijx,ijx->nhx", taps, weights, out=result)
             return result.reshape(len(x), rows, columns, outputs)
 
         return convolve
@@ -130,7 +139,10 @@ class Convolution:
         ]
 
         def convolve(x: Array) -> Array:
-            parts = x.reshape(*x.shape[:3], self.groups, inputs).transpose(3, 0, 1, 2, 4).copy()
-            return np.concatenate([method(part) for method, part in zip(methods, parts, strict=True)], axis=3)
+            parts = tape.copy(x.reshape(*x.shape[:3], self.groups, inputs).transpose(3, 0, 1, 2, 4))
+            sums = [method(part) for method, part in zip(methods, parts, strict=True)]
+            result = tape.empty((*sums[0].shape[:3], self.weights.shape[3]), self.weights.dtype)
+            tape.do(np.concatenate, sums, 3, result)
+            return result
 
         return convolve

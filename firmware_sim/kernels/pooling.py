@@ -1,8 +1,8 @@
-"""Pooling. Positions outside the map take no part."""
+"""Pooling, taped. Positions outside the map take no part."""
 
 import numpy as np
 
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 from firmware_sim.kernels.windows import Window, patches
 
 
@@ -20,7 +20,8 @@ def sum_pool(x: Array, window: Window) -> Array:
     taps = patches(x, window)
     # Integers come out the same in any order, so a large window need not cost a call for each position.
     if x.dtype.kind != "f" and window.size[0] * window.size[1] > taps.shape[1] * taps.shape[2]:
-        sums: Array = np.einsum("nhwijc->nhwc", taps)
+        sums = tape.empty((*taps.shape[:3], taps.shape[5]), x.dtype)
+        tape.do(np.einsum, "nhwijc->nhwc", taps, out=sums)
         return sums
     return _fold(np.add, taps)
 
@@ -32,7 +33,7 @@ def taps_inside(height: int, width: int, window: Window) -> Array:
 
 
 def _fold(combine: np.ufunc, taps: Array) -> Array:
-    result = taps[:, :, :, 0, 0].copy()
+    result = tape.copy(taps[:, :, :, 0, 0])
     for row, column in list(np.ndindex(taps.shape[3:5]))[1:]:
-        combine(result, taps[:, :, :, row, column], out=result)
+        tape.do(combine, result, taps[:, :, :, row, column], out=result)
     return result

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 
 Pair = tuple[int, int]
 
@@ -34,6 +34,16 @@ class Window:
         )
         return rows, columns
 
+    def tap(self, x: Array, row: int, column: int) -> Array:
+        """A view of what one position of the window reads as it slides over x, which is taken as padded already."""
+        rows, columns = (
+            slice(at * dilation, extent - span + at * dilation + 1, stride)
+            for at, extent, span, stride, dilation in zip(
+                (row, column), x.shape[1:3], self.span, self.stride, self.dilation, strict=True
+            )
+        )
+        return x[:, rows, columns]
+
     def same(self, height: int, width: int) -> "Window":
         """This window with TensorFlow's "same" padding, which puts the odd pixel after."""
         rows, columns = (
@@ -46,12 +56,11 @@ class Window:
 def pad(x: Array, window: Window, fill: float, dtype: np.dtype[Any]) -> Array:
     """The map with the window's padding around it, contiguous and of the given type. It may be x itself."""
     if not window.padded:
-        return np.ascontiguousarray(x, dtype)
+        return tape.contiguous(x, dtype)
     batch, height, width, channels = x.shape
     (top, bottom), (left, right) = window.padding
-    padded = np.empty((batch, top + height + bottom, left + width + right, channels), dtype)
-    padded[...] = fill
-    padded[:, top : top + height, left : left + width] = x
+    padded = tape.full((batch, top + height + bottom, left + width + right, channels), fill, dtype)
+    tape.assign(padded[:, top : top + height, left : left + width], x)
     return padded
 
 

@@ -1,11 +1,11 @@
 """A .tflite file, loaded and ready to run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from firmware_sim.batching import map_chunks
+from firmware_sim.batching import batched, map_chunks
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
@@ -14,8 +14,8 @@ from firmware_sim.micro.op_context import CODE_RANGES, hold, store
 from firmware_sim.micro.program import prepare
 from firmware_sim.model import Port
 
-# For each element of the largest tensor: an operand and a result in float32.
-_WORKING_BYTES = 8
+# For each element of the largest tensor, which is held in float32.
+_WORKING_BYTES = 4
 
 
 class MicroModel:
@@ -32,20 +32,22 @@ class MicroModel:
         self.outputs = tuple(port_of(file.tensors[number]) for number in file.outputs)
         self._computed = file.inputs + tuple(number for operator in file.operators for number in operator.outputs)
         self._sample_bytes = _WORKING_BYTES * max(file.tensors[number].size for number in self._computed)
+        self._to_outputs = batched(partial(self._run_chunk, file.outputs, False), self._sample_bytes)
 
     def run(self, batch: Array) -> list[Array]:
-        return self._results(batch, self.file.outputs, keep_all=False)
+        return self._results(batch, self.file.outputs, self._to_outputs)
 
     def trace(self, batch: Array) -> dict[int, Array]:
         """The input and every operator's outputs, by tensor number."""
-        return dict(zip(self._computed, self._results(batch, self._computed, keep_all=True), strict=True))
+        run = partial(map_chunks, partial(self._run_chunk, self._computed, True), sample_bytes=self._sample_bytes)
+        return dict(zip(self._computed, self._results(batch, self._computed, run), strict=True))
 
-    def _results(self, batch: Array, numbers: Sequence[int], keep_all: bool) -> list[Array]:
+    def _results(self, batch: Array, numbers: Sequence[int], run: Callable[[Array], list[Array]]) -> list[Array]:
         batch = self._checked(batch)
         if not len(batch):
             ports = (port_of(self.file.tensors[number]) for number in numbers)
             return [np.empty((0, *port.shape), port.dtype) for port in ports]
-        return map_chunks(partial(self._run_chunk, numbers, keep_all), batch, self._sample_bytes)
+        return run(batch)
 
     def _run_chunk(self, numbers: Sequence[int], keep_all: bool, chunk: Array) -> list[Array]:
         values = self._program.run({self.file.inputs[0]: hold(self._input_tensor, chunk)}, keep_all)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Tensor
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 
 # From the values of the operands that need not be constant to the output's value, or a list if there are several.
 Kernel = Callable[..., Array | list[Array]]
@@ -31,14 +31,17 @@ def hold(tensor: Tensor, stored: Array) -> Array:
     """From what the firmware stores to what kernels pass on."""
     if tensor.type not in CODE_RANGES:
         return stored
-    value = stored.astype(np.float32)
-    value -= tensor.zero_point
+    value = tape.copy(stored, np.float32)
+    tape.do(np.subtract, value, np.array(tensor.zero_point, np.float32), value)
     return value
 
 
 def store(tensor: Tensor, value: Array) -> Array:
-    """The inverse of `hold`, always as a new array."""
-    return (value + tensor.zero_point if tensor.type in CODE_RANGES else value).astype(tensor.type, order="C")
+    """The inverse of `hold`, always as a new array. Both are taped."""
+    if tensor.type in CODE_RANGES:
+        value = tape.copy(value)
+        tape.do(np.add, value, np.array(tensor.zero_point, np.float32), value)
+    return tape.copy(value, tensor.type)
 
 
 def recentre(value: Array, source: Tensor, target: Tensor) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats.tflite import ABSENT, Model, Operator, Tensor
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 from firmware_sim.micro.geometry import MAX_OPERATIONS, operations
 from firmware_sim.micro.op_context import CODE_RANGES, Kernel, OpContext, Refusal, hold, require, store
 from firmware_sim.micro.operators import ANY, DEFINITIONS, Definition, Operand, Use
@@ -36,7 +36,7 @@ class MicroProgram:
     def run(self, given: dict[int, Array], keep_all: bool = False) -> dict[int, Array]:
         values = {**self.constants, **given}
         for kernel, inputs, outputs, frees in self.steps:
-            result = kernel(*[values[number] for number in inputs])
+            result = tape.call(kernel, *[values[number] for number in inputs])
             if isinstance(result, list):
                 values.update(zip(outputs, result, strict=True))
             else:
@@ -44,6 +44,7 @@ class MicroProgram:
             if not keep_all:
                 for number in frees:
                     del values[number]
+            tape.keep_only(values.values())
         return values
 
 

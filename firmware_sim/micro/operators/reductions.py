@@ -1,14 +1,16 @@
 """Operators that combine many values: pools, means, softmax."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from firmware_sim.kernels import Array, pooling
+from firmware_sim.kernels import Array, pooling, tape
+from firmware_sim.kernels.windows import Window
 from firmware_sim.micro import fixed_point
 from firmware_sim.micro.fixed_point import Multiplier, multiply, shift_right
 from firmware_sim.micro.op_context import Kernel, OpContext, require, value_range
-from firmware_sim.micro.operators.weighted import checked_window
+from firmware_sim.micro.operators.weighted import as_maps, checked_window
 from firmware_sim.micro.requantize import Requantizer
 
 # Softmax sums its exponentials as Q12.
@@ -16,35 +18,52 @@ _SUM_BITS = 12
 
 
 def max_pool(context: OpContext) -> Kernel:
-    window, maps, (low, high) = checked_window(context), _pooled_maps(context), context.limits()
-    shape = (-1, *context.output.shape)
-    return lambda x: pooling.max_pool(x.reshape(maps), window).clip(low, high).reshape(shape)
+    window, shape = _pooling_window(context), (-1, *context.output.shape)
+    clip = _activation(context)
+    return tape.taped(lambda x: clip(pooling.max_pool(as_maps(x), window)).reshape(shape))
 
 
 def average_pool(context: OpContext) -> Kernel:
     """The mean of the codes inside the map, with halves away from code 0."""
-    window, maps, (low, high) = checked_window(context), _pooled_maps(context), context.limits()
-    counts = pooling.taps_inside(maps[1], maps[2], window).astype(np.float64)
-    zero_point = context.input.zero_point
-    zero_points, shape = counts * zero_point, (-1, *context.output.shape)
+    window, shape = _pooling_window(context), (-1, *context.output.shape)
+    _, height, width, _ = context.input.shape
+    counts = pooling.taps_inside(height, width, window).astype(np.float64)
+    clip, zero_point = _activation(context), np.array(context.input.zero_point, np.float64)
     # A mean is at least 1 / (2 * count) from any half that it does not equal, so this only breaks ties.
-    gain = (1 + 2**-40) / counts
+    zero_points, gain = counts * zero_point, (1 + 2**-40) / counts
 
+    @tape.taped
     def run(x: Array) -> Array:
-        sums = pooling.sum_pool(x.reshape(maps).astype(np.int32), window)
-        means: Array = np.rint((sums + zero_points) * gain).astype(np.float32) - zero_point
-        return means.clip(low, high).reshape(shape)
+        means = tape.copy(pooling.sum_pool(tape.copy(as_maps(x), np.int32), window), np.float64)
+        tape.do(np.add, means, zero_points, means)
+        tape.do(np.multiply, means, gain, means)
+        tape.do(np.rint, means, means)
+        tape.do(np.subtract, means, zero_point, means)
+        return clip(tape.copy(means, np.float32)).reshape(shape)
 
     return run
 
 
-def _pooled_maps(context: OpContext) -> tuple[int, ...]:
+def _activation(context: OpContext) -> Callable[[Array], Array]:
+    """Of a pool, whose results are in range. Taped, and in place."""
+    limits = context.limits()
+
+    def clip(x: Array) -> Array:
+        if limits != value_range(context.output):
+            tape.do(x.clip, *limits, x)
+        return x
+
+    return clip
+
+
+def _pooling_window(context: OpContext) -> Window:
+    window = checked_window(context)
     require(context.input.shape[3] == context.output.shape[3], "changes the number of channels")
     require(abs(context.input.scale - context.output.scale) <= 1e-6, "needs the same scale in its input and its output")
     require(
         context.input.zero_point == context.output.zero_point, "needs the same zero point in its input and its output"
     )
-    return -1, *context.input.shape[1:]
+    return window
 
 
 def mean_gain(context: OpContext) -> Multiplier:
@@ -58,7 +77,7 @@ def mean_gain(context: OpContext) -> Multiplier:
 def mean(context: OpContext) -> Kernel:
     axes = _reduced_axes(context)
     count = context.input.size // context.output.size
-    requantize = Requantizer(mean_gain(context), context.limits(), context.output.size, 255 * count)
+    requantize = Requantizer(mean_gain(context), context.limits(), 255 * count)
     every = list(range(len(context.input.shape) + 1))
     kept, shape = [axis for axis in every if axis not in axes], (-1, *context.output.shape)
     exact = np.float32 if 255 * count < 2**24 else np.float64

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from firmware_sim.kernels import Array
+from firmware_sim.kernels import Array, tape
 from firmware_sim.micro import fixed_point
 from firmware_sim.micro.fixed_point import Multiplier, multiply, shift_left, shift_right
 from firmware_sim.micro.op_context import (
@@ -30,7 +30,14 @@ def _tabulated(function: _Function) -> Callable[[OpContext], Kernel]:
         if context.output.type != "float32":
             table = table.clip(*value_range(context.output))
         table, shape = table.astype(np.float32), (-1, *context.output.shape)
-        return lambda x: table.take((x - low).astype(np.intp), mode="wrap").reshape(shape)
+
+        @tape.taped
+        def look_up(x: Array) -> Array:
+            index = tape.empty(x.shape, np.float32)
+            tape.do(np.subtract, x, np.array(low, np.float32), index)
+            return tape.take(table, index).reshape(shape)
+
+        return look_up
 
     return prepare
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from firmware_sim.kernels import Array
-from firmware_sim.kernels.convolution import Convolution, exact_float_type
+from firmware_sim.kernels import Array, tape
+from firmware_sim.kernels.convolution import Convolution, exact_float_type, product
 from firmware_sim.kernels.windows import Window
 from firmware_sim.micro.fixed_point import Multiplier
 from firmware_sim.micro.geometry import MAX_OPERATIONS, operations, window_of
@@ -35,6 +35,11 @@ def checked_window(context: OpContext) -> Window:
     return window
 
 
+def as_maps(x: Array) -> Array:
+    """Taped. The samples and the tensor's own batch as one axis."""
+    return tape.contiguous(x, x.dtype).reshape(-1, *x.shape[2:])
+
+
 def convolution(context: OpContext) -> Kernel:
     window = checked_window(context)
     outputs, *_, inputs = context.inputs[1].shape
@@ -56,8 +61,8 @@ def depthwise_convolution(context: OpContext) -> Kernel:
 def _windowed(context: OpContext, weights: Array, window: Window, groups: int) -> Kernel:
     floats, requantize = _prepare(context, weights, source=0, bias=2)
     convolve = Convolution(floats, window, groups)
-    maps, shape = (-1, *context.input.shape[1:]), (-1, *context.output.shape)
-    return lambda x: requantize(convolve(x.reshape(maps))).reshape(shape)
+    shape = (-1, *context.output.shape)
+    return tape.taped(lambda x: requantize(convolve(as_maps(x))).reshape(shape))
 
 
 def transposed_convolution(context: OpContext) -> Kernel:
@@ -98,7 +103,12 @@ def fully_connected(context: OpContext) -> Kernel:
     codes = hold(weights, context.constant(1)) if per_tensor else context.constant(1)
     matrix, requantize = _prepare(context, codes.T, source=0, bias=2)
     shape = (-1, *context.output.shape)
-    return lambda x: requantize(x.reshape(-1, depth).dot(matrix)).reshape(shape)
+
+    @tape.taped
+    def run(x: Array) -> Array:
+        return requantize(product(tape.contiguous(x, matrix.dtype).reshape(-1, depth), matrix)).reshape(shape)
+
+    return run
 
 
 def batch_matmul(context: OpContext) -> Kernel:
@@ -117,7 +127,7 @@ def batch_matmul(context: OpContext) -> Kernel:
     require(operations(context.model, context.operator) <= MAX_OPERATIONS, "takes too many multiplications")
     bound = depth * max(map(abs, value_range(left))) * max(map(abs, value_range(right)))
     gain = Multiplier.of(np.array([left.scale * right.scale / context.output.scale]))
-    requantize = Requantizer(gain, value_range(context.output), context.output.size, bound)
+    requantize = Requantizer(gain, value_range(context.output), bound)
 
     def multiply(x: Array, y: Array) -> Array:
         a: Array = x.reshape(-1, *shapes[0]).astype(exact_float_type(bound))
@@ -149,5 +159,5 @@ def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tupl
     largest_input = max(map(abs, value_range(context.inputs[source])))
     magnitudes = np.abs(weights.astype(np.int16))
     bound = magnitudes.sum(axis=tuple(range(weights.ndim - 1)), dtype=np.int64) * float(largest_input)
-    requantize = Requantizer(channel_gains(context, source), context.limits(), context.output.size, bound, biases)
+    requantize = Requantizer(channel_gains(context, source), context.limits(), bound, biases)
     return weights.astype(exact_float_type(bound.max()), copy=False), requantize

@@ -13,7 +13,11 @@ VENDOR_V4 = ["iris_v4", "slim-320", "ulffd_landmark"]
 
 def compare(path, tolerance=0):
     model, expected = firmware_sim.load(path), np.load(path.with_suffix(".npz"))
+    # Recorded on zeros, and replayed on the last sample.
+    last = expected["inputs"][-1:]
+    *_, replayed = map(model.run, [np.zeros_like(last), np.zeros_like(last), last])
     for number, output in enumerate(model.run(expected["inputs"])):
+        np.testing.assert_array_equal(replayed[number], output[-1:], err_msg=path.name, strict=True)
         wanted = expected[f"{'maixpy_' * (model.version == 3)}output_{number}"].reshape(output.shape)
         np.testing.assert_allclose(output, wanted, rtol=tolerance, err_msg=path.name, strict=True)
     # The v3 checksums are those of the SDK, which applies the activation that MaixPy ignores.

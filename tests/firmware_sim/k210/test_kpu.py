@@ -8,6 +8,7 @@ from firmware_sim.formats import kpu
 from firmware_sim.k210.activation import Staircase
 from firmware_sim.k210.kpu import KpuLayer
 from firmware_sim.k210.memory import JUNK
+from firmware_sim.kernels.rescaling import MANY_SUMS
 from tests.support import slow_kpu
 from tests.support.kmodels import copy_layer, random_activation, random_layer, random_v3, v3_of
 
@@ -26,6 +27,8 @@ def test_a_random_program_equals_real_byte_arrays(seed):
 
     (output,) = model.run(batch)
 
+    # The first single sample is computed, the second recorded, and the others replayed.
+    np.testing.assert_array_equal([model.run(sample[None])[0][0] for sample in batch], output, strict=True)
     (expected,) = slow_kpu.run_model(file, batch[3], lambda size: np.full(size, JUNK, np.uint8))
     np.testing.assert_array_equal(output[3], expected, strict=True)
     if not any("written" in finding.message or "last byte" in finding.message for finding in k210.check(data)):
@@ -58,9 +61,12 @@ def test_the_fast_output_stages_equal_the_definition(seed):
     rng = np.random.default_rng(seed)
     unit = KpuLayer(random_layer(rng, kpu.Map(24, 4, 4), 0, 500))
     lowest, highest = unit.sum_range
-    sums = rng.integers(lowest // 2, highest // 2 + 1, (50_000, len(lowest)))
+    sums = rng.integers(lowest // 2, highest // 2 + 1, (MANY_SUMS, len(lowest)))
 
-    np.testing.assert_array_equal(unit.output_stage(sums.astype(np.float32)), unit.output_stage.exactly(sums))
+    # Few sums and many take different methods.
+    for parts in (1, 16):
+        results = [unit.output_stage(part.astype(np.float32)) for part in np.split(sums, parts)]
+        np.testing.assert_array_equal(np.concatenate(results), unit.output_stage.exactly(sums))
 
 
 def test_sums_beyond_float32_stay_exact():

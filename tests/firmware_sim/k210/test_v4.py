@@ -18,9 +18,13 @@ def test_the_cases_cover_every_opcode():
 
 @each_case
 def test_a_node_means_what_its_name_says(case):
-    (output,) = firmware_sim.load(case.data).run(np.concatenate([case.x[..., ::-1], case.x]))
+    model, other = firmware_sim.load(case.data), case.x[..., ::-1]
+
+    (output,) = model.run(np.concatenate([other, case.x]))
+    *_, (replayed,) = (model.run(x) for x in (other, other, case.x))
 
     np.testing.assert_allclose(output[1], case.expected.ravel(), atol=1e-5, strict=True)
+    np.testing.assert_array_equal(replayed[0], output[1], strict=True)
 
 
 @each_case

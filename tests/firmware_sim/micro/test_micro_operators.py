@@ -5,6 +5,7 @@ import pytest
 
 from firmware_sim.formats import tflite
 from firmware_sim.formats.tflite import Quantization
+from firmware_sim.kernels.rescaling import MANY_SUMS
 from firmware_sim.micro import MicroModel
 from firmware_sim.micro.fixed_point import Multiplier
 from firmware_sim.micro.operators import DEFINITIONS
@@ -19,9 +20,11 @@ def assert_matches(model, samples):
     data = tflite.dumps(model)
     ours = MicroModel(data)
     expected = run_in_tflite_micro(data, samples, len(model.outputs))
-    for batch, single, wanted in zip(ours.run(samples), ours.run(samples[-1:]), expected, strict=True):
+    # The first single sample is computed, the second recorded, and the others replayed.
+    singles = zip(*(ours.run(sample[None]) for sample in samples), strict=True)
+    for batch, single, wanted in zip(ours.run(samples), singles, expected, strict=True):
         np.testing.assert_array_equal(batch, wanted.reshape(batch.shape), strict=True)
-        np.testing.assert_array_equal(single, batch[-1:], strict=True)
+        np.testing.assert_array_equal(np.concatenate(single), batch, strict=True)
 
 
 @pytest.mark.parametrize("kind", DEFINITIONS)
@@ -81,8 +84,10 @@ def test_folded_rounding_is_exact_on_both_sides_of_every_step(low):
             gain, bias = mantissa / 2 ** (31 + shift), int(rng.integers(-(2**shift) * 50, 2**shift * 50))
             sums = (np.rint((np.arange(-130, 130) + 0.5) / gain) - bias).astype(np.int64) + np.arange(-3, 4)[:, None]
             sums = sums[np.abs(sums) + abs(bias) < 2**31]
-            requantize = Requantizer(Multiplier.of(gain), (low, 127), sums.size, np.abs(sums).max(), bias)
+            requantize = Requantizer(Multiplier.of(gain), (low, 127), np.abs(sums).max(), bias)
             expected = [rounded_twice(total + bias, mantissa, shift) for total in sums.tolist()]
 
             np.testing.assert_array_equal(requantize(sums.astype(np.float64)), np.clip(expected, low, 127))
+            many = np.resize(sums, MANY_SUMS).astype(np.float64)
+            np.testing.assert_array_equal(requantize(many), np.resize(np.clip(expected, low, 127), MANY_SUMS))
             assert requantize.folded or shift > 12
