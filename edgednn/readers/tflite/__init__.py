@@ -12,6 +12,7 @@ from edgednn.readers.dataflow.quantization import Quantization, dequantize
 from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
 from edgednn.readers.outline import Key, Outline, Port, SourceOp
 from edgednn.readers.source import Source
+from edgednn.readers.tflite.loops import unrolled
 from edgednn.readers.tflite.operators import HINTS, OPERATORS
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
@@ -39,7 +40,7 @@ def read_outline(path: Path) -> Outline:
 def parse(data: bytes, name: str) -> SourceProgram:
     """`name` is what messages call the model."""
     try:
-        model = tflite.loads(data)
+        model = unrolled(data)
     except FirmwareError as error:
         raise EdgeDNNError(f"Cannot read {name}. {error}") from error
     tensors: dict[Key, tflite.Tensor] = dict(enumerate(model.tensors))

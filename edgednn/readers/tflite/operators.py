@@ -13,7 +13,7 @@ from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value
 from edgednn.readers.dataflow.sequences import applying, require_plain, sequence_of
-from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING, WITHOUT_LOOPS
+from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
@@ -80,11 +80,13 @@ def _mediapipe_transpose_conv(call: Call) -> View:
 def _fully_connected(call: Call) -> Value:
     if call.options["weights_format"]:
         raise Refusal("its weights are shuffled", "Convert the model again.")
-    x, weights = call.view(), call.constant(1).T
+    x, weights = call.value(), call.constant(1).T
     inputs, outputs = weights.shape
     rearranging(x, [0] if x.size % inputs else [])
     rows = x if x.shape[-1] == inputs else x.reshape((x.size // inputs, inputs))
-    result = layers.dense(call, rows, weights, layers.bias_of(call, 2, outputs))
+    bias = layers.bias_of(call, 2, outputs)
+    # The first step of an unrolled recurrent layer takes a constant state.
+    result = layers.dense(call, rows, weights, bias) if isinstance(rows, View) else rows @ weights + bias
     return result if call.options["keep_dims"] else result.reshape((x.size // inputs, outputs))
 
 
@@ -340,5 +342,5 @@ HINTS = {
     "ARG_MAX": WITHOUT_ARG_MAX,
     "CUSTOM:TFLite_Detection_PostProcess": WITHOUT_BOX_DECODING,
     "DENSIFY": "Convert the model without EXPERIMENTAL_SPARSITY.",
-    "WHILE": WITHOUT_LOOPS,
+    "WHILE": "Of loops, only a short recurrent layer with a batch size of 1 is read. Give the Keras file.",
 }

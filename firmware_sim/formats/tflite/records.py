@@ -101,6 +101,9 @@ class Options:
     cell_clip: float = 0.0
     time_major: bool = False
     diagonal: bool = False
+    # The numbers of a loop's subgraphs.
+    condition: int = 0
+    body: int = 0
     # A custom operator's options, in a form of its own.
     custom: bytes = b""
 

@@ -92,6 +92,7 @@ OPTION_LAYOUTS: dict[str, tuple[int, Layout]] = {
         ("DEPTHWISE_CONV_2D", 2, f"{_STRIDES} depth_multiplier:i activation:B {_DILATIONS}"),
         ("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D", 5, f"{_STRIDES} filter_w:i filter_h:i activation:B"),
         ("FULLY_CONNECTED", 8, "activation:B weights_format:B keep_dims:?"),
+        ("WHILE", 93, "condition:I body:I"),
         ("SOFTMAX", 9, "beta:f"),
         ("CONCATENATION", 10, "axis:i activation:B"),
         ("ADD", 11, "activation:B"),

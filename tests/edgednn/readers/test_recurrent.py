@@ -6,13 +6,16 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from edgednn import export
 from edgednn.analysis.verification import verify
 from edgednn.errors import UnsupportedLayers
 from edgednn.graph.simplify import simplify
 from edgednn.pipeline.conversion import convert
 from edgednn.readers import read
 from firmware_sim.formats import tflite
+from tests.support.c_programs import outputs_on_host
 from tests.support.keras_networks import save
+from tests.support.micro_oracle import run_in_tflite_micro
 from tests.support.onnx_models import Builder
 
 either_keras = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
@@ -123,6 +126,27 @@ def test_tflite_lstm(tmp_path):
     np.testing.assert_allclose(read(path).graph.evaluate(x[:1])[0], run_litert(path, x[:1]), atol=1e-4)
 
 
+@pytest.mark.parametrize("unroll", [False, True], ids=["loops", "unrolled"])
+def test_what_keras_3_exports_to_tflite(unroll, tmp_path):
+    n, path, options = keras.layers, tmp_path / "model.tflite", {"unroll": unroll, "return_sequences": True}
+    stack = [n.Bidirectional(n.GRU(2, **options)), n.SimpleRNN(3, **options), n.LSTM(2, unroll=unroll)]
+    model, x = randomised(keras.Sequential([keras.Input((4, 3), batch_size=1), *stack]))
+    path.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    assert ("WHILE" in {operator.kind for operator in tflite.loads(path.read_bytes()).operators}) != unroll
+    np.testing.assert_allclose(read(path).graph.evaluate(x[:1])[0], run_litert(path, x[:1]), atol=1e-5)
+
+
+def test_a_loop_that_depends_on_the_input_is_refused(tmp_path):
+    @tf.function(input_signature=[tf.TensorSpec((1, 3))])
+    def halve(x):
+        return tf.while_loop(lambda i, x: (i < 5) & (tf.reduce_max(x) > 1), lambda i, x: (i + 1, x / 2), (0, x))[1]
+
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([halve.get_concrete_function()], halve)
+    (tmp_path / "model.tflite").write_bytes(converter.convert())
+    with pytest.raises(UnsupportedLayers, match="WHILE is not supported"):
+        read(tmp_path / "model.tflite")
+
+
 def test_a_public_quantized_lstm(corpus):
     path, images = corpus / "zoo/lstm_mnist.tflite", np.load(corpus / "data/mnist_test.npz")["x"][:20, ..., 0]
     expected = np.concatenate([run_litert(path, image[None]) for image in images]) / 256
@@ -141,5 +165,9 @@ def test_both_targets_follow_float_and_a_tflite_holds_the_weights_once(kind, tmp
     source = m.save(tmp_path, m.Reshape(onnx_layer(m, kind, units=9)[1], [1, 9]))
     build = convert(source, m.random.normal(size=(128, 8, 6)).astype(np.float32), tmp_path)
     assert {file.target: file.fidelity[0].sqnr_db > 20 for file in build.files} == {"k210": True, "tflite": True}
-    tensors = tflite.loads((tmp_path / "model.tflite").read_bytes()).tensors
+    tensors = tflite.loads(data := (tmp_path / "model.tflite").read_bytes()).tensors
     assert len({x.data.tobytes() for x in tensors if x.shape == (9, 9)}) == GATES[kind]
+    codes = m.random.integers(-128, 128, (4, 8, 6), np.int8)
+    (wanted,) = run_in_tflite_micro(data, codes)
+    source = export(build, tmp_path, "m", standalone=True).source
+    np.testing.assert_array_equal(outputs_on_host(source, codes, [9], flags=()).view(np.int8), wanted.reshape(4, 9))
