@@ -37,6 +37,8 @@ class TableLayout:
     textual: Sequence[int]
     # The first rows of data.
     preview: Sequence[list[str]]
+    # A log that was caught from a serial port, or lost its power, starts or ends in the middle of a row.
+    is_log: bool = False
 
     @cached_property
     def keys(self) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +35,12 @@ def reading(path: Path) -> Iterator[None]:
         raise EdgeDNNError(f"{path} is no CSV table: {error}.") from error
 
 
-def open_table(path: Path, request: Request) -> Table:
+def open_table(path: Path, request: Request, is_log: bool = False) -> Table:
     def column_values(column: int) -> Array:
         return np.concatenate([numbers_in(chunk, [column], layout, path)[:, 0] for chunk in row_chunks(path, layout)])
 
     with open_text(path) as stream:
-        layout = detect(list(islice(bounded_lines(stream, path), _PREVIEW_LINES)), path)
+        layout = replace(detect(list(islice(bounded_lines(stream, path), _PREVIEW_LINES)), path), is_log=is_log)
     return Table(path, layout, cache(column_values), request)
 
 
@@ -97,7 +97,8 @@ def row_chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
             for line, cells in rows(bounded_lines(stream, path), layout.separator)
             if line >= layout.first_line and not is_remark(cells) and cells != layout.header
         )
-        while chunk := list(islice(data, max(1, _CHUNK_CELLS // layout.width))):
+        whole = _without_cut_ends(data, layout.width) if layout.is_log else data
+        while chunk := list(islice(whole, max(1, _CHUNK_CELLS // layout.width))):
             for line, cells in chunk:
                 if len(cells) != layout.width:
                     raise EdgeDNNError(
@@ -106,6 +107,12 @@ def row_chunks(path: Path, layout: TableLayout) -> Iterator[list[Row]]:
                     )
             yield chunk
             advance(len(chunk))
+
+
+def _without_cut_ends(data: Iterator[Row], width: int) -> Iterator[Row]:
+    for number, (row, following) in enumerate(pairwise(chain(data, [None]))):
+        if row and (len(row[1]) >= width or (number and following)):
+            yield row
 
 
 def numbers_in(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:

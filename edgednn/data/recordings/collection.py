@@ -5,23 +5,35 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
+from statistics import median_low
 
 from edgednn import progress
 from edgednn.data.dataset import Columns
 from edgednn.data.folders import from_class_folders
 from edgednn.data.labels import is_background, match_classes
 from edgednn.data.listing import is_sound, list_folder
-from edgednn.data.recordings.logs import SHORTEST, Log, read_log
+from edgednn.data.recordings.log_columns import SHORTEST
+from edgednn.data.recordings.logs import Log, read_log
 from edgednn.data.recordings.tracks import Recording, Spool
+from edgednn.data.splits import split_named
 from edgednn.data.text import some_of
 from edgednn.errors import EdgeDNNError
 
-# As in wave.3.csv, wave_03.csv and wave (3).csv, or 7_jackson_0.wav.
-_NAMED_CLASS = re.compile(r"\d+(?=_\D)|[^.]*?[^\d\W_](?=[\d\W_]*$|\.)")
+# The first that matches gives the class.
+_CLASS_IN_NAME = (
+    # wave.3.csv, and Edge Impulse's speed1.json.4f2k.csv
+    r"(?P<name>\d*[^\W\d_][^.]*?)(?:[ _-]\d+)*\..+",
+    # 7_jackson_0.wav
+    r"(?P<name>\d)_[^\W\d_]+_\d+",
+    # speed1_03.csv
+    r"(?P<name>\D*[^\W\d_]\d)[ _-]\(?\d+\)?",
+    # wave3.csv, wave (3).csv, 03_wave.csv and wave_2024-03-01T12-00.csv
+    r"(?:[\dT:._ -]*\d[ _-]+)?(?P<name>.*?[^\W\d_])(?:[\W\d_]|(?<=\d)T(?=\d))*",
+)
 # More files than this, each with a name of its own, are not one for each class.
 _MOST_LONE_FILES = 32
+# Logs whose rates differ by less than the first factor are alike. Beyond the second, their times differ in unit.
+_SAME_RATE, _OTHER_UNIT = 1.25, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,19 +81,28 @@ def read_recordings(
                 problems.append(str(error))
             advance(1)
     usual, items = _with_usual_columns(logs, problems), []
+    rates = [log.rate for log in usual.values() if log.rate]
+    rate = rate or (median_low(rates) if rates else None)
+    # A column with one word in every row of every class, such as a unit, names none of them.
+    in_columns = {recording.label for log in usual.values() for recording in log.recordings}
+    by_file = len(in_columns) == 1 < len({file.label for file in usual})
     for file, log in usual.items():
+        if rate and log.rate and _SAME_RATE < max(rate / log.rate, log.rate / rate) < _OTHER_UNIT:
+            problems.append(f"{file.path} has {log.rate} rows a second, not {rate}. Record all logs at one rate.")
+            continue
         for recording in log.recordings:
-            labelled = replace(recording, label=recording.label or file.label, split=file.split)
+            labelled = replace(
+                recording, label=file.label if by_file else recording.label or file.label, split=file.split
+            )
             fault = _fault(labelled, keep_silent)
             problems += [f"{recording.name} {fault}."] * bool(fault)
             items += [labelled] * (not fault)
     if not items:
         raise EdgeDNNError(some_of(problems, 20, "\n"))
-    rates = [log.rate for log in usual.values() if log.rate]
     return Recordings(
         str(path),
         items,
-        rate or (round(np.median(rates)) if rates else None),
+        rate,
         next(iter(usual.values())).columns,
         (*notes, *([some_of((f"Left out: {problem}" for problem in problems), 20, "\n")] if problems else [])),
     )
@@ -102,22 +123,29 @@ def _files(folder: Path, labels: Sequence[str]) -> tuple[list[_File], list[str]]
     sorted_in = from_class_folders(replace(listing, images=found, noun="recordings"), labels)
     paths = list(map(Path, sorted_in.files))
     splits = {int(index): name for name, indices in sorted_in.splits.items() for index in indices}
-    names: Sequence[str | None] = _classes_in_names(paths, labels)
+    stems = [path.stem for path in paths]
+    if not splits and "train" in (named := [*map(split_named, stems)]) and None not in named and len(set(named)) > 1:
+        # As in train.csv and test.csv, or wave_train.csv and wave_test.csv.
+        splits, stems = dict(enumerate(map(str, named))), [re.sub(r"[ _-]?[^ _-]+$", "", stem) for stem in stems]
+    names = _classes_in_names(stems, labels)
     if sorted_in.labels is not None and (len(sorted_in.classes) > 1 or not names[0]):
         names = [sorted_in.classes[label] for label in sorted_in.labels]
     files = [_File(path, names[index], splits.get(index)) for index, path in enumerate(paths)]
     return files, list(sorted_in.warnings)
 
 
-def _classes_in_names(paths: Sequence[Path], labels: Sequence[str]) -> Sequence[str | None]:
-    stems = [path.stem for path in paths]
-    names = [found[0] if (found := _NAMED_CLASS.match(stem)) else "" for stem in stems]
+def _class_in_name(stem: str) -> str:
+    return next((found["name"] for pattern in _CLASS_IN_NAME if (found := re.fullmatch(pattern, stem))), "")
+
+
+def _classes_in_names(stems: Sequence[str], labels: Sequence[str]) -> Sequence[str | None]:
+    names = list(map(_class_in_name, stems))
     if labels:
         known = (each for each in (stems, names) if set(each) <= set(match_classes(sorted(set(each)), labels)))
         # 0.wav and 1.wav are the first files, not the first classes.
-        return next((each for each in known if each is names or set(each) <= set(labels)), [None] * len(paths))
+        return next((each for each in known if each is names or set(each) <= set(labels)), [None] * len(stems))
     plausible = all(names) and 1 < len(set(names)) <= max(len(names) // 2, _MOST_LONE_FILES)
-    return names if plausible else [None] * len(paths)
+    return names if plausible else [None] * len(stems)
 
 
 def _with_usual_columns(logs: dict[_File, Log], problems: list[str]) -> dict[_File, Log]:

@@ -1,6 +1,5 @@
 """Sensor logs: CSV tables with a row for each time step."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -9,14 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from edgednn.data import tables
-from edgednn.data.clocks import Clock, judge_clock
-from edgednn.data.columns import Request, Table
 from edgednn.data.dataset import Columns
 from edgednn.data.labels import folded
+from edgednn.data.recordings.log_columns import SHORTEST, choose_columns, refuse_readings_in_text
 from edgednn.data.recordings.tracks import Recording, Spool, Track
 from firmware_sim.kernels import Array
 
-SHORTEST = 8
 _ROWS_LOOKED_AT = 2**14
 _LONGEST_CAPTURE = 1024
 _FEWEST_CAPTURES = 5
@@ -24,10 +21,7 @@ _FEWEST_CAPTURES = 5
 _RARE_JUMP, _NEARLY_ALL = 0.7, 0.9
 _MOST_CHANCE = 1e-7
 # A log keeps each label for this many rows, and half of its columns follow their own past this closely.
-_STEADY_ROWS, _LAGS, _CORRELATION = 64, 8, 0.4
-# A step of the clock that is this many times the usual one is a pause.
-_PAUSE = 5
-_TIME_UNITS = {r"micros|(?<![a-z])us\b": 1e-6, r"millis|ms\b": 1e-3, r"sec|[\W_]s\b": 1.0}
+STEADY_ROWS, _LAGS, _CORRELATION = 64, 8, 0.4
 
 
 @dataclass(frozen=True)
@@ -39,34 +33,31 @@ class Log:
 
 
 def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> Log:
-    """A recording ends where the label changes, at an empty line, or where one of many equal captures does."""
+    """A recording ends where the label or an identifier changes, at an empty line, or with each of many captures."""
+    changes: list[tuple[int, str]] = []
+    gaps: list[int] = []
+
+    def blocks() -> Iterator[Array]:
+        count, line, previous = 0, 0, None
+        for chunk in tables.row_chunks(path, layout):
+            steps = np.diff([line or chunk[0][0], *(number for number, _ in chunk)])
+            # Some programs leave an empty line after every row.
+            gaps.extend(count + np.flatnonzero(steps > max(np.median(steps), 1)))
+            labels = tables.answers_in(chunk, chosen.labels, layout, path) if chosen.labels else np.full(len(chunk), "")
+            marks = np.column_stack([labels, [[cells[each] for each in chosen.identifiers] for _, cells in chunk]])
+            for row in (0, *np.flatnonzero((marks[1:] != marks[:-1]).any(axis=1)) + 1):
+                if (mark := [folded(str(cell)) for cell in marks[row]]) != previous:
+                    changes.append((count + row, str(labels[row]).removesuffix(".0")))
+                previous = mark
+            count, line = count + len(chunk), chunk[-1][0]
+            yield tables.numbers_in(chunk, chosen.readings, layout, path)
+
     with tables.reading(path):
-        table = tables.open_table(path, Request(None, None, columns, target, needs_answers=False))
-        layout, choice = table.layout, table.choose()
-        features, answers = list(choice.features), list(choice.answers)
-        if target is None and not columns.answers and not table.names_classes(answers):
-            # In a log, y is an axis.
-            features, answers = features if columns.features and layout.header else sorted(features + answers), []
-        changes: list[tuple[int, str]] = []
-        gaps: list[int] = []
-
-        def blocks() -> Iterator[Array]:
-            count, line = 0, 0
-            for chunk in tables.row_chunks(path, layout):
-                steps = np.diff([line or chunk[0][0], *(number for number, _ in chunk)])
-                # Some programs leave an empty line after every row.
-                gaps.extend(count + np.flatnonzero(steps > max(np.median(steps), 1)))
-                labels = tables.answers_in(chunk, answers, layout, path) if answers else np.zeros(1)
-                for row in (0, *np.flatnonzero(labels[1:] != labels[:-1]) + 1):
-                    label = str(labels[row]).removesuffix(".0") if answers else ""
-                    changes.extend(
-                        [(count + row, label)] if not changes or folded(changes[-1][1]) != folded(label) else []
-                    )
-                count, line = count + len(chunk), chunk[-1][0]
-                yield tables.numbers_in(chunk, features, layout, path)
-
+        chosen = choose_columns(path, columns, target)
+        layout = chosen.layout
+        if not (columns.features and layout.header):
+            refuse_readings_in_text(path, layout)
         track = spool.add(str(path), blocks(), is_sound=False)
-        rate = _rate(table, [column for column in layout.numeric if column not in features + answers])
     starts = np.array([row for row, _ in changes])
     # An empty line here and there, as a serial monitor leaves them, parts no captures.
     regular = len(gaps) >= 2 and np.diff([0, *gaps, track.length]).mean() >= SHORTEST
@@ -80,22 +71,7 @@ def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> 
     ]
     if len(recordings) == 1:
         recordings = [replace(recordings[0], name=str(path))]
-    return Log(recordings, table.names(replace(choice, features=features, answers=answers)), rate)
-
-
-def _rate(table: Table, others: Sequence[int]) -> int | None:
-    layout = table.layout
-    for column in others if layout.header else ():
-        heading, steps = layout.keys[column], np.diff(layout.previewed(column))
-        timed = re.search(r"time|millis|micros|sec|^(?:t|ts|ms|us|s)\b", heading)
-        if not (timed and (steps > 0).any() and judge_clock(layout, column, layout.previewed) > Clock.POSSIBLE):
-            continue
-        step = steps[(steps >= 0) & (steps <= _PAUSE * np.median(steps[steps > 0]))].mean()
-        stated = [unit for pattern, unit in _TIME_UNITS.items() if re.search(pattern, heading)]
-        # A motion sensor gives from a few to a thousand rows a second, which tells the unit of a plain "time".
-        unit = stated[0] if stated else 1000.0 ** -max(np.ceil(np.log(step * 1.01) / np.log(1000)), 0)
-        return round(float(1 / (step * unit))) or None
-    return None
+    return Log(recordings, chosen.names, chosen.rate)
 
 
 def _capture_starts(track: Track, label_starts: Array) -> range:
@@ -117,15 +93,14 @@ def _capture_starts(track: Track, label_starts: Array) -> range:
 def is_time_series(path: Path, columns: Columns, target: str | None) -> bool:
     """Whether a labelled table's rows are time steps, and not samples that happen to be sorted by class."""
     with tables.reading(path):
-        table = tables.open_table(path, Request(None, None, columns, target, needs_answers=False))
-        choice = table.choose()
-        if not table.names_classes(choice.answers):
+        chosen = choose_columns(path, columns, target)
+        if not chosen.labels:
             return False
-        chunk = next(tables.row_chunks(path, table.layout))
-        labels = tables.answers_in(chunk, choice.answers, table.layout, path)
-        values = tables.numbers_in(chunk, choice.features, table.layout, path)
+        chunk = next(tables.row_chunks(path, chosen.layout))
+        labels = tables.answers_in(chunk, chosen.labels, chosen.layout, path)
+        values = tables.numbers_in(chunk, chosen.readings, chosen.layout, path)
     runs = np.split(values, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
-    if np.median([len(run) for run in runs]) < _STEADY_ROWS:
+    if np.median([len(run) for run in runs]) < STEADY_ROWS:
         return False
     centred = np.concatenate([run - run.mean(axis=0) for run in runs])
     products = [np.abs((centred[lag:] * centred[:-lag]).sum(axis=0)) for lag in range(1, _LAGS + 1)]

@@ -12,7 +12,7 @@ from edgednn.data.images import WHOLE
 from edgednn.data.labels import is_background, number_classes
 from edgednn.data.listing import is_sound
 from edgednn.data.recordings.collection import Recordings, read_recordings
-from edgednn.data.recordings.logs import SHORTEST
+from edgednn.data.recordings.log_columns import SHORTEST
 from edgednn.data.recordings.tracks import Recording
 from edgednn.data.splits import group_splits
 from edgednn.data.stores import Chunk, Sampler

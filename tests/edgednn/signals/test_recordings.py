@@ -36,10 +36,11 @@ def test_useless_sounds_are_named_and_left_out(tmp_path):
     write_sound(tmp_path / "low" / "mute.wav", np.zeros(900))
     write_sound(tmp_path / "low" / "empty.wav", np.zeros(0))
     write_sound(tmp_path / "silence" / "zeros.wav", np.zeros(900))
+    write_sound(tmp_path / "low" / "counts.wav", beep(440) * 2**15, subtype="FLOAT")
     (tmp_path / "high" / "broken.wav").write_bytes(b"RIFF\0\0")
     recordings = read_recordings(tmp_path)
     assert [each.label for each in recordings.items] == ["high"] * 2 + ["low"] * 2 + ["silence"] * 3
-    for fault in ("mute.wav is silent", "empty.wav is empty", "broken.wav is damaged"):
+    for fault in ("mute.wav is silent", "empty.wav is empty", "broken.wav is damaged", "counts.wav holds floats"):
         assert fault in recordings.warnings[0]
     with pytest.raises(EdgeDNNError, match=r"broken\.wav is damaged"):
         read_recordings(tmp_path / "high" / "broken.wav")
@@ -74,6 +75,10 @@ def test_a_short_steady_sound_gives_all_its_windows(tmp_path):
         (["wave.csv", "punch.csv"], ["punch", "wave"]),
         (["wave_01.csv", "wave (2).csv", "up down.3.csv"], ["up down", "wave", "wave"]),
         (["7_ann_0.csv", "8_ann_0.csv"], ["7", "8"]),
+        (["01_wave.csv", "20240301_1200_punch.csv"], ["wave", "punch"]),
+        (["punch_2024-03-01T12-00-00.csv", "wave_2024-03-02T09-30-00.csv"], ["punch", "wave"]),
+        (["speed1.json.4f2k.csv", "speed2_01.csv"], ["speed1", "speed2"]),
+        (["1000rpm.csv", "2000rpm.2.csv"], ["1000rpm", "2000rpm"]),
         (["take1.csv", "take2.csv"], [None, None]),
     ],
 )
@@ -94,6 +99,76 @@ def test_columns_are_matched_by_name_and_others_named(tmp_path):
     for recording in recordings.items:
         np.testing.assert_allclose(whole(recording), rows, atol=1e-4)
     assert "short.csv has other columns" in recordings.warnings[0]
+
+
+def test_file_names_give_splits(tmp_path):
+    for name in ("punch_test", "punch_train", "wave_test", "wave_train"):
+        write_log(tmp_path / f"{name}.csv", vibration(np.random.default_rng(0), 0.1))
+    found = [f"{each.label} {each.split}" for each in read_recordings(tmp_path).items]
+    assert found == ["punch test", "punch train", "wave test", "wave train"]
+
+
+def write_rows(path, header, row, count=100, before=(), after=()):
+    """`row` formats a step t, its time s in seconds, and the readings x and y."""
+    readings = vibration(np.random.default_rng(0), 0.1, count)[:, :2].round(3)
+    rows = [row.format(t=t, s=t / 50, x=x, y=y) for t, (x, y) in enumerate(readings)]
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("\n".join([header, *before, *rows, *after]))
+    return readings
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "channels", "rate"),
+    [
+        ("time,ecg", "{s},{x}", 1, 50),
+        ("Zeit;x;y", "{s};{x};{y}", 2, None),
+        ("", "{s},{x},{y}", 2, None),
+        ("when,x,y", "2024-03-01T12:00:{s:06.3f},{x},{y}", 2, 50),
+        ("user,sensor_id,sequence,x,y", "7,3,{t},{x},{y}", 2, None),
+        ("device,x,y,unit", "nano33,{x},{y},g", 2, None),
+    ],
+)
+def test_only_readings_are_read(tmp_path, header, row, channels, rate):
+    readings = [write_rows(tmp_path / name / "1.csv", header, row) for name in ("run", "walk")]
+    recordings = read_recordings(tmp_path)
+    assert (recordings.rate, [each.label for each in recordings.items]) == (rate, ["run", "walk"])
+    np.testing.assert_allclose(whole(recordings.items[0]), readings[0][:, :channels], atol=1e-5)
+
+
+def test_an_identifier_parts_recordings(tmp_path):
+    rows = np.column_stack([np.repeat([4, 5, 9], 50), vibration(np.random.default_rng(0), 0.1, 150), np.ones(150)])
+    recordings = read_recordings(write_log(tmp_path / "a.csv", rows, "recording_id,x,y,z,label"))
+    assert (recordings.columns.features, [each.length for each in recordings.items]) == (("x", "y", "z"), [50] * 3)
+
+
+def test_a_log_needs_no_labels_though_training_had_them(tmp_path):
+    readings = write_rows(tmp_path / "a.csv", "x,y", "{x},{y}")
+    (recording,) = read_recordings(tmp_path / "a.csv", columns=Columns(("x", "y"), ("label",))).items
+    np.testing.assert_allclose(whole(recording), readings, atol=1e-5)
+
+
+def test_only_the_first_and_last_row_may_be_cut_off(tmp_path):
+    readings = write_rows(path := tmp_path / "a.csv", "", "{x},{y},1.5", before=["3,1.5"], after=["0.1"])
+    np.testing.assert_allclose(whole(read_recordings(path).items[0])[:, :2], readings, atol=1e-5)
+    write_rows(path, "x,y,z", "{x},{y},1.5", after=["0.1", "1,2,3"])
+    with pytest.raises(EdgeDNNError, match="line 102"):
+        read_recordings(path)
+
+
+@pytest.mark.parametrize("row", ["12:00:{s:06.3f} -> {x},{y},{x}", "{x},{y},{x};"])
+def test_a_reading_within_text_is_not_lost(tmp_path, row):
+    write_rows(tmp_path / "a.csv", "", row)
+    with pytest.raises(EdgeDNNError, match="text around its readings"):
+        read_recordings(tmp_path / "a.csv")
+
+
+def test_a_log_of_another_rate_is_named(tmp_path):
+    for name, row in (("a", "{s},{x}"), ("b", "{s},{y}"), ("c", "0.{t:02},{x}")):
+        write_rows(tmp_path / f"{name}.csv", "time,x", row)
+    recordings = read_recordings(tmp_path)
+    assert len(recordings.items) == 2 and "c.csv has 100 rows a second, not 50" in recordings.warnings[0]
+    with pytest.raises(EdgeDNNError, match="has 50 rows a second, not 200"):
+        read_recordings(tmp_path / "a.csv", rate=200)
 
 
 def test_a_pause_and_a_label_in_capitals_change_nothing(tmp_path):
