@@ -12,7 +12,7 @@ import numpy as np
 from edgednn.data import Columns, Dataset
 from edgednn.data.listing import is_sound, list_folder
 from edgednn.data.recordings.collection import Recordings, read_recordings
-from edgednn.data.recordings.logs import is_time_series
+from edgednn.data.recordings.logs import STEADY_ROWS, is_time_series
 from edgednn.data.recordings.tracks import Recording
 from edgednn.data.recordings.windows import cut
 from edgednn.data.sources import TABLE_SUFFIXES, located
@@ -55,6 +55,8 @@ def prepare(stated: Document, data: Path) -> tuple[Recipe, SignalInput, Split]:
     recordings = read_recordings(
         located(data), settings.labels, rate=asked.input.rate, columns=columns, target=settings.column
     )
+    if not (recordings.is_sound or settings.features):
+        _refuse_labels_among_readings(recordings)
     spec = choose_input(recordings, asked)
     names = sorted({recording.label or "" for recording in recordings.items})
     if asked.task == ANOMALY:
@@ -69,6 +71,23 @@ def prepare(stated: Document, data: Path) -> tuple[Recipe, SignalInput, Split]:
     spec = fitted(spec, windows)
     recipe = _complete(stated, spec, len(dataset.splits["train"]), windows, learnt)
     return recipe, spec, divide(dataset, spec, recipe)
+
+
+def _refuse_labels_among_readings(recordings: Recordings) -> None:
+    """A network would learn nothing else, score perfectly, and fail on the device."""
+    whole, changes, count, ends = np.ones(recordings.channels, bool), np.zeros(recordings.channels), 0, []
+    for rows in (block for recording in recordings.items for block in recording.blocks()):
+        whole &= (rows == np.rint(rows)).all(axis=0)
+        changes, count = changes + (rows[1:] != rows[:-1]).sum(axis=0), count + len(rows)
+        ends += [rows.min(axis=0), rows.max(axis=0)]
+    steady, differs = whole & (changes * STEADY_ROWS < count), np.ptp(ends, axis=0) > 0
+    if (suspects := np.flatnonzero(steady & differs)).size and not steady.all():
+        names = [repr(name) for name in recordings.columns.features] or range(1, recordings.channels + 1)
+        raise EdgeDNNError(
+            f"{recordings.origin}: column {some_of(names[each] for each in suspects)} holds whole numbers that hardly "
+            "change, as a class does. If it is the class, head it 'label'. Otherwise remove it, or list the headings "
+            "of the readings in the recipe's data.features."
+        )
 
 
 def _healthy(names: Sequence[str], asked: Recipe, data: Path) -> Sequence[str]:
@@ -154,7 +173,7 @@ def _complete(stated: Document, spec: SignalInput, count: int, windows: Array, l
         chosen["training"] = {"batch": batch, "epochs": epochs, "patience": epochs, "learning_rate": 0.005}
         # Loudness may be all that tells steady sounds or vibrations apart.
         gain = (10.0 if sound else 2.0) if events else (3.0 if sound else 0.5)
-        noise = 0.2 if sound and events else 0.05
+        noise = 0.5 if sound and events else 0.05
         chosen["augment"] = {
             "shift": 0.2,
             "gain": gain,

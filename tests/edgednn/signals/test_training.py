@@ -61,6 +61,24 @@ def test_a_window_that_lost_its_event_has_no_class():
     np.testing.assert_array_equal(wanted[kept > 0.99, 0], 1)
 
 
+def test_words_are_mixed_with_rumble_and_with_the_background_class():
+    time, random = np.arange(4000) / 8000, np.random.default_rng(0)
+    windows = np.sin(2 * np.pi * np.tile([[440], [3000]], (50, 1)) * time)[..., None].astype(np.float32)
+    targets = np.tile(np.eye(2, dtype=np.float32), (50, 1))
+    mixed, _ = augment_signals(windows, targets, ("word", "noise"), True, AugmentSettings(noise=0.5), random)
+    loudest = np.abs(np.fft.rfft((mixed - windows)[::2, :, 0])).argmax(axis=1) * 2
+    assert np.sum(loudest == 3000) == 25 and np.sum(loudest < 100) > 12
+
+
+def test_a_class_among_the_readings_is_refused(tmp_path):
+    for state, name in enumerate(("slow", "fast")):
+        rows = np.column_stack([vibration(np.random.default_rng(state), 0.1, 2000), np.full(2000, state)])
+        write_log(tmp_path / f"{name}.csv", rows, "x,y,z,state")
+    with pytest.raises(EdgeDNNError, match="column 'state' holds whole numbers that hardly change"):
+        job_for(tmp_path)
+    assert job_for(tmp_path, data={"features": ["x", "y", "z"]}).input.channels == 3
+
+
 def test_motion_is_learnt_and_deployed(tmp_path):
     trained = train(machines(tmp_path / "data", {"slow": 0.05, "fast": 0.3}), tmp_path, training={"epochs": 20})
     assert [file.scores.top1 for file in trained.verification.files] == [100, 100]
