@@ -94,7 +94,7 @@ def _rate(layout: TableLayout, clocks: Sequence[int]) -> int | None:
 def _seconds(cells: Sequence[str]) -> Array:
     """Of times of day to a fraction of a second, which may follow a date. Other text gives none."""
     times = re.findall(r"(\d\d?):(\d\d):(\d\d\.\d+)", " ".join(cells).replace(",", "."))
-    return np.array(times, float).reshape(-1, 3) @ np.array([3600, 60, 1])
+    return np.asarray(np.array(times, float).reshape(-1, 3) @ (3600, 60, 1))
 
 
 def _usual_step(times: Array) -> float | None:

@@ -80,7 +80,7 @@ def augment_signals(
     if is_sound:
         noise = _room_noise(windows, in_background, generator)
     else:
-        noise = generator.standard_normal(windows.shape, np.float32)
+        noise = generator.standard_normal((count, length, channels), np.float32)
         # From white to dull.
         noise += per_window(0, 1) * np.roll(noise, 1, axis=1)
     noise *= settings.noise * 10 ** per_window(-_NOISE_DECADES, 0) * windows.std(axis=1, keepdims=True)
