@@ -78,7 +78,8 @@ class _Log:
             warn(warning)
         classes = f" {len(plan.classes)} classes ({some_of(plan.classes)})" if plan.classes else ""
         anomaly = recipe.task == ANOMALY
-        say(f"Task: {recipe.task}{', with the healthy' * bool(anomaly and classes)}{classes}")
+        healthy = f", learning from {some_of(plan.classes)}" * bool(plan.classes)
+        say(f"Task: {recipe.task}{healthy if anomaly else classes}")
         say("Data: {:,} samples to train on, {:,} to validate, {:,} to test".format(*plan.samples))
         network: str = "distance to healthy clusters" if anomaly else recipe.network.kind
         if base := recipe.base:

@@ -70,9 +70,7 @@ def by_track(recordings: "Recordings") -> Iterator[tuple[Track, list[Recording]]
 def play(model: CompiledModel, recording: Recording, rate: int | None) -> Played:
     windowing, trigger = model.input.windowing, model.trigger
     assert windowing
-    length, stride, unit = windowing.length, windowing.stride, rate or 1
-    # A sound has silence before and after it. A sensor's first answer waits for a whole window.
-    margin = (length - stride) * windowing.is_sound
+    length, stride, margin, unit = windowing.length, windowing.stride, windowing.margin, rate or 1
     starts = range(-margin, max(recording.length - length + margin, -margin) + 1, stride)
     finder, sums = trigger and EventFinder(trigger), [np.zeros(output.shape) for output in model.outputs]
     with progress.task("Playing", len(starts)) as advance:

@@ -36,6 +36,8 @@ class Windowing:
     rate: int | None = None
     # Samples from one answer of a stream to the next.
     stride: int = 1
+    # Samples of silence that a stream gets before and after it, so that a word at its very edge is heard.
+    margin: int = 0
 
     @property
     def size(self) -> int:

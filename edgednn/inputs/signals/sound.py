@@ -2,10 +2,11 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from edgednn.data.recordings.windows import Windowing
 from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import InputEvidence
 from edgednn.inputs.signals import SignalInput
@@ -28,6 +29,13 @@ class SoundInput(SignalInput):
     kind, noun, placeholder = "sound", "sounds", "SOUND.wav"
     is_sound, step = True, 2**-15
     fragments = Path(__file__).with_name("sound.jinja")
+
+    # It goes on, as a machine's does. A window that is partly silence would be unlike any of training.
+    steady: bool = field(default=False, kw_only=True)
+
+    @property
+    def windowing(self) -> Windowing:
+        return replace(super().windowing, margin=0 if self.steady else self.length - self.stride)
 
     @classmethod
     def stated(cls, options: Options, shape: tuple[int, ...]) -> Self | None:

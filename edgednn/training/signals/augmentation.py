@@ -17,7 +17,7 @@ _NOISE_DECADES = 2.5
 _PIVOT, _RUMBLE = 1 / 16, 1 / 400
 
 
-def _activity(windows: Array) -> Array:
+def activity(windows: Array) -> Array:
     """[N, samples]: the energy of a lone channel, or how fast several change, each in its own unit."""
     if windows.shape[2] == 1:
         return np.asarray(np.square(windows - windows.mean(axis=1, keepdims=True))[..., 0])
@@ -27,7 +27,7 @@ def _activity(windows: Array) -> Array:
 
 def holds_events(windows: Array) -> bool:
     """Words and gestures do. A hum or a vibration goes on."""
-    parts = np.array([part.mean(axis=1) for part in np.array_split(_activity(windows), _PARTS, axis=1)])
+    parts = np.array([part.mean(axis=1) for part in np.array_split(activity(windows), _PARTS, axis=1)])
     return bool(np.mean(parts.min(axis=0) < _QUIET * parts.max(axis=0)) > 0.5)
 
 
@@ -62,9 +62,9 @@ def augment_signals(
     nothing = np.array([*map(is_background, classes)], float)
     in_background = targets @ nothing[-targets.shape[1] :] > 0.5
     if settings.gaps:
-        places, activity = places.clip(0, length - 1), _activity(windows) + 1e-30
+        places, energy = places.clip(0, length - 1), activity(windows) + 1e-30
         moved = windows[rows, places] * (inside[..., None] if is_sound else 1)
-        kept = (activity[rows, places] * inside).sum(axis=1) / activity.sum(axis=1)
+        kept = (energy[rows, places] * inside).sum(axis=1) / energy.sum(axis=1)
         sure = np.interp(kept, (_LOST, _KEPT), (0, 1))[:, None]
         # A gesture that triggered its own capture lies at the very start, and has to count there.
         sure[(np.abs(shifts) <= settings.shift) & (not is_sound)] = 1

@@ -1,18 +1,21 @@
 import json
+from itertools import groupby
 
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
 import edgednn
+from edgednn.data.recordings.sounds import for_microphone
 from edgednn.errors import EdgeDNNError
 from edgednn.outputs.anomaly import area_under_curve, healthy_classes
 from edgednn.training import train
 from edgednn.training.recipe import AugmentSettings
 from edgednn.training.signals.augmentation import augment_signals, holds_events
+from tests.support.c_programs import run_on_host
 from tests.support.converted import cli
 from tests.support.deployed import answers, run_card
-from tests.support.recordings import beep, beeps, vibration, write_log
+from tests.support.recordings import beep, beeps, vibration, write_log, write_sound
 from tests.support.training import job_for
 
 
@@ -97,6 +100,46 @@ def test_anomalies_are_found_from_healthy_recordings_alone(tmp_path):
     output = cli("run", faults / "worn" / "0.csv", "-m", trained.build.manifest_path, "--json").output
     (answer,) = json.loads(output)["results"][0]["outputs"]
     assert answer["anomaly"] and answer["score"] > answer["threshold"]
+
+
+def hum(random, seconds):
+    time = np.arange(round(seconds * 8000)) / 8000
+    return 0.1 * np.sin(2 * np.pi * (200 * time + random.random())) + random.normal(0, 0.01, len(time))
+
+
+def test_a_steady_sound_is_never_padded_with_silence(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(40):
+        write_sound(tmp_path / "data" / f"{number}.wav", hum(random, random.uniform(0.6, 0.9)))
+    build = train(tmp_path / "data", tmp_path, task="anomaly").build
+    samples = hum(random, 5)
+    samples[16000:24000] += beep(3000, 1)
+    stream = write_sound(tmp_path / "stream.wav", samples)
+    ((event,),) = (result.events for result in edgednn.run(stream, build))
+    assert 1 < event.start < 2 and 3 < event.end < 4
+    (card := tmp_path / "card").mkdir()
+    assert cli("deploy", build.manifest_path, "--sd", card).exit_code == 0
+    verdicts = [line.split()[0] for line in answers(run_card(card, frames=25, sound=for_microphone(stream)))]
+    assert [verdict for verdict, _ in groupby(verdicts)] == ["normal", "anomaly", "normal"]
+    main = """#include <stdio.h>
+    #include "m.h"
+    int main(void) {
+        int16_t sample;
+        for (int at = 0; fread(&sample, 2, 1, stdin); ++at) if (!m_listen(&sample, 1)) printf("%d", at / 8000);
+        return 0;
+    }"""
+    source = edgednn.export(build, tmp_path, "m", standalone=True).source
+    assert run_on_host(tmp_path, main, source, stdin=np.int16(samples * 2**15).tobytes(), flags=()) == b"2"
+
+
+def test_the_window_fits_into_steady_recordings_and_has_room_for_events(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(24):
+        write_sound(tmp_path / "hums" / "ab"[number % 2] / f"{number}.wav", hum(random, 0.6 + number / 100))
+        write_log(tmp_path / "logs" / "ab"[number % 2] / f"{number}.csv", vibration(random, 0.1, 200 + 4 * number))
+    hums, logs, words = (job_for(path).input for path in (tmp_path / "hums", tmp_path / "logs", beeps(tmp_path / "b")))
+    assert hums.steady and hums.length <= 0.61 * 8000 and logs.length <= 204
+    assert not words.steady and words.length > len(beep(440))
 
 
 def test_recordings_without_classes_get_a_hint(tmp_path):
