@@ -68,6 +68,7 @@ class Convolver(Accelerator):
         super().__init__(cpu)
         self._subsampled: dict[View, View] = {}
         self._compacted: dict[View, View] = {}
+        self._phases: dict[View, View] = {}
 
     def convolve(self, view: View, kernel: Kernel) -> tuple[View, bool]:
         """The result, and whether it includes the kernel's max pool."""
@@ -136,10 +137,11 @@ class Convolver(Accelerator):
     def _split_phases(self, view: View, kernel: Kernel) -> tuple[View, Kernel]:
         """Each 2x2 block of pixels becomes four times the channels, on which the stride is half."""
         channels = len(view.channels)
-        picks = np.zeros((3, 3, channels, 4 * channels), np.int8)
-        picks[1:, 1:] = np.eye(4 * channels).reshape(2, 2, channels, -1) * COPY_WEIGHT
-        copying = Rescale.copying(4 * channels, view.zero_point)
-        phases = self.dense(view, picks, copying, "space to depth for a stride", kpu.Pool.TOP_LEFT_2)
+        if view not in self._phases:
+            picks = np.zeros((3, 3, channels, 4 * channels), np.int8)
+            picks[1:, 1:] = np.eye(4 * channels).reshape(2, 2, channels, -1) * COPY_WEIGHT
+            copying = Rescale.copying(4 * channels, view.zero_point)
+            self._phases[view] = self.dense(view, picks, copying, "space to depth for a stride", kpu.Pool.TOP_LEFT_2)
 
         (row, row_phase), (column, column_phase) = (
             np.divmod(np.add(taps.offsets, axis.start), 2) for taps, axis in zip(kernel.taps, view.axes, strict=True)
@@ -150,7 +152,7 @@ class Convolver(Accelerator):
             Taps(tuple(range(block[0], block[-1] + 1)), taps.stride // 2, taps.count)
             for block, taps in zip((row, column), kernel.taps, strict=True)
         )
-        return phases, replace(
+        return self._phases[view], replace(
             kernel, weights=weights.reshape(*weights.shape[:2], 4 * channels, -1), taps=(rows, columns)
         )
 

@@ -73,7 +73,7 @@ def _strips(size: int, dilation: int, has_room: bool) -> list[Strip]:
     shifts: dict[int, int] = {}
     for offset in sorted(offsets, key=abs):
         outwards = int(np.sign(offset))
-        if has_room and offsets == [-2, -1, 0, 1, 2]:
+        if has_room and offsets in ([-2, -1, 0, 1, 2], [-2, 0, 2]):
             shifts[offset] = 1 if offset > 0 else -1
         elif abs(offset) <= 1 or shifts.get(offset - outwards) == offset - outwards:
             shifts[offset] = offset - outwards

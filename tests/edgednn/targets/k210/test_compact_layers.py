@@ -37,6 +37,14 @@ def test_a_wide_depthwise_layer_is_right_in_every_pixel(seed):
     assert worst_pixel(trial) > 22
 
 
+@pytest.mark.parametrize(
+    ("width", "stride", "same"), [(7, 1, True), (15, 2, True), (16, 1, True), (17, 1, False), (33, 1, True)]
+)
+def test_dilated_taps_share_a_tile_where_the_line_has_a_spare_column(width, stride, same):
+    layer = conv(24, 3, stride, 2, same, 24, LINEAR)
+    assert worst_pixel(try_on_k210(chain((9, width, 3), conv(24), layer), count=6, preprocessing=EXACT)) > 22
+
+
 def test_a_wide_depthwise_layer_takes_few_bytes_for_each_channel():
     def size(kernel):
         layers = conv(256, 1), conv(256, kernel, groups=256, activation=HARD_SWISH), conv(4, 1)
