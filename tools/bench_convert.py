@@ -51,8 +51,9 @@ def measure(corpus: Path, file: str, nncase: Nncase, folder: Path) -> tuple[str,
     np.save(samples, preprocessing.apply(np.load(data)["x"]) if preprocessing else np.load(data)["x"])
 
     convert = partial(run_process, sys.executable, "-m", "edgednn", "convert", model, "--data", data, "-o", folder)
-    # TensorFlow's files are read from the disk only the first time, which is not the converter's fault.
+    # Only a first run reads the program's files from the disk and compiles them, so neither side's counts.
     tflite_converter(model, exported)
+    convert()
     ours, theirs = (
         cost(partial(convert, "--target", "tflite")),
         cost(partial(tflite_converter, model, exported, samples)),

@@ -17,6 +17,8 @@ CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "edgednn-benchmarks"
 NNCASE_PACKAGES = ["nncase==1.9.0.20230322", "numpy<2"]
 
+# An installed package has cached bytecode, as the peers do. A checkout gets it on its first run.
+AS_INSTALLED = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), "1"
 )
@@ -51,7 +53,7 @@ def best_seconds(
 def run_process(*command: object) -> Finished:
     """Runs a whole process on one thread, and stops the benchmark if it fails."""
     start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), env=os.environ | ONE_THREAD, capture_output=True, text=True)
+    done = subprocess.run(list(map(str, command)), env=AS_INSTALLED | ONE_THREAD, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return Finished(time.perf_counter() - start, done.stdout)
