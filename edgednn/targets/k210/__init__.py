@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from edgednn.errors import EdgeDNNError
 from edgednn.inputs.base import Feed
 from edgednn.manifest import Layout
 from edgednn.options import Options
@@ -23,9 +21,6 @@ if TYPE_CHECKING:
     from edgednn.targets.costs import Costs
     from edgednn.targets.verdict import Verdict
 
-# Calibrating anything larger is slow enough to find out first whether it can be compiled at all.
-_QUICK_MACS = 10**8
-
 
 class K210Target(Target):
     name, title, suffix, command = "k210", "K210", ".kmodel", "deploy"
@@ -34,22 +29,14 @@ class K210Target(Target):
     planar = True
 
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
-        from edgednn.quantize import quantize
-        from edgednn.targets.k210.compiler import encode, rehearse, rules
+        from edgednn.targets.k210.compiler import compile_kmodel
 
-        graph, version = _lowered(feed, outputs), options.kmodel_version or (4 if feed.input.prelude else None)
-        if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
-            rehearse(graph, version)
-        compiled = encode(quantize(graph, rules(graph), feed.calibration), version)
-        if findings := self.findings(compiled.data):
-            headline = "The kmodel would not be safe on a board. This is a bug in edgednn; please report it:"
-            raise EdgeDNNError("\n  ".join((headline, *findings)))
-        return compiled
+        return compile_kmodel(feed, outputs, options.kmodel_version)
 
     def rehearse(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
-        from edgednn.targets.k210.compiler import rehearse
+        from edgednn.targets.k210.compiler import lower_feed, rehearse
 
-        return rehearse(_lowered(feed, outputs), options.kmodel_version)
+        return rehearse(lower_feed(feed, outputs), options.kmodel_version)
 
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         from edgednn.targets.k210.footprint import Footprint, board_and_firmware
@@ -109,26 +96,9 @@ class K210Target(Target):
         return remarks(path, data)
 
     def support(self) -> tuple[Section, ...]:
-        from edgednn.targets.k210.support import LIMITS, OPS
-        from edgednn.targets.op_names import op_name
+        from edgednn.targets.k210.support import table
 
-        rows = (
-            ("" if number else op_name(op), row.case, row.runs_on + ", v4" * (row.version == 4), row.how)
-            for op, cases in OPS.items()
-            for number, row in enumerate(cases)
-        )
-        legend = '"free" takes no layer of its own. "v4" needs a kmodel v4, which not every firmware loads.'
-        return (Section(self.name, self.title, ("Layer", "Case", "Runs on", "How"), tuple(rows), (legend, *LIMITS)),)
-
-
-def _lowered(feed: Feed, outputs: tuple[Output, ...]) -> "Graph":
-    from edgednn.targets.k210.compiler import lower
-    from edgednn.targets.k210.front_end import with_front_end
-    from edgednn.targets.k210.precision import with_own_scales
-
-    graph = with_front_end(with_own_scales(feed.graph, feed.units), feed.input.prelude)
-    gated = replace(graph, outputs=(*graph.outputs, *outputs[0].gates(graph.outputs)))
-    return lower(gated, feed.input.image_shape is not None)
+        return (table(self.name, self.title),)
 
 
 K210 = K210Target()

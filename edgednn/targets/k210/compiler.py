@@ -6,17 +6,41 @@ layers and CPU steps by exact copies, so the quantizer never sees the KPU's marg
 
 import numpy as np
 
+from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, QuantParams
 from edgednn.graph.ops import Weighted
 from edgednn.graph.rewrite import apply_rewrites
+from edgednn.inputs.base import Feed
+from edgednn.outputs.base import Output
+from edgednn.quantize import quantize
 from edgednn.quantize.contract import IntegerWeights, Quantized, Scales
 from edgednn.targets.base import Compiled
 from edgednn.targets.k210 import lowering, precision
 from edgednn.targets.k210.encoding import encode
+from edgednn.targets.k210.front_end import with_front_end
 from edgednn.targets.k210.precision import rules
 from edgednn.targets.k210.sums import with_even_sums
+from firmware_sim.k210 import check
 
-__all__ = ["encode", "lower", "rehearse", "rules"]
+# Calibrating anything larger is slow enough to find out first whether it can be compiled at all.
+_QUICK_MACS = 10**8
+
+
+def compile_kmodel(feed: Feed, outputs: tuple[Output, ...], version: int | None) -> Compiled:
+    graph, version = lower_feed(feed, outputs), version or (4 if feed.input.prelude else None)
+    if sum(node.op.macs(node.shape) for node in graph.nodes) > _QUICK_MACS:
+        rehearse(graph, version)
+    compiled = encode(quantize(graph, rules(graph), feed.calibration), version)
+    if findings := check(compiled.data, strict=True):
+        headline = "The kmodel would not be safe on a board. This is a bug in edgednn; please report it:"
+        raise EdgeDNNError("\n  ".join((headline, *map(str, findings))))
+    return compiled
+
+
+def lower_feed(feed: Feed, outputs: tuple[Output, ...]) -> Graph:
+    graph = with_front_end(precision.with_own_scales(feed.graph, feed.units), feed.input.prelude)
+    gated = Graph((*graph.outputs, *outputs[0].gates(graph.outputs)))
+    return lower(gated, feed.input.image_shape is not None)
 
 
 def lower(graph: Graph, image: bool) -> Graph:

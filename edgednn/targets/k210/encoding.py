@@ -1,6 +1,7 @@
 """From a quantized graph to the bytes of a kmodel."""
 
 import gc
+from dataclasses import replace
 
 from edgednn import memory
 from edgednn.errors import Problem, Refusal, TooLarge, UnsupportedLayers
@@ -51,7 +52,7 @@ def _encode_either(quantized: Quantized) -> Compiled:
         first, *others = refused.problems
         more = f" Likewise {len(others)} more." if others else ""
         note = f"The kmodel is v4 because of layer {first.layer!r}: {first.explanation}{more}"
-        return Compiled(compiled.data, compiled.layout, compiled.ram, (note,))
+        return replace(compiled, notes=(note,))
 
 
 def _encode(quantized: Quantized, kind: type[Cpu]) -> Compiled:

@@ -8,9 +8,7 @@ by Cooley and Tukey: with N = P * Q, sample n = Q * p + q and bin k = j + P * i,
 The samples are real, so j only has to go up to P / 2: the other bins mirror those.
 """
 
-import struct
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +17,7 @@ from edgednn.graph.rewrite import substitute
 from edgednn.inputs.signals.front_end import LEAST_PEAK
 from edgednn.inputs.signals.prelude import Prelude
 from edgednn.targets.k210.program import Span
-from edgednn.targets.k210.v4 import CpuV4, four_axes
+from edgednn.targets.k210.v4 import CpuV4, four_axes, with_constant
 from firmware_sim.formats import kmodel_v4 as v4
 from firmware_sim.kernels import Array
 
@@ -45,39 +43,39 @@ def with_front_end(graph: Graph, prelude: Prelude | None) -> Graph:
 
 def features(cpu: CpuV4, samples: Span, prelude: Prelude) -> Span:
     """From [length, channels] to a plane of frames for each feature."""
-    nodes, front_end = _Nodes(cpu), prelude.front_end
+    front_end = prelude.front_end
     length, channels, frame, rows = prelude.length, prelude.channels, front_end.frame, prelude.frames * prelude.channels
     signals = cpu.transpose(samples, (length, channels), (1, 0)) if channels > 1 else samples
     starts = (np.arange(channels)[:, None] * length + np.arange(prelude.frames) * front_end.hop).ravel()
     frames = centred = cpu.gather(signals, starts, frame)
     if front_end.levels:
-        means = nodes.product(frames, np.full((frame, 1), 1 / frame), rows)
-        centred = nodes.combine(_Op.SUB, frames, means, (rows, frame), (rows, 1))
+        means = cpu.product(_PURPOSE, frames, np.full((frame, 1), 1 / frame), rows)
+        centred = cpu.combine(_PURPOSE, _Op.SUB, frames, means, rows)
 
-    energies = _filtered(nodes, _spectra(nodes, centred, rows, prelude), prelude.filters)
+    energies = _filtered(cpu, _spectra(cpu, centred, rows, prelude), prelude.filters)
     if front_end.peak:
         places = samples, Span.new(1, floats=True)
         fields = v4.ReduceOp.MAX, four_axes(samples.count), four_axes(1), LEAST_PEAK / prelude.step
         peak = cpu.node(_PURPOSE, v4.Reduce, places, *fields)
         for _ in range(front_end.power):
-            energies = nodes.combine(_Op.DIV, energies, peak, (energies.count,), (1,))
-    values = nodes.each(energies, *_with(_Op.ADD, front_end.floor), _Code.UNARY + v4.UnaryOp.LOG)
+            energies = cpu.combine(_PURPOSE, _Op.DIV, energies, peak, rows=1)
+    values = cpu.each(_PURPOSE, energies, *with_constant(_Op.ADD, front_end.floor), _Code.UNARY + v4.UnaryOp.LOG)
     if front_end.coefficients:
-        values = nodes.product(front_end.dct, values, front_end.coefficients)
+        values = cpu.product(_PURPOSE, front_end.dct, values, front_end.coefficients)
     if front_end.levels:
-        levels = nodes.product(frames, front_end.parts.T * prelude.step, rows)
+        levels = cpu.product(_PURPOSE, frames, front_end.parts.T * prelude.step, rows)
         values = cpu.copy([values, cpu.transpose(levels, (rows, front_end.levels), (1, 0))])
 
     gains, offsets = prelude.scaling
     if len(gains) == 1:
-        return nodes.each(values, *_with(_Op.MUL, gains[0]), *_with(_Op.ADD, offsets[0]))
-    shapes = (len(gains), prelude.frames), (len(gains), 1)
-    return nodes.combine(_Op.ADD, nodes.combine(_Op.MUL, values, gains, *shapes), offsets, *shapes)
+        return cpu.each(_PURPOSE, values, *with_constant(_Op.MUL, gains[0]), *with_constant(_Op.ADD, offsets[0]))
+    scaled = cpu.combine(_PURPOSE, _Op.MUL, values, gains, len(gains))
+    return cpu.combine(_PURPOSE, _Op.ADD, scaled, offsets, len(gains))
 
 
-def _spectra(nodes: "_Nodes", frames: Span, rows: int, prelude: Prelude) -> list[Span]:
+def _spectra(cpu: CpuV4, frames: Span, rows: int, prelude: Prelude) -> list[Span]:
     """For each bin, its power or magnitude in every frame."""
-    cpu, front_end, size = nodes.cpu, prelude.front_end, prelude.front_end.fft
+    front_end, size = prelude.front_end, prelude.front_end.fft
     q_count = min(_SECOND_STAGE, size // 4)
     p_count, p_used = size // q_count, -(-front_end.frame // q_count)
     j_count, padding = p_count // 2 + 1, p_used * q_count - front_end.frame
@@ -89,75 +87,36 @@ def _spectra(nodes: "_Nodes", frames: Span, rows: int, prelude: Prelude) -> list
     # The first stage's matrices, [q, p, (j, re or im)], are computed on the board: they would fill 18 kB of the file.
     n = np.arange(p_used * q_count).reshape(p_used, q_count).T.ravel()
     turns, phases = np.arange(j_count).repeat(2) * 2 * np.pi / size, np.tile([0, np.pi / 2], j_count)
-    angles = nodes.product(n[:, None].astype(float), turns[None], len(n), phases)
+    angles = cpu.product(_PURPOSE, n[:, None].astype(float), turns[None], len(n), phases)
     waves = cpu.node(_PURPOSE, v4.Unary, (angles, angles), v4.UnaryOp.COS)
     window = np.pad(front_end.window, (0, padding))[n]
-    matrices = nodes.combine(_Op.MUL, waves, window, (len(n), 2 * j_count), (len(n), 1))
+    matrices = cpu.combine(_PURPOSE, _Op.MUL, waves, window, len(n))
     by_q = cpu.transpose(frames, (rows * p_used, q_count), (1, 0))
     first = Span.new(q_count * rows * 2 * j_count, floats=True)
-    for samples, matrix, result in zip(*(_parts(span, q_count) for span in (by_q, matrices, first)), strict=True):
-        nodes.product(samples, matrix, rows, target=result)
+    for samples, matrix, result in zip(*(span.split(q_count) for span in (by_q, matrices, first)), strict=True):
+        cpu.product(_PURPOSE, samples, matrix, rows, target=result)
 
     roots = np.exp(-2j * np.pi * np.outer(*[np.arange(q_count)] * 2) / q_count)
     rotation = np.block([[roots.real, roots.imag], [-roots.imag, roots.real]])
-    second = nodes.product(cpu.transpose(first, (q_count, rows * 2 * j_count), (1, 0)), rotation, rows * j_count)
+    by_j = cpu.transpose(first, (q_count, rows * 2 * j_count), (1, 0))
+    second = cpu.product(_PURPOSE, by_j, rotation, rows * j_count)
     squares = cpu.node(_PURPOSE, v4.Unary, (second, second), v4.UnaryOp.SQUARE)
-    real, imaginary = _parts(cpu.transpose(squares, (rows, j_count, 2 * q_count), (2, 1, 0)), 2)
-    powers = nodes.combine(_Op.ADD, real, imaginary, (real.count,), (real.count,))
+    real, imaginary = cpu.transpose(squares, (rows, j_count, 2 * q_count), (2, 1, 0)).split(2)
+    powers = cpu.combine(_PURPOSE, _Op.ADD, real, imaginary)
     if front_end.power == 1:
-        root = _Code.DUP, *_with(_Op.MAX, _TINY), _Code.UNARY + v4.UnaryOp.RSQRT, _Code.BINARY + _Op.MUL
-        powers = nodes.each(powers, *root)
+        root = _Code.DUP, *with_constant(_Op.MAX, _TINY), _Code.UNARY + v4.UnaryOp.RSQRT, _Code.BINARY + _Op.MUL
+        powers = cpu.each(_PURPOSE, powers, *root)
     computed = (k if k % p_count < j_count else size - k for k in range(size // 2 + 1))
     return [powers.part((k // p_count * j_count + k % p_count) * rows, rows) for k in computed]
 
 
-def _filtered(nodes: "_Nodes", bins: list[Span], filters: Array) -> Span:
+def _filtered(cpu: CpuV4, bins: list[Span], filters: Array) -> Span:
     rows, used = bins[0].count, int(np.flatnonzero(filters.any(axis=0)).max(initial=0)) + 1
-    spectra, energies = nodes.cpu.copy(bins[:used]), Span.new(len(filters) * rows, floats=True)
+    spectra, energies = cpu.copy(bins[:used]), Span.new(len(filters) * rows, floats=True)
     for band in range(0, len(filters), _BANDS_AT_ONCE):
         weights = filters[band : band + _BANDS_AT_ONCE]
         first, last = np.flatnonzero(weights.any(axis=0))[[0, -1]].tolist() if weights.any() else (0, 0)
         theirs = spectra.part(first * rows, (last + 1 - first) * rows)
         result = energies.part(band * rows, len(weights) * rows)
-        nodes.product(weights[:, first : last + 1], theirs, len(weights), target=result)
+        cpu.product(_PURPOSE, weights[:, first : last + 1], theirs, len(weights), target=result)
     return energies
-
-
-def _parts(span: Span, count: int) -> list[Span]:
-    return [span.part(first, span.count // count) for first in range(0, span.count, span.count // count)]
-
-
-def _with(op: v4.BinaryOp, constant: float) -> tuple[int, ...]:
-    return _Code.LOAD_CONSTANT, *struct.pack("<f", constant), _Code.BINARY + op
-
-
-@dataclass(frozen=True)
-class _Nodes:
-    """An operand is a span of floats, or an array of constants."""
-
-    cpu: CpuV4
-
-    def _add(self, kind: Any, operands: tuple[Span | Array, ...], target: Span, *fields: Any) -> Span:
-        places = [each if isinstance(each, Span) else self.cpu.constant(each) for each in operands]
-        return self.cpu.node(_PURPOSE, kind, (*places, target), *fields)
-
-    def product(
-        self, a: Span | Array, b: Span | Array, rows: int, bias: Array | None = None, target: Span | None = None
-    ) -> Span:
-        inner = _count(a) // rows
-        columns = _count(b) // inner
-        bias = np.zeros(columns) if bias is None else bias
-        fields = rows, inner, columns, v4.NO_CLAMP, bias.astype(np.float32)
-        return self._add(v4.MatMul, (a, b), target or Span.new(rows * columns, floats=True), *fields)
-
-    def combine(self, op: v4.BinaryOp, a: Span, b: Span | Array, shape: ops.Shape, b_shape: ops.Shape) -> Span:
-        shapes = four_axes(*shape), four_axes(*b_shape), four_axes(*shape)
-        return self._add(v4.Binary, (a, b), Span.new(a.count, floats=True), op, *shapes)
-
-    def each(self, values: Span, *code: int) -> Span:
-        program = bytes([_Code.LOAD_INPUT, *code, _Code.RETURN])
-        return self._add(v4.NnilUnaryMethod, (values,), Span.new(values.count, floats=True), program)
-
-
-def _count(operand: Span | Array) -> int:
-    return operand.count if isinstance(operand, Span) else operand.size

@@ -107,7 +107,7 @@ def select(cpu: Cpu, tensor: Packed, kept: tuple[range, ...]) -> Packed:
 def depth_to_space(cpu: Cpu, planes: Span, block: Pair, shape: Shape) -> Packed:
     """Weave the planes of each block's columns together, then the rows."""
     size = planes.count // math.prod(block)
-    phases = [planes.part(first, size) for first in range(0, planes.count, size)]
+    phases = planes.split(math.prod(block))
     rows = [_weave(cpu, phases[first : first + block[1]], size) for first in range(0, len(phases), block[1])]
     return Packed(_weave(cpu, rows, shape[2] * shape[0] // block[0]), shape)
 

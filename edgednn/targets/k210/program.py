@@ -78,6 +78,9 @@ class Span:
         ]
         return Span(tuple(block for _, block in kept), start - kept[0][0], count, self.floats)
 
+    def split(self, parts: int) -> list["Span"]:
+        return [self.part(first, self.count // parts) for first in range(0, self.count, self.count // parts)]
+
 
 @dataclass(eq=False)
 class MapBlock(RamBlock):

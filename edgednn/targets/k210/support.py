@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edgednn.graph import ops
+from edgednn.targets.base import Section
 from edgednn.targets.k210.layers import MOST_DENSE_INPUTS
 from edgednn.targets.k210.limits import MAIN_RAM_BYTES
 from edgednn.targets.k210.precision import MOST_FLOAT_WEIGHTS
 from edgednn.targets.k210.tiles import MOST_EXACT_CHANNELS
 from edgednn.targets.k210.v3 import MOST_ROWS
+from edgednn.targets.op_names import op_name
 from firmware_sim.formats import kpu
 
 
@@ -112,8 +114,18 @@ OPS: dict[type[ops.Op], tuple[Support, ...]] = {
     ),
 }
 
-LIMITS = (
+_NOTES = (
+    '"free" takes no layer of its own. "v4" needs a kmodel v4, which not every firmware loads.',
     f"A layer's input and output share {kpu.RAM_BYTES >> 20} MiB of KPU RAM. Larger maps are computed in bands, and "
     f"maps that only wait move to main memory, of which a model may ask {MAIN_RAM_BYTES >> 20} MiB at most.",
     f"A layer's activation is a table of up to {kpu.SEGMENTS - 1} line segments, so any curve runs on the KPU.",
 )
+
+
+def table(topic: str, title: str) -> Section:
+    rows = (
+        ("" if number else op_name(op), row.case, row.runs_on + ", v4" * (row.version == 4), row.how)
+        for op, cases in OPS.items()
+        for number, row in enumerate(cases)
+    )
+    return Section(topic, title, ("Layer", "Case", "Runs on", "How"), tuple(rows), _NOTES)

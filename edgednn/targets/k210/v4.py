@@ -19,18 +19,17 @@ from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
 _MOST_OUTPUTS = 16
-_Code = v4.Instruction
-_SIGMOID = bytes(
-    [
-        *(_Code.LOAD_1, _Code.LOAD_1, _Code.LOAD_INPUT, _Code.UNARY + v4.UnaryOp.NEG, _Code.UNARY + v4.UnaryOp.EXP),
-        *(_Code.BINARY + v4.BinaryOp.ADD, _Code.BINARY + v4.BinaryOp.DIV, _Code.RETURN),
-    ]
-)
-_INVERSE_LENGTH = bytes(
-    [
-        *(_Code.LOAD_INPUT, _Code.LOAD_CONSTANT, *struct.pack("<f", 1e-12), _Code.BINARY + v4.BinaryOp.MAX),
-        *(_Code.UNARY + v4.UnaryOp.RSQRT, _Code.RETURN),
-    ]
+_Code, _Op = v4.Instruction, v4.BinaryOp
+
+
+def with_constant(op: v4.BinaryOp, constant: float) -> tuple[int, ...]:
+    """Bytecode that combines the value on top of the stack with a constant."""
+    return _Code.LOAD_CONSTANT, *struct.pack("<f", constant), _Code.BINARY + op
+
+
+_SIGMOID = (
+    *(_Code.LOAD_1, _Code.LOAD_1, _Code.LOAD_INPUT, _Code.UNARY + v4.UnaryOp.NEG, _Code.UNARY + v4.UnaryOp.EXP),
+    *(_Code.BINARY + _Op.ADD, _Code.BINARY + _Op.DIV, _Code.RETURN),
 )
 
 
@@ -65,12 +64,13 @@ class CpuV4(Cpu):
         super().__init__(program)
         self._pool = bytearray()
 
-    def node(self, purpose: str, kind: Callable[..., Any], places: Sequence[Span | v4.Range], *fields: Any) -> Span:
-        """The last of the places is the result."""
+    def node(self, purpose: str, kind: Callable[..., Any], places: Sequence[Span | Array], *fields: Any) -> Span:
+        """The last of the places is the result. An array goes into the pool of constants."""
         *sources, target = (place for place in places if isinstance(place, Span))
-        return self.program.compute(purpose, sources, target, lambda: kind(*map(_range, places), *fields))
+        operands = [place if isinstance(place, Span) else self._constant(place) for place in places]
+        return self.program.compute(purpose, sources, target, lambda: kind(*map(_range, operands), *fields))
 
-    def constant(self, values: Array) -> v4.Range:
+    def _constant(self, values: Array) -> v4.Range:
         self._pool += bytes(-len(self._pool) % MAIN_ALIGNMENT)
         floats = values.dtype.kind == "f"
         data = values.astype("<f4" if floats else "u1").tobytes()
@@ -78,9 +78,31 @@ class CpuV4(Cpu):
         kind = v4.DataType.FLOAT32 if floats else v4.DataType.UINT8
         return v4.Range(v4.Memory.CONSTANT, kind, len(self._pool) - len(data), len(data))
 
-    def _with_constants(self, purpose: str, op: v4.BinaryOp, source: Span, values: Array) -> Span:
-        places = source, self.constant(values), Span.new(source.count, floats=True)
-        return self.node(purpose, v4.Binary, places, op, *[four_axes(source.count)] * 3)
+    def combine(self, purpose: str, op: v4.BinaryOp, a: Span, b: Span | Array, rows: int = 0) -> Span:
+        """Element by element or, if a has so many `rows`, with one value of b for each."""
+        shapes = (four_axes(rows, a.count // rows), four_axes(rows, 1)) if rows else (four_axes(a.count),) * 2
+        return self.node(purpose, v4.Binary, (a, b, Span.new(a.count, floats=True)), op, *shapes, shapes[0])
+
+    def product(
+        self,
+        purpose: str,
+        a: Span | Array,
+        b: Span | Array,
+        rows: int,
+        bias: Array | None = None,
+        target: Span | None = None,
+    ) -> Span:
+        """Of two matrices, of which the first has so many rows."""
+        a_count, b_count = (each.count if isinstance(each, Span) else each.size for each in (a, b))
+        inner = a_count // rows
+        columns = b_count // inner
+        fields = rows, inner, columns, v4.NO_CLAMP, np.zeros(columns) if bias is None else bias
+        return self.node(purpose, v4.MatMul, (a, b, target or Span.new(rows * columns, floats=True)), *fields)
+
+    def each(self, purpose: str, source: Span, *code: int, target: Span | None = None) -> Span:
+        """Runs bytecode on every element, which it finds on top of the stack."""
+        places = source, target or Span.new(source.count, floats=True)
+        return self.node(purpose, v4.NnilUnaryMethod, places, bytes([_Code.LOAD_INPUT, *code, _Code.RETURN]))
 
     def dumps(self, source: Span | MapBlock, shape: kpu.Map, outputs: Sequence[Span], main_memory: int) -> bytes:
         if len(outputs) > _MOST_OUTPUTS:
@@ -149,19 +171,19 @@ class CpuV4(Cpu):
         return self.node("transpose", v4.Transpose, places, four_axes(*shape), permutation)
 
     def lookup(self, source: Span, table: Array) -> Span:
-        return self.node("table lookup", v4.TableLookup1D, (source, self.constant(table), Span.new(source.count)))
+        return self.node("table lookup", v4.TableLookup1D, (source, table, Span.new(source.count)))
 
     def quantize(self, source: Span, gain: Array, offset: Array) -> Span:
         if np.ptp(gain) or np.ptp(offset) or offset[0] % 1:
-            source = self._with_constants("scale", v4.BinaryOp.MUL, source, gain)
-            source = self._with_constants("shift", v4.BinaryOp.ADD, source, offset.astype(float))
+            source = self.combine("scale", _Op.MUL, source, gain)
+            source = self.combine("shift", _Op.ADD, source, offset.astype(float))
             gain, offset = np.ones(1), np.zeros(1)
         target, even, fields = Span.new(source.count), source.count & ~1, (int(offset[0]), float(gain[0]))
         if even:
             self.node("quantize", v4.Quantize, (source.part(0, even), target.part(0, even)), *fields)
         if even < source.count:
             # MaixPy rounds elements in pairs, and truncates one that is left over.
-            last = self._with_constants("quantize", v4.BinaryOp.ADD, source.part(even, 1), 0.5 / gain[:1])
+            last = self.combine("quantize", _Op.ADD, source.part(even, 1), 0.5 / gain[:1])
             self.node("quantize", v4.Quantize, (last, target.part(even, 1)), *fields)
         return target
 
@@ -169,7 +191,7 @@ class CpuV4(Cpu):
         plane = source.count // len(qparams.scale)
         if plane == 1 and not qparams.is_uniform:
             steps = self.dequantize(source, QuantParams.uniform(1.0, qparams.zero_point, 1))
-            return self._with_constants("scale", v4.BinaryOp.MUL, steps, qparams.scale)
+            return self.combine("scale", _Op.MUL, steps, qparams.scale)
         target = Span.new(source.count, floats=True)
         for run in constant_runs(qparams.scale):
             places = [span.part(run.start * plane, len(run) * plane) for span in (source, target)]
@@ -178,51 +200,44 @@ class CpuV4(Cpu):
 
     def dequantize_onto(self, source: Span, qparams: QuantParams, offsets: Array) -> Span:
         each = offsets.repeat(source.count // len(offsets))
-        return self._with_constants("offset", v4.BinaryOp.ADD, self.dequantize(source, qparams), each)
+        return self.combine("offset", _Op.ADD, self.dequantize(source, qparams), each)
 
     def average(self, source: Span, shape: kpu.Map, window: Window, qparams: QuantParams) -> Span:
         if pooled(shape, window).size > shape.channels:
             return self._reduce("average", v4.ReduceOp.MEAN, self.dequantize(source, qparams), shape, window)
         steps = self.dequantize(source, QuantParams.uniform(1.0, qparams.zero_point, 1))
         means = self._reduce("average", v4.ReduceOp.MEAN, steps, shape, window)
-        return self._with_constants("scale", v4.BinaryOp.MUL, means, qparams.scale)
+        return self.combine("scale", _Op.MUL, means, qparams.scale)
 
     def dense(self, source: Span, weights: Array, bias: Array) -> Span:
-        places = source, self.constant(weights), Span.new(len(bias), floats=True)
-        fields = 1, *weights.shape, v4.NO_CLAMP, bias.astype(np.float32)
-        return self.node("small last layer, kept in float", v4.MatMul, places, *fields)
+        return self.product("small last layer, kept in float", source, weights, 1, bias)
 
     def matmul(self, a: Span, b: Span, shape: Shape, inner: int) -> Span:
-        (stack, rows, columns), target = shape, Span.new(math.prod(shape), floats=True)
-        fields = rows, inner, columns, v4.NO_CLAMP, np.zeros(columns, np.float32)
-        for index in range(stack):
-            places = [span.part(index * span.count // stack, span.count // stack) for span in (a, b, target)]
-            self.node("matrix product, which the KPU lacks", v4.MatMul, places, *fields)
+        (stack, rows, _), target = shape, Span.new(math.prod(shape), floats=True)
+        for left, right, result in zip(a.split(stack), b.split(stack), target.split(stack), strict=True):
+            self.product("matrix product, which the KPU lacks", left, right, rows, target=result)
         return target
 
     def softmax(self, source: Span, target: Span, row: int, floor: float) -> Span:
         return self.node("softmax", v4.Softmax, (source, target), row, source.count // row)
 
     def logistic(self, source: Span, target: Span) -> Span:
-        return self.node("sigmoid", v4.NnilUnaryMethod, (source, target), _SIGMOID)
+        return self.node("sigmoid", v4.NnilUnaryMethod, (source, target), bytes(_SIGMOID))
 
     def l2_normalize(self, source: Span, target: Span, row: int) -> Span:
         purpose, rows = "L2 normalisation", source.count // row
-        whole, column = four_axes(rows, row), four_axes(rows, 1)
         squares = self.node(purpose, v4.Unary, (source, Span.new(source.count, floats=True)), v4.UnaryOp.SQUARE)
-        sums = self.node(
-            purpose, v4.Reduce, (squares, Span.new(rows, floats=True)), v4.ReduceOp.SUM, whole, column, 0.0
-        )
-        self.node(purpose, v4.NnilUnaryMethod, (sums, sums), _INVERSE_LENGTH)
-        places = source, sums, Span.new(source.count, floats=True)
-        return self.node(purpose, v4.Binary, places, v4.BinaryOp.MUL, whole, column, whole)
+        fields = v4.ReduceOp.SUM, four_axes(rows, row), four_axes(rows, 1), 0.0
+        sums = self.node(purpose, v4.Reduce, (squares, Span.new(rows, floats=True)), *fields)
+        self.each(purpose, sums, *with_constant(_Op.MAX, 1e-12), _Code.UNARY + v4.UnaryOp.RSQRT, target=sums)
+        return self.combine(purpose, _Op.MUL, source, sums, rows)
 
     def multiply(self, a: Span, b: Span, qparams_of: Sequence[QuantParams]) -> Span:
         *operands, result = qparams_of
         multiplier = float(operands[0].scale[0] * operands[1].scale[0] / result.scale[0])
         rescales = [v4.Rescale(-int(qparams.zero_point), 1, 0) for qparams in operands]
         rescales.append(v4.Rescale(int(result.zero_point), *_fixed_point(multiplier)))
-        fields = v4.BinaryOp.MUL, *[four_axes(a.count)] * 3, *rescales
+        fields = _Op.MUL, *[four_axes(a.count)] * 3, *rescales
         return self.node("product, which the KPU lacks", v4.QuantizedBinary, (a, b, Span.new(a.count)), *fields)
 
     def convolve(

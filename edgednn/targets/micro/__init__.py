@@ -14,7 +14,6 @@ from edgednn.outputs.base import Ending, Output, Tensor
 from edgednn.targets.base import Compiled, Section, Signature, Target
 from firmware_sim import FirmwareError
 from firmware_sim.formats import files, tflite
-from firmware_sim.micro.forms import Form
 from firmware_sim.model import Model, Port
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 MEGAHERTZ = 100
 _ENDINGS: dict[str, Ending] = {"SOFTMAX": "softmax", "LOGISTIC": "sigmoid"}
-_ACTIVATION_NAMES = {"clip": "relu, relu6, clip", "leaky": "leaky_relu"}
 
 
 class MicroTarget(Target):
@@ -35,20 +33,9 @@ class MicroTarget(Target):
     is_source = True
 
     def compile(self, feed: Feed, outputs: tuple[Output, ...], options: Options) -> Compiled:
-        from edgednn.graph.units import restoration, standardised
-        from edgednn.quantize import quantize
-        from edgednn.targets.micro.encoding import encode, in_own_units
-        from edgednn.targets.micro.lowering import lower
-        from edgednn.targets.micro.runtime_choice import named_runtime
-        from edgednn.targets.micro.scales import rules
+        from edgednn.targets.micro.compiler import compile_tflite
 
-        runtime = named_runtime(options.runtime, options.overlap)
-        per_tensor_dense = options.per_tensor_dense or Form.PER_CHANNEL_DENSE not in runtime.forms
-        graph = lower(standardised(feed.graph, feed.units))
-        quantized = quantize(graph, rules(graph, per_tensor_dense), feed.calibration)
-        names = tuple(output.name for output in outputs)
-        compiled = encode(quantized, options.overlap, feed.input.pixel_map, names, runtime)
-        return in_own_units(compiled, [restoration(node, feed.units) for node in feed.graph.outputs])
+        return compile_tflite(feed, outputs, options)
 
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         from edgednn.targets.micro.arena_fit import tflite_verdict
@@ -98,19 +85,9 @@ class MicroTarget(Target):
         return None
 
     def support(self) -> tuple[Section, ...]:
-        from edgednn.graph.activations import CURVES
-        from edgednn.targets.k210.support import OPS as SOURCE_OPS
-        from edgednn.targets.micro.support import ACTIVATIONS, OPS
-        from edgednn.targets.op_names import op_name
+        from edgednn.targets.micro.support import tables
 
-        layers = ((op_name(op), row.operators, str(row.axes), row.note) for op, row in OPS.items() if op in SOURCE_OPS)
-        note = "Axes is the most that the operator takes, beside the batch."
-        curves = [(_ACTIVATION_NAMES.get(name, name), row.operators, row.note) for name, row in ACTIVATIONS.items()]
-        curves.append((", ".join(name for name in CURVES if name not in ACTIVATIONS), "refused", "no int8 operator"))
-        return (
-            Section(self.name, self.title, ("Layer", "Operators", "Axes", "Note"), tuple(layers), (note,)),
-            Section(self.name, f"{self.title} activations", ("Activation", "Operators", "Note"), tuple(curves)),
-        )
+        return tables(self.name, self.title)
 
 
 def is_quantized(model: tflite.Model) -> bool:

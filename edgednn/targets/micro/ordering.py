@@ -24,7 +24,7 @@ class _Progress(NamedTuple):
     trail: _Trail
 
 
-def frugal_order(model: Model, sizes: Mapping[int, int]) -> tuple[Operator, ...]:
+def least_memory_order(model: Model, sizes: Mapping[int, int]) -> tuple[Operator, ...]:
     """`sizes` holds every tensor that lives in the arena. Sets of operators are bit masks."""
     operators = model.operators
     writer = {tensor: index for index, operator in enumerate(operators) for tensor in operator.outputs}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgednn import memory
-from edgednn.targets.micro.ordering import frugal_order
+from edgednn.targets.micro.ordering import least_memory_order
 from firmware_sim.formats.tflite import Model
 from firmware_sim.micro.arena import ALIGNMENT, PLAN_METADATA, arena, buffers, plan_metadata
 from firmware_sim.micro.forms import Form, exposes_options
@@ -35,10 +35,10 @@ def with_offline_plan(
     def heads(candidate: Model) -> list[int]:
         return [arena(candidate, scratch=scratch).head for scratch in scratches]
 
-    frugal = frugal_order(stock, sizes)
-    if Form.EXPOSED_OPTIONS not in runtime.forms and exposes_options(frugal):
-        frugal = (*(operator for operator in frugal if operator is not stock.operators[-1]), stock.operators[-1])
-    orders = [replace(stock, operators=order) for order in dict.fromkeys([stock.operators, frugal])]
+    reordered = least_memory_order(stock, sizes)
+    if Form.EXPOSED_OPTIONS not in runtime.forms and exposes_options(reordered):
+        reordered = (*(operator for operator in reordered if operator is not stock.operators[-1]), stock.operators[-1])
+    orders = [replace(stock, operators=order) for order in dict.fromkeys([stock.operators, reordered])]
     needs = {candidate: heads(candidate) for candidate in orders}
     unplanned = np.min(list(needs.values()), axis=0)
     for order in orders if runtime.takes_offline_plan else ():

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
-from edgednn.graph.activations import Curve
+from edgednn.graph.activations import CURVES, Curve
+from edgednn.targets.base import Section
+from edgednn.targets.op_names import op_name
 from firmware_sim.micro.geometry import bilinear_places
 
 CONCATENATION_INPUTS = 10
@@ -86,3 +88,18 @@ def _objections(node: Node) -> Iterator[str]:
     most = OPS.get(type(node.op), OPS[ops.Reshape]).axes
     if len(node.shape) > most:
         yield f"its shape {node.shape} has more than {most} axes beside the batch. Merge some with a Reshape."
+
+
+def tables(topic: str, title: str) -> tuple[Section, Section]:
+    """Without `Requantize`, which no source has."""
+    layers = (
+        (op_name(op), row.operators, str(row.axes), row.note) for op, row in OPS.items() if op is not ops.Requantize
+    )
+    note = "Axes is the most that the operator takes, beside the batch."
+    names = {"clip": "relu, relu6, clip", "leaky": "leaky_relu"}
+    curves = [(names.get(name, name), row.operators, row.note) for name, row in ACTIVATIONS.items()]
+    curves.append((", ".join(name for name in CURVES if name not in ACTIVATIONS), "refused", "no int8 operator"))
+    return (
+        Section(topic, title, ("Layer", "Operators", "Axes", "Note"), tuple(layers), (note,)),
+        Section(topic, f"{title} activations", ("Activation", "Operators", "Note"), tuple(curves)),
+    )
