@@ -23,18 +23,20 @@ class PerChannel:
 
     def apply(self, function: np.ufunc, x: Array, out: Array) -> None:
         """For flat arrays."""
-        row, channels = self._row, len(self._values)
-        if channels == 1:
-            tape.do(function, x, row.reshape(()), out)
+        channels = len(self._values)
+        if channels <= 1:
+            tape.do(function, x, self._values.squeeze(), out)
             return
-        if len(row) < (length := min(len(x), _ROW_LENGTH)):
-            pixels = -(-length // channels)
+        # Rows of equal length mostly leave no rest.
+        pixels = max(len(x) // max(len(x) // _ROW_LENGTH, 1) // channels, 1)
+        if len(row := self._row) < pixels * channels:
             row = tape.aligned((pixels * channels,), row.dtype)
             row.reshape(pixels, channels)[...] = self._values
             self._row = row
-        whole = len(x) - len(x) % len(row) if len(x) > len(row) else 0
-        if whole:
-            tape.do(function, x[:whole].reshape(-1, len(row)), row, out[:whole].reshape(-1, len(row)))
+        row = row[: pixels * channels]
+        whole = len(x) - len(x) % len(row)
+        shape = (-1, len(row)) if whole > len(row) else (-1,)
+        tape.do(function, x[:whole].reshape(shape), row, out[:whole].reshape(shape))
         if whole < len(x):
             tape.do(function, x[whole:], row[: len(x) - whole], out[whole:])
 

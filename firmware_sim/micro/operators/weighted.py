@@ -145,6 +145,13 @@ def channel_gains(context: OpContext, source: int) -> Multiplier:
     return Multiplier.of(context.inputs[source].scale * quantization.scales.astype(np.float64) / context.output.scale)
 
 
+def _magnitudes(weights: Array) -> Array:
+    """The sum of each output's absolute weights."""
+    wide = weights.astype(np.int16)
+    sums: Array = np.abs(wide, out=wide).sum(axis=tuple(range(weights.ndim - 1)), dtype=np.int64)
+    return sums
+
+
 def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tuple[Array, Requantizer]:
     """Integer weights [..., outputs] as floats, and what turns their sums into the output."""
     channels, quantization = weights.shape[-1], context.inputs[1].quantization
@@ -157,7 +164,6 @@ def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tupl
     biases = context.constant(bias).ravel() if len(context.inputs) > bias else np.zeros(channels, np.int32)
     require(len(biases) == channels, f"has {len(biases)} biases for {channels} channels")
     largest_input = max(map(abs, value_range(context.inputs[source])))
-    magnitudes = np.abs(weights.astype(np.int16))
-    bound = magnitudes.sum(axis=tuple(range(weights.ndim - 1)), dtype=np.int64) * float(largest_input)
+    bound = _magnitudes(weights) * float(largest_input)
     requantize = Requantizer(channel_gains(context, source), context.limits(), bound, biases)
     return weights.astype(exact_float_type(bound.max()), copy=False), requantize
