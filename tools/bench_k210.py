@@ -1,8 +1,10 @@
 """Times our K210 simulator beside nncase 1.9's, each on the kmodel that its own compiler makes of the same network."""
 
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from tools import benchmarking
 NETWORKS = {"resnet8": ("cifar10", (0, 255)), "vww_96": ("vww", (0, 1)), "mbnet128_0.25": ("imagenet128", (-1, 1))}
 PUBLISHED = ["mnist-v3", "facedetect-v3", "yolo20-v3", "slim-320", "ulffd_landmark"]
 CALIBRATION_SAMPLES, PEER_SAMPLES, BATCH = 16, 40, 512
-HEADER = ["load and first ms", "check ms", "one ms", "batch ms", "all cores ms", "gain from cores"]
+HEADER = ["load and first ms", "check ms", "one, cold ms", "one ms", "batch ms", "all cores ms", "gain from cores"]
 
 
 def ours(data: bytes, batch: np.ndarray, clock: Callable[[], float]) -> list[float]:
@@ -27,7 +29,7 @@ def ours(data: bytes, batch: np.ndarray, clock: Callable[[], float]) -> list[flo
         with batching.threads(1):
             model.run(batch)
 
-    first, check, one, serial, parallel = benchmarking.best_seconds(
+    first, check, cold, serial, parallel = benchmarking.best_seconds(
         lambda: firmware_sim.load(data).run(batch[:1]),
         lambda: k210.check(data),
         lambda: model.run(batch[:1]),
@@ -35,11 +37,14 @@ def ours(data: bytes, batch: np.ndarray, clock: Callable[[], float]) -> list[flo
         lambda: model.run(batch),
         clock=clock,
     )
-    return [1000 * seconds for seconds in (first, check, one, serial / len(batch), parallel / len(batch))]
+    # As nncase is timed: the median over samples that follow each other. A cold one follows other work.
+    singles = (partial(model.run, sample[None]) for sample in batch[:PEER_SAMPLES])
+    one = statistics.median(benchmarking.best_seconds(*singles, rounds=1, clock=clock))
+    return [1000 * seconds for seconds in (first, check, cold, one, serial / len(batch), parallel / len(batch))]
 
 
 def cells(times: list[float]) -> list[str]:
-    return [*(f"{ms:.2f}" for ms in times), f"{times[3] / times[4]:.2f}x"]
+    return [*(f"{ms:.2f}" for ms in times), f"{times[4] / times[5]:.2f}x"]
 
 
 def beside_nncase(
@@ -71,8 +76,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             data, batch, peer = beside_nncase(name, options.corpus, nncase, Path(folder))
         times = ours(data, batch, clock)
-        ratios.append(peer / times[3])
-        rows.append([name, *cells(times), f"{peer:.2f}", f"{peer / times[2]:.1f}x", f"{ratios[-1]:.1f}x"])
+        ratios.append(peer / times[4])
+        rows.append([name, *cells(times), f"{peer:.2f}", f"{peer / times[3]:.1f}x", f"{ratios[-1]:.1f}x"])
     print(benchmarking.table(["network", *HEADER, "nncase ms", "against nncase, one", "in batch"], rows))
     print(f"In batch on one thread, geometric mean: {benchmarking.geometric_mean(ratios):.1f}x nncase.\n")
 

@@ -98,7 +98,7 @@ class Nncase:
         return run_process(self._python, _peer("nncase_k210"), "compile", tflite, calibration, kmodel)
 
     def simulate(self, kmodel: Path, samples: Path, outputs: Path) -> float:
-        """Saves the first output of every sample, and returns the median seconds for one."""
+        """Saves the first output of every sample, and returns the median CPU seconds for one."""
         done = run_process(self._python, _peer("nncase_k210"), "simulate", kmodel, samples, outputs)
         return float(json.loads(done.stdout.splitlines()[-1]))
 

@@ -31,11 +31,11 @@ def simulate(kmodel: str, samples: str, outputs: str) -> None:
     simulator.load_model(model)
     results, seconds = [], []
     for sample in np.load(samples):
-        start = time.perf_counter()
+        start = time.process_time()
         simulator.set_input_tensor(0, nncase.RuntimeTensor.from_numpy(sample[None]))
         simulator.run()
         results.append(simulator.get_output_tensor(0).to_numpy().copy())
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     np.save(outputs, np.concatenate(results))
     print(statistics.median(seconds))
 
