@@ -82,3 +82,7 @@ SIGMOID = Curve("sigmoid")
 TANH = Curve("tanh")
 SWISH = Curve("swish")
 HARD_SWISH = Curve("hard_swish")
+
+
+# By their names as a TFLite operator's fused activation, the tightest first.
+TFLITE_CLIPS = {"RELU6": RELU6, "RELU": RELU, "RELU_N1_TO_1": Clip(-1.0, 1.0), "NONE": LINEAR}

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph import ops
-from edgednn.graph.activations import Clip
+from edgednn.graph.activations import LINEAR, Activation, Clip
 from edgednn.graph.core import Node
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
@@ -45,6 +45,18 @@ def transpose(x: Node, name: str, order: Iterable[int]) -> Node:
     """No node is added when the order stays."""
     order = tuple(order)
     return x if order == tuple(range(len(x.shape))) else Node(ops.Transpose(order), (x,), name)
+
+
+def concat(parts: Sequence[Node], name: str, axis: int) -> Node:
+    """No node is added for a single part."""
+    return Node(ops.Concat(axis), tuple(parts), name) if len(parts) > 1 else parts[0]
+
+
+def activate(x: Node, name: str, *activations: Activation) -> Node:
+    for activation in activations:
+        if activation != LINEAR:
+            x = Node(ops.Activate(activation), (x,), name)
+    return x
 
 
 def affine(x: Node, name: str, scale: ArrayLike = 1, shift: ArrayLike = 0, moments: ops.Moments | None = None) -> Node:
@@ -145,8 +157,10 @@ def layer_norm(x: Node, name: str, epsilon: float) -> Node:
     return affine(Node(ops.Slice.along(unit.shape, -1, range(count)), (unit,), name), name, math.sqrt(count))
 
 
-def reduce(x: Node, name: str, kind: Literal["mean", "max"], axes: Iterable[int], keep_axes: bool = False) -> Node:
-    """The mean or maximum over some axes, as a pooling. A result with no axis left gets the shape (1,)."""
+def reduce(
+    x: Node, name: str, kind: Literal["mean", "max", "sum"], axes: Iterable[int], keep_axes: bool = False
+) -> Node:
+    """Over some axes, as a pooling. A result with no axis left gets the shape (1,)."""
     chosen = _resolve_axes(x, axes)
     others = [axis for axis in range(len(x.shape)) if axis not in chosen]
     shape = [1 if axis in chosen else size for axis, size in enumerate(x.shape) if keep_axes or axis not in chosen]
@@ -158,8 +172,9 @@ def reduce(x: Node, name: str, kind: Literal["mean", "max"], axes: Iterable[int]
         extents = [math.prod(x.shape[axis] for axis in group) for group in (before, chosen, after)]
         x = reshape(transpose(x, name, before + chosen + after), name, extents)
         size = (1, extents[1])
-    pool = ops.AveragePool if kind == "mean" else ops.MaxPool
-    return reshape(Node(pool(Window(size)), (x,), name), name, shape or [1])
+    pool = ops.MaxPool if kind == "max" else ops.AveragePool
+    result = reshape(Node(pool(Window(size)), (x,), name), name, shape or [1])
+    return affine(result, name, math.prod(size)) if kind == "sum" else result
 
 
 def _resolve_axes(x: Node, axes: Iterable[int]) -> list[int]:

@@ -130,7 +130,3 @@ def unroll(cell: Cell, x: Node, backwards: bool = False) -> tuple[list[Node], St
         state = cell.step([Node(pick, (whole,), cell.name) for whole in projected], *state)
         outputs.append(state[0])
     return outputs[order], state
-
-
-def stack(rows: Sequence[Node], name: str) -> Node:
-    return Node(ops.Concat(0), tuple(rows), name)

@@ -46,7 +46,7 @@ class SourceOp:
 
 
 @dataclass(frozen=True)
-class Port:
+class Endpoint:
     """An input or output of the model."""
 
     key: Key
@@ -56,14 +56,18 @@ class Port:
 @dataclass(frozen=True, eq=False)
 class Outline:
     title: str
-    inputs: Sequence[Port]
-    outputs: Sequence[Port]
+    inputs: Sequence[Endpoint]
+    outputs: Sequence[Endpoint]
     # Each after those that it reads.
     steps: Sequence[SourceOp]
     # What else a name can stand for: a tensor, or a nested model.
     aliases: Sequence[SourceOp] = ()
     # A tensor that is stored in the file, such as an SSD's anchors. Keras files have none among their operands.
     constant: Callable[[Key], Array] = dict[Key, Array]().__getitem__
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(port.name for port in self.outputs)
 
     @cached_property
     def producers(self) -> dict[Key, SourceOp]:
@@ -122,7 +126,7 @@ class Outline:
             )
         return replace(self, inputs=start or used or self.inputs, outputs=outputs, steps=steps[::-1])
 
-    def _operand(self, name: str) -> Port:
+    def _operand(self, name: str) -> Endpoint:
         if len(operands := self.operands(self.step(name))) != 1:
             raise EdgeDNNError(
                 f"{name!r} of {self.title} reads {len(operands)} computed tensors, and a converted model takes one. "
@@ -131,11 +135,11 @@ class Outline:
         (key,) = operands
         while key in self.producers and self.producers[key].operator in _QDQ:
             key = self.producers[key].inputs[0]
-        return Port(key, self.name_of(key))
+        return Endpoint(key, self.name_of(key))
 
-    def _results(self, name: str) -> list[Port]:
+    def _results(self, name: str) -> list[Endpoint]:
         keys = [self._past(key, _QDQ) for key in self.step(name).outputs]
-        return [Port(key, f"{name}:{index}" if len(keys) > 1 else name) for index, key in enumerate(keys)]
+        return [Endpoint(key, f"{name}:{index}" if len(keys) > 1 else name) for index, key in enumerate(keys)]
 
     def name_of(self, key: Key) -> str:
         """The layer that computes a tensor."""

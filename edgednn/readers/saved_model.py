@@ -9,11 +9,8 @@ from pathlib import Path
 
 from edgednn import limits
 from edgednn.errors import EdgeDNNError
-from edgednn.part import WHOLE, Part
 from edgednn.readers import tflite
-from edgednn.readers.dataflow.walk import SourceProgram, translate
-from edgednn.readers.outline import Outline
-from edgednn.readers.source import Source
+from edgednn.readers.dataflow.walk import SourceProgram
 from firmware_sim.units import byte_size
 
 # Loading a SavedModel runs the part of it that restores variables, so ops with any other effect are refused first.
@@ -23,15 +20,7 @@ _FILE_READERS = ("ImmutableConst", "MatchingFiles", "ReadFile")
 _CHECKPOINT_WRITERS = ("MergeV2Checkpoints", "SaveV2")
 
 
-def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
-    return translate(_program(path), input_size, part)
-
-
-def read_outline(path: Path) -> Outline:
-    return _program(path).outline
-
-
-def _program(path: Path) -> SourceProgram:
+def open_model(path: Path) -> contextlib.nullcontext[SourceProgram]:
     folder = path if path.is_dir() else path.parent
     if find_spec("tensorflow") is None:
         raise EdgeDNNError(
@@ -48,7 +37,8 @@ def _program(path: Path) -> SourceProgram:
     # The converter shuffles the outputs. TensorFlow orders them by name, and output_10 belongs after output_9.
     numbered = all(port.name.removeprefix("output_").isdecimal() for port in program.outline.outputs)
     outputs = sorted(program.outline.outputs, key=lambda port: (numbered * len(port.name), port.name))
-    return replace(program, outline=replace(program.outline, outputs=outputs))
+    program.outline = replace(program.outline, outputs=outputs)
+    return contextlib.nullcontext(program)
 
 
 def _to_tflite(folder: Path) -> bytes:

@@ -3,32 +3,20 @@
 from collections.abc import Iterator
 from os import PathLike
 
-from edgednn.errors import EdgeDNNError
 from edgednn.part import WHOLE, Part
-from edgednn.readers import read, read_outline
+from edgednn.readers import open_model
 from edgednn.readers.outline import Outline, SourceOp
 from edgednn.readers.source import Source
 
 
 def read_trimmed(path: str | PathLike[str], input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
     """Where `part` leaves an end open, without a leading Lambda or Resizing and without a final argmax."""
-    as_given: Source | EdgeDNNError
-    try:
-        as_given = read(path, input_size, inputs=part.input, outputs=part.outputs)
-        outline = as_given.outline
-    except EdgeDNNError as refusal:
-        as_given, outline = refusal, read_outline(path)
-    # With an input size, the user says what a Resizing layer gets.
-    first = part.input or _after_preprocessing(outline, resizing=input_size is None)
-    trimmed = Part(first, part.outputs or outline.without_arg_max())
-    if trimmed != part:
-        source = read(path, input_size, inputs=trimmed.input, outputs=trimmed.outputs)
+    with open_model(path) as model:
+        # With an input size, the user says what a Resizing layer gets.
+        first = part.input or _after_preprocessing(model.outline, resizing=input_size is None)
+        source = model.read(input_size, Part(first, part.outputs or model.outline.without_arg_max()))
         # Only images have a preprocessing that can be found again.
-        if first == part.input or len(source.graph.input.shape) == 3:
-            return source
-    if isinstance(as_given, EdgeDNNError):
-        raise as_given
-    return as_given
+        return source if first == part.input or len(source.graph.input.shape) == 3 else model.read(input_size, part)
 
 
 def _after_preprocessing(outline: Outline, resizing: bool) -> str | None:

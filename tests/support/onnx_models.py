@@ -5,7 +5,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from edgednn.graph import ops
-from edgednn.readers import onnx
+from edgednn.readers import read
 
 
 class Builder:
@@ -49,7 +49,7 @@ class Builder:
     def check(self, folder, *outputs, tolerance=1e-4):
         """Reads the model, compares it with ONNX Runtime, and gives the Source."""
         path = self.save(folder, *outputs)
-        source = onnx.read(path)
+        source = read(path)
         x = self.random.normal(size=[size if isinstance(size, int) else 2 for size in self.shape]).astype(np.float32)
         for ours, theirs in zip(evaluate(source, x), run_onnx(path, x), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=tolerance, strict=True)

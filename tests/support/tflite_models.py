@@ -46,7 +46,7 @@ class Builder:
 
     def check(self, *outputs, tolerance=1e-4):
         data = self.dumps(*outputs)
-        source = reader.read_bytes(data, "model")
+        source = reader.parse(data, "model").read()
         compare_with_litert(source, data, self.random.normal(size=self.tensors[0].shape), tolerance)
         return source
 

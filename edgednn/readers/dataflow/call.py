@@ -10,8 +10,8 @@ import numpy as np
 from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph.layout import View
-from edgednn.readers.dataflow.quantization import Quantization
-from edgednn.readers.dataflow.resizing import Former
+from edgednn.readers.dataflow.quantization import SourceScales
+from edgednn.readers.dataflow.resizing import OriginalSizes
 from edgednn.readers.outline import SourceOp
 from firmware_sim.kernels import Array
 
@@ -25,9 +25,9 @@ _MOST_AXES = 12
 class Call:
     step: SourceOp
     inputs: Sequence[Value | None]
-    quantization: Quantization
+    quantization: SourceScales
     # Set where the model is read at another size than the file fixes.
-    former: Former | None = None
+    original: OriginalSizes | None = None
 
     @property
     def name(self) -> str:

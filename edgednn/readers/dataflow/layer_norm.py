@@ -7,7 +7,7 @@ from typing import Any
 
 from edgednn.errors import Refusal
 from edgednn.graph import compose
-from edgednn.graph.activations import LINEAR, RELU, RELU6
+from edgednn.graph.activations import TFLITE_CLIPS
 from edgednn.graph.layout import View, inverse
 from edgednn.readers.dataflow import layers
 from edgednn.readers.dataflow.batch import rearranging
@@ -41,8 +41,6 @@ def _spellings() -> Iterator[Pattern]:
 
 
 _SPELLINGS = tuple(_spellings())
-# That TFLite may have fused into the last operator.
-_ACTIVATIONS = {"NONE": LINEAR, "RELU": RELU, "RELU6": RELU6}
 
 
 def fuse_layer_norms(outline: Outline) -> Outline:
@@ -56,7 +54,7 @@ def _fused(outline: Outline, step: SourceOp) -> SourceOp:
         for found in _matches(outline, spelling, step.outputs[0], {}):
             axes, options = found["reduction"]
             operands = (found["x"], axes, *map(found.get, ("epsilon", "gamma", "beta", "two")))
-            activation = _ACTIVATIONS[step.options.get("activation", "NONE")]
+            activation = TFLITE_CLIPS[step.options.get("activation", "NONE")]
             return SourceOp(FUSED, step.name, operands, step.outputs, {**options, "activation": activation})
     return step
 
@@ -72,7 +70,7 @@ def _matches(outline: Outline, pattern: Pattern, key: Key, found: Bindings) -> I
     if not step or step.operator.upper().removeprefix("REDUCE") != operator or len(step.inputs) < len(operands):
         return
     # A variance may be kept from rounding below zero.
-    allowed = _ACTIVATIONS if pattern in _SPELLINGS else ("NONE", "RELU") if pattern in _VARIANCES else ("NONE",)
+    allowed = TFLITE_CLIPS if pattern in _SPELLINGS else ("NONE", "RELU") if pattern in _VARIANCES else ("NONE",)
     if step.options.get("activation", "NONE") not in allowed:
         return
     if operator == "MEAN":

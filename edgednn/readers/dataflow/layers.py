@@ -9,7 +9,7 @@ import numpy as np
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
-from edgednn.graph.activations import LINEAR, Activation, Leaky
+from edgednn.graph.activations import Activation, Leaky
 from edgednn.graph.layout import View, inverse, sample_shape
 from edgednn.readers.dataflow import moves
 from edgednn.readers.dataflow.batch import combining, rearranging
@@ -53,7 +53,6 @@ def conv(call: Call, x: View, weights: Array, window: Window) -> View:
         whole = conv(call, moves.batch_to_space(x, block), weights, replace(window, dilation=dilation))
         return moves.space_to_batch(whole, block)
     node, weights = map_of(x), finite(weights)
-    check_size([size + sum(sides) for size, sides in zip(node.shape, (*window.padding, (0, 0)), strict=True)])
     bias, scale = bias_of(call, 2, weights.shape[3]), output_scale(weights, call.weight_scale())
     op = ops.Conv(weights, bias, window, node.shape[2] // weights.shape[2], weight_scale=scale)
     return View.of(Node(op, (node,), call.name))
@@ -119,14 +118,12 @@ def matmul(call: Call, a: View, b: View) -> View:
 
 
 def pool(call: Call, op: ops.MaxPool | ops.AveragePool, x: View) -> View:
-    if call.former and not op.window.padded and call.former.maps.get(op.window.size) == x.shape[1:3]:
+    if call.original and not op.window.padded and call.original.maps.get(op.window.size) == x.shape[1:3]:
         # A window that was all of the map is so at any size.
         op = type(op)(Window((x.shape[1], x.shape[2])))
     if any(max(sides) >= span for sides, span in zip(op.window.padding, op.window.span, strict=True)):
         raise Refusal("its padding is as large as its window")
-    node = map_of(x)
-    check_size([size + sum(sides) for size, sides in zip(node.shape, (*op.window.padding, (0, 0)), strict=True)])
-    return View.of(Node(op, (node,), call.name))
+    return View.of(Node(op, (map_of(x),), call.name))
 
 
 def pointwise(x: View, build: Callable[[Node], Node]) -> View:
@@ -135,11 +132,9 @@ def pointwise(x: View, build: Callable[[Node], Node]) -> View:
 
 
 def activate(x: View, activation: Activation, name: str) -> View:
-    if activation == LINEAR:
-        return x
     if np.isnan([value for value in vars(activation).values() if not isinstance(value, str)]).any():
         raise Refusal("its activation has NaN for a parameter")
-    return pointwise(x, lambda node: Node(ops.Activate(activation), (node,), name))
+    return pointwise(x, lambda node: compose.activate(node, name, activation))
 
 
 def activation(function: Activation) -> Translation:
@@ -267,10 +262,7 @@ def reduce(kind: Reduction, x: Value, axes: Sequence[int], keep_axes: bool, name
     if not (chosen := [axis for axis in chosen if x.shape[axis] > 1]):
         return x.reshape(shape)
     arranged = Arrangement.of([x], chosen)
-    (source,) = arranged.nodes
-    node = compose.reduce(source, name, "max" if kind == "max" else "mean", map(arranged.axes.index, chosen), True)
-    if kind == "sum":
-        node = compose.affine(node, name, source.size // node.size)
+    node = compose.reduce(arranged.nodes[0], name, kind, map(arranged.axes.index, chosen), keep_axes=True)
     return arranged.view(node).reshape(shape)
 
 

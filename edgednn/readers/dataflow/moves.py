@@ -1,7 +1,7 @@
 """Selecting and rearranging values. Constants are computed on the spot, which folds shape arithmetic."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
+from edgednn.graph.channels import with_outputs
 from edgednn.graph.layout import Axes, View, inverse
 from edgednn.graph.shuffles import even_runs
 from edgednn.readers.dataflow.batch import AcrossSamples, full_shape, rearranging
@@ -53,8 +54,8 @@ class Arrangement:
 def reshape(call: Call, shape: Sequence[int]) -> Value:
     """The first operand in a shape that counts the whole batch. One size may be -1."""
     x = call.value()
-    if call.former:
-        return x.reshape(call.former.reshaped(x.shape))
+    if call.original:
+        return x.reshape(call.original.reshaped(x.shape))
     shape, count = list(shape), math.prod(full_shape(x))
     if shape.count(-1) == 1:
         shape[shape.index(-1)] = count // max(-math.prod(shape), 1)
@@ -135,8 +136,8 @@ def crop(x: Value, slices: dict[int, slice], name: str) -> Value:
 def sliced(call: Call, slices: dict[int, slice]) -> Value:
     """The first operand, cropped as the file says."""
     x = call.value()
-    if call.former:
-        slices = {axis: call.former.slice(axis, part, x.shape) for axis, part in slices.items()}
+    if call.original:
+        slices = {axis: call.original.slice(axis, part, x.shape) for axis, part in slices.items()}
     return crop(x, slices, call.name)
 
 
@@ -229,6 +230,14 @@ def pad_from_inside(x: Value, amounts: Sequence[Pair], mode: str, name: str) -> 
     return x
 
 
+def on_map(x: View, function: Callable[[View], View]) -> View:
+    """Hands a sequence (batch, length, channels) over as a map of one row."""
+    if x.ndim == 4:
+        return function(x)
+    result = function(x.reshape((x.shape[0], 1, *x.shape[1:])))
+    return result.reshape((result.shape[0], *result.shape[2:]))
+
+
 def space_to_batch(x: View, block: Pair) -> View:
     batch, height, width, channels = x.shape
     rows, columns = height // block[0], width // block[1]
@@ -258,10 +267,7 @@ def depth_to_space(x: View, block: int, name: str, channels_outermost: bool = Fa
         if not isinstance(conv := node.op, ops.Conv) or conv.groups > 1:
             return _unfolded(x, block, channels_outermost)
         order = np.arange(x.shape[3]).reshape(-1, block * block).T.ravel()
-        scale = None if conv.weight_scale is None else conv.weight_scale[order]
-        node = replace(
-            node, op=replace(conv, weights=conv.weights[..., order], bias=conv.bias[order], weight_scale=scale)
-        )
+        node = replace(node, op=with_outputs(conv, order))
     return View.of(Node(ops.DepthToSpace((block, block)), (node,), name))
 
 

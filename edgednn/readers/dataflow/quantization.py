@@ -19,7 +19,7 @@ _SMALLEST_SCALE = 1e-22
 
 
 @dataclass
-class Quantization:
+class SourceScales:
     # Of tensors that were integers, by the file's key for the tensor.
     scales: dict[Hashable, Array] = field(default_factory=dict)
     # Scale and zero point, for codes 0 to 255.

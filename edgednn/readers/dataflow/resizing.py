@@ -10,7 +10,7 @@ from firmware_sim.kernels.windows import Pair
 
 
 @dataclass(frozen=True)
-class Former:
+class OriginalSizes:
     """The shapes of an operator's computed operand and of its result at the file's own input size."""
 
     operand: Shape

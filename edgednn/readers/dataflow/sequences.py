@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from edgednn.errors import Refusal
-from edgednn.graph import Node, ops
+from edgednn.graph import Node, compose
 from edgednn.graph.activations import Activation
 from edgednn.graph.layout import View
 from edgednn.graph.recurrence import Apply
@@ -32,4 +32,4 @@ def require_plain(call: Call, states: Iterable[int], extras: Mapping[str, Iterab
 
 
 def applying(activation: Activation, name: str) -> Apply:
-    return lambda x: Node(ops.Activate(activation), (x,), name)
+    return lambda x: compose.activate(x, name, activation)

@@ -1,7 +1,7 @@
 """From a list of operators to a graph, with every problem reported at once."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Literal
@@ -12,15 +12,14 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError, Problem, Refusal, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.layout import View, channels_last, inverse, sample_shape
-from edgednn.part import Part
 from edgednn.readers.dataflow import layer_norm
 from edgednn.readers.dataflow.batch import AcrossSamples
 from edgednn.readers.dataflow.call import Call, Translation, Value, check_size
-from edgednn.readers.dataflow.quantization import Quantization
-from edgednn.readers.dataflow.resizing import Former
+from edgednn.readers.dataflow.quantization import SourceScales
+from edgednn.readers.dataflow.resizing import OriginalSizes
 from edgednn.readers.hints import WITHOUT_UNKNOWN_LAYER, with_cutting_hint
-from edgednn.readers.outline import Key, Outline, Port, SourceOp
-from edgednn.readers.source import Source
+from edgednn.readers.outline import Endpoint, Key, Outline, SourceOp
+from edgednn.readers.source import ModelFile, Source, with_input_size
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair
 from firmware_sim.units import byte_size
@@ -33,19 +32,53 @@ _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError)
 OpenShape = tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
-class SourceProgram:
+@dataclass
+class SourceProgram(ModelFile):
     outline: Outline
     format: Literal["tflite", "onnx"]
     # Of the tensor that is to be the input.
-    shape: Callable[[Port], OpenShape]
+    shape: Callable[[Endpoint], OpenShape]
     operators: Mapping[str, Translation]
     # For operators that users often meet and that have no translation.
     hints: Mapping[str, str]
     # A tensor that is stored in the file, and its scale if it was stored as integers.
     load: Callable[[Key], tuple[Array, Array | None]]
+    properties: Mapping[str, str] = field(default_factory=dict)
     # Applies whatever the file says about a computed tensor, apart from the operator that computes it.
-    finish: Callable[[Key, View, Quantization], View] = lambda key, view, quantization: view
+    finish: Callable[[Key, View, SourceScales], View] = lambda key, view, quantization: view
+
+    def __post_init__(self) -> None:
+        title, count = self.outline.title, len(self.outline.steps)
+        if not self.outline.outputs:
+            raise EdgeDNNError(f"{title} has no outputs. Export the model again.")
+        if count > limits.LAYERS:
+            raise EdgeDNNError(f"{title} has {count:,} operators; the limit is {limits.LAYERS:,}.")
+        self.outline = layer_norm.fuse_layer_norms(self.outline)
+        self.operators = {**self.operators, layer_norm.FUSED: layer_norm.translate_fused}
+
+    @np.errstate(all="ignore")
+    def translate(self, outline: Outline, input_size: Pair | None) -> Source:
+        shape = self.shape(outline.inputs[0])
+        try:
+            walk = self._best_walk(outline, shape, input_size, has_batch=True)
+        except AcrossSamples:
+            walk = self._best_walk(outline, (1, *shape), input_size, has_batch=False)
+        graph, entry = walk.graph, walk.entry
+        if resized := bool(input_size and len(graph.input.shape) == 3 and graph.input.shape[:2] != input_size):
+            batch, second, _, last = entry.shape
+            opened = (batch, second, None, None) if entry.channels_first else (batch, None, None, last)
+            graph = _Walk(self, outline, replace(entry, shape=opened), input_size, original=walk).graph
+        names, first = outline.output_names, entry.channels_first
+        return Source(graph, names, first, format=self.format, resized=resized, properties=self.properties)
+
+    def _best_walk(self, outline: Outline, shape: OpenShape, input_size: Pair | None, has_batch: bool) -> "_Walk":
+        """Neither format says where an input's channels are, so see whether the layers agree with a guess."""
+        first = _looks_channels_first(shape, self.format)
+        walk = _Walk(self, outline, _Entry(shape, first, has_batch), input_size)
+        if _starts_rearranged(walk.graph) and len(shape) > 2 and None not in shape[1:]:
+            other = _Walk(self, outline, _Entry(shape, not first, has_batch), input_size)
+            return min(walk, other, key=lambda each: _rearrangements(each.graph))
+        return walk
 
 
 @dataclass(frozen=True)
@@ -55,45 +88,7 @@ class _Entry:
     shape: OpenShape
     channels_first: bool
     # If not, the first axis of the shape is ours.
-    has_batch: bool = True
-
-
-def translate(program: SourceProgram, input_size: tuple[int, int] | None, part: Part) -> Source:
-    whole = program.outline
-    if not whole.outputs:
-        raise EdgeDNNError(f"{whole.title} has no outputs. Export the model again.")
-    if len(whole.steps) > limits.LAYERS:
-        raise EdgeDNNError(f"{whole.title} has {len(whole.steps):,} operators; the limit is {limits.LAYERS:,}.")
-    whole = layer_norm.fuse_layer_norms(whole)
-    outline = whole.cut(part)
-    if len(outline.inputs) != 1:
-        names = ", ".join(repr(port.name) for port in outline.inputs) or "none"
-        raise EdgeDNNError(f"{whole.title} has to have one input, but has: {names}. Join them into one tensor.")
-    operators = {**program.operators, layer_norm.FUSED: layer_norm.translate_fused}
-    program, shape = replace(program, outline=outline, operators=operators), program.shape(outline.inputs[0])
-
-    with np.errstate(all="ignore"):
-        try:
-            walk = _best_walk(program, _Entry(shape, _looks_channels_first(shape, program.format)), input_size)
-        except AcrossSamples:
-            shape = (1, *shape)
-            entry = _Entry(shape, _looks_channels_first(shape, program.format), has_batch=False)
-            walk = _best_walk(program, entry, input_size)
-        graph, first = walk.graph, walk.entry.channels_first
-        if resized := bool(input_size and len(graph.input.shape) == 3 and graph.input.shape[:2] != input_size):
-            opened = (*shape[:2], None, None) if first else (shape[0], None, None, shape[3])
-            graph = _Walk(program, replace(walk.entry, shape=opened), input_size, former=walk).graph
-    outputs = tuple(port.name for port in outline.outputs)
-    return Source(graph, outputs, first, format=program.format, outline=whole, part=part, resized=resized)
-
-
-def _best_walk(program: SourceProgram, guess: _Entry, input_size: Pair | None) -> "_Walk":
-    """Neither format says where an input's channels are, so see whether the layers agree with the guess."""
-    walk = _Walk(program, guess, input_size)
-    if _starts_rearranged(walk.graph) and len(guess.shape) > 2 and None not in guess.shape[1:]:
-        other = _Walk(program, replace(guess, channels_first=not guess.channels_first), input_size)
-        return min(walk, other, key=lambda each: _rearrangements(each.graph))
-    return walk
+    has_batch: bool
 
 
 def _looks_channels_first(shape: OpenShape, format: str) -> bool:
@@ -119,22 +114,20 @@ def _rearrangements(graph: Graph) -> tuple[int, int]:
 
 
 class _Walk:
-    """`former` is the walk at the file's own input size, if this one is at another."""
+    """`original` is the walk at the file's own input size, if this one is at another."""
 
     def __init__(
         self,
         program: SourceProgram,
+        outline: Outline,
         entry: _Entry,
-        input_size: tuple[int, int] | None,
-        former: "_Walk | None" = None,
+        input_size: Pair | None,
+        original: "_Walk | None" = None,
     ) -> None:
-        self.program = program
-        self.outline = outline = program.outline
-        self.entry = entry
-        self.former = former
+        self.program, self.outline, self.entry, self.original = program, outline, entry, original
         self.maps: dict[Pair, Pair] = {}
-        self.title = f"{outline.title} at {input_size[0]}x{input_size[1]}" if former and input_size else outline.title
-        self.quantization = Quantization()
+        self.title = f"{outline.title} at {input_size[0]}x{input_size[1]}" if original and input_size else outline.title
+        self.quantization = SourceScales()
         self.values: dict[Key, Value] = {}
         self.problems: list[Problem] = []
         # Tensors that are unknown because of a problem already on the list.
@@ -179,7 +172,7 @@ class _Walk:
         if self.lost.intersection(step.inputs):
             return
         inputs = [None if key is None else self._value(key) for key in step.inputs]
-        call = Call(step, inputs, self.quantization, self._former(step))
+        call = Call(step, inputs, self.quantization, self._original(step))
         results = self.program.operators[step.operator](call)
         scales = self.quantization.scales
         for key, result in zip(step.outputs, results if isinstance(results, list) else [results], strict=False):
@@ -197,15 +190,17 @@ class _Walk:
 
     def _store(self, key: Key, view: View) -> None:
         self.values[key] = replace(self.program.finish(key, view, self.quantization), batch=self.batch)
-        if self.former and isinstance(view.node.op, ops.Input | ops.Conv | ops.MaxPool | ops.AveragePool):
-            then = self.former.values[key]
+        if self.original and isinstance(view.node.op, ops.Input | ops.Conv | ops.MaxPool | ops.AveragePool):
+            then = self.original.values[key]
             if isinstance(then, View) and len(old := then.node.shape) == len(new := view.node.shape) == 3:
                 self.maps.setdefault((old[0], old[1]), (new[0], new[1]))
 
-    def _former(self, step: SourceOp) -> Former | None:
-        if not (self.former and (operands := self.outline.operands(step))):
+    def _original(self, step: SourceOp) -> OriginalSizes | None:
+        if not (self.original and (operands := self.outline.operands(step))):
             return None
-        return Former(self.former.values[operands[0]].shape, self.former.values[step.outputs[0]].shape, self.maps)
+        return OriginalSizes(
+            self.original.values[operands[0]].shape, self.original.values[step.outputs[0]].shape, self.maps
+        )
 
     def _value(self, key: Key) -> Value:
         if key not in self.values:
@@ -231,9 +226,7 @@ def _alike(first: View, second: View) -> bool:
 def _input(name: str, entry: _Entry, input_size: tuple[int, int] | None) -> View:
     declared, rank = entry.shape, len(entry.shape)
     order = channels_last(rank) if entry.channels_first else tuple(range(rank))
-    shape = [declared[axis] for axis in (order[1:] or order)]
-    if input_size and len(shape) in (2, 3):
-        shape[:-1] = [size or given for size, given in zip(shape[:-1], input_size[3 - len(shape) :], strict=True)]
+    shape = with_input_size([declared[axis] for axis in (order[1:] or order)], input_size)
     sizes = tuple(size for size in shape if size is not None)
     if len(sizes) < len(shape) and not entry.has_batch:
         raise Refusal(

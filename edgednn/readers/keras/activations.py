@@ -6,6 +6,7 @@ from typing import Any
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import CURVES, LINEAR, RELU, RELU6, Activation, Clip, Curve, Leaky
+from edgednn.graph.compose import activate
 from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
 
 FUNCTIONS: dict[str, Activation] = {
@@ -22,13 +23,6 @@ FUNCTIONS: dict[str, Activation] = {
 }
 
 NAMES = (*FUNCTIONS, "hard_sigmoid", "softmax", "log_softmax")
-
-
-def activate(x: Node, name: str, *activations: Activation) -> Node:
-    for activation in activations:
-        if activation != LINEAR:
-            x = Node(ops.Activate(activation), (x,), name)
-    return x
 
 
 def activation(layer: KerasLayer, key: str = "activation") -> Apply:

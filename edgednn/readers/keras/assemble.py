@@ -13,42 +13,41 @@ from edgednn.readers.hints import with_cutting_hint
 from edgednn.readers.keras import layers, operations
 from edgednn.readers.keras.flattening import FlatNetwork, flatten_network
 from edgednn.readers.keras.layer import MALFORMED, KerasLayer
-from edgednn.readers.keras.network import Call, LayerEntry, Network, flatten
+from edgednn.readers.keras.network import Arguments, KerasNetwork, LayerEntry, flatten
 from edgednn.readers.outline import Key, Outline, SourceOp
-from edgednn.readers.source import Source
+from edgednn.readers.source import ModelFile, Source, with_input_size
+from firmware_sim.kernels.windows import Pair
 
 
-def assemble(network: Network, title: str, input_size: tuple[int, int] | None, part: Part) -> Source:
-    flat = flatten_network(network, title)
-    outline = flat.outline.cut(part)
-    if len(outline.inputs) != 1:
-        raise EdgeDNNError(
-            f"{title} has {len(outline.inputs)} inputs ({', '.join(repr(port.name) for port in outline.inputs)}), and "
-            "a converted model takes one. Join them into one input and slice it inside the model."
-        )
-    (port,) = outline.inputs
-    assembler = _Assembler(flat)
-    for _, entry in network.leaves():
-        if entry.layer.kind == "InputLayer" and part.input is None:
-            assembler.prepare(entry)
-    if port.key in flat.outline.producers:
-        shape = _inner_shape(network, flat, port.key, outline)
-    else:
-        shape = network.input_shapes[port.name]
-    own = _input(shape, port.name, title, input_size)
-    values = assembler.run(outline, own)
-    resized = bool(input_size and len(own.shape) == 3 and own.shape[:2] != input_size and not assembler.problems)
-    if resized:
-        values = assembler.run(outline, _input([None, None, own.shape[2]], port.name, title, input_size), values)
-    if assembler.problems:
-        at_size = f" at {input_size[0]}x{input_size[1]}" if input_size and resized else ""
-        refusal = UnsupportedLayers(f"{title} has layers that cannot be converted{at_size}", assembler.problems)
-        raise with_cutting_hint(refusal, outline)
-    graph, names = Graph(tuple(values[port.key] for port in outline.outputs)), (port.name for port in outline.outputs)
-    return Source(graph, tuple(names), format="keras", outline=flat.outline, part=part, resized=resized)
+class KerasFile(ModelFile):
+    def __init__(self, network: KerasNetwork, attachments: dict[str, bytes], title: str) -> None:
+        self._network, self._attachments = network, attachments
+        self._flat = flatten_network(network, title)
+        self.outline = self._flat.outline
+
+    def translate(self, outline: Outline, input_size: Pair | None) -> Source:
+        (port,), title, assembler = outline.inputs, outline.title, _Assembler(self._flat)
+        if port.key in self.outline.producers:
+            shape = _inner_shape(self._network, self._flat, port.key, outline)
+        else:
+            shape = self._network.input_shapes[port.name]
+            for _, entry in self._network.leaves():
+                if entry.layer.kind == "InputLayer":
+                    assembler.prepare(entry)
+        own = _input(shape, port.name, title, input_size)
+        values = assembler.run(outline, own)
+        resized = bool(input_size and len(own.shape) == 3 and own.shape[:2] != input_size and not assembler.problems)
+        if resized:
+            values = assembler.run(outline, _input([None, None, own.shape[2]], port.name, title, input_size), values)
+        if assembler.problems:
+            at_size = f" at {input_size[0]}x{input_size[1]}" if input_size and resized else ""
+            refusal = UnsupportedLayers(f"{title} has layers that cannot be converted{at_size}", assembler.problems)
+            raise with_cutting_hint(refusal, outline)
+        graph = Graph(tuple(values[port.key] for port in outline.outputs))
+        return Source(graph, outline.output_names, format="keras", attachments=self._attachments, resized=resized)
 
 
-def _inner_shape(network: Network, flat: FlatNetwork, key: Key, part: Outline) -> list[Any] | None:
+def _inner_shape(network: KerasNetwork, flat: FlatNetwork, key: Key, part: Outline) -> list[Any] | None:
     """What the layers before a tensor make of the input. Those that cannot be read are taken to keep its shape."""
     if recorded := next((flat.calls[step][-1][0].input_shape for step in part.readers[key]), None):
         return recorded
@@ -80,9 +79,7 @@ def _mentions_resizing(step: SourceOp) -> bool:
 def _input(shape: list[Any] | None, name: str, title: str, size: tuple[int, int] | None) -> Node:
     if shape is None:
         raise EdgeDNNError(f"{title} was saved before it had an input shape. Begin it with keras.Input(shape).")
-    if size and len(shape) in (2, 3):
-        spatial = zip(shape[:-1], size[3 - len(shape) :], strict=True)
-        shape = [*(given if own is None else own for own, given in spatial), shape[-1]]
+    shape = with_input_size(shape, size)
     if None in shape:
         raise EdgeDNNError(
             f"The input {name!r} of {title} has the open shape {tuple(shape)}, and a microcontroller needs fixed "
@@ -120,8 +117,8 @@ class _Assembler:
                 self._functions[entry] = _prepare(entry)
         return self._functions[entry]
 
-    def run(self, outline: Outline, start: Node, former: dict[Key, Node] | None = None) -> dict[Key, Node]:
-        """Every tensor that follows from the input. `former` holds them at the file's own input size."""
+    def run(self, outline: Outline, start: Node, original: dict[Key, Node] | None = None) -> dict[Key, Node]:
+        """Every tensor that follows from the input. `original` holds them at the file's own input size."""
         values = {outline.inputs[0].key: start}
         for step in outline.steps:
             *parents, (entry, call) = self._calls[step]
@@ -134,7 +131,7 @@ class _Assembler:
                 if not operations.is_operation(entry):
                     call = _without_call_options(entry.layer, call)
                 if function and all(key in values for key in step.inputs):
-                    call, pooled = call.map(values.__getitem__), former and _still_global(step, former, values)
+                    call, pooled = call.map(values.__getitem__), original and _still_global(step, original, values)
                     results = flatten(pooled or function(*call.args, **call.kwargs))
                     if not all(isinstance(result, Node) for result in results):
                         raise Refusal("its result does not come from the model's input")
@@ -142,12 +139,12 @@ class _Assembler:
         return values
 
 
-def _still_global(step: SourceOp, former: dict[Key, Node], values: dict[Key, Node]) -> Node | None:
+def _still_global(step: SourceOp, original: dict[Key, Node], values: dict[Key, Node]) -> Node | None:
     """A pooling whose window was all of the map is so at any size."""
-    pool, x = former[step.outputs[0]].op, step.inputs[0]
+    pool, x = original[step.outputs[0]].op, step.inputs[0]
     if not isinstance(pool, ops.MaxPool | ops.AveragePool) or pool.window.padded:
         return None
-    if pool.window.size != former[x].shape[:2] or former[step.outputs[0]].inputs != (former[x],):
+    if pool.window.size != original[x].shape[:2] or original[step.outputs[0]].inputs != (original[x],):
         return None
     return compose.reduce(values[x], step.name, "max" if isinstance(pool, ops.MaxPool) else "mean", (0, 1), True)
 
@@ -158,7 +155,7 @@ def _prepare(step: LayerEntry) -> layers.Function:
     return operations.prepare(step.layer) if operations.is_operation(step) else layers.prepare(step.layer)
 
 
-def _without_call_options(layer: KerasLayer, call: Call) -> Call:
+def _without_call_options(layer: KerasLayer, call: Arguments) -> Arguments:
     """A layer's call, reduced to its inputs."""
     options = dict(call.kwargs)
     inputs, *positional = call.args or [options.pop("inputs")]
@@ -168,4 +165,4 @@ def _without_call_options(layer: KerasLayer, call: Call) -> Call:
         raise Refusal("it is called with training=True, so it never behaves as in inference", "Remove that argument.")
     if any(value is not None for value in flatten([positional, options])):
         raise Refusal(f"it is called with further arguments ({', '.join(options) or 'by position'})", "Remove them.")
-    return Call([inputs], {})
+    return Arguments([inputs], {})

@@ -15,17 +15,17 @@ from edgednn.errors import EdgeDNNError
 from edgednn.readers.identify import is_archive
 from edgednn.readers.keras import attachments, weights
 from edgednn.readers.keras.hdf5 import Store
-from edgednn.readers.keras.network import Network, parse
+from edgednn.readers.keras.network import KerasNetwork, parse
 from edgednn.readers.keras.vetting import multi_backend
 from firmware_sim.units import byte_size
 
-Contents = tuple[Network, dict[str, bytes]]
+Contents = tuple[KerasNetwork, dict[str, bytes]]
 
 # Far more than the largest permitted network takes, yet quick to parse.
 _CONFIG_BYTES = limits.LAYERS * 4096
 
 
-def open_model(path: Path) -> AbstractContextManager[Contents]:
+def open_contents(path: Path) -> AbstractContextManager[Contents]:
     """The network and the attachments. Weights are read on demand, for as long as the file is open."""
     return _open_zip(path) if is_archive(path) else _open_h5(path)
 
@@ -75,7 +75,7 @@ def _open_zip(path: Path) -> Iterator[Contents]:
             yield network, attachments.collect(archive.namelist(), unpack)
 
 
-def _parse(path: Path, config: str | bytes, version: str, backend: str = "tensorflow") -> Network:
+def _parse(path: Path, config: str | bytes, version: str, backend: str = "tensorflow") -> KerasNetwork:
     if len(config) > _CONFIG_BYTES:
         raise EdgeDNNError(f"The description of the network in {path} is over {byte_size(_CONFIG_BYTES)} long.")
     if not re.match(r"[23]\.", version):

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 
 from edgednn.errors import Refusal
-from edgednn.graph import Node, compose, ops
+from edgednn.graph import Node, compose
 from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_SAMPLE_STATISTICS, WITHOUT_UNKNOWN_LAYER
 from edgednn.readers.keras import activations, geometry, recurrent, scaling, weighted
 from edgednn.readers.keras.layer import Apply, KerasLayer, tensor_axes
@@ -47,7 +47,7 @@ def _concatenate(layer: KerasLayer) -> Function:
 
 def concatenate(name: str, inputs: list[Node], axis: Any) -> Node:
     (joined,) = tensor_axes(axis, len(inputs[0].shape))
-    return Node(ops.Concat(joined), tuple(inputs), name) if len(inputs) > 1 else inputs[0]
+    return compose.concat(inputs, name, joined)
 
 
 def _identity(layer: KerasLayer) -> Apply:

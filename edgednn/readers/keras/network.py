@@ -14,7 +14,7 @@ _BARE_LAYERS = ("InputLayer", "SpatialDropout")
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorRef:
     """One output of one call of a layer, in the same network."""
 
     layer: str
@@ -23,19 +23,19 @@ class Tensor:
 
 
 @dataclass
-class Call:
-    """The arguments are plain values, with `Tensor`s anywhere in them."""
+class Arguments:
+    """The arguments are plain values, with `TensorRef`s anywhere in them."""
 
     args: list[Any]
     kwargs: dict[str, Any]
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [item for item in flatten([self.args, self.kwargs]) if isinstance(item, Tensor)]
+    def tensors(self) -> list[TensorRef]:
+        return [item for item in flatten([self.args, self.kwargs]) if isinstance(item, TensorRef)]
 
-    def map(self, function: Callable[[Tensor], Any]) -> "Call":
+    def map(self, function: Callable[[TensorRef], Any]) -> "Arguments":
         """With each tensor replaced."""
-        return Call(*_map_tensors([self.args, self.kwargs], function))
+        return Arguments(*_map_tensors([self.args, self.kwargs], function))
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class LayerEntry:
     """A layer in its network. A nested model has a `body`."""
 
     layer: KerasLayer
-    body: "Network | None"
+    body: "KerasNetwork | None"
     # One of `keras.ops`, some of which share their class name with a layer.
     is_operation: bool = False
     # The user's own class, whatever its name.
@@ -55,12 +55,12 @@ class LayerEntry:
 
 
 # By the layer's name and the number of the call.
-Wiring = dict[tuple[str, int], tuple[LayerEntry, Call]]
-NamedTensors = list[tuple[str, Tensor]]
+Wiring = dict[tuple[str, int], tuple[LayerEntry, Arguments]]
+NamedTensors = list[tuple[str, TensorRef]]
 
 
 @dataclass(eq=False)
-class Network:
+class KerasNetwork:
     """A Sequential model has no wiring: each step feeds the next."""
 
     steps: list[LayerEntry]
@@ -86,9 +86,9 @@ def flatten(structure: Any) -> list[Any]:
     return [leaf for item in structure for leaf in flatten(item)] if isinstance(structure, list) else [structure]
 
 
-def _map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
+def _map_tensors(value: Any, function: Callable[[TensorRef], Any]) -> Any:
     match value:
-        case Tensor():
+        case TensorRef():
             return function(value)
         case list():
             return [_map_tensors(item, function) for item in value]
@@ -97,7 +97,7 @@ def _map_tensors(value: Any, function: Callable[[Tensor], Any]) -> Any:
     return value
 
 
-def parse(model: Any, keras_major: int, old_backend: str | None = None) -> Network:
+def parse(model: Any, keras_major: int, old_backend: str | None = None) -> KerasNetwork:
     if not _is_model(model):
         raise EdgeDNNError(
             f"The model is of class {model['class_name']!r}, whose network is Python code that the file does not hold. "
@@ -116,7 +116,7 @@ class _Parser:
         self._major = keras_major
         self._counter = count(1)
 
-    def network(self, model: Any, depth: int) -> Network:
+    def network(self, model: Any, depth: int) -> KerasNetwork:
         if depth > limits.NESTING:
             raise EdgeDNNError(f"The model nests models more than {limits.NESTING} deep, which is the limit.")
         # Keras 2.2 and earlier store a Sequential model as a bare list.
@@ -139,7 +139,7 @@ class _Parser:
         inputs = [tensor.layer for tensor in flatten(_with_tensors(config["input_layers"]))]
         outputs = _named(_with_tensors(config["output_layers"]))
         wiring, outputs = self._renumbered(by_name, wiring, outputs)
-        return Network(steps, False, {name: _input_shape(by_name[name]) for name in inputs}, outputs, wiring)
+        return KerasNetwork(steps, False, {name: _input_shape(by_name[name]) for name in inputs}, outputs, wiring)
 
     def _step(self, entry: Any, depth: int) -> LayerEntry:
         if next(self._counter) > limits.LAYERS:
@@ -168,19 +168,19 @@ class _Parser:
         # Only calls that lead to an output are saved, so the lowest number in use is the first.
         first = {x.layer: x.call for x in sorted(uses, key=lambda x: -x.call)}
 
-        def renumbered(x: Tensor) -> Tensor:
+        def renumbered(x: TensorRef) -> TensorRef:
             return replace(x, call=x.call - first[x.layer])
 
         wiring = {key: (step, call.map(renumbered)) for key, (step, call) in wiring.items()}
         return wiring, [(name, renumbered(x)) for name, x in outputs]
 
 
-def _sequential(steps: list[LayerEntry], built_shape: Any) -> Network:
+def _sequential(steps: list[LayerEntry], built_shape: Any) -> KerasNetwork:
     shape = _input_shape(steps[0]) if steps else None
     if shape is None and built_shape:
         shape = decode(built_shape)[1:]
     name = steps[0].layer.name if steps and steps[0].layer.kind == "InputLayer" else "input"
-    return Network(steps, True, {name: shape})
+    return KerasNetwork(steps, True, {name: shape})
 
 
 def _built_shape(entry: Any) -> list[Any] | None:
@@ -206,13 +206,13 @@ def _named(outputs: Any) -> NamedTensors:
     return [(tensor.layer, tensor) for tensor in flatten(outputs)]
 
 
-def _call(node: Any) -> Call:
+def _call(node: Any) -> Arguments:
     if isinstance(node, dict):
-        return Call(decode(node["args"]), decode(node["kwargs"]))
+        return Arguments(decode(node["args"]), decode(node["kwargs"]))
     # Keras 2 stores the first argument alone, and repeats the keywords after each tensor in it.
     kwargs: dict[str, Any] = {}
     first = _with_tensors(node, kwargs)
-    return Call([first], {key: _with_tensors(decode(value)) for key, value in kwargs.items()})
+    return Arguments([first], {key: _with_tensors(decode(value)) for key, value in kwargs.items()})
 
 
 def _with_tensors(value: Any, kwargs: dict[str, Any] | None = None) -> Any:
@@ -221,7 +221,7 @@ def _with_tensors(value: Any, kwargs: dict[str, Any] | None = None) -> Any:
         case [str(layer), int(call), index, *keywords]:
             if kwargs is not None:
                 kwargs.update(*keywords)
-            return decode(index) if layer == "_CONSTANT_VALUE" else Tensor(layer, call, index)
+            return decode(index) if layer == "_CONSTANT_VALUE" else TensorRef(layer, call, index)
         case {"class_name": "__tuple__"}:
             return _with_tensors(decode(value), kwargs)
         case list():
@@ -237,7 +237,7 @@ def decode(value: Any) -> Any:
         case list():
             return [decode(item) for item in value]
         case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, index]}}:
-            return Tensor(layer, call, index)
+            return TensorRef(layer, call, index)
         case {"class_name": "__tuple__" | "__numpy__" | "__tensor__", "config": {"value": inner}}:
             return decode(inner)
         case {"class_name": "__tuple__" | "TensorShape", "items": inner} | {"class_name": "__tuple__", "config": inner}:

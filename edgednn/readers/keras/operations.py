@@ -14,8 +14,8 @@ from typing import Any, Literal
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.graph.activations import Clip, Curve, Leaky
+from edgednn.graph.compose import activate
 from edgednn.readers.keras import activations
-from edgednn.readers.keras.activations import activate
 from edgednn.readers.keras.layer import KerasLayer, tensor_axes
 from edgednn.readers.keras.layers import Function, concatenate, unsupported
 from edgednn.readers.keras.network import LayerEntry
@@ -34,8 +34,7 @@ def _bias_add(layer: KerasLayer, x: Node, y: Any, data_format: str = "NHWC") -> 
 def _reduce(
     kind: Literal["mean", "max", "sum"], layer: KerasLayer, x: Node, axis: Any = None, keepdims: bool = False
 ) -> Node:
-    result = compose.reduce(x, layer.name, "max" if kind == "max" else "mean", _axes(axis, x), keepdims)
-    return compose.affine(result, layer.name, x.size / result.size) if kind == "sum" else result
+    return compose.reduce(x, layer.name, kind, _axes(axis, x), keepdims)
 
 
 def _named_activation(function: str, layer: KerasLayer, x: Node) -> Node:

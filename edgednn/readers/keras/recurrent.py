@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from edgednn.errors import Refusal
-from edgednn.graph import Node, compose, ops
-from edgednn.graph.recurrence import Cell, GruCell, LstmCell, split_gates, stack, unroll
+from edgednn.graph import Node, compose
+from edgednn.graph.recurrence import Cell, GruCell, LstmCell, split_gates, unroll
 from edgednn.readers.hints import WITH_ZERO_STATE
 from edgednn.readers.keras.activations import activation
 from edgednn.readers.keras.layer import KerasLayer
@@ -44,7 +44,7 @@ def recurrent(layer: KerasLayer, flipped: bool = False) -> Callable[..., list[No
             raise Refusal("it is given an initial state", WITH_ZERO_STATE)
         rows, state = unroll(cell, x, backwards)
         final = [compose.reshape(part, layer.name, [-1]) for part in state]
-        output = stack(rows[::-1] if backwards != flipped else rows, layer.name) if all_steps else final[0]
+        output = compose.concat(rows[::-1] if backwards != flipped else rows, layer.name, 0) if all_steps else final[0]
         return [output, *final * with_state]
 
     return apply
@@ -77,7 +77,7 @@ def bidirectional(layer: KerasLayer) -> Callable[..., list[Node]]:
         if layer.config.get("merge_mode", mode) is None:
             return [forward, backward, *first, *second]
         if mode == "concat":
-            merged = Node(ops.Concat(len(forward.shape) - 1), (forward, backward), layer.name)
+            merged = compose.concat((forward, backward), layer.name, len(forward.shape) - 1)
         else:
             merged = compose.arithmetic(_MERGES[mode], forward, backward, layer.name)
         return [compose.affine(merged, layer.name, 0.5) if mode == "ave" else merged, *first, *second]

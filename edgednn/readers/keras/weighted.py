@@ -1,11 +1,9 @@
 """Dense layers, convolutions and poolings. A 1-D layer is the 2-D one on a map of one row."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from edgednn import limits
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
 from edgednn.readers.keras.activations import activation
@@ -141,9 +139,6 @@ def _pad(layer: KerasLayer, window: Window, padding: str, x: Node) -> Window:
             _require_same_padding(layer, before, span)
     elif padding == "causal":
         window = replace(window, padding=((0, 0), (window.span[1] - 1, 0)))
-    padded = math.prod(extent + sum(sides) for extent, sides in zip(x.shape, window.padding, strict=False))
-    if padded * x.shape[-1] > limits.TENSOR_ELEMENTS:
-        raise Refusal(f"its padded input has more than {limits.TENSOR_ELEMENTS:,} elements", "Use a smaller window.")
     return window
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from edgednn.readers.keras.hdf5 import Store
 from edgednn.readers.keras.layer import KerasLayer
-from edgednn.readers.keras.network import Network
+from edgednn.readers.keras.network import KerasNetwork
 
 _WEIGHTED_KINDS = re.compile(
     r"Dense|(Depthwise|Separable)?Conv\dD(Transpose)?|PReLU|(Batch|Layer)?Normalization(V\d)?"
@@ -18,7 +18,7 @@ _CELL_SCOPE = re.compile(r"(/(for|back)ward_[^/]+)?/(lstm|gru|simple_rnn)_cell(_
 _OWNERS = ("", "/cell", "/forward_layer/cell", "/backward_layer/cell")
 
 
-def bind_by_name(network: Network, store: Store) -> None:
+def bind_by_name(network: KerasNetwork, store: Store) -> None:
     """In an .h5 file each top-level layer has a group of its name, and a nested model has all its arrays in one."""
     groups = set(store.paths)
     if network.is_sequential and "model_weights" in groups:
@@ -31,7 +31,7 @@ def bind_by_name(network: Network, store: Store) -> None:
                 layer.stored = {_role(name): partial(store.array, f"{group}/{name}") for name in own}
 
 
-def _name_nested_models(network: Network, names: list[str]) -> None:
+def _name_nested_models(network: KerasNetwork, names: list[str]) -> None:
     """Up to Keras 2.2.2 a Sequential model's config has no name, so only the order of the groups tells its own."""
     known = {step.layer.config.get("name") for step in network.steps}
     unnamed = [step for step in network.steps if "name" not in step.layer.config]
@@ -44,7 +44,7 @@ def _role(name: str) -> str:
     return "backward_" * ("/backward_" in name) + name.rpartition("/")[2].partition(":")[0]
 
 
-def _share_out(network: Network, names: list[str]) -> dict[KerasLayer, list[str]]:
+def _share_out(network: KerasNetwork, names: list[str]) -> dict[KerasLayer, list[str]]:
     """Divide a nested model's arrays, which are named like "model/layer/kernel:0", among its layers."""
     by_scope, by_ending = defaultdict(list), defaultdict(list)
     for name in names:
@@ -73,7 +73,7 @@ def _all_trainable(layers: Iterable[KerasLayer]) -> bool:
     return all(layer.config.get("trainable", True) for layer in layers)
 
 
-def bind_by_class(network: Network, store: Store) -> None:
+def bind_by_class(network: KerasNetwork, store: Store) -> None:
     """In a .keras file the groups go by class and count, as in "layers/conv2d_1/vars/0", whatever the layers' names."""
     arrays: dict[str, dict[int, str]] = defaultdict(dict)
     for path in store.paths:
@@ -84,7 +84,7 @@ def bind_by_class(network: Network, store: Store) -> None:
             arrays[group][int(index)] = path
     seen: dict[tuple[str, str], KerasLayer] = {}
 
-    def bind(network: Network, prefix: str, is_repeat: bool) -> None:
+    def bind(network: KerasNetwork, prefix: str, is_repeat: bool) -> None:
         counts: Counter[str] = Counter()
         for step in network.steps:
             if step.is_operation:

@@ -1,7 +1,7 @@
 """ONNX files."""
 
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,35 +9,23 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, shape_inference
 
 from edgednn.errors import EdgeDNNError, Refusal
-from edgednn.part import WHOLE, Part
 from edgednn.readers.dataflow.names import short_names
-from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
+from edgednn.readers.dataflow.walk import OpenShape, SourceProgram
 from edgednn.readers.onnx import opsets, protobuf
 from edgednn.readers.onnx.integers import mark_integer_arithmetic
 from edgednn.readers.onnx.operators import HINTS, OPERATORS
 from edgednn.readers.onnx.unit_length import fuse_unit_length
-from edgednn.readers.outline import Key, Outline, Port, SourceOp
-from edgednn.readers.source import Source
+from edgednn.readers.outline import Endpoint, Key, Outline, SourceOp
 from firmware_sim.kernels import Array
 
-__all__ = ["OPERATORS", "read", "read_outline"]
+__all__ = ["OPERATORS", "open_model"]
 
 _BYTES = (TensorProto.INT8, TensorProto.UINT8)
 _INPUT_TYPES = ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8")
 
 
-def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
-    model = protobuf.parse(path)
-    properties = {protobuf.text(entry.key): protobuf.text(entry.value) for entry in model.metadata_props}
-    return replace(translate(_program(model, path), input_size, part), properties=properties)
-
-
-def read_outline(path: Path) -> Outline:
-    return _program(protobuf.parse(path), path).outline
-
-
-def _program(model: ModelProto, path: Path) -> SourceProgram:
-    model, opset = opsets.in_known_opset(model, path)
+def open_model(path: Path) -> nullcontext[SourceProgram]:
+    model, opset = opsets.in_known_opset(protobuf.parse(path), path)
     graph = model.graph
     _spell_out_input_zero_points(graph)
     stored: dict[Key, TensorProto] = {tensor.name: tensor for tensor in graph.initializer}
@@ -63,8 +51,8 @@ def _program(model: ModelProto, path: Path) -> SourceProgram:
     tensors = (key for node in graph.node for key in node.output)
     outline = Outline(
         str(path),
-        [Port(value.name, name) for value, name in zip(inputs, names, strict=False)],
-        [Port(value.name, protobuf.text(value.name)) for value in graph.output],
+        [Endpoint(value.name, name) for value, name in zip(inputs, names, strict=False)],
+        [Endpoint(value.name, protobuf.text(value.name)) for value in graph.output],
         fuse_unit_length(steps),
         aliases=[
             *(replace(step, name=protobuf.text(node.name)) for step, node in zip(steps, graph.node, strict=True)),
@@ -74,7 +62,8 @@ def _program(model: ModelProto, path: Path) -> SourceProgram:
     )
     integers: set[Key] = {value.name for value in inputs if value.type.tensor_type.elem_type in _BYTES}
     outline = replace(outline, steps=list(mark_integer_arithmetic(outline, integers)))
-    return SourceProgram(outline, "onnx", partial(_shape, model, path), OPERATORS, HINTS, load=load)
+    properties = {protobuf.text(entry.key): protobuf.text(entry.value) for entry in model.metadata_props}
+    return nullcontext(SourceProgram(outline, "onnx", partial(_shape, model, path), OPERATORS, HINTS, load, properties))
 
 
 def _spell_out_input_zero_points(graph: GraphProto) -> None:
@@ -115,7 +104,7 @@ def _path(node: NodeProto) -> str:
     return name
 
 
-def _shape(model: ModelProto, path: Path, port: Port) -> OpenShape:
+def _shape(model: ModelProto, path: Path, port: Endpoint) -> OpenShape:
     values = list(model.graph.input)
     if all(value.name != port.key for value in values):
         # Its C++ errors share no narrower base class. The shape is then unknown.

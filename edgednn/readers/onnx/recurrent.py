@@ -3,10 +3,10 @@
 import numpy as np
 
 from edgednn.errors import Refusal
-from edgednn.graph import Node, ops
+from edgednn.graph import Node, compose
 from edgednn.graph.activations import RELU, SIGMOID, TANH, Activation
 from edgednn.graph.layout import View
-from edgednn.graph.recurrence import Apply, Cell, GruCell, LstmCell, split_gates, stack, unroll
+from edgednn.graph.recurrence import Apply, Cell, GruCell, LstmCell, split_gates, unroll
 from edgednn.readers.dataflow.call import Call, Value
 from edgednn.readers.dataflow.layers import finite
 from edgednn.readers.dataflow.sequences import applying, require_plain, sequence_of
@@ -59,10 +59,9 @@ def recurrent(call: Call) -> list[Value]:
     runs = [unroll(_cell(call, index), x, backwards) for index, backwards in enumerate(directions)]
 
     def joined(parts: tuple[Node, ...], *leading: int) -> View:
-        node = Node(ops.Concat(1), parts, call.name) if len(parts) > 1 else parts[0]
-        return View.of(node, (*leading, parts[0].shape[1]))
+        return View.of(compose.concat(parts, call.name, 1), (*leading, parts[0].shape[1]))
 
     count = len(directions)
     outer, inner = ((steps, count, 1), (count, 1)) if time_major else ((1, steps, count), (1, count))
-    outputs = joined(tuple(stack(rows, call.name) for rows, _ in runs), *outer)
+    outputs = joined(tuple(compose.concat(rows, call.name, 0) for rows, _ in runs), *outer)
     return [outputs, *(joined(parts, *inner) for parts in zip(*(state for _, state in runs), strict=True))]

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, ops
-from edgednn.graph.layout import View, channels_last
+from edgednn.graph.layout import View, channels_last, inverse
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value, axis_of, check_size
@@ -27,11 +28,8 @@ def _on_map(translate: Callable[[Call, View], View]) -> Translation:
         x = call.view()
         if x.ndim not in (3, 4):
             raise Refusal(f"only 1-D and 2-D {call.step.operator} is supported, but its input has shape {x.shape}")
-        last = x.transpose(channels_last(x.ndim))
-        if x.ndim == 4:
-            return translate(call, last).transpose((0, 3, 1, 2))
-        result = translate(call, last.reshape((last.shape[0], 1, *last.shape[1:])))
-        return result.reshape((result.shape[0], *result.shape[2:])).transpose((0, 2, 1))
+        order = channels_last(x.ndim)
+        return moves.on_map(x.transpose(order), partial(translate, call)).transpose(inverse(order))
 
     return channels_first
 
@@ -151,9 +149,9 @@ def resize(call: Call) -> Value:
         raise Refusal(f"this {mode} Resize is not supported", "Use nearest or bilinear, stretched to the size.")
     axes = [axis_of(axis, x.ndim) for axis in options.get("axes", range(x.ndim))]
     if sizes := call.integers(3):
-        if call.former and x.ndim == 4:
-            spatial = (2, 3) if call.former.operand[1] == call.former.result[1] else (1, 2)
-            new = dict(zip(spatial, call.former.size(spatial, x.shape), strict=True))
+        if call.original and x.ndim == 4:
+            spatial = (2, 3) if call.original.operand[1] == call.original.result[1] else (1, 2)
+            new = dict(zip(spatial, call.original.size(spatial, x.shape), strict=True))
             sizes = [new.get(axis, full_shape(x)[axis]) for axis in axes]
         targets = {axis: (size, size / x.shape[axis]) for axis, size in zip(axes, sizes, strict=True)}
         # Exporters write the batch size of their example, even where they leave it open.
@@ -185,7 +183,7 @@ def resize(call: Call) -> Value:
             ):
                 last = x.transpose(order)
                 node = last.as_node((*_pair(last.shape[1:-1], 1), last.shape[-1]))
-                return View.of(Node(op, (node,), call.name), tuple(size)).transpose(np.argsort(order).tolist())
+                return View.of(Node(op, (node,), call.name), tuple(size)).transpose(inverse(order))
     if mode == "linear":
         raise Refusal("this Resize samples between the supported alignments", "Give the output's size, not a scale.")
     result: Value = x

@@ -1,40 +1,31 @@
 """TFLite files: float32, float16, hybrid, int8 and uint8."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from edgednn.errors import EdgeDNNError, Refusal
 from edgednn.graph.layout import View
-from edgednn.part import WHOLE, Part
 from edgednn.readers.dataflow.names import short_names
-from edgednn.readers.dataflow.quantization import Quantization, dequantize
-from edgednn.readers.dataflow.walk import OpenShape, SourceProgram, translate
-from edgednn.readers.outline import Key, Outline, Port, SourceOp
-from edgednn.readers.source import Source
+from edgednn.readers.dataflow.quantization import SourceScales, dequantize
+from edgednn.readers.dataflow.walk import OpenShape, SourceProgram
+from edgednn.readers.outline import Endpoint, Key, Outline, SourceOp
 from edgednn.readers.tflite.loops import unrolled
 from edgednn.readers.tflite.operators import HINTS, OPERATORS
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import tflite
 from firmware_sim.kernels import Array
 
-__all__ = ["OPERATORS", "parse", "read", "read_bytes", "read_outline"]
+__all__ = ["OPERATORS", "open_model", "parse"]
 
 _FLOATS = ("float32", "float16", "float64")
 _CONSTANT_TYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64", "bool")
 _OTHER_TYPES = "Convert the model in float32, float16 or int8."
 
 
-def read(path: Path, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
-    return read_bytes(path.read_bytes(), str(path), input_size, part)
-
-
-def read_bytes(data: bytes, name: str, input_size: tuple[int, int] | None = None, part: Part = WHOLE) -> Source:
-    return translate(parse(data, name), input_size, part)
-
-
-def read_outline(path: Path) -> Outline:
-    return parse(path.read_bytes(), str(path)).outline
+def open_model(path: Path) -> nullcontext[SourceProgram]:
+    return nullcontext(parse(path.read_bytes(), str(path)))
 
 
 def parse(data: bytes, name: str) -> SourceProgram:
@@ -66,8 +57,8 @@ def parse(data: bytes, name: str) -> SourceProgram:
     ]
     outline = Outline(
         name,
-        [Port(key, layer) for key, layer in zip(model.inputs, names[len(steps) :], strict=True)],
-        [Port(key, paths[key]) for key in model.outputs],
+        [Endpoint(key, layer) for key, layer in zip(model.inputs, names[len(steps) :], strict=True)],
+        [Endpoint(key, paths[key]) for key in model.outputs],
         steps,
         aliases=[SourceOp("", tensor.name, (key,), (key,)) for key, tensor in tensors.items()],
         constant=lambda key: _constant(tensors[key])[0],
@@ -106,7 +97,7 @@ def _constant(tensor: tflite.Tensor) -> tuple[Array, Array | None]:
     return dequantize(tensor.data, qparams.scales, qparams.zero_points, qparams.axis), qparams.scales
 
 
-def _stored_as(tensor: tflite.Tensor, view: View, quantization: Quantization) -> View:
+def _stored_as(tensor: tflite.Tensor, view: View, quantization: SourceScales) -> View:
     """A uint8 tensor without a scale is raw pixels on their way to a CAST."""
     qparams = tensor.quantization
     if tensor.type in _FLOATS or (qparams is None and tensor.type == "uint8"):

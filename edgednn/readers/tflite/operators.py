@@ -6,9 +6,21 @@ import numpy as np
 
 from edgednn.errors import Refusal
 from edgednn.graph import Node, compose, ops
-from edgednn.graph.activations import HARD_SWISH, LINEAR, RELU, RELU6, SIGMOID, TANH, Activation, Clip, Curve, Leaky
+from edgednn.graph.activations import (
+    HARD_SWISH,
+    LINEAR,
+    RELU,
+    RELU6,
+    SIGMOID,
+    TANH,
+    TFLITE_CLIPS,
+    Activation,
+    Clip,
+    Curve,
+    Leaky,
+)
 from edgednn.graph.layout import View
-from edgednn.graph.recurrence import LstmCell, split_gates, stack, unroll
+from edgednn.graph.recurrence import LstmCell, split_gates, unroll
 from edgednn.readers.dataflow import layers, moves
 from edgednn.readers.dataflow.batch import full_shape, rearranging
 from edgednn.readers.dataflow.call import Call, Translation, Value
@@ -17,13 +29,7 @@ from edgednn.readers.hints import WITHOUT_ARG_MAX, WITHOUT_BOX_DECODING
 from firmware_sim.kernels import Array
 from firmware_sim.kernels.windows import Pair, Window
 
-_FUSED: dict[str, Activation] = {
-    "NONE": LINEAR,
-    "RELU": RELU,
-    "RELU6": RELU6,
-    "RELU_N1_TO_1": Clip(-1.0, 1.0),
-    "TANH": TANH,
-}
+_FUSED: dict[str, Activation] = {**TFLITE_CLIPS, "TANH": TANH}
 _MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
@@ -56,9 +62,9 @@ def _conv(order: tuple[int, ...]) -> Translation:
 def _transpose_conv(call: Call) -> View:
     shape, weights = tuple(call.integers(0)), call.constant(1).transpose(1, 2, 3, 0)
     x = call.view(2)
-    if call.former:
+    if call.original:
         strides = (0, call.options["stride_h"], call.options["stride_w"], 0)
-        shape = tuple(np.add(shape, np.subtract(x.shape, call.former.operand) * strides).tolist())
+        shape = tuple(np.add(shape, np.subtract(x.shape, call.original.operand) * strides).tolist())
     return layers.transposed_conv(call, x, weights, 3, _window(call, weights.shape, shape), (shape[1], shape[2]))
 
 
@@ -111,7 +117,7 @@ def _lstm(call: Call) -> View:
     clip = Clip(-bound, bound) if bound > 0 else LINEAR
     cell = LstmCell(call.name, split_gates(4, kernel, recurrent, biases), activate, squash, clip)
     rows, _ = unroll(cell, sequence_of(call, call.options["time_major"]))
-    return View.of(stack(rows, call.name), (*call.view().shape[:2], len(recurrent)))
+    return View.of(compose.concat(rows, call.name, 0), (*call.view().shape[:2], len(recurrent)))
 
 
 def _pool(kind: type[ops.MaxPool | ops.AveragePool]) -> Translation:
@@ -127,7 +133,7 @@ def _reduce(kind: layers.Reduction) -> Translation:
 
 
 def _resize(call: Call) -> View:
-    height, width = call.former.size((1, 2), call.view().shape) if call.former else call.integers(1)
+    height, width = call.original.size((1, 2), call.view().shape) if call.original else call.integers(1)
     corners, centres = call.options["align_corners"], call.options["half_pixel_centers"]
     if corners and centres:
         raise Refusal("it asks for both aligned corners and half-pixel centres")
@@ -225,14 +231,11 @@ def _gather(call: Call) -> Value:
 
 
 def _in_blocks(call: Call, x: Value, move: Callable[[View, Pair], View]) -> View:
-    """Takes a sequence as a map of one row."""
     block = call.integers(1)
     if not isinstance(x, View) or (x.ndim, len(block)) not in ((4, 2), (3, 1)):
         raise Refusal(f"{call.step.operator} is supported on maps and sequences only")
-    if x.ndim == 4:
-        return move(x, (block[0], block[1]))
-    result = move(x.reshape((x.shape[0], 1, *x.shape[1:])), (1, block[0]))
-    return result.reshape((result.shape[0], *result.shape[2:]))
+    *_, rows, columns = 1, *block
+    return moves.on_map(x, lambda planes: move(planes, (rows, columns)))
 
 
 def _space_to_batch(call: Call) -> View:

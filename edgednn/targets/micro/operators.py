@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgednn.graph import Node, ops
-from edgednn.graph.activations import LINEAR, RELU, RELU6, Activation, Clip, Curve, Leaky
+from edgednn.graph.activations import LINEAR, RELU, TFLITE_CLIPS, Activation, Clip, Curve, Leaky
 from edgednn.quantize.contract import Quantized
 from edgednn.targets.micro.builder import Builder
 from edgednn.targets.micro.padding import is_depthwise, padding_mode, written_window
@@ -20,7 +20,6 @@ from firmware_sim.kernels.windows import Pair, Window
 LOWEST = -128
 HIGHEST = 127
 
-_FUSED = {"RELU6": RELU6, "RELU": RELU, "RELU_N1_TO_1": Clip(-1.0, 1.0), "NONE": LINEAR}
 _CURVES = {"sigmoid": "LOGISTIC", "tanh": "TANH", "hard_swish": "HARD_SWISH", "elu": "ELU"}
 _ARITHMETIC: dict[type[ops.Op], str] = {ops.Add: "ADD", ops.Subtract: "SUB", ops.Multiply: "MUL"}
 _PLAIN: dict[type[ops.Op], str] = {
@@ -188,8 +187,8 @@ class NodeWriter:
             computable = np.isinf(fused.high) or fused.high / self.output.scale < 2**30
             return bool(encloses and computable and floor <= low.min() and ceiling >= high.max())
 
-        name = next(name for name, fused in _FUSED.items() if lenient(fused))
-        return self._bounded(kind, inputs, clip, _FUSED[name], activation=name, **options)
+        name = next(name for name, fused in TFLITE_CLIPS.items() if lenient(fused))
+        return self._bounded(kind, inputs, clip, TFLITE_CLIPS[name], activation=name, **options)
 
     def _bounded(self, kind: str, inputs: Sequence[int], clip: Clip, built_in: Clip, **options: Any) -> int:
         """An operator that clips to `built_in`, then MAXIMUM and MINIMUM for whatever of `clip` is left."""

@@ -11,7 +11,7 @@ from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.graph import ops
 from edgednn.graph.activations import LINEAR, RELU, RELU6, Clip
 from edgednn.graph.simplify import simplify
-from edgednn.readers import onnx
+from edgednn.readers import read
 from edgednn.readers.dataflow.names import short_names
 from tests.support.damage import survivors
 from tests.support.onnx_models import Builder, evaluate, fake_quantize, nodes_of, run_onnx, varied_model
@@ -20,7 +20,7 @@ from tests.support.onnx_models import Builder, evaluate, fake_quantize, nodes_of
 @pytest.mark.parametrize("name", ["torch_resnet", "torch_resnet_legacy", "torch_mlp"])
 def test_pytorch_exports(name, corpus):
     path = corpus / "onnx" / f"{name}.onnx"
-    source = onnx.read(path)
+    source = read(path)
     x = np.moveaxis(np.random.default_rng(0).random((1, *source.graph.input.shape), np.float32), -1, 1)
 
     np.testing.assert_allclose(evaluate(source, x)[0], run_onnx(path, x)[0], atol=1e-4)
@@ -77,7 +77,7 @@ def test_qdq_keeps_its_scales_and_spells_out_activations(scale, zero_point, acti
 @pytest.mark.parametrize(("stored", "zero_point"), [(TensorProto.UINT8, 0), (TensorProto.INT8, 128)])
 def test_an_integer_input_keeps_its_scale_without_a_zero_point(stored, zero_point, tmp_path):
     m = Builder([1, 4], input_type=stored)
-    qparams = onnx.read(m.save(tmp_path, m.Relu(m.DequantizeLinear("x", 0.25)))).graph.input.qparams
+    qparams = read(m.save(tmp_path, m.Relu(m.DequantizeLinear("x", 0.25)))).graph.input.qparams
     assert (qparams.scale[0], qparams.zero_point) == (0.25, zero_point)
 
 
@@ -97,7 +97,7 @@ def test_every_problem_is_listed_at_once(tmp_path):
     m.Einsum("x", equation="abcd->abcd", name="unused")
 
     with pytest.raises(UnsupportedLayers) as caught:
-        onnx.read(m.save(tmp_path, scores, wide, m.Sqrt("x", name="root")))
+        read(m.save(tmp_path, scores, wide, m.Sqrt("x", name="root")))
 
     found = {problem.layer: problem.explanation for problem in caught.value.problems}
     expected = {
@@ -127,15 +127,15 @@ def test_every_problem_is_listed_at_once(tmp_path):
 def test_huge_tensors_are_refused_before_they_are_made(build, tmp_path):
     model = Builder([1, 3, 8, 8])
     with pytest.raises(UnsupportedLayers, match="elements"):
-        onnx.read(model.save(tmp_path, build(model)))
+        read(model.save(tmp_path, build(model)))
 
 
 def test_an_open_image_size_has_to_be_given(tmp_path):
     model = Builder(["n", 3, "height", "width"])
     path = model.save(tmp_path, model.Conv("x", model.weights(2, 3, 3, 3)))
     with pytest.raises(EdgeDNNError, match="input size"):
-        onnx.read(path)
-    assert onnx.read(path, (10, 12)).graph.outputs[0].shape == (2, 8, 10)
+        read(path)
+    assert read(path, (10, 12)).graph.outputs[0].shape == (2, 8, 10)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_unreadable_models_are_explained(change, words, tmp_path):
     change(model)
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(EdgeDNNError, match=words):
-        onnx.read(tmp_path / "model.onnx")
+        read(tmp_path / "model.onnx")
 
 
 @pytest.fixture
@@ -171,7 +171,7 @@ def with_external_data(tmp_path):
 
 def test_external_data_beside_the_model(with_external_data):
     x = np.ones((1, 4), np.float32)
-    np.testing.assert_allclose(evaluate(onnx.read(with_external_data), x), run_onnx(with_external_data, x), atol=1e-6)
+    np.testing.assert_allclose(evaluate(read(with_external_data), x), run_onnx(with_external_data, x), atol=1e-6)
 
 
 @pytest.mark.parametrize("way", ["parent", "absolute", "link", "pipe", "missing", "short"])
@@ -191,11 +191,11 @@ def test_external_data_from_anywhere_else_is_refused(way, with_external_data, tm
 
     words = {"pipe": "Copy that file", "missing": "Copy that file", "short": "cut short"}.get(way, "outside its own")
     with pytest.raises(EdgeDNNError, match=words):
-        onnx.read(with_external_data)
+        read(with_external_data)
 
 
 def test_a_damaged_file_gives_a_result_or_an_explanation(tmp_path):
     path = tmp_path / "model.onnx"
     path.write_bytes(varied_model())
-    assert onnx.read(path).graph.outputs[0].shape == (2,)
-    assert 0 < survivors(path, lambda: onnx.read(path), 2000) < 2000
+    assert read(path).graph.outputs[0].shape == (2,)
+    assert 0 < survivors(path, lambda: read(path), 2000) < 2000

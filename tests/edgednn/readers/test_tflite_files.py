@@ -7,7 +7,7 @@ from PIL import Image
 
 from edgednn.graph import ops
 from edgednn.graph.simplify import simplify
-from edgednn.readers import tflite
+from edgednn.readers import read, tflite
 from tests.support.onnx_models import nodes_of
 from tests.support.tflite_models import compare_with_litert, run_litert
 
@@ -15,7 +15,7 @@ from tests.support.tflite_models import compare_with_litert, run_litert
 @pytest.mark.parametrize("name", ["iris_v4", "ulffd_landmark"])
 def test_float_files(name, corpus):
     path = corpus / "kmodel" / f"{name}.tflite"
-    source = tflite.read(path)
+    source = read(path)
     compare_with_litert(source, path.read_bytes(), np.random.default_rng(0).random((1, *source.graph.input.shape)))
 
 
@@ -23,14 +23,14 @@ def test_float_files(name, corpus):
 def test_keyword_spotters_agree_with_litert(name, corpus):
     path = corpus / "tflite" / f"{name}.tflite"
     x, (expected,) = run_litert(path.read_bytes(), np.load(corpus / "data" / "kws_calib.npz")["x"])
-    (scores,) = tflite.read(path).graph.evaluate(x)
+    (scores,) = read(path).graph.evaluate(x)
     assert (scores.argmax(1) == expected.argmax(1)).mean() >= 0.97
     assert np.abs(scores - expected).mean() < 0.005
 
 
 @pytest.mark.parametrize("name", ["person_detect", "micro_speech", "mnist_dw_q", "resnet8_int8", "vww_96_int8"])
 def test_int8_files_keep_their_scales_and_answers(name, corpus):
-    source, recorded = tflite.read(corpus / "tflite" / f"{name}.tflite"), np.load(corpus / "tflite" / f"{name}.npz")
+    source, recorded = read(corpus / "tflite" / f"{name}.tflite"), np.load(corpus / "tflite" / f"{name}.npz")
     graph = simplify(source.graph)
     assert all(node.qparams is not None for node in graph.nodes)
     for node in nodes_of(source, ops.Weighted):
@@ -59,7 +59,7 @@ def test_what_the_converter_makes_of_keras_3():
     model = keras.Model(image, layers.Dense(3)(layers.Flatten()(x)))
     data = tf.lite.TFLiteConverter.from_keras_model(model).convert()
 
-    source = tflite.read_bytes(data, "model")
+    source = tflite.parse(data, "model").read()
 
     compare_with_litert(source, data, np.random.default_rng(0).normal(size=(2, 7, 8, 3)))
     kinds = [type(node.op) for node in simplify(source.graph).nodes if not isinstance(node.op, ops.Reshape)]
@@ -77,4 +77,4 @@ def test_mediapipes_transposed_convolution(corpus):
     interpreter.invoke()
     expected = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
     assert np.ptp(expected) > 0.5
-    np.testing.assert_allclose(tflite.read(path).graph.evaluate(x)[0], expected, atol=1e-3)
+    np.testing.assert_allclose(read(path).graph.evaluate(x)[0], expected, atol=1e-3)

@@ -9,7 +9,7 @@ from edgednn.errors import EdgeDNNError, UnsupportedLayers
 from edgednn.graph import ops
 from edgednn.graph.activations import RELU, RELU6
 from edgednn.graph.simplify import simplify
-from edgednn.readers import tflite
+from edgednn.readers import read, tflite
 from firmware_sim.formats.tflite import Quantization
 from tests.support.damage import survivors
 from tests.support.onnx_models import nodes_of
@@ -164,7 +164,7 @@ def test_every_problem_is_listed_at_once():
     wide = m.RELU(m.x, type="int16", qparams=Quantization.of(0.1), name="net/wide/Relu")
 
     with pytest.raises(UnsupportedLayers) as caught:
-        tflite.read_bytes(m.dumps(best, wide), "model")
+        tflite.parse(m.dumps(best, wide), "model").read()
 
     expected = {"dense": "NaN", "wave": "SIN", "best": "final argmax", "wide": "int16"}
     assert [problem.layer for problem in caught.value.problems] == list(expected)
@@ -176,8 +176,8 @@ def test_an_open_image_size_has_to_be_given():
     m.tensors[0] = replace(m.tensors[0], shape_signature=(-1, -1, -1, 3))
     data = m.dumps(m.RELU(m.x))
     with pytest.raises(EdgeDNNError, match="input size"):
-        tflite.read_bytes(data, "model")
-    assert tflite.read_bytes(data, "model", (5, 7)).graph.input.shape == (5, 7, 3)
+        tflite.parse(data, "model").read()
+    assert tflite.parse(data, "model").read((5, 7)).graph.input.shape == (5, 7, 3)
 
 
 def test_a_damaged_file_gives_a_result_or_an_explanation(tmp_path):
@@ -185,4 +185,4 @@ def test_a_damaged_file_gives_a_result_or_an_explanation(tmp_path):
     x = m.DEQUANTIZE(m.QUANTIZE(m.x, type="int8", qparams=Quantization.of(0.1, 3)))
     names = ("tile", "dilated", "concatenation", "mirror", "ellipsis", "gate", "RESIZE_BILINEAR ()")
     path.write_bytes(m.dumps(*(CASES[name](m, x) for name in names)))
-    assert 0 < survivors(path, lambda: tflite.read(path), 1500) < 1500
+    assert 0 < survivors(path, lambda: read(path), 1500) < 1500
