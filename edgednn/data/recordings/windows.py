@@ -23,6 +23,8 @@ from firmware_sim.kernels import Array
 _CLIP, _PADDED_CLIP, _MOST_ENERGY = 1.5, 6, 0.85
 # In a long sound, a window with less of the loudest one's energy is a pause.
 _PAUSE = 0.01
+# One with less of its own energy in its middle half holds only the edge of an event, which a neighbour has whole.
+_OFF_CENTRE = 1 / 3
 _ENERGY_STEPS = 32
 
 
@@ -67,8 +69,10 @@ class Windowing:
         starts = np.arange(0, spare + 1, max(length // 2, 1))
         if not self.is_sound or recording.label is None or is_background(recording.label):
             return starts
-        energies = np.array([recording.read(int(start) + length // 4, length // 2).var() for start in starts])
-        return np.asarray(starts[energies >= _PAUSE * energies.max()])
+        windows = (recording.read(int(start), length) for start in starts)
+        middles, wholes = np.array([(x[length // 4 : -length // 4].var() / 2, x.var()) for x in windows]).T
+        kept = (middles >= _PAUSE * middles.max()) & (middles >= _OFF_CENTRE * wholes)
+        return np.asarray(starts[kept] if kept.any() else starts[[wholes.argmax()]])
 
 
 @dataclass(frozen=True, eq=False)

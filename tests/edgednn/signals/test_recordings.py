@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -62,6 +63,16 @@ def test_the_window_of_a_clip_holds_its_event(tmp_path):
     path = write_sound(tmp_path / "a.wav", np.concatenate([np.zeros(9000), beep(440), np.zeros(500)]))
     (start,) = cut(read_recordings(path), Windowing(4000, 1, True, RATE)).store.starts
     assert start <= 9000 and start + 4000 >= 11000
+
+
+def test_each_word_of_a_long_sound_lies_whole_in_its_windows(tmp_path):
+    samples, onsets = np.zeros(80000), range(3000, 75000, 7300)
+    for onset in onsets:
+        samples[onset : onset + 2000] = beep(440)
+    recordings = read_recordings(write_sound(tmp_path / "yes.wav", samples))
+    starts = Windowing(4000, 1, True, RATE).starts(replace(recordings.items[0], label="yes"))
+    shares = np.array([np.square(samples[start : start + 4000]).sum() for start in starts]) / np.square(beep(440)).sum()
+    assert len(starts) >= len(onsets) and shares.min() > 0.99
 
 
 def test_a_short_steady_sound_gives_all_its_windows(tmp_path):
