@@ -120,6 +120,10 @@ def open_samples(
         from edgednn.data.recordings.windows import open_windows
 
         return open_windows(path, (), windowing, columns, keep_silent=True)
+    if windowing and isinstance(data, np.ndarray) and windowing.is_recording(data):
+        from edgednn.data.recordings.windows import array_windows
+
+        return array_windows(data, windowing)
     if path and path.is_dir():
         from edgednn.data.folders import unlabelled
         from edgednn.data.listing import list_folder

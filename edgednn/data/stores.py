@@ -187,7 +187,10 @@ class ArrayRows:
     def read(self, requests: Iterable[Array], spec: Sampler) -> Iterator[Chunk]:
         # The requests are sized for the model's samples, and these may be vastly larger.
         if math.prod(self.sample_shape) != math.prod(spec.sample_shape):
-            wanted = spec.sample_shape if self.whole_numbers and spec.sample_type is np.uint8 else spec.source_shape
+            # Pixels, and the samples before a front end, are not what the source model takes.
+            pixels = self.whole_numbers and spec.sample_type is np.uint8
+            raw = pixels or math.prod(spec.sample_shape) != math.prod(spec.source_shape)
+            wanted = spec.sample_shape if raw else spec.source_shape
             raise wrong_shape(self.origin, self.sample_shape, wanted)
         with self.open() as array:
             for rows in requests:

@@ -32,6 +32,8 @@ _CLASS_IN_NAME = (
 )
 # More files than this, each with a name of its own, are not one for each class.
 _MOST_LONE_FILES = 32
+# In seconds. Less is what a recorder leaves when it is cut off.
+_SHORTEST_SOUND = 0.025
 # Logs whose rates differ by less than the first factor are alike. Beyond the second, their times differ in unit.
 _SAME_RATE, _OTHER_UNIT = 1.25, 100
 
@@ -94,7 +96,7 @@ def read_recordings(
             labelled = replace(
                 recording, label=file.label if by_file else recording.label or file.label, split=file.split
             )
-            fault = _fault(labelled, keep_silent)
+            fault = _fault(labelled, rate, keep_silent)
             problems += [f"{recording.name} {fault}."] * bool(fault)
             items += [labelled] * (not fault)
     if not items:
@@ -173,8 +175,8 @@ def _with_usual_columns(logs: dict[_File, Log], problems: list[str]) -> dict[_Fi
     return kept
 
 
-def _fault(recording: Recording, keep_silent: bool) -> str | None:
-    if recording.length < SHORTEST:
+def _fault(recording: Recording, rate: int | None, keep_silent: bool) -> str | None:
+    if recording.length < (_SHORTEST_SOUND * rate if rate and recording.track.is_sound else SHORTEST):
         return f"has only {recording.length} samples"
     if keep_silent or is_background(recording.label or ""):
         return None

@@ -9,18 +9,15 @@ import numpy as np
 import soundfile
 import soxr
 
-from edgednn.data.recordings.tracks import BLOCK_SAMPLES, Recording, Spool
+from edgednn.data.recordings.tracks import BLOCK_SAMPLES, FULL_SCALE, LOUDEST, Recording, Spool
 from edgednn.data.text import read_text
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 from firmware_sim.maixpy.microphone import Sound
 
-FULL_SCALE = 2**15
 # Speech has little above 8 kHz.
 _NARROW, _WIDE = 8000, 16000
 _LOWEST_RATE = 1000
-# An editor may overshoot 1. Far more is counts that were saved as floats, which would be clipped to a square wave.
-_LOUDEST = 16
 _FILES_LOOKED_AT = 64
 # A line of Audacity's label files: start, end and text.
 _LABEL = re.compile(r"^\s*(\d+[.,]?\d*)[ \t]+(\d+[.,]?\d*)[ \t]+(\S.*?)\s*$", re.MULTILINE)
@@ -45,7 +42,7 @@ def sound_blocks(path: Path, rate: int) -> Iterator[Array]:
                 block = file.read(BLOCK_SAMPLES, "float32", always_2d=True).mean(axis=1)
                 if not np.isfinite(block).all():
                     raise EdgeDNNError(f"{path} holds NaN or infinity.")
-                if np.abs(block).max(initial=0) > _LOUDEST:
+                if np.abs(block).max(initial=0) > LOUDEST:
                     raise EdgeDNNError(f"{path} holds floats far beyond -1 to 1. Scale them, or save it as 16-bit PCM.")
                 last = len(block) < BLOCK_SAMPLES
                 block = block if file.samplerate == rate else resampler.resample_chunk(block, last)

@@ -10,6 +10,10 @@ import numpy as np
 from firmware_sim.kernels import Array
 
 BLOCK_SAMPLES = 2**16
+# Sound goes from -1 to 1, in the steps of 16 bits.
+FULL_SCALE = 2**15
+# An editor may overshoot 1. Far more is counts that were saved as floats, which would be clipped to a square wave.
+LOUDEST = 16
 
 
 class Spool:

@@ -13,7 +13,7 @@ from edgednn.data.labels import is_background, number_classes
 from edgednn.data.listing import is_sound
 from edgednn.data.recordings.collection import Recordings, read_recordings
 from edgednn.data.recordings.log_columns import SHORTEST
-from edgednn.data.recordings.tracks import Recording
+from edgednn.data.recordings.tracks import FULL_SCALE, LOUDEST, Recording, Spool
 from edgednn.data.splits import group_splits
 from edgednn.data.stores import Chunk, Sampler
 from edgednn.errors import EdgeDNNError
@@ -44,6 +44,11 @@ class Windowing:
     @property
     def size(self) -> int:
         return self.length * self.channels
+
+    def is_recording(self, values: Array) -> bool:
+        """Whether an array has a row for each time step, and is not simply a window or a batch of them."""
+        rows = values.shape[1:] == (self.channels,) or (values.ndim == self.channels == 1)
+        return rows and values.dtype.kind in "fi" and SHORTEST <= len(values) != self.length
 
     def is_clip(self, recording: Recording) -> bool:
         """Whether it holds one event, and so gives one window."""
@@ -142,6 +147,16 @@ def open_windows(
     if recordings.is_sound != windowing.is_sound:
         raise _other_kind(path, windowing)
     return cut(recordings, windowing, labels)
+
+
+def array_windows(values: Array, windowing: Windowing) -> Dataset:
+    """Of one recording at the model's rate. Sound is floats from -1 to 1, or 16-bit integers."""
+    scale = FULL_SCALE if windowing.is_sound and values.dtype.kind == "i" else 1
+    samples, origin = values.reshape(len(values), -1) / np.float32(scale), "The array"
+    if not np.abs(samples).max() <= (LOUDEST if windowing.is_sound else np.finfo(np.float32).max):
+        raise EdgeDNNError(f"{origin} holds NaN, or values that are too large. Give sound from -1 to 1, or as int16.")
+    recording = Recording.of(Spool().add(origin, [samples], windowing.is_sound))
+    return cut(Recordings(origin, [recording], windowing.rate, Columns(), ()), windowing)
 
 
 def open_raw_windows(path: Path, labels: Sequence[str], input_size: int | None) -> Dataset:

@@ -35,6 +35,16 @@ def test_a_clip_gets_an_answer_and_a_long_sound_events(build, stream, tmp_path, 
     assert all(event.start < time < event.end for event, time in zip(long.events, (1.125, 2.625), strict=True))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int16"])
+def test_an_array_is_run_as_its_file_is(build, stream, dtype):
+    (of_file,), (of_array,) = edgednn.run(stream, build), edgednn.run(soundfile.read(stream, dtype=dtype)[0], build)
+    assert of_array.events == of_file.events
+    with pytest.raises(EdgeDNNError, match="too large"):
+        edgednn.run(soundfile.read(stream, dtype="int32")[0], build)
+    with pytest.raises(EdgeDNNError, match=r"takes \(2600, 1\)"):
+        edgednn.run(np.zeros((2, 3000), dtype), build)
+
+
 def test_run_prints_events_with_their_times(build, stream):
     assert " s: high (" in cli("run", stream, "-m", build.manifest_path).output
     (result,) = json.loads(cli("run", stream, "-m", build.manifest_path, "--json").output)["results"]

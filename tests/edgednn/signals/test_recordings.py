@@ -38,10 +38,17 @@ def test_useless_sounds_are_named_and_left_out(tmp_path):
     write_sound(tmp_path / "low" / "empty.wav", np.zeros(0))
     write_sound(tmp_path / "silence" / "zeros.wav", np.zeros(900))
     write_sound(tmp_path / "low" / "counts.wav", beep(440) * 2**15, subtype="FLOAT")
+    write_sound(tmp_path / "low" / "stub.wav", beep(440, 0.01))
     (tmp_path / "high" / "broken.wav").write_bytes(b"RIFF\0\0")
     recordings = read_recordings(tmp_path)
     assert [each.label for each in recordings.items] == ["high"] * 2 + ["low"] * 2 + ["silence"] * 3
-    for fault in ("mute.wav is silent", "empty.wav is empty", "broken.wav is damaged", "counts.wav holds floats"):
+    for fault in (
+        "mute.wav is silent",
+        "empty.wav is empty",
+        "broken.wav is damaged",
+        "counts.wav holds floats",
+        "stub.wav has only 80 samples",
+    ):
         assert fault in recordings.warnings[0]
     with pytest.raises(EdgeDNNError, match=r"broken\.wav is damaged"):
         read_recordings(tmp_path / "high" / "broken.wav")
