@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from edgednn.data.recordings.collection import Recordings
 
 _WINDOWS_AT_ONCE = 64
-# A recording of more windows than this is played as a stream.
-_STREAM = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +48,8 @@ def heard(model: CompiledModel, dataset: Dataset) -> Iterator[Run]:
         alike = len({each.label for each in marked}) == 1
         captures = alike and not track.is_sound and all(map(windowing.is_clip, marked))
         for recording in marked if captures else [Recording.of(track)]:
-            clip, long = windowing.is_clip(recording), recording.length > _STREAM * windowing.length
-            played = play(model, recording, windowing.rate) if long else None
+            clip = windowing.is_clip(recording)
+            played = None if windowing.is_short(recording) else play(model, recording, windowing.rate)
             start = windowing.starts(recording)[0] if clip else 0
             peaked = bool(not clip and played and played.events and model.outputs[0].classes)
             if played and peaked:

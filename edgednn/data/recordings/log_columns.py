@@ -1,8 +1,9 @@
 """Which of a log's columns are readings, and what the others tell: the class, the recording and the rate."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,25 +46,32 @@ class LogColumns:
 def choose_columns(path: Path, known: Columns, target: str | None) -> LogColumns:
     table = tables.open_table(path, Request(None, None, known, target, needs_answers=False), is_log=True)
     layout = table.layout
+
+    @cache
+    def first_values(column: int) -> Array:
+        """Some thousands of rows tell a clock and its rate, and a whole column would grow with the log."""
+        return tables.numbers_in(next(tables.row_chunks(path, layout)), [column], layout, path)[:, 0]
+
     # A log to run a model on needs no labels.
     known = Columns(known.features, tuple(filter(layout.find, known.answers)))
     named = {column for name in (*known.features, *known.answers, target) if name for column in layout.find(name)}
     free = [column for column in range(layout.width) if column not in named]
-    clocks = [each for each in free if each in layout.numeric and judge_clock(layout, each, table.values)]
+    clocks = [each for each in free if each in layout.numeric and judge_clock(layout, each, first_values)]
     identifiers = [each for each in free if layout.header and _IDENTIFIER.fullmatch(layout.keys[each])]
 
     def rest(columns: Sequence[int]) -> list[int]:
         return [column for column in columns if column not in clocks + identifiers]
 
     narrowed = replace(layout, numeric=rest(layout.numeric) or layout.numeric, textual=rest(layout.textual))
-    table = replace(table, layout=narrowed, request=replace(table.request, columns=known))
+    table = replace(table, layout=narrowed, values=first_values, request=replace(table.request, columns=known))
     choice = table.choose()
     if not table.names_classes(choice.answers):
         # In a log, y is an axis.
         readings = choice.features if known.features and layout.header else sorted([*choice.features, *choice.answers])
         choice = replace(choice, features=readings, answers=[])
     lasting = [each for each in identifiers if len({row[each] for row in layout.preview[:SHORTEST]}) == 1]
-    return LogColumns(layout, choice.features, choice.answers, lasting, table.names(choice), _rate(layout, clocks))
+    rate = _rate(layout, clocks, first_values)
+    return LogColumns(layout, choice.features, choice.answers, lasting, table.names(choice), rate)
 
 
 def refuse_readings_in_text(path: Path, layout: TableLayout) -> None:
@@ -77,10 +85,10 @@ def refuse_readings_in_text(path: Path, layout: TableLayout) -> None:
             )
 
 
-def _rate(layout: TableLayout, clocks: Sequence[int]) -> int | None:
+def _rate(layout: TableLayout, clocks: Sequence[int], values: Callable[[int], Array]) -> int | None:
     for column in clocks if layout.header else ():
         heading = layout.keys[column]
-        if _TIME.search(heading) and (step := _usual_step(layout.previewed(column))):
+        if _TIME.search(heading) and (step := _usual_step(values(column))):
             stated = [unit for pattern, unit in _TIME_UNITS.items() if re.search(pattern, heading)]
             # A motion sensor gives from a few to a thousand rows a second, which tells the unit of a plain "time".
             unit = stated[0] if stated else 1000.0 ** -max(np.ceil(np.log(step * 1.01) / np.log(1000)), 0)

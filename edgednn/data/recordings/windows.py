@@ -50,9 +50,12 @@ class Windowing:
         rows = values.shape[1:] == (self.channels,) or (values.ndim == self.channels == 1)
         return rows and values.dtype.kind in "fi" and SHORTEST <= len(values) != self.length
 
+    def is_short(self, recording: Recording) -> bool:
+        return recording.length <= _CLIP * self.length
+
     def is_clip(self, recording: Recording) -> bool:
         """Whether it holds one event, and so gives one window."""
-        if recording.length <= _CLIP * self.length:
+        if self.is_short(recording):
             return True
         padded = self.is_sound and recording.length <= _PADDED_CLIP * self.length
         return padded and self._loudest(recording)[1] >= _MOST_ENERGY

@@ -189,6 +189,12 @@ def test_a_log_of_another_rate_is_named(tmp_path):
         read_recordings(tmp_path / "a.csv", rate=200)
 
 
+def test_a_sensor_that_starts_slowly_keeps_its_rate(tmp_path):
+    times = np.cumsum(np.where(np.arange(6000) < 50, 0.02, 0.01))
+    rows = np.column_stack([times, vibration(np.random.default_rng(0), 0.1, 6000)])
+    assert read_recordings(write_log(tmp_path / "a.csv", rows, "time,x,y,z")).rate == pytest.approx(100, abs=1)
+
+
 def test_a_pause_and_a_label_in_capitals_change_nothing(tmp_path):
     rows = [f"{0.005 * row + 9 * (row > 20):.3f},{row % 7},{'Walk' if row == 30 else 'walk'}" for row in range(80)]
     (tmp_path / "a.csv").write_text("\n".join(["time,x,label", *rows]))
