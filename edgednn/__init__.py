@@ -5,15 +5,17 @@ print(edgednn.run("photo.jpg", build))
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-from edgednn.errors import EdgeDNNError
-
+# This file runs before `__main__` can take charge of Ctrl-C, so it does not wait for typing to be imported.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from edgednn.analysis.inspection import inspect
     from edgednn.analysis.report import report
     from edgednn.analysis.verification import verify
     from edgednn.deploy.exporting import export
+    from edgednn.errors import EdgeDNNError
     from edgednn.inference.loading import load
     from edgednn.inference.results import run
     from edgednn.pipeline.conversion import convert
@@ -23,6 +25,7 @@ __all__ = ["EdgeDNNError", "convert", "export", "inspect", "load", "report", "ru
 
 # Imported on first use, so that each command starts with only what it needs.
 _HOMES = {
+    "EdgeDNNError": "errors",
     "convert": "pipeline.conversion",
     "export": "deploy.exporting",
     "inspect": "analysis.inspection",
@@ -34,7 +37,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'edgednn' has no attribute {name!r}")
     return getattr(import_module(f"edgednn.{_HOMES[name]}"), name)

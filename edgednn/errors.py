@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from firmware_sim.errors import FirmwareError
 
+INTERRUPTED = "Interrupted. Files written earlier are whole."
+
 
 class EdgeDNNError(Exception):
     """An explained failure: the message gives the cause and a way out."""

@@ -14,7 +14,7 @@ import click
 
 from edgednn import progress
 from edgednn.cli.output import print_json_error, printable, show_progress
-from edgednn.errors import EdgeDNNError
+from edgednn.errors import INTERRUPTED, EdgeDNNError
 from firmware_sim.errors import FirmwareError
 
 COMMANDS = (
@@ -84,7 +84,7 @@ def _explained() -> Iterator[None]:
     except MemoryError as error:
         raise click.ClickException("Out of memory. Close other programs, or try a smaller model.") from error
     except KeyboardInterrupt as error:
-        raise click.ClickException("Interrupted. Files written earlier are whole.") from error
+        raise click.ClickException(INTERRUPTED) from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.profiles import FILE_SYSTEM_AREA, MODEL_AREA
+from firmware_sim.emulator.bus import Crash
 from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
 from firmware_sim.emulator.image import FirmwareImage
@@ -75,21 +76,28 @@ def introspect(image: FirmwareImage) -> ImageFacts:
         machine.boot_to_raw_repl()
         machine.execute(_ASK % (_MODULES,))
 
-        def ask(*questions: str) -> list[str]:
-            return machine.execute(f"for text in {questions!r}: print(ask(text))").splitlines()
+        def ask(*questions: str, form: str = ".*") -> list[str]:
+            answers = machine.execute(f"for text in {questions!r}: print(ask(text))").splitlines()
+            if len(answers) != len(questions) or not all(re.fullmatch(form, answer) for answer in answers):
+                raise machine.failure(f"answered {answers!r:.80} to {', '.join(questions)}")
+            return answers
+
+        def numbers(*questions: str) -> list[int]:
+            return list(map(int, ask(*questions, form="-?[0-9]{1,20}")))
 
         is_canmv, release = ask("bool(maix)", "os.uname().version")
         module = "maix" if is_canmv == "True" else "Maix"
-        free, python_heap = map(int, ask(f"{module}.utils.heap_free()", f"{module}.utils.gc_heap_size()"))
-        objects = {call: ask(*(f"id({name})" for name in call.split())) for call in Builtin}
-        functions = {call: [_code_of(machine, int(at)) for at in found if int(at)] for call, found in objects.items()}
+        free, python_heap = numbers(f"{module}.utils.heap_free()", f"{module}.utils.gc_heap_size()")
+        objects = {call: numbers(*(f"id({name})" for name in call.split())) for call in Builtin}
+        functions = {call: [_code_of(machine, at) for at in found if at] for call, found in objects.items()}
         for name in STARTUP_SCRIPTS:
             machine.write_file(f"/flash/{name}", b"")
         file_system = flash.read(FILE_SYSTEM_AREA.start, len(FILE_SYSTEM_AREA))
         loads_v4 = module == "maix"
         # Last, because old releases crash on a file that they do not know.
         with suppress(FirmwareError):
-            loads_v4 = loads_v4 or ask(f"bool(KPU.load({MODEL_AREA.start}))")[-1] == "True"
+            load = f"print(ask('bool(KPU.load({MODEL_AREA.start}))'))"
+            loads_v4 = loads_v4 or machine.execute(load).endswith("True\n")
     heap = free + python_heap if free else None
     return ImageFacts(release, module, loads_v4, heap, python_heap, functions, file_system)
 
@@ -101,5 +109,8 @@ def _smallest_v4() -> bytes:
 
 def _code_of(machine: Machine, address: int) -> int:
     """After its type, a function of any number of arguments has their limits, which are no address."""
-    _, second, third = machine.chip.bus.memory(address % 2**32, 24, "a function").view("<u8").tolist()
+    try:
+        _, second, third = machine.chip.bus.memory(address % 2**32, 24, "a function").view("<u8").tolist()
+    except Crash:
+        raise machine.failure(f"has a function at {address:#x}, where there is no memory") from None
     return int(second if second >> 31 == 1 else third)

@@ -71,6 +71,8 @@ class Machine:
             yield
         finally:
             signal.signal(signal.SIGINT, previous)
+            if self._interrupted:
+                signal.raise_signal(signal.SIGINT)
 
     def expect(self, pattern: re.Pattern[bytes], doing: str) -> re.Match[bytes]:
         """Run until the console shows a pattern. What it has shown up to there is used up."""
@@ -82,8 +84,8 @@ class Machine:
                 if found := self._wait_for(pattern, doing):
                     return found
             except Crash as crash:
-                raise self._failure(f"crashed while {doing}: {crash}") from None
-        raise self._failure(f"reset the board again and again while {doing}")
+                raise self.failure(f"crashed while {doing}: {crash}") from None
+        raise self.failure(f"reset the board again and again while {doing}")
 
     def boot_to_raw_repl(self) -> None:
         banner = self.expect(_PROMPT, "starting").string
@@ -117,12 +119,12 @@ class Machine:
             if chip.system.wants_reset:
                 return None
             if deadline.passed:
-                raise self._failure(f"hung while {doing}")
+                raise self.failure(f"hung while {doing}")
             self.step()
         del heard[: found.end()]
         return found
 
-    def _failure(self, what: str) -> FirmwareError:
+    def failure(self, what: str) -> FirmwareError:
         words = " ".join(decode(self.chip.console.sent).split())[-_QUOTED_CHARACTERS:]
         return FirmwareError(
             f"{self.image.name} {what}. {f'Its last words were {words!r}. ' if words else ''}The file may be damaged, "

@@ -1,8 +1,14 @@
+import signal
+
 import pytest
 
 from firmware_sim import FirmwareError
+from firmware_sim.board.flash import Flash
+from firmware_sim.emulator.chip import Parts
+from firmware_sim.emulator.devices.sensors import Ov2640
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.introspection import introspect
+from firmware_sim.emulator.machine import Machine
 from firmware_sim.formats import kfpkg
 from tests.support.riscv import firmware_of, poke
 
@@ -50,3 +56,13 @@ def test_firmware_that_does_not_start_is_given_up_with_its_last_words(code, caus
     with pytest.raises(FirmwareError, match=f"odd.bin {cause}") as error:
         introspect(FirmwareImage("odd.bin", firmware_of(ONLY_CORE_0 + SAY_HI + code)))
     assert "'hi'" in str(error.value)
+
+
+def test_ctrl_c_after_the_last_step_is_not_lost():
+    machine = Machine(FirmwareImage("odd.bin", firmware_of("")), Parts(Flash(), Ov2640, lambda: None))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), machine.interruptible():
+            signal.raise_signal(signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGINT, previous)
