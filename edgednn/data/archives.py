@@ -1,14 +1,18 @@
-"""Zipped datasets, unpacked into a temporary folder that lasts as long as the process."""
+"""Zip archives within limits. A dataset is unpacked into a temporary folder that lasts as long as the process."""
 
 import atexit
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from edgednn import limits, progress
 from edgednn.errors import EdgeDNNError
+from firmware_sim.units import byte_size
 
 # The user's path to each archive, by the folder that it was unpacked into.
 _GIVEN: dict[str, str] = {}
@@ -29,24 +33,41 @@ def as_given(text: str) -> str:
     return text
 
 
+@contextmanager
+def open_archive(file: Path | BinaryIO, most_bytes: int) -> Iterator[zipfile.ZipFile]:
+    """Any failure within the block is put down to the archive."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            for member in members:
+                member.filename = _spelling(member)
+            if len(members) > limits.ARCHIVE_FILES or sum(member.file_size for member in members) > most_bytes:
+                raise ValueError(f"it holds more than {byte_size(most_bytes)} or {limits.ARCHIVE_FILES:,} files")
+            if any(member.filename.count("/") > limits.NESTING for member in members):
+                raise ValueError(f"its folders are more than {limits.NESTING} deep")
+            # zipfile bounds its output only for these two methods, and only if it is read in pieces.
+            if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                raise ValueError("it is compressed in an unusual way")
+            yield archive
+    # zipfile meets damage with many types of exception.
+    except Exception as error:
+        cause = str(error) or "it is cut short"
+        raise EdgeDNNError(f"Cannot unpack {file}: {cause:.200}. Download it again, or unpack it yourself.") from error
+
+
+def content_of(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """No more than the member claims to hold."""
+    with archive.open(member) as stream:
+        return stream.read(member.file_size)
+
+
 @cache
 def _unpack(path: Path, version: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="edgednn-"), path.name)
     atexit.register(shutil.rmtree, folder.parent, ignore_errors=True)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-            if sum(member.file_size for member in members) > limits.ARCHIVE_BYTES:
-                raise ValueError(f"it holds more than {limits.ARCHIVE_BYTES >> 30} GiB")
-            # zipfile bounds its output only for these two methods.
-            if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-                raise ValueError("it is compressed in an unusual way")
-            for member in progress.track(members, f"Unpacking {path.name}"):
-                member.filename = _spelling(member)
-                archive.extract(member, folder)
-    # zipfile meets damage with many types of exception.
-    except Exception as error:
-        raise EdgeDNNError(f"Cannot unpack {path}: {error!s:.200}. Unpack it yourself, and give the folder.") from error
+    with open_archive(path, limits.ARCHIVE_BYTES) as archive:
+        for member in progress.track(archive.infolist(), f"Unpacking {path.name}"):
+            archive.extract(member, folder)
     folder.mkdir(exist_ok=True)
     return folder
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from edgednn import progress
+from edgednn import limits, progress
 from edgednn.data.annotations import Annotation, may_be_pose, read_voc, read_yolo
 from edgednn.data.boxes import Boxes, area
 from edgednn.data.dataset import Dataset
@@ -210,10 +210,14 @@ def _settings(listing: Listing) -> _Settings:
         match document.get("kpt_shape"):
             case None:
                 keypoints = None
-            case [str(count), "2" | "3" as values] if count.isdecimal() and len(count) < 5:
+            case [str(count), "2" | "3" as values] if (
+                count.isdecimal() and len(count) < 5 and int(count) <= limits.KEYPOINTS
+            ):
                 keypoints = int(count), int(values)
             case _:
-                raise EdgeDNNError(f"{path}: 'kpt_shape' should be [POINTS, 2] or [POINTS, 3].")
+                raise EdgeDNNError(
+                    f"{path}: 'kpt_shape' should be [POINTS, 2] or [POINTS, 3], up to {limits.KEYPOINTS:,} points."
+                )
         stated = {split_named(key): value for key, value in document.items() if key.isalpha() and value}
         listed = {name: value if isinstance(value, list) else [value] for name, value in stated.items() if name}
         splits = {name: [entry for entry in entries if isinstance(entry, str)] for name, entries in listed.items()}

@@ -130,6 +130,8 @@ def _coco(document: Any, file: PurePosixPath, classes: dict[str, None]) -> Itera
             raise ValueError(f"category {item['category_id']!r} is not among its categories")
         used.add(item["category_id"])
         values = list(map(_finite, item.get("keypoints") or ()))
+        if len(values) > 3 * limits.KEYPOINTS:
+            raise ValueError(f"an object has more than {limits.KEYPOINTS:,} points")
         points = tuple(zip(values[::3], values[1::3], values[2::3], strict=True))
         box = _box(names[item["category_id"]], *item["bbox"])
         objects[item["image_id"]].append(replace(box, difficult=bool(item.get("iscrowd")), points=points))
@@ -138,7 +140,11 @@ def _coco(document: Any, file: PurePosixPath, classes: dict[str, None]) -> Itera
     if categories and categories[0]["id"] not in used and categories[0]["name"] in parents:
         del names[categories[0]["id"]]
     classes |= dict.fromkeys(names.values())
+    files: dict[object, str] = {}
     for image in document["images"]:
+        # Merging two exports by hand does this, and each image would get the other's boxes too.
+        if (other := files.setdefault(image["id"], image["file_name"])) != image["file_name"]:
+            raise ValueError(f"{other} and {image['file_name']} have the same id")
         size = _finite(image.get("width") or 0), _finite(image.get("height") or 0)
         yield _Entry(str(image["file_name"]), split_named(file.stem), objects=objects[image["id"]], size=size)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edgednn import limits
 from edgednn.errors import EdgeDNNError
 
 # Pillow claims more, such as .h5 and .pdf. HEIC is here to be reported, not passed over in silence.
@@ -98,7 +99,7 @@ class Finder:
 
     def find(self, written: str, base: str, near: str = "") -> str | None:
         """The path with the longest ending in common, from the folder `base`. Of several, the one nearest to it."""
-        parts, home = _parts(written), _parts(near or base)
+        parts, home = _parts(written)[-limits.NESTING :], _parts(near or base)
         endings = (*_parts(base), *parts), *(parts[start:] for start in range(len(parts)))
         found = next(filter(None, map(self._by_ending.get, endings)), []) if parts else []
 

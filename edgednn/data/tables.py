@@ -23,6 +23,7 @@ from edgednn.data.text import bounded_lines, open_text
 from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
+_LARGEST = float(np.finfo(np.float32).max)
 _PREVIEW_LINES = 60
 _CHUNK_CELLS = 2**16
 
@@ -115,7 +116,9 @@ def _without_cut_ends(data: Iterator[Row], width: int) -> Iterator[Row]:
             yield row
 
 
-def numbers_in(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path) -> Array:
+def numbers_in(
+    chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout, path: Path, largest: float = _LARGEST
+) -> Array:
     cells = [row[column] for _, row in chunk for column in columns]
     text = "".join(cells)
     mark = layout.mark or (decimal_mark(chunk, layout.separator, path) if "." in text or "," in text else None) or "."
@@ -128,10 +131,11 @@ def numbers_in(chunk: Sequence[Row], columns: Sequence[int], layout: TableLayout
             values = np.array([cell.replace(",", ".") for cell in cells], np.float64)
     if values is None:
         values = np.array([parse_number(cell, mark) for cell in cells], np.float64)
-    if not (usable := np.abs(values) <= np.finfo(np.float32).max).all():
+    if not (usable := np.abs(values) <= largest).all():
         row, place = divmod(int(usable.argmin()), len(columns))
         cell = cells[usable.argmin()].strip()
         fault = f"{cell!r:.40} is not a finite number with {mark!r} as decimal mark" if cell else "it is empty"
+        fault = f"{cell!r:.40} is beyond {largest:.1e}" if np.isfinite(values[usable.argmin()]) else fault
         raise EdgeDNNError(
             f"{path}, line {chunk[row][0]}, column {layout.column_name(columns[place])}: {fault}. "
             "Mend or remove that row."

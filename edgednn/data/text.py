@@ -24,7 +24,8 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 def read_text(path: Path, limit: int = limits.TEXT_BYTES) -> str:
     with open_text(path) as stream:
-        text = stream.read(limit + 1)
+        # Python allocates all that is asked for. A device has the size 0, and may never end.
+        text = stream.read(min(path.stat().st_size or limit, limit) + 1)
     if len(text) > limit:
         raise EdgeDNNError(f"{path} is larger than {limit >> 20} MiB, the limit for a file of its kind.")
     return text
@@ -35,9 +36,17 @@ def read_yaml(path: Path) -> object:
 
     try:
         # The base loader keeps every value as text, so a class called "no" is not False.
-        return yaml.load(read_text(path, limits.ANNOTATION_BYTES), yaml.BaseLoader)
+        document = yaml.load(read_text(path, limits.ANNOTATION_BYTES), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise EdgeDNNError(f"{path} is not readable YAML: {error}") from error
+    # An alias repeats a part, which may hold aliases itself.
+    waiting, room = [document], 2 * limits.ANNOTATION_BYTES
+    while waiting:
+        part = waiting.pop() or ""
+        if (room := room - len(part)) < 0:
+            raise EdgeDNNError(f"{path} is too large with its aliases spelt out. Write it without them.")
+        waiting += [*part, *part.values()] if isinstance(part, dict) else part if isinstance(part, list) else ()
+    return document
 
 
 def bounded_lines(stream: TextIO, path: Path) -> Iterator[str]:

@@ -10,6 +10,7 @@ from edgednn import limits
 from edgednn.errors import EdgeDNNError
 from edgednn.manifest.migration import from_version_1
 from edgednn.manifest.schema import FORMAT_VERSION, Manifest
+from edgednn.outputs.base import check_outputs
 from edgednn.records import from_plain
 
 
@@ -55,11 +56,14 @@ def _check(manifest: Manifest) -> None:
         _check_shape(shape)
     for output in manifest.outputs:
         _require(output.log_softmax_axis in (None, *range(len(output.shape))), f"{output.name!r} has no such axis")
-        _require(set(output.parts) <= set(range(len(manifest.outputs))), f"{output.name!r} has no such parts")
+    check_outputs(manifest.outputs)
     for compiled in manifest.compiled:
         layout = compiled.layout
         _require(_is_file_name(compiled.file.path), f"{compiled.file.path!r} does not lie beside the manifest")
-        _require(len(layout.outputs) >= len(manifest.outputs), f"{compiled.file.path} has another number of outputs")
+        # Only a kmodel may end in gates.
+        spare = len(layout.outputs) - len(manifest.outputs)
+        gated = spare > 0 and layout.format.startswith("kmodel")
+        _require(gated or not spare, f"{compiled.file.path} has another number of outputs")
         for encoding in (layout.input, *layout.outputs, *(place.encoding for place in layout.layers)):
             _require(bool(encoding.scale and encoding.zero_point), "a scale or zero point is empty")
         _require(min(map(abs, layout.input.scale)) >= np.finfo(np.float32).tiny.item(), "the input's scale is 0")

@@ -43,6 +43,9 @@ class Anomaly(Output):
     # The classes that it learnt from, if those had names. To `verify`, any other is a fault.
     healthy: tuple[str, ...] = field(default=(), kw_only=True)
 
+    def describes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        return self.size == 1
+
     def decode(
         self, tensors: Sequence[Array], labels: Sequence[str], regions: Sequence[Region], threshold: float
     ) -> list[Answer]:

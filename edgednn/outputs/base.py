@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 import numpy as np
 
 from edgednn.data.images import Region
+from edgednn.errors import EdgeDNNError
 from edgednn.options import Options
 from edgednn.outputs import OUTPUTS
 from edgednn.outputs.answers import Answer, Ranked
@@ -68,6 +69,10 @@ class Output:
         tensor = tensors[number]
         ends_so = cls.ending is not None and tensor.ending == cls.ending
         return cls(tensor.name, tensor.shape, tensor.log_softmax_axis) if ends_so else None
+
+    def describes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        """Whether it can decode tensors of these shapes: its own, and then its parts'."""
+        return True
 
     def regroup(self, tensors: Sequence["Node"]) -> tuple[Self, Sequence["Node"]]:
         """The tensors to compile in place of the source's, each with the range that its meaning needs, and itself as
@@ -236,6 +241,17 @@ def with_labels(outputs: Sequence[Output], labels: Sequence[str]) -> tuple[Outpu
     return tuple(output if taken and not output.classes else output.named(labels) for output in outputs)
 
 
+def check_outputs(outputs: Sequence[Output]) -> None:
+    """Those that come from a file can claim anything."""
+    for output in outputs:
+        if not set(output.parts) <= set(range(len(outputs))):
+            raise EdgeDNNError(f"The output {output.name!r} has no such parts.")
+        if not output.describes(shapes := [output.shape, *(outputs[number].shape for number in output.parts)]):
+            raise EdgeDNNError(
+                f"The output {output.name!r} is described as {output.kind} of other shapes than {shapes}."
+            )
+
+
 def recognise_outputs(tensors: Sequence[Tensor], options: Options, first: Output | None = None) -> tuple[Output, ...]:
     """One for each tensor, of which the `first` may be known. Those that another output spans are its parts."""
     from edgednn.outputs.values import Part, Values
@@ -252,4 +268,5 @@ def recognise_outputs(tensors: Sequence[Tensor], options: Options, first: Output
             outputs.append(
                 next(filter(None, (kind.recognise(tensors, number, options) for kind in kinds)), Values(*facts))
             )
+    check_outputs(outputs)
     return tuple(outputs)

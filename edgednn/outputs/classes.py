@@ -108,6 +108,9 @@ class Binary(Sigmoids):
     def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> Self | None:
         return super().recognise(tensors, number, options) if max(tensors[number].shape) == 1 else None
 
+    def describes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        return self.size == 1
+
     @property
     def classes(self) -> int:
         return 2

@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from edgednn import limits, recognition
+from edgednn.data.archives import content_of, open_archive
 from edgednn.errors import EdgeDNNError
 from edgednn.inference.resolving import Resolved, resolve
 from edgednn.manifest import SUFFIX, Manifest
 from edgednn.options import Options, as_path
 from edgednn.part import WHOLE
 from edgednn.readers import Source
-from firmware_sim.units import byte_size
 
 _PACKED = (".h5", ".keras", ".onnx", ".tflite")
 
@@ -61,7 +60,11 @@ def source_file(model: Any) -> Iterator[SourceFile]:
         path = as_path(model, "model", " or a Keras model")
         with tempfile.TemporaryDirectory() as folder:
             if unpacked := _unpacked(path, Path(folder)):
-                yield SourceFile(unpacked, path.stem, temporary=True)
+                try:
+                    yield SourceFile(unpacked, path.stem, temporary=True)
+                except EdgeDNNError as error:
+                    error.args = (str(error).replace(str(unpacked), str(path)).replace(folder, str(path)),)
+                    raise
             else:
                 yield SourceFile(path, path.resolve().name if path.is_dir() else path.stem)
         return
@@ -81,19 +84,14 @@ def _unpacked(path: Path, folder: Path) -> Path | None:
     """The one model in a zip archive, with its labels.txt beside it. That is how Teachable Machine exports."""
     if path.suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
         return None
-    try:
-        with zipfile.ZipFile(path) as archive:
-            # macOS adds a hidden twin of each file.
-            members = {Path(each.filename): each for each in archive.infolist()}
-            models = [name for name in members if name.suffix.lower() in _PACKED and not name.name.startswith(".")]
-            if len(models) != 1:
-                return None
-            unpacked, labels = folder / f"{path.stem}.source{models[0].suffix}", models[0].with_name("labels.txt")
-            for name, place in ((models[0], unpacked), (labels, folder / labels.name)):
-                if name in members:
-                    if members[name].file_size > limits.FILE_BYTES:
-                        raise EdgeDNNError(f"{name} in {path} is over the limit of {byte_size(limits.FILE_BYTES)}.")
-                    place.write_bytes(archive.read(members[name]))
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise EdgeDNNError(f"Cannot unpack {path} ({error}). Download it again, or unpack it yourself.") from error
+    with open_archive(path, limits.FILE_BYTES) as archive:
+        # macOS adds a hidden twin of each file.
+        members = {Path(each.filename): each for each in archive.infolist()}
+        models = [name for name in members if name.suffix.lower() in _PACKED and not name.name.startswith(".")]
+        if len(models) != 1:
+            return None
+        unpacked, labels = folder / f"{path.stem}.source{models[0].suffix}", models[0].with_name("labels.txt")
+        for name, place in ((models[0], unpacked), (labels, folder / labels.name)):
+            if name in members:
+                place.write_bytes(content_of(archive, members[name]))
     return unpacked

@@ -24,6 +24,8 @@ from edgednn.recognition.tail import RAW, SIGMOID_OF, Tail
 from firmware_sim.kernels import Array
 
 _POST_PROCESS = "CUSTOM:TFLite_Detection_PostProcess"
+# Its scales are usually 10 and 5, or the image's side.
+_SCALES = 0.5, 1e4
 _ARG_MAX = ("ARG_MAX", "ArgMax")
 _BODY_POINTS = 17
 # The numbers of points in the datasets of bodies that no other kind of map is likely to have.
@@ -101,19 +103,23 @@ def _post_processed(tail: Tail, source: Source) -> Match | None:
     outline = source.outline
     step = next(step for step in outline.steps if step.operator == _POST_PROCESS)
     try:
-        key, settings = step.inputs[2], flexbuffers.Loads(bytes(step.options["custom"]))
+        # Only these are read: a flexbuffer's parts can share others, and so expand without end.
+        key, stored = step.inputs[2], flexbuffers.GetRoot(bytes(step.options["custom"])).AsMap
+        x, y, width, height = scales = [stored[f"{term}_scale"].AsFloat for term in "xywh"]
         # Float16 and quantized anchors reach it through a DEQUANTIZE.
         anchors = outline.constant(outline.producers[key].inputs[0] if key in outline.producers else key).reshape(
             -1, 2, 2
         )
-        shift, size = 1 / settings["x_scale"], 1 / settings["w_scale"]
         terms, scores = source.graph.outputs
-        background = scores.shape[-1] > settings["num_classes"]
+        background = scores.shape[-1] > stored["num_classes"].AsFloat
     # A damaged flexbuffer is met with many types of exception. The operator is then refused as any other.
     except Exception:
         return None
-    if terms.size != anchors.size:
+    plausible = all(_SCALES[0] <= scale <= _SCALES[1] for scale in scales) and (np.abs(anchors) < _SCALES[1]).all()
+    # A head has one scale for both directions.
+    if terms.size != anchors.size or (x, width) != (y, height) or not plausible:
         return None
+    shift, size = 1 / x, 1 / width
 
     def finish(results: list[Array]) -> list[Array]:
         own = results[0].reshape(-1, 2, 2)

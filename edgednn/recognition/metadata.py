@@ -4,8 +4,6 @@ import ast
 import io
 import json
 import struct
-import zipfile
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +11,7 @@ from typing import Any
 
 from edgednn import limits
 from edgednn.data import read_labels
+from edgednn.data.archives import content_of, open_archive
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError
 from edgednn.graph import Graph, ops
@@ -43,9 +42,7 @@ _DAMAGED = (
     SyntaxError,
     RecursionError,
     MemoryError,
-    RuntimeError,
-    EOFError,
-    OSError,
+    OverflowError,
 )
 
 
@@ -81,9 +78,9 @@ def usual_labels(classes: int | None) -> tuple[str, ...]:
 
 def _packed_files(data: bytes) -> dict[str, str]:
     """A .tflite with metadata ends in a zip archive."""
-    with suppress(zipfile.BadZipFile, zlib.error, *_DAMAGED), zipfile.ZipFile(io.BytesIO(data)) as archive:
-        small = [member for member in archive.infolist()[:16] if member.file_size <= limits.TEXT_BYTES >> 4]
-        return {member.filename: archive.read(member).decode("utf-8-sig", "replace") for member in small}
+    with suppress(EdgeDNNError), open_archive(io.BytesIO(data), limits.FILE_BYTES) as archive:
+        small = [member for member in archive.infolist()[:16] if member.file_size <= limits.ANNOTATION_BYTES]
+        return {member.filename: content_of(archive, member).decode("utf-8-sig", "replace") for member in small}
     return {}
 
 
@@ -105,6 +102,8 @@ def _ultralytics(source: Source, packed: Mapping[str, str]) -> Metadata | None:
 
 
 def _literal(text: str) -> Any:
+    # Python's parser takes hundreds of bytes for each character.
+    text = text[: limits.ANNOTATION_BYTES]
     try:
         return json.loads(text)
     except json.JSONDecodeError:

@@ -14,14 +14,19 @@ from PIL import Image
 
 import edgednn
 import firmware_sim
-from edgednn import EdgeDNNError, limits, manifest
-from edgednn.data import open_dataset
+from edgednn import EdgeDNNError, limits, manifest, recognition
+from edgednn.data import open_dataset, read_labels
 from edgednn.data.annotations import read_voc
 from edgednn.data.images import open_image
+from edgednn.data.recordings.collection import read_recordings
+from edgednn.inputs.base import Input
+from edgednn.options import Options
+from edgednn.outputs.base import Output
 from edgednn.readers import read
+from edgednn.records import from_plain
 from firmware_sim import FirmwareError
 from firmware_sim.formats.tflite import Quantization
-from tests.support import onnx_models, tflite_models
+from tests.support import fuzz_seeds, onnx_models, recordings, tflite_models
 from tests.support.converted import line
 from tests.support.datasets import feature_spec, image_spec, plain_image, voc, write
 
@@ -196,3 +201,90 @@ def test_samples_at_the_end_of_float32_saturate_or_are_refused(tmp_path):
     np.testing.assert_array_equal(*model.predict(np.array([[3e38], [1e6]], np.float32))[0])
     with pytest.raises(EdgeDNNError, match="holds floats"):
         open_dataset(np.full((1, 2, 2, 1), 3e38, np.float32)).load(image_spec(2, 2, 1))
+
+
+@pytest.mark.parametrize("opener", [open_dataset, edgednn.inspect], ids=["dataset", "model"])
+def test_what_a_zip_can_claim(tmp_path, monkeypatch, opener):
+    monkeypatch.setattr(limits, "ARCHIVE_FILES", 2)
+    for number, (method, members, words) in enumerate(
+        [
+            (zipfile.ZIP_BZIP2, {"m.onnx": ""}, "unusual way"),
+            (zipfile.ZIP_STORED, {"a/" * 1500 + "m.onnx": ""}, "32 deep"),
+            (zipfile.ZIP_STORED, dict.fromkeys(("m.onnx", "a", "b"), ""), "2 files"),
+        ]
+    ):
+        with refused(words):
+            opener(archive(tmp_path / f"{number}.zip", method, members))
+
+
+def test_a_member_is_unpacked_no_further_than_it_claims(tmp_path):
+    content = bytearray(archive(tmp_path / "m.zip", zipfile.ZIP_DEFLATED, {"m.onnx": bytes(2**25)}).read_bytes())
+    size = content.index(b"PK\1\2") + 24
+    content[size : size + 4] = (100).to_bytes(4, "little")
+    with refused("Cannot unpack"):
+        edgednn.inspect(write(tmp_path / "m.zip", bytes(content)))
+
+
+def test_a_damaged_model_in_a_zip_goes_by_the_zips_name(tmp_path):
+    with refused(r"export\.zip is empty"):
+        edgednn.inspect(archive(tmp_path / "export.zip", zipfile.ZIP_STORED, {"m.onnx": ""}))
+
+
+def test_yaml_aliases(tmp_path):
+    levels = "".join(f"l{n + 1}: &l{n + 1} [*l{n}, *l{n}]\n" for n in range(60))
+    with refused("aliases"):
+        read_labels(write(tmp_path / "a.yaml", f"l0: &l0 {'x' * 999}\n{levels}names: {{cat: *l60}}"))
+    assert read_labels(write(tmp_path / "b.yaml", "mine: &mine [cat, dog]\nnames: *mine")) == ("cat", "dog")
+
+
+def test_options_of_the_post_processing_operator_that_are_not_needed_stay_unread(tmp_path):
+    settings = fuzz_seeds.flexbuffer(fuzz_seeds.POST_PROCESS | {"unread": "abc"}).replace(b"abc", b"\xff" * 3)
+    known = recognition.read(write(tmp_path / "m.tflite", fuzz_seeds.post_processed_ssd(settings)), Options())[1]
+    assert (known.output.family, known.output.classes) == ("SSD", 2)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("scales", [{"y_scale": 20.0}, {"w_scale": 1e-8, "h_scale": 1e-8}])
+def test_scales_that_no_head_has_are_not_taken_for_others(tmp_path, scales):
+    content = fuzz_seeds.post_processed_ssd(fuzz_seeds.flexbuffer(fuzz_seeds.POST_PROCESS | scales))
+    with refused("Detection_PostProcess"):
+        recognition.read(write(tmp_path / "m.tflite", content), Options())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_what_a_recording_can_claim(tmp_path):
+    flac = bytearray(recordings.write_sound(tmp_path / "a.flac", recordings.beep(400)).read_bytes())
+    flac[22:26] = b"\xff" * 4  # the number of samples
+    loud = np.full((99, 2), 3e38)
+    for path, words in [
+        (write(tmp_path / "long.flac", bytes(flac)), "24 hours"),
+        (recordings.write_sound(tmp_path / "fast.wav", np.zeros(99), 2**30), "768,000"),
+        (recordings.write_sound(tmp_path / "loud.wav", loud, subtype="FLOAT"), "far beyond"),
+        (recordings.write_log(tmp_path / "a.csv", np.eye(99, 3) * 1e30), "line 2, column 'ax'.*beyond"),
+    ]:
+        with refused(words):
+            read_recordings(path)
+
+
+@pytest.mark.parametrize(
+    ("images", "points", "words"), [(["a.png"], 1025, "1,024 points"), (["a.png", "b.png"], 0, "the same id")]
+)
+def test_what_coco_labels_can_claim(tmp_path, images, points, words):
+    marked = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 2, 2], "keypoints": [0] * 3 * points}
+    listed = [{"id": 1, "file_name": plain_image(tmp_path / name).name} for name in images]
+    document = {"images": listed, "annotations": [marked], "categories": [{"id": 1, "name": "cat"}]}
+    with refused(words):
+        open_dataset(write(tmp_path / "labels.json", json.dumps(document)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "document", "words"),
+    [
+        (Output, {"kind": "mask", "name": "y", "shape": [4, 4, 2], "enlarged": [10**5] * 2}, "pixels"),
+        (Input, {"kind": "sound", "shape": [8], "length": 8, "rate": 10**12}, "rate"),
+        (Input, {"kind": "motion", "shape": [2**24], "length": 2**24}, "window"),
+    ],
+)
+def test_what_a_manifest_can_have_us_allocate(kind, document, words):
+    with pytest.raises((EdgeDNNError, ValueError), match=words):
+        from_plain(kind, document)

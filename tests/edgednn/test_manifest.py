@@ -41,10 +41,12 @@ def test_round_trip(tmp_path, encoding):
         (lambda d: d["input"].update(shape=[4, "4", 3]), r"input.shape\[1\] should be a whole number"),
         (lambda d: d["input"]["preprocessing"].update(fit="pad"), "should be one of 'stretch', 'crop'"),
         (lambda d: d["input"]["preprocessing"].update(std=[0]), "std cannot be 0"),
+        (lambda d: d["input"]["preprocessing"].update(std=[1e-45]), "too large or too small"),
         (lambda d: d["input"].update(picture=[4, 4, 1]), "does not match"),
         (lambda d: d["compiled"][0]["file"].update(path="../net.kmodel"), "does not lie beside the manifest"),
         (lambda d: d["outputs"][0].update(kind="novel"), r"outputs\[0\].kind should be one of"),
         (lambda d: d["outputs"][0].update(parts=[1]), "no such parts"),
+        (lambda d: d["outputs"][0].update(kind="anomaly"), "anomaly of other shapes"),
         (lambda d: d.update(name="../net"), "not a plain file name"),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.data import tables
 from edgednn.data.dataset import Columns
 from edgednn.data.labels import folded
@@ -50,7 +51,7 @@ def read_log(path: Path, columns: Columns, target: str | None, spool: Spool) -> 
                     changes.append((count + row, str(labels[row]).removesuffix(".0")))
                 previous = mark
             count, line = count + len(chunk), chunk[-1][0]
-            yield tables.numbers_in(chunk, chosen.readings, layout, path)
+            yield tables.numbers_in(chunk, chosen.readings, layout, path, limits.MAGNITUDE)
 
     with tables.reading(path):
         chosen = choose_columns(path, columns, target)
@@ -98,7 +99,7 @@ def is_time_series(path: Path, columns: Columns, target: str | None) -> bool:
             return False
         chunk = next(tables.row_chunks(path, chosen.layout))
         labels = tables.answers_in(chunk, chosen.labels, chosen.layout, path)
-        values = tables.numbers_in(chunk, chosen.readings, chosen.layout, path)
+        values = tables.numbers_in(chunk, chosen.readings, chosen.layout, path, limits.MAGNITUDE)
     runs = np.split(values, np.flatnonzero(labels[1:] != labels[:-1]) + 1)
     if np.median([len(run) for run in runs]) < STEADY_ROWS:
         return False

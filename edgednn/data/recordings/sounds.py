@@ -1,5 +1,6 @@
 """Sound files, as one channel from -1 to 1 in a microphone's 16-bit steps."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ import numpy as np
 import soundfile
 import soxr
 
+from edgednn import limits
 from edgednn.data.recordings.tracks import BLOCK_SAMPLES, FULL_SCALE, LOUDEST, Recording, Spool
 from edgednn.data.text import read_text
 from edgednn.errors import EdgeDNNError
@@ -17,34 +19,47 @@ from firmware_sim.maixpy.microphone import Sound
 
 # Speech has little above 8 kHz.
 _NARROW, _WIDE = 8000, 16000
-_LOWEST_RATE = 1000
 _FILES_LOOKED_AT = 64
 # A line of Audacity's label files: start, end and text.
-_LABEL = re.compile(r"^\s*(\d+[.,]?\d*)[ \t]+(\d+[.,]?\d*)[ \t]+(\S.*?)\s*$", re.MULTILINE)
+_LABEL = re.compile(r"^[ \t]*" + r"(\d{1,20}(?:[.,]\d*)?)[ \t]+" * 2 + r"(\S(?:.*\S)?)", re.MULTILINE)
+# What libsndfile gives for a stream that does not state its length.
+_UNKNOWN_FRAMES = 2**63 - 1
 
 
 def usual_rate(paths: Sequence[Path]) -> int:
     rates = []
     for path in paths[:: -(-len(paths) // _FILES_LOOKED_AT)]:
-        with suppress(soundfile.SoundFileError, OSError), path.open("rb") as stream:
-            rates.append(soundfile.info(stream).samplerate)
+        with suppress(soundfile.SoundFileError, OSError), _opened(path) as file:
+            rates.append(file.samplerate)
     return _NARROW if rates and np.median(rates) < _WIDE else _WIDE
+
+
+def _opened(path: Path) -> soundfile.SoundFile:
+    """By name. A Python stream is read in callbacks, where Ctrl-C would pass for the end of the file."""
+    # libsndfile does not say why a file cannot be opened.
+    path.open("rb").close()
+    return soundfile.SoundFile(str(path) if os.name == "nt" else os.fsencode(path))
 
 
 def sound_blocks(path: Path, rate: int) -> Iterator[Array]:
     """[samples, 1] at this rate."""
     try:
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
-            if file.samplerate < _LOWEST_RATE:
-                raise EdgeDNNError(f"{path} has only {file.samplerate} samples a second, too few for a sound.")
-            resampler, last = soxr.ResampleStream(file.samplerate, rate, 1), False
+        with _opened(path) as file:
+            if file.samplerate not in (rates := limits.SOUND_RATES):
+                raise EdgeDNNError(
+                    f"{path} has {file.samplerate:,} samples a second, and a sound has {rates[0]:,} to {rates[-1]:,}."
+                )
+            resampler, last, frames = soxr.ResampleStream(file.samplerate, rate, 1), False, 0
+            size = BLOCK_SAMPLES // file.channels
             while not last:
-                block = file.read(BLOCK_SAMPLES, "float32", always_2d=True).mean(axis=1)
+                if max(frames, file.frames % _UNKNOWN_FRAMES) > limits.SOUND_HOURS * 3600 * file.samplerate:
+                    raise EdgeDNNError(f"{path} is damaged, or longer than {limits.SOUND_HOURS} hours. Split it.")
+                block = file.read(size, "float32", always_2d=True)
                 if not np.isfinite(block).all():
                     raise EdgeDNNError(f"{path} holds NaN or infinity.")
                 if np.abs(block).max(initial=0) > LOUDEST:
                     raise EdgeDNNError(f"{path} holds floats far beyond -1 to 1. Scale them, or save it as 16-bit PCM.")
-                last = len(block) < BLOCK_SAMPLES
+                block, last, frames = block.mean(axis=1), len(block) < size, frames + size
                 block = block if file.samplerate == rate else resampler.resample_chunk(block, last)
                 yield np.rint(block[:, None] * FULL_SCALE).clip(-FULL_SCALE, FULL_SCALE - 1) / FULL_SCALE
     except soundfile.LibsndfileError as error:

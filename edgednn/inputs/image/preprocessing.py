@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgednn import limits
 from edgednn.data.images import Fit
 from edgednn.errors import EdgeDNNError
 
@@ -29,6 +30,10 @@ class Preprocessing:
         low, high = self.input_range
         if not all(map(math.isfinite, (low, high, *self.mean, *self.std))) or low == high or 0 in self.std:
             raise EdgeDNNError("The input range needs two different ends, std cannot be 0, and all must be finite.")
+        for std in map(abs, self.std):
+            largest = max(map(abs, (low, high, *self.mean))) / std
+            if largest > limits.MAGNITUDE or abs(high - low) / std < 1 / limits.MAGNITUDE:
+                raise EdgeDNNError("The input range, mean and std give values too large or too small to compute with.")
         if not all(0 <= level <= 255 for level in self.background):
             raise EdgeDNNError("The background's red, green and blue go from 0 to 255.")
 

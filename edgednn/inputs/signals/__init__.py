@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.data.images import ImageSource, Region
 from edgednn.data.recordings.windows import Windowing
 from edgednn.data.stores import wrong_shape
@@ -46,8 +47,13 @@ class SignalInput(Input):
             row = front_end.features * self.channels
             whole = self.length == front_end.length(front_end.frames(self.length))
             size = front_end.frames(self.length) * row * whole * ({len(front_end.mean), len(front_end.std)} <= {1, row})
-        if size != self.size or min(self.length, self.channels, self.rate or 1) < 1:
+        if size != self.size or min(self.length, self.channels) < 1:
             raise ValueError(f"the input's length, channels and front end do not make features of shape {self.shape}")
+        if self.length * self.channels > limits.INPUT_ELEMENTS:
+            raise ValueError(f"a window has more than {limits.INPUT_ELEMENTS:,} values")
+        rates = limits.SOUND_RATES if self.is_sound else range(1, limits.SOUND_RATES.stop)
+        if (self.is_sound or self.rate is not None) and (self.rate or 0) not in rates:
+            raise ValueError(f"the rate should be {rates[0]:,} to {rates[-1]:,} samples a second")
 
     @property
     def sample_shape(self) -> tuple[int, ...]:

@@ -54,6 +54,9 @@ class BoxDetector(BoxDecoder):
     def shapes(self) -> list[tuple[int, int, int]]:
         return [shape for level in self.head.levels for shape in level.shapes]
 
+    def describes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        return list(shapes) == self.shapes
+
     @property
     def image_size(self) -> tuple[int, int]:
         return self.width, self.height

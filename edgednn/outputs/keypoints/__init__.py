@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -38,6 +38,11 @@ class Channels:
     centre: tuple[int, ...] = ()
     guesses: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        heat, offsets, centre, guesses = map(len, vars(self).values())
+        if not (heat and offsets in (0, 2 * heat) and (centre, guesses) in ((0, 0), (1, 2 * heat))):
+            raise EdgeDNNError("A pose model's numbers of heat maps, offsets and guesses do not go together.")
+
 
 @dataclass(frozen=True)
 class Keypoints(Output):
@@ -61,17 +66,19 @@ class Keypoints(Output):
     source: tuple[Map, Channels] | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        heat, offsets, centre, guesses = vars(self.channels).values()
-        counted = len(offsets) in (0, 2 * len(heat)) and (len(centre), len(guesses)) in ((0, 0), (1, 2 * len(heat)))
-        if not (heat and counted and len(self.map.tensors) == 1 + len(self.parts) and min(self.width, self.height) > 0):
-            raise EdgeDNNError("A pose model's channels, tensors and image size do not go together.")
-        for channel in (*heat, *offsets, *centre, *guesses):
-            self.map.require(channel, 1)
+        if len(self.map.tensors) != 1 + len(self.parts) or min(self.width, self.height) < 1:
+            raise EdgeDNNError("A pose model's map has to list all its tensors, and its image needs a size.")
+        for grid, channels in filter(None, ((self.map, self.channels), self.source)):
+            for channel in chain(*vars(channels).values()):
+                grid.require(channel, 1)
 
     @classmethod
     def of(cls, map: Map, channels: Channels, width: int, height: int) -> Self:
         parts = tuple(range(1, len(map.tensors)))
         return cls("points", map.shapes[0], parts=parts, map=map, channels=channels, width=width, height=height)
+
+    def describes(self, shapes: Sequence[tuple[int, ...]]) -> bool:
+        return list(shapes) == self.map.shapes
 
     @property
     def classes(self) -> None:

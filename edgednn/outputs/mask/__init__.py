@@ -1,5 +1,6 @@
 """Segmentation: a class for each pixel. The first is the background."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,8 +8,10 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from edgednn import limits
 from edgednn.data import Batch
 from edgednn.data.images import Region
+from edgednn.errors import EdgeDNNError
 from edgednn.options import Options
 from edgednn.outputs.answers import Answer, Ranked, Segments
 from edgednn.outputs.base import Tensor
@@ -39,6 +42,11 @@ class Mask(ClassMap):
     # The height and width to which the scores are enlarged first, bilinearly, as the source did.
     enlarged: tuple[int, int] | None = field(default=None, kw_only=True)
     alignment: Literal["half_pixel", "corners", "origin"] = field(default="half_pixel", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.enlarged and not (min(self.enlarged) > 0 and math.prod(self.enlarged) <= limits.INPUT_ELEMENTS):
+            raise EdgeDNNError(f"A mask is enlarged to at most {limits.INPUT_ELEMENTS:,} pixels, not {self.enlarged}.")
 
     @classmethod
     def recognise(cls, tensors: Sequence[Tensor], number: int, options: Options) -> Self | None:
