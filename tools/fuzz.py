@@ -6,19 +6,18 @@ target and number: `--only onnx --first 17 --cases 1` repeats one.
 
 import argparse
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pkgutil
-import random
 import resource
 import shutil
 import signal
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, MutableSequence
-from contextlib import chdir, suppress
+from contextlib import chdir
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
@@ -27,20 +26,18 @@ import benchmarking
 
 os.environ.update(benchmarking.ONE_THREAD)
 
-import click
-from fuzz_targets import TARGETS, Command, make_seeds
+from fuzz_targets import TARGETS, is_refused
 
-import edgednn
 import firmware_sim
-from edgednn.cli import main as edgednn_main
+from tests.support import fuzz_seeds
 
 CPU_SECONDS = 10
+# A deadlock takes no CPU time.
+WALL_SECONDS = 120
 MEMORY_BYTES = 4 * 2**30
 ENDINGS = ("result", "explained", "fault")
 
-_ATTEMPTS = 100
-_EXPLAINED = (edgednn.EdgeDNNError, firmware_sim.FirmwareError)
-_CORE = ("analysis", "cli", "data", "deploy", "inference", "pipeline", "readers", "targets")
+_CORE = ("analysis", "cli", "data", "deploy", "inference", "inputs", "outputs", "pipeline", "readers", "targets")
 
 
 def _forked(function: Callable[..., None], *arguments: object) -> int | None:
@@ -50,36 +47,22 @@ def _forked(function: Callable[..., None], *arguments: object) -> int | None:
     return process.exitcode
 
 
-def _is_refused(command: Command) -> bool:
-    try:
-        command() if callable(command) else edgednn_main(list(map(str, command)), standalone_mode=False)
-    except (click.ClickException, *_EXPLAINED) as error:
-        if isinstance(error.__cause__, MemoryError) or "bug in edgednn" in str(error):
-            raise
-        return True
-    return False
-
-
-def _damage(target: str, seeds: Path, rng: random.Random) -> list[Command]:
-    with warnings.catch_warnings(action="ignore"):
-        for _ in range(_ATTEMPTS):
-            # A format's writer refuses many mutations, each in its own way.
-            with suppress(Exception):
-                return TARGETS[target](seeds, rng)
-        return TARGETS[target](seeds, rng)
-
-
 def _run_case(target: str, number: int, work: Path) -> str:
     """A fault ends the process, and leaves the case's folder behind with a log."""
     folder = work / f"{target}-{number}"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
+    # A forked process skips the clean-up at exit.
+    tempfile.tempdir = tempfile.mkdtemp(dir=folder)
     with chdir(folder), Path("log.txt").open("wb") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
         resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + CPU_SECONDS, resource.RLIM_INFINITY))
-        refused = any(map(_is_refused, _damage(target, work / "seeds", random.Random(f"{target} {number}"))))
+        signal.alarm(WALL_SECONDS)
+        refused = is_refused(target, number, work / "seeds")
     shutil.rmtree(folder)
+    # An emulated chip is full of cycles, and holds 256 MiB of the address space.
+    gc.collect()
     return "explained" if refused else "result"
 
 
@@ -87,9 +70,8 @@ def _run_cases(target: str, numbers: range, seconds: float, work: Path, counts: 
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
-    faulthandler.register(signal.SIGXCPU, chain=True)
-    # NumPy's warnings mean that a wrong number is on its way to the user.
-    warnings.simplefilter("error", RuntimeWarning)
+    for cap in (signal.SIGXCPU, signal.SIGALRM):
+        faulthandler.register(cap, chain=True)
     for number in takewhile(lambda _: time.process_time() < seconds, numbers):
         counts[ENDINGS.index(_run_case(target, number, work))] += 1
 
@@ -124,15 +106,16 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30, help="of CPU time for each target")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--cases", type=int, default=10**9, help="at most, for each target")
-    parser.add_argument("--work", type=Path, help="where sound files and faults are kept; by default a new folder")
+    parser.add_argument("--work", type=Path, help="where intact files and faults are kept; by default a new folder")
     options = parser.parse_args()
     work = (options.work or Path(tempfile.mkdtemp(prefix="edgednn-fuzz-"))).resolve()
     if not (work / "seeds").is_dir():
         (work / "seeds").mkdir(parents=True)
         # In a process of its own, so that TensorFlow is not forked with every case.
-        if _forked(make_seeds, work / "seeds"):
-            sys.exit(f"Could not make the sound files. Remove {work / 'seeds'} before trying again.")
+        if any(_forked(make, work / "seeds") for make in (fuzz_seeds.make, fuzz_seeds.make_with_keras)):
+            sys.exit(f"Could not make the intact files. Remove {work / 'seeds'} before trying again.")
     _import_everything()
+    gc.freeze()
     numbers = range(options.first, options.first + options.cases)
     results = {target: campaign(target, numbers, options.seconds, work) for target in options.only}
     rows = [(target, sum(counts), *counts) for target, counts in results.items()]

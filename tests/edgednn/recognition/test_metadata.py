@@ -12,7 +12,7 @@ from edgednn import recognition
 from edgednn.options import Options
 from tests.support import families
 from tests.support.families import Detector
-from tests.support.onnx_models import Builder
+from tests.support.fuzz_seeds import teachable_onnx
 
 NAMES = {0: "ant", 1: "bee", 2: "l'été", 3: "fly", 4: "wasp"}
 IMAGES = families.images(4)
@@ -53,12 +53,8 @@ def test_a_tflite_holds_its_facts_in_an_archive_at_its_end(write, tmp_path):
 
 
 def teachable(folder):
-    m = Builder([1, 3, 16, 16])
-    x = m.Flatten(m.GlobalAveragePool(m.Relu(m.Conv("sequential_1_input", m.weights(256, 3, 3, 3)))))
-    proto = m.proto(m.Softmax(m.MatMul(m.Relu(m.MatMul(x, m.weights(256, 100) / 2)), m.weights(100, 2))))
-    proto.graph.input[0].name = "sequential_1_input"
     with zipfile.ZipFile(folder / "converted.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("export/model.onnx", proto.SerializeToString())
+        archive.writestr("export/model.onnx", teachable_onnx())
         archive.writestr("export/labels.txt", "0 Cat\r\n1 Big dog\r\n\r\n")
         archive.writestr("__MACOSX/export/._model.onnx", "")
     return folder / "converted.zip"
