@@ -20,6 +20,7 @@ from edgednn.data.annotations import read_voc
 from edgednn.data.images import open_image
 from edgednn.data.recordings.collection import read_recordings
 from edgednn.inputs.base import Input
+from edgednn.inputs.signals.front_end import FrontEnd
 from edgednn.options import Options
 from edgednn.outputs.base import Output
 from edgednn.readers import read
@@ -264,6 +265,14 @@ def test_what_a_recording_can_claim(tmp_path):
     ]:
         with refused(words):
             read_recordings(path)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_front_end_that_overflows():
+    with pytest.raises(ValueError, match="fit a float32"):
+        FrontEnd(16, 8, 2, std=(1e-45,))
+    with refused("overflows"):
+        FrontEnd(16, 8, 2, gain=1e15)(np.eye(32)[None, :, 8:9] * 1e9)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from typing import Literal, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from edgednn import limits
+from edgednn.errors import EdgeDNNError
 from firmware_sim.kernels import Array
 
 SHORTEST_FRAME, LONGEST_FRAME = 8, 2048
@@ -20,6 +22,7 @@ _MOST_BANDS = 256
 _MEL_KNEE = 700
 # The peak of a window is taken to be at least one step of 16-bit sound.
 LEAST_PEAK = 2**-15
+_SMALLEST = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,11 @@ class FrontEnd:
             "low and high should rise, from 0 to half the rate": 0 <= self.low < self.high <= self.rate / 2,
             "coefficients should be no more than the bands": 0 <= self.coefficients <= self.bands,
             "levels should be no more than a frame": 0 <= self.levels <= self.frame,
-            "floor, gain and std should be above 0": min(self.floor, self.gain, min(self.std, default=0)) > 0,
-            "mean needs a value": bool(self.mean),
+            f"rate should be at most {limits.SOUND_RATES[-1]:,}": self.rate <= limits.SOUND_RATES[-1],
+            "floor, gain and std should be above 0, and fit a float32": bool(self.std)
+            and all(_SMALLEST <= value <= limits.MAGNITUDE**2 for value in (self.floor, *self.std))
+            and 1 / limits.MAGNITUDE <= self.gain <= limits.MAGNITUDE,
+            "mean needs values that fit a float32": max(map(abs, self.mean), default=np.inf) <= limits.MAGNITUDE,
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:
             raise ValueError("; ".join(broken))
@@ -112,6 +118,7 @@ class FrontEnd:
         inside = np.arange(self.frame) * self.levels // self.frame == np.arange(self.levels)[:, None]
         return np.asarray(inside / inside.sum(axis=1, keepdims=True), np.float32)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def __call__(self, samples: Array) -> Array:
         """From [N, samples, channels] to [N, frames, features * channels], with the channels innermost."""
         frames = sliding_window_view(np.asarray(samples, np.float32), self.frame, axis=1)[:, :: self.hop]
@@ -126,7 +133,10 @@ class FrontEnd:
         if self.levels:
             values = np.concatenate([values, _times(frames, self.parts)], axis=-1)
         rows = values.swapaxes(2, 3).reshape(*values.shape[:2], -1)
-        return np.asarray((rows - np.array(self.mean, np.float32)) / np.array(self.std, np.float32))
+        features = np.asarray((rows - np.array(self.mean, np.float32)) / np.array(self.std, np.float32))
+        if not np.isfinite(features).all():
+            raise EdgeDNNError("The front end overflows on these samples. Check their unit, and its gain and std.")
+        return features
 
     def describe(self, length: int) -> str:
         bands = f"{self.bands} {'log-mel' if self.spacing == 'mel' else 'spectral'} bands"
