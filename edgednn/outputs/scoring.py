@@ -78,6 +78,8 @@ class Probe:
     indices: Array
     inputs: Array
     of_images: bool
+    # Whether only the model's structure has said what its outputs are: they have no labels and no manifest yet.
+    guessed: bool = False
 
     def is_reconstructed_by(self, results: Array) -> bool:
         if results.size != self.inputs.size or results[0].size < _SHORTEST_RECONSTRUCTION:

@@ -206,7 +206,7 @@ def _interpreted(prepared: Prepared, dataset: Dataset | None, calibration: Array
         loaded = prepared.feed.loaded
         batch = sampling.read(truth.dataset, calibration, spec) if loaded is None else Batch(calibration, loaded, ())
         exact = evaluate(graph, spec.to_source(batch.x))
-    probe = Probe(batch.indices, spec.source_inputs(batch.x), bool(spec.image_shape))
+    probe = Probe(batch.indices, spec.source_inputs(batch.x), bool(spec.image_shape), guessed=not labels)
     matching = match(prepared.outputs, labels, truth, probe, exact)
     scored = None
     if truth and batch is not prepared.check:

@@ -149,7 +149,15 @@ def deeplab(m):
 
 
 def matte(m):
-    return [m.Sigmoid(m.head(m.fine, 1, 9))]
+    return [m.Sigmoid(m.head(m.fine, 1, 40))]
+
+
+def depth(m):
+    return [m.Sigmoid(m.head(m.fine, 1, 1))]
+
+
+def coarse_areas(m):
+    return [m.Softmax(m.Transpose(m.head(m.levels[0][0], 3, 2, [0, 2, 0]), perm=[0, 2, 3, 1]), axis=3)]
 
 
 def heat_maps(m):

@@ -10,17 +10,20 @@ import numpy as np
 from edgednn.data.images import Region
 from edgednn.options import Options
 from edgednn.outputs.answers import Answer, Detection
-from edgednn.outputs.base import Tensor
+from edgednn.outputs.base import Output, Tensor
 from edgednn.outputs.class_map import ClassMap, over_image
 from edgednn.outputs.detector import Detector
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.outputs.maps import as_tuples, in_whole_image
 from edgednn.outputs.mean_ap import BoxScorer, centres_inside
-from edgednn.outputs.scoring import Scorer, Truth
+from edgednn.outputs.scoring import Probe, Scorer, Truth
+from edgednn.outputs.values import Values
 from firmware_sim.kernels import Array
 
 # A finer grid is a segmentation mask.
 _FINEST_STRIDE = 6
+# A centre takes a few cells. A map shows areas if more than this share of its cells is surrounded by their own class.
+_MOST_SURROUNDED = 0.01
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,13 @@ class Centres(ClassMap, Detector):
         if len(tensors) > 1 or options.anchors or tensor.ending != "softmax" or not grid or grid[0] < _FINEST_STRIDE:
             return None
         return cls(tensor.name, tensor.shape, channels_first=grid[1])
+
+    def interpreted(self, exact: Array, probe: Probe, truth: Truth | None) -> Output:
+        """A segmentation model or a classifier of patches may end in the same grid."""
+        best = self.channels_last(exact).argmax(axis=-1)
+        around = np.lib.stride_tricks.sliding_window_view(best, (3, 3), axis=(1, 2)).reshape(-1, 9)
+        areas = ((around == around[:, :1]) & (around > 0)).all(axis=1).mean() > _MOST_SURROUNDED
+        return Values(self.name, self.shape).interpreted(exact, probe, truth) if probe.guessed and areas else self
 
     @property
     def classes(self) -> int:

@@ -14,11 +14,12 @@ from edgednn.data.images import Region
 from edgednn.errors import EdgeDNNError
 from edgednn.options import Options
 from edgednn.outputs.answers import Answer, Ranked, Segments
-from edgednn.outputs.base import Tensor
+from edgednn.outputs.base import Output, Tensor
 from edgednn.outputs.class_map import ClassMap, over_image
 from edgednn.outputs.fragments import ScriptFragment, ScriptSlot
 from edgednn.outputs.maps import MASK_IOU
-from edgednn.outputs.scoring import Scorer, Scores, Truth
+from edgednn.outputs.scoring import Probe, Scorer, Scores, Truth
+from edgednn.outputs.values import Values
 from firmware_sim.kernels import Array
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 _COARSEST_STRIDE = 6
 # A class with a smaller share of the pixels is a speck: it is drawn, but neither named nor compared.
 _SPECK = 0.005
+# A probability this close to 0 or 1 is a decision.
+_DECIDED = 0.05
 # The script looks at so many cells along each side.
 _SAMPLED = 16
 
@@ -58,6 +61,15 @@ class Mask(ClassMap):
         # A grey image that comes out of a sigmoid may just as well be a cleaned one.
         binary = tensor.ending == "sigmoid" and (named or tensor.source[-1] == 3)
         return mask if (binary if channels == 1 else tensor.ending == "softmax" or named) else None
+
+    def interpreted(self, exact: Array, probe: Probe, truth: Truth | None) -> Output:
+        """A sigmoid also ends maps of depth or brightness. A mask is decided in most of its pixels."""
+        if self.sides[2] > 1 or not probe.guessed:
+            return self
+        rows = truth.rows if truth else None
+        levels = rows / (rows.max() or 1) if rows is not None and rows.shape[1] == self.size else exact
+        decided = (np.minimum(levels, 1 - levels) < _DECIDED).mean() > 0.5
+        return self if decided else Values(self.name, self.shape).interpreted(exact, probe, truth)
 
     @property
     def classes(self) -> int:

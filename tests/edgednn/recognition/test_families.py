@@ -221,6 +221,27 @@ def test_named_channels_are_a_mask_even_if_a_body_has_as_many_points(saved, tmp_
     assert [(output.kind, output.classes) for output in build.manifest.outputs] == [("mask", 17)]
 
 
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        (families.matte, "mask"),
+        (families.depth, "values"),
+        (families.fomo, "centres"),
+        (families.coarse_areas, "values"),
+    ],
+)
+def test_a_map_is_a_mask_or_centres_only_if_its_values_look_so(family, kind, converted):
+    assert edgednn.run(IMAGES[:1], converted(family))[0].outputs[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    "said", [{"labels": ["wall", "door"]}, {"data": (IMAGES, IMAGES[:, ::4, ::4, :1] // 128)}], ids=["labels", "masks"]
+)
+def test_labels_or_true_masks_make_an_undecided_sigmoid_a_mask(said, saved, tmp_path):
+    options = {"data": IMAGES, "input_range": (0, 1), "target": "tflite", "force": True} | said
+    assert edgednn.convert(saved(families.depth), output_dir=tmp_path, **options).manifest.outputs[0].kind == "mask"
+
+
 def script_answers(build):
     """What the script's decoder makes of the kmodel's flat outputs, and what `run` says, for each image."""
     model, names = edgednn.load(build), {"math": math}
