@@ -57,6 +57,9 @@ def _build(kind: Any, value: Any, place: str) -> Any:
         any_length = arguments[-1] is ...
         if not isinstance(value, list | tuple) or not (any_length or len(value) == len(arguments)):
             raise _expected("a list" if any_length else f"a list of {len(arguments)}", value, place)
+        # A manifest holds thousands of scales. A sum of floats is finite only if all of them are.
+        if arguments == (float, ...) and set(map(type, value)) == {float} and math.isfinite(sum(value)):
+            return tuple(value)
         return tuple(_build(arguments[0 if any_length else i], item, f"{place}[{i}]") for i, item in enumerate(value))
     return _build_record(kind, value, place)
 

@@ -58,7 +58,8 @@ class ImageWriter:
         canvas = Canvas(image)
         for output, answer in result.answers:
             output.draw(answer, canvas)
-        return save_image(canvas.image, path, _FORMATS[path.suffix.lower()])
+        # At Pillow's usual level, compressing a PNG takes longer than running the model.
+        return save_image(canvas.image, path, _FORMATS[path.suffix.lower()], compress_level=1)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

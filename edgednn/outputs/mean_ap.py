@@ -83,9 +83,11 @@ class BoxScorer(Scorer):
 
 def overlaps(first: Array, second: Array) -> Array:
     """Intersection over union of every pair of boxes, given by their corners."""
-    low = np.maximum(first[:, None, :2], second[:, :2])
-    high = np.minimum(first[:, None, 2:], second[:, 2:])
-    shared = area(np.concatenate([low, high], axis=-1))
+    width, height = (
+        np.minimum.outer(first[:, axis + 2], second[:, axis + 2]) - np.maximum.outer(first[:, axis], second[:, axis])
+        for axis in (0, 1)
+    )
+    shared = width.clip(0) * height.clip(0)
     result: Array = shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
     return result
 

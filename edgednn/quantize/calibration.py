@@ -10,11 +10,11 @@ import numpy as np
 from edgednn import progress
 from edgednn.graph import Graph, Node
 from edgednn.graph.activations import LINEAR, Activation
+from edgednn.graph.evaluation import chunk_size
 from edgednn.graph.ops import Activate, Elementwise, Move, Weighted
 from firmware_sim.kernels import Array
 
-# Sizes in tensor elements. A chunk of samples stays in the cache; the regression holds all its samples at once.
-_CHUNK = 2**18
+# Sizes in tensor elements. The regression holds all its samples at once.
 _REGRESSED = 2**23
 _CALIBRATED = 2**25
 _PROBED = 2**19
@@ -54,7 +54,7 @@ def calibrate(graph: Graph, samples: Array) -> CalibrationStats:
     order = random.permutation(len(samples))[: useful_samples(graph)]
     largest = max(node.size for node in graph.nodes)
     regressed = min(len(order), max(_REGRESSED // largest, 4))
-    step = max(_CHUNK // largest, 1)
+    step = chunk_size(graph)
     starts = [*range(0, regressed, step), *range(regressed, len(order), step)]
 
     probes = {node: _place_probe(node, regressed, random) for node in graph.nodes if isinstance(node.op, Weighted)}

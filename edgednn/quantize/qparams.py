@@ -49,7 +49,9 @@ def _widened_for_weights(graph: Graph, rules: Mapping[Node, Rule], ranges: Mappi
         if rules[node].single_multiplier and rules[node].scales is Scales.FREE and isinstance(node.op, Dense):
             own, source = widened[node], widened.get(node.inputs[0])
             span = own.high - own.low
-            weights = np.abs(node.op.weights * ((source.high - source.low)[:, None] if source else 1)).max(axis=0)
+            weights = np.abs(node.op.weights)
+            weights *= (source.high - source.low)[:, None] if source else 1
+            weights = weights.max(axis=0)
             if weights.any() and span.all():
                 growth = np.maximum(weights / weights.max() * span.max() / span, 1)
                 widened[node] = replace(own, low=own.low * growth, high=own.high * growth)

@@ -18,6 +18,8 @@ from firmware_sim.kernels import Array
 
 _MOST_CANDIDATES = 3000
 _MOST_OBJECTS = 300
+# The best so many candidates are compared with all the others in one go.
+_AT_ONCE = 32
 # A kmodel's logit of 0 comes with a rounding error, which must not lift it over a threshold of 0.5.
 _ROUNDING = 2.5e-6
 
@@ -62,15 +64,14 @@ class BoxDecoder(Detector, ABC):
                 passed = values[cells], level, anchor, cells
                 candidates.append((classes[cells], scores[cells], head.corners(*passed), head.keypoints(*passed)))
         classes, scores, corners, points = map(np.concatenate, zip(*candidates, strict=True))
-        size = self.image_size
-        for at in _suppress_non_maxima(classes, scores, corners.reshape(-1, 4), head.overlap):
-            left, top, right, bottom = in_whole_image(corners[at] / size, region).ravel().tolist()
-            own = np.hstack([in_whole_image(points[at, :, :2] / size, region), points[at, :, 2:]])
+        kept = _suppress_non_maxima(classes, scores, corners.reshape(-1, 4), head.overlap)
+        boxes, points = in_whole_image(corners[kept] / self.image_size, region).reshape(-1, 4), points[kept]
+        points = np.dstack([in_whole_image(points[..., :2] / self.image_size, region), points[..., 2:]])
+        found = zip(classes[kept].tolist(), scores[kept].tolist(), boxes.tolist(), points, strict=True)
+        for index, score, (left, top, right, bottom), own in found:
             # What lies wholly in a letterbox's bars is not in the user's image.
             if left < right and top < bottom:
-                yield Detection(
-                    int(classes[at]), names[classes[at]], float(scores[at]), (left, top, right, bottom), as_tuples(own)
-                )
+                yield Detection(index, names[index], score, (left, top, right, bottom), as_tuples(own))
 
     def script(self, slot: ScriptSlot) -> ScriptFragment:
         detect = slot.render(Path(__file__).with_name("script.py.jinja"), self, **self.script_layout(slot.planar))
@@ -81,7 +82,12 @@ def _suppress_non_maxima(classes: Array, scores: Array, corners: Array, overlap:
     """Within each class. The best comes first."""
     waiting, kept = np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES], list[int]()
     while len(waiting) and len(kept) < _MOST_OBJECTS:
-        best, rest = waiting[0], waiting[1:]
-        kept.append(best)
-        waiting = rest[(classes[rest] != classes[best]) | (overlaps(corners[[best]], corners[rest])[0] <= overlap)]
-    return kept
+        best = waiting[:_AT_ONCE]
+        spared = (classes[best, None] != classes[waiting]) | (overlaps(corners[best], corners[waiting]) <= overlap)
+        left = np.ones(len(waiting), bool)
+        for rank, candidate in enumerate(best):
+            if left[rank]:
+                kept.append(candidate)
+                left &= spared[rank]
+        waiting = waiting[_AT_ONCE:][left[_AT_ONCE:]]
+    return kept[:_MOST_OBJECTS]
