@@ -1,5 +1,8 @@
 """Convolutions and dense layers: a sum of products in floats that hold it exactly, then requantization."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from firmware_sim.kernels import Array, tape
@@ -9,6 +12,11 @@ from firmware_sim.micro.fixed_point import Multiplier
 from firmware_sim.micro.geometry import MAX_OPERATIONS, operations, window_of
 from firmware_sim.micro.op_context import Kernel, OpContext, hold, require, value_range
 from firmware_sim.micro.requantize import Requantizer
+
+# The most weights of a layer that are held as floats, which take up to eight times their room.
+_FLOAT_WEIGHTS = 2**22
+
+Product = Callable[[Array], Array]
 
 
 def checked_window(context: OpContext) -> Window:
@@ -59,8 +67,9 @@ def depthwise_convolution(context: OpContext) -> Kernel:
 
 
 def _windowed(context: OpContext, weights: Array, window: Window, groups: int) -> Kernel:
-    floats, requantize = _prepare(context, weights, source=0, bias=2)
-    convolve = Convolution(floats, window, groups)
+    dtype, requantize = _prepare(context, weights, source=0, bias=2)
+    of_weights = partial(Convolution, window=window, groups=groups)
+    convolve = _in_floats(of_weights, weights, dtype) if groups == 1 else of_weights(weights.astype(dtype))
     shape = (-1, *context.output.shape)
     return tape.taped(lambda x: requantize(convolve(as_maps(x))).reshape(shape))
 
@@ -68,7 +77,9 @@ def _windowed(context: OpContext, weights: Array, window: Window, groups: int) -
 def transposed_convolution(context: OpContext) -> Kernel:
     """Each input pixel adds its product with the weights to a patch of the output."""
     window, source = checked_window(context), context.inputs[2]
-    weights, requantize = _prepare(context, context.constant(1).transpose(1, 2, 3, 0), source=2, bias=3)
+    codes = context.constant(1).transpose(1, 2, 3, 0)
+    dtype, requantize = _prepare(context, codes, source=2, bias=3)
+    weights = codes.astype(dtype)
     _, rows, columns, inputs = source.shape
     _, height, width, outputs = context.output.shape
     require(weights.shape[2] == inputs, f"has weights for {weights.shape[2]} channels and an input with {inputs}")
@@ -100,13 +111,14 @@ def fully_connected(context: OpContext) -> Kernel:
     if per_tensor and len(context.inputs) > 2:
         error = abs(context.input.scale * weights.scale - context.inputs[2].scale) / context.output.scale
         require(error <= 0.02, "has a bias whose scale is not the input's times the weights'")
-    codes = hold(weights, context.constant(1)) if per_tensor else context.constant(1)
-    matrix, requantize = _prepare(context, codes.T, source=0, bias=2)
+    codes = hold(weights, context.constant(1)) if per_tensor and weights.zero_point else context.constant(1)
+    dtype, requantize = _prepare(context, codes.T, source=0, bias=2)
+    multiply = _in_floats(lambda matrix: partial(product, matrix=matrix), codes.T, dtype)
     shape = (-1, *context.output.shape)
 
     @tape.taped
     def run(x: Array) -> Array:
-        return requantize(product(tape.contiguous(x, matrix.dtype).reshape(-1, depth), matrix)).reshape(shape)
+        return requantize(multiply(tape.contiguous(x, dtype).reshape(-1, depth))).reshape(shape)
 
     return run
 
@@ -145,15 +157,26 @@ def channel_gains(context: OpContext, source: int) -> Multiplier:
     return Multiplier.of(context.inputs[source].scale * quantization.scales.astype(np.float64) / context.output.scale)
 
 
+def _in_floats(product_with: Callable[[Array], Product], weights: Array, dtype: type) -> Product:
+    """Taped. A very large layer keeps its integers, and converts those of a few outputs at a time."""
+    if weights.size <= _FLOAT_WEIGHTS:
+        return product_with(weights.astype(dtype, copy=False))
+    parts = _by_outputs(weights)
+    return partial(tape.call, lambda x: np.concatenate([product_with(part.astype(dtype))(x) for part in parts], -1))
+
+
 def _magnitudes(weights: Array) -> Array:
     """The sum of each output's absolute weights."""
-    wide = weights.astype(np.int16)
-    sums: Array = np.abs(wide, out=wide).sum(axis=tuple(range(weights.ndim - 1)), dtype=np.int64)
-    return sums
+    axes = tuple(range(weights.ndim - 1))
+    return np.concatenate([np.abs(part.astype(np.int16)).sum(axes, np.int64) for part in _by_outputs(weights)])
 
 
-def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tuple[Array, Requantizer]:
-    """Integer weights [..., outputs] as floats, and what turns their sums into the output."""
+def _by_outputs(weights: Array) -> list[Array]:
+    return np.array_split(weights, min(4 * weights.size // _FLOAT_WEIGHTS + 1, weights.shape[-1]), axis=-1)
+
+
+def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tuple[type, Requantizer]:
+    """The float type that holds the sums for integer weights [..., outputs], and what turns those into the output."""
     channels, quantization = weights.shape[-1], context.inputs[1].quantization
     require(
         context.output.shape[-1:] == (channels,),
@@ -166,4 +189,4 @@ def _prepare(context: OpContext, weights: Array, source: int, bias: int) -> tupl
     largest_input = max(map(abs, value_range(context.inputs[source])))
     bound = _magnitudes(weights) * float(largest_input)
     requantize = Requantizer(channel_gains(context, source), context.limits(), bound, biases)
-    return weights.astype(exact_float_type(bound.max()), copy=False), requantize
+    return exact_float_type(bound.max()), requantize

@@ -34,6 +34,14 @@ def test_operator_matches_tflite_micro(kind):
         assert_matches(model, samples_for(model))
 
 
+@pytest.mark.parametrize("kind", ["CONV_2D", "FULLY_CONNECTED"])
+def test_a_layer_too_large_to_hold_as_floats_matches_too(kind, monkeypatch):
+    monkeypatch.setattr("firmware_sim.micro.operators.weighted._FLOAT_WEIGHTS", 16)
+    for seed in range(15):
+        model = random_model(kind, seed)
+        assert_matches(model, samples_for(model))
+
+
 def test_every_operator_with_cases_is_defined():
     assert set(BUILDERS) == set(DEFINITIONS)
 
