@@ -112,8 +112,8 @@ def absorb_affine(node: Node) -> Node | Skip:
     keeps_codes = layer.weight_scale is not None and not np.ptp(gain) and gain[0]
     folded = replace(
         layer,
-        weights=layer.weights * layer.per_weight(gain),
-        bias=layer.bias + (layer.weights * layer.per_weight(shift)).reshape(-1, len(layer.bias)).sum(axis=0),
+        weights=layer.weights if (gain == 1).all() else layer.weights * layer.per_weight(gain),
+        bias=layer.bias + layer.applied_to_constant(shift),
         weight_scale=layer.weight_scale * abs(gain[0]) if keeps_codes else None,
     )
     if operand is not scaled:

@@ -117,6 +117,13 @@ class Weighted(Op):
         columns = values.reshape(self.groups, -1).T
         return columns.repeat(len(self.bias) // self.groups, axis=1) if self.groups > 1 else columns
 
+    def applied_to_constant(self, values: Array) -> Array:
+        """What the weights give, away from any padding, for an input that has one value in each channel."""
+        taps = self.weights.reshape(-1, *self.weights.shape[-2:])
+        # NumPy sums a float32 column term by term, which loses digits in a wide layer.
+        sums: Array = np.einsum("tio,io->o", taps, self.per_weight(values), dtype=np.float64)
+        return sums.astype(np.float32)
+
     def macs(self, output: Shape) -> int:
         return math.prod(output[:-1]) * self.weights.size
 

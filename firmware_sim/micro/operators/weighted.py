@@ -79,7 +79,7 @@ def transposed_convolution(context: OpContext) -> Kernel:
     window, source = checked_window(context), context.inputs[2]
     codes = context.constant(1).transpose(1, 2, 3, 0)
     dtype, requantize = _prepare(context, codes, source=2, bias=3)
-    weights = codes.astype(dtype)
+    weights: Array = codes.astype(dtype)
     _, rows, columns, inputs = source.shape
     _, height, width, outputs = context.output.shape
     require(weights.shape[2] == inputs, f"has weights for {weights.shape[2]} channels and an input with {inputs}")

@@ -33,7 +33,7 @@ _LEAST_SPREAD = 0.7
 _MARGIN = 0.1
 # Uniform weights reach 1.73 times their root mean square, and training soon takes some beyond this.
 _UNIFORM_PEAK = 2.0
-_FEWEST_WEIGHTS = 64
+_FEWEST_WEIGHTS, _MOST_WEIGHTS = 64, 2**16
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Response:
 def untrained(graph: Graph) -> Evidence | None:
     """Weights as Keras first draws them: uniform, and without bias. No range is wrong for those."""
     layers = [node.op for node in graph.nodes if isinstance(node.op, ops.Weighted)]
-    large = [op.weights for op in layers if op.weights.size >= _FEWEST_WEIGHTS]
+    large = [op.weights.flat[:_MOST_WEIGHTS] for op in layers if op.weights.size >= _FEWEST_WEIGHTS]
     uniform = all(np.abs(x).max() < _UNIFORM_PEAK * x.std() and len(np.unique(x)) > x.size / 2 for x in large)
     if not (large and uniform) or any(op.bias.any() for op in layers):
         return None
