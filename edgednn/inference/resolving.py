@@ -62,9 +62,7 @@ class Resolved:
 
         if self.manifest is None:
             return readers.read(self.source_path)
-        shape, part = self.manifest.input.shape, self.manifest.part
-        size = (shape[0], shape[1]) if len(shape) == 3 else (1, shape[0]) if len(shape) == 2 else None
-        return readers.read(self.source_path, size, inputs=part.input, outputs=part.outputs)
+        return readers.read_as_converted(self.source_path, self.manifest.input.shape, self.manifest.part)
 
     def load(self, file: ModelFile) -> CompiledModel:
         with naming("load", file.path):

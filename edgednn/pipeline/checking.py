@@ -12,6 +12,7 @@ from edgednn.outputs.matching import ModelScorer
 from edgednn.outputs.scoring import Scores
 from edgednn.pipeline.compilation import Candidate, compile_for
 from edgednn.pipeline.preparation import Prepared
+from edgednn.readers import read_as_converted
 from firmware_sim.kernels import Array
 
 # Below this, a layer is taken as the one where things went wrong.
@@ -85,7 +86,9 @@ def _require_no_collapse(checked: Checked, prepared: Prepared) -> None:
     for output, fidelity, exact in zip(outputs, judged, prepared.reference, strict=True):
         if symptom := output.collapse(fidelity, exact, generated=generated, images=bool(prepared.input.image_shape)):
             model = _loaded(checked.candidate, prepared)
-            layers = compare_layers(prepared.source.graph, model, prepared.check.x)
+            assert prepared.source.path
+            source = read_as_converted(prepared.source.path, prepared.input.shape, prepared.source.part)
+            layers = compare_layers(source.graph, model, prepared.check.x)
             last = layers[-1] if layers and len(outputs) == 1 else fidelity
             first_bad = next((layer for layer in layers if layer.sqnr_db < _BAD_LAYER_DB), last)
             real = "" if prepared.has_data else "Give --data with real samples: made-up ones can mislead a model.\n  "

@@ -101,8 +101,7 @@ def convert(
     # BLAS's threads gain little here, and their order of summing would make the bytes depend on the core count.
     with converted_source(model) as source, serial_blas:
         read, known = source.read(options)
-        prepared = prepare(read, data, options, known=known, earlier=source.earlier)
-        # Its weights, from before anything was folded into them, may be hundreds of megabytes.
+        prepared = prepare(read, data, options, known=known, earlier=source.earlier).without_source_weights()
         del read
         candidates, refusals = _compile_all(prepared, options)
         checked = [check(candidate, prepared, options) for candidate in candidates]

@@ -38,7 +38,6 @@ from firmware_sim.kernels import Array
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    # But for a draft, its graph is the simplified one, which shares its weights with the feed's.
     source: Source
     feed: Feed
     matching: Matching
@@ -72,6 +71,10 @@ class Prepared:
         graph = self.source.graph
         own = set(graph.nodes) - set(graph.outputs if self.source.regrouped else ())
         return any(node.qparams for node in own if isinstance(node.op, ops.Weighted))
+
+    def without_source_weights(self) -> "Prepared":
+        """The feed's graph stands in. The weights as they were read may be hundreds of megabytes beside it."""
+        return replace(self, source=replace(self.source, graph=self.feed.graph))
 
     def without_source_scales(self) -> "Prepared":
         def remake(original: Node, node: Node) -> Node:
@@ -163,8 +166,7 @@ def prepare(
     )
     if draft:
         return prepared
-    prepared = _interpreted(replace(prepared, matching=Matching(outputs, {})), dataset, calibration, options)
-    return replace(prepared, source=replace(source, graph=graph)).with_units()
+    return _interpreted(replace(prepared, matching=Matching(outputs, {})), dataset, calibration, options).with_units()
 
 
 def _simplified(source: Source) -> tuple[Graph, list[Tensor]]:

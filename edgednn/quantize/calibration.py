@@ -17,7 +17,7 @@ from firmware_sim.kernels import Array
 # Sizes in tensor elements. The regression holds all its samples at once.
 _REGRESSED = 2**23
 _CALIBRATED = 2**25
-_PROBED = 2**19
+_PROBED, _ALL_PROBED = 2**19, 2**26
 
 Activated = Weighted | Elementwise | Activate
 
@@ -57,7 +57,10 @@ def calibrate(graph: Graph, samples: Array) -> CalibrationStats:
     step = chunk_size(graph)
     starts = [*range(0, regressed, step), *range(regressed, len(order), step)]
 
-    probes = {node: _place_probe(node, regressed, random) for node in graph.nodes if isinstance(node.op, Weighted)}
+    layers = [node for node in graph.nodes if isinstance(node.op, Weighted)]
+    # Fewer only for a network of over 32,768 channels, whose probes would outweigh it.
+    least_rows = min(2048, _ALL_PROBED // sum((node.shape[-1] for node in layers), 1))
+    probes = {node: _place_probe(node, regressed, least_rows, random) for node in layers}
     extremes: dict[Node, list[Array]] = defaultdict(list)
     linear = {node: replace(node.op, activation=LINEAR) for node in graph.nodes if isinstance(node.op, Activated)}
 
@@ -85,11 +88,11 @@ def calibrate(graph: Graph, samples: Array) -> CalibrationStats:
     return CalibrationStats({node: np.concatenate(parts, axis=1) for node, parts in extremes.items()}, chunks, probes)
 
 
-def _place_probe(node: Node, samples: int, random: np.random.Generator) -> Probe:
+def _place_probe(node: Node, samples: int, least_rows: int, random: np.random.Generator) -> Probe:
     outputs = node.shape[-1]
     area = node.size // outputs
     inputs = math.prod(node.op_as(Weighted).weights.shape[:-2]) * node.inputs[0].shape[-1]
-    rows = min(int(np.clip(_PROBED // outputs, 2048, 32768)), max(_REGRESSED // inputs, 1))
+    rows = min(int(np.clip(_PROBED // outputs, max(least_rows, 1), 32768)), max(_REGRESSED // inputs, 1))
     count = min(area, -(-rows // samples))
     # One pixel from each of `count` equal stretches of the map.
     edges = np.arange(count + 1) * area // count

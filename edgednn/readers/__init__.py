@@ -12,7 +12,7 @@ from edgednn.readers.identify import identify
 from edgednn.readers.outline import Outline
 from edgednn.readers.source import ModelFile, Source
 
-__all__ = ["Outline", "Part", "Source", "open_model", "read", "read_outline"]
+__all__ = ["Outline", "Part", "Source", "open_model", "read", "read_as_converted", "read_outline"]
 
 
 def read(
@@ -28,6 +28,12 @@ def read(
     """
     with open_model(path) as model:
         return model.read(input_size, Part(inputs, tuple(outputs)))
+
+
+def read_as_converted(path: Path, shape: tuple[int, ...], part: Part) -> Source:
+    """The part that was converted, for an input of this shape."""
+    size = (shape[0], shape[1]) if len(shape) == 3 else (1, shape[0]) if len(shape) == 2 else None
+    return read(path, size, inputs=part.input, outputs=part.outputs)
 
 
 def read_outline(path: str | PathLike[str]) -> Outline:

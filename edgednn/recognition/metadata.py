@@ -7,6 +7,7 @@ import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from edgednn import limits
@@ -19,6 +20,7 @@ from edgednn.inputs.image.input_range.conventions import SIGNED, UNIT
 from edgednn.inputs.image.preprocessing import Declared, Preprocessing
 from edgednn.readers import Source
 from firmware_sim.errors import FirmwareError
+from firmware_sim.formats.files import is_tflite
 from firmware_sim.formats.tflite.flatbuffer import Flatbuffer
 from firmware_sim.formats.tflite.schema import Field
 
@@ -55,7 +57,7 @@ class Metadata:
 def read(source: Source) -> Metadata:
     if source.path is None or len(source.graph.input.shape) != 3 or source.part.input:
         return Metadata()
-    flatbuffer = source.path.read_bytes() if source.format == "tflite" and source.path.is_file() else b""
+    flatbuffer = _flatbuffer(source.path) if source.path.is_file() else b""
     packed = _packed_files(flatbuffer)
     if ultralytics := _ultralytics(source, packed):
         return ultralytics
@@ -67,6 +69,12 @@ def read(source: Source) -> Metadata:
         return Metadata(read_labels(beside) if beside.is_file() else labels, declared)
     normalization = _normalization(flatbuffer, source.graph)
     return Metadata(labels, Declared(normalization, None, "the file's TFLite metadata", binding=True))
+
+
+def _flatbuffer(path: Path) -> bytes:
+    """Nothing for a file of another format, which may be large."""
+    with path.open("rb") as file:
+        return path.read_bytes() if is_tflite(file.read(8)) else b""
 
 
 def usual_labels(classes: int | None) -> tuple[str, ...]:
