@@ -1,6 +1,6 @@
 """Changing which channels a layer gives, and in what order, with the layers after it made to match."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -58,6 +58,24 @@ def joined_channels(node: Node) -> list[Array]:
     """Numbers for each operand's channels, counted through all the operands in turn."""
     ends = np.cumsum([source.shape[-1] for source in node.inputs])
     return np.split(np.arange(ends[-1]), ends[:-1])
+
+
+def channel_origins(node: Node) -> Iterator[tuple[Node, Array, Array]]:
+    """Each operand, with pairs of a result's channel and a channel of that operand which feeds it."""
+    channels = np.arange(node.shape[-1])
+    if isinstance(node.op, ops.Slice):
+        yield node.inputs[0], channels, np.array(node.op.kept[-1])
+    elif not isinstance(node.op, ops.Move) or isinstance(node.op, ops.MaxPool):
+        yield from ((source, channels, channels % source.shape[-1]) for source in node.inputs)
+    else:
+        # Moving the channels' numbers shows where they go. They count from 1 here, because padding is 0.
+        numbers = [own.astype(np.int32) + 1 for own in joined_channels(node)]
+        moved = node.op.evaluate(*map(np.broadcast_to, numbers, [(1, *source.shape) for source in node.inputs]))
+        moved = moved.reshape(-1, len(channels))
+        moved = moved[np.append(True, (moved[1:] != moved[:-1]).any(axis=1))]
+        for own, source in zip(numbers, node.inputs, strict=True):
+            rows, columns = np.nonzero((moved >= own[0]) & (moved <= own[-1]))
+            yield source, columns, moved[rows, columns] - own[0]
 
 
 def takes_any_order(graph: Graph) -> set[Node]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgednn.graph import ops
 from edgednn.graph.activations import LINEAR, SIGMOID, TANH, Activation, Clip, Leaky
-from edgednn.graph.channels import joined_channels
+from edgednn.graph.channels import channel_origins
 from edgednn.graph.core import Node
 from edgednn.graph.rewrite import NO_MATCH, Skip, instead, rewrite, towards
 from firmware_sim.kernels import Array
@@ -219,15 +219,14 @@ def _affines_before(move: Node, affine: ops.Affine) -> list[ops.Op] | None:
     """For each operand of the move, the per-channel affine that has the same effect beforehand."""
     if isinstance(move.op, ops.MaxPool) or (constants := channel_constants(affine, move.shape)) is None:
         return None
-    # Sending channel numbers through the move shows which channels of the result each one becomes.
-    numbers = joined_channels(move)
-    origin = move.op.evaluate(*map(np.broadcast_to, numbers, [(1, *x.shape) for x in move.inputs]))
-    becomes = np.zeros(sum(map(len, numbers)), int)
-    becomes[origin] = np.arange(move.shape[-1])
-    if any((constant[becomes][origin] != constant).any() for constant in constants):
-        return None
-    (scale, shift), moments = constants, affine.moments
-    return [ops.Affine(scale[part], shift[part], moments and moments[part]) for part in map(becomes.take, numbers)]
+    (scale, shift), affines = constants, list[ops.Op]()
+    for source, results, operands in channel_origins(move):
+        becomes = np.zeros(source.shape[-1], int)
+        becomes[operands] = results
+        if any((constant[becomes[operands]] != constant[results]).any() for constant in constants):
+            return None
+        affines.append(ops.Affine(scale[becomes], shift[becomes], affine.moments and affine.moments[becomes]))
+    return affines
 
 
 @rewrite(ops.PRelu)

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgednn import progress
 from edgednn.graph import Graph, Node
-from edgednn.graph.activations import LINEAR, Activation
+from edgednn.graph.activations import LINEAR
 from edgednn.graph.evaluation import chunk_size
 from edgednn.graph.ops import Activate, Elementwise, Move, Weighted
 from firmware_sim.kernels import Array
@@ -37,10 +37,6 @@ class CalibrationStats:
     # The samples of the weights' regression, in chunks.
     chunks: list[Array]
     probes: Mapping[Node, Probe]
-
-
-def activation_of(node: Node) -> Activation:
-    return node.op.activation if isinstance(node.op, Activated) else LINEAR
 
 
 def useful_samples(graph: Graph) -> int:
@@ -72,7 +68,7 @@ def calibrate(graph: Graph, samples: Array) -> CalibrationStats:
             if rows and node in probes:
                 flat = value.reshape(len(value), -1, node.shape[-1])
                 probes[node].results[rows] = flat[np.arange(len(flat))[:, None], probes[node].pixels[rows]]
-            return activation_of(node)(value)
+            return node.activation(value)
 
         # An overflow is reported later, by the name of its layer.
         with np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR, Curve
 from edgednn.graph.channels import ChannelGroup, Rejoin, is_channelwise, mixes_channels, takes_any_order, with_order
 from edgednn.graph.rewrite import instead
-from edgednn.quantize.calibration import activation_of, calibrate
+from edgednn.quantize.calibration import calibrate
 from edgednn.quantize.contract import Calibration
 from edgednn.quantize.sensitivity import noise_gains, rounding_noise
 from firmware_sim.kernels import Array
@@ -73,7 +73,7 @@ def with_channel_groups(graph: Graph, calibration: Calibration) -> Graph:
 
 def _has_curve(node: Node) -> bool:
     """Bounded curves use their whole range anyway. A source that came quantized was tested with the scales it has."""
-    curve = activation_of(node)
+    curve = node.activation
     unbounded = isinstance(curve, Curve) and float(curve(np.array(20.0))) > 10
     return unbounded and isinstance(node.op, ops.Conv) and node.size > node.shape[-1] and node.qparams is None
 
@@ -126,6 +126,6 @@ def _in_groups(node: Node, channels: _Channels) -> Node:
     linear = Node(replace(conv, activation=LINEAR), node.inputs, f"{node.name} (linear)", node.layers)
     for number, run in enumerate(pairwise(bounds)):
         name = f"{node.name} (group {number})"
-        part = Node(ChannelGroup((*map(range, node.shape[:2]), range(*run))), (linear,), name, node.layers)
+        part = Node(ChannelGroup.along(node.shape, -1, range(*run)), (linear,), name, node.layers)
         groups.append(Node(ops.Activate(conv.activation), (part,), name, node.layers))
     return instead(node, Rejoin(2), *groups)

@@ -10,7 +10,6 @@ from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, QuantParams
 from edgednn.graph.activations import LINEAR, Clip, Leaky
 from edgednn.graph.ops import Dense
-from edgednn.quantize.calibration import activation_of
 from edgednn.quantize.contract import Rule, Scales
 from edgednn.quantize.ranges import Range
 from edgednn.quantize.scale_groups import ScaleGroups, group_scales
@@ -63,7 +62,7 @@ def _binding_qparams(node: Node, rule: Rule) -> QuantParams | None:
 
 
 def _needs_one_scale(node: Node, rule: Rule) -> bool:
-    activation = activation_of(node)
+    activation = node.activation
     commutes = isinstance(activation, Leaky) or activation == LINEAR
     commutes |= isinstance(activation, Clip) and activation.low == 0
     given = rule.fixed or node.qparams
@@ -73,7 +72,7 @@ def _needs_one_scale(node: Node, rule: Rule) -> bool:
 
 def _overshoots(node: Node, qparams: QuantParams) -> bool:
     """Whether a code lies above the activation's ceiling, so that saturation cannot stand in for it."""
-    activation = activation_of(node)
+    activation = node.activation
     ceiling = activation.high if isinstance(activation, Clip) else math.inf
     return bool(qparams.scale.max() * (255 - qparams.zero_point) > ceiling * (1 + 1e-9))
 

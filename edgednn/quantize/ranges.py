@@ -15,7 +15,7 @@ import numpy as np
 from edgednn.errors import Problem, UnsupportedLayers
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import HARD_SWISH, SIGMOID, Activation
-from edgednn.quantize.calibration import CalibrationStats, activation_of
+from edgednn.quantize.calibration import CalibrationStats
 from edgednn.quantize.contract import Rule
 from edgednn.quantize.sensitivity import NOTICEABLE, noise_gains, rounding_noise
 from firmware_sim.kernels import Array
@@ -65,7 +65,7 @@ def estimate_ranges(
             continue
         if node.qparams:
             reach = np.outer([node.qparams.zero_point, 255 - node.qparams.zero_point], node.qparams.scale)
-        elif not (np.isfinite(extremes).all() and np.isfinite(_activated(activation_of(node), extremes.max(1))).all()):
+        elif not (np.isfinite(extremes).all() and np.isfinite(_activated(node.activation, extremes.max(1))).all()):
             raise _overflow(node)
         elif isinstance(node.op, ops.Softmax):
             reach = np.outer([0, 1], np.ones(node.shape[-1]))
@@ -99,7 +99,7 @@ def _least_reach(node: Node, nonzero: bool, is_logit: bool, operands: float) -> 
 
 def _inner_reach(node: Node, extremes: Array, real_samples: int, own_units: bool, gains: Array) -> Array:
     """clip(activation(extreme + spread * spreads), floor, ceiling). Input features have `own_units` in each channel."""
-    samples, activation = _effective_samples(extremes, real_samples), activation_of(node)
+    samples, activation = _effective_samples(extremes, real_samples), node.activation
     area = node.size // node.shape[-1]
     reach = _farthest(node, extremes, real_samples)
     widest, span = _activated(activation, reach).max(axis=1, keepdims=True), reach.sum(axis=0)
@@ -147,8 +147,8 @@ def _answer_reach(node: Node, extremes: Array, real_samples: int) -> Array:
     # After the activation, ceiling = max(growth * activation(extreme), 1): exp must not magnify the margin, and a
     # sigmoid keeps its whole range.
     growth = reach.max() / farthest.max() if farthest.max() > 0 else 1
-    ceiling = max(growth * _activated(activation_of(node), farthest).max(), 1)
-    return np.repeat(np.minimum(_activated(activation_of(node), reach), ceiling), node.shape[-1], axis=1)
+    ceiling = max(growth * _activated(node.activation, farthest).max(), 1)
+    return np.repeat(np.minimum(_activated(node.activation, reach), ceiling), node.shape[-1], axis=1)
 
 
 def _on_lattice(reach: Array, seen: Array, values: Array) -> Array:
@@ -197,7 +197,7 @@ def _activated(activation: Activation, reach: Array) -> Array:
 
 
 def _gives_probabilities(node: Node) -> bool:
-    return isinstance(node.op, ops.Softmax) or activation_of(node) == SIGMOID
+    return isinstance(node.op, ops.Softmax) or node.activation == SIGMOID
 
 
 def _behind(graph: Graph, ends: Iterable[Node], through: tuple[type, ...]) -> set[Node]:

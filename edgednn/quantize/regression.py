@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from edgednn.graph.ops import Conv, Weighted
+from edgednn.graph.ops import Weighted
 from firmware_sim.kernels import Array
 
 # Inputs are treated in blocks of at most this many, so that the work grows linearly with a layer's width. The blocks of
@@ -35,7 +35,6 @@ class Regression:
     def __init__(self, op: Weighted, inputs: Iterable[Array], results: Array, real_samples: int) -> None:
         """`inputs` are rounded, and come in pieces [rows, taps, channels]. `results` [rows, outputs] are float."""
         self.op = op
-        self._groups = op.groups if isinstance(op, Conv) else 1
         rows = len(results)
         weights = self._grouped(op.weights).astype(np.float32)
         x = self._gathered(inputs, rows, weights.shape[1])
@@ -108,11 +107,11 @@ class Regression:
 
     def _gathered(self, pieces: Iterable[Array], rows: int, inputs: int) -> Array:
         """[groups, inputs, rows], with each group in one stretch of memory. A piece is turned while in the cache."""
-        x = np.empty((self._groups, inputs, rows), np.float32, order="F" if self._groups == 1 else "C")
+        x = np.empty((self.op.groups, inputs, rows), np.float32, order="F" if self.op.groups == 1 else "C")
         start = 0
         for piece in pieces:
-            by_group = piece.reshape(*piece.shape[:2], self._groups, -1).transpose(2, 1, 3, 0)
-            x[..., start : start + len(piece)] = by_group.reshape(self._groups, inputs, -1)
+            by_group = piece.reshape(*piece.shape[:2], self.op.groups, -1).transpose(2, 1, 3, 0)
+            x[..., start : start + len(piece)] = by_group.reshape(self.op.groups, inputs, -1)
             start += len(piece)
         return x
 
@@ -128,12 +127,12 @@ class Regression:
 
     def _per_input(self, units: Array) -> Array:
         """[groups, inputs], from what broadcasts to the weights and is the same for all outputs of a group."""
-        firsts = np.broadcast_to(units, self.op.weights.shape)[..., :: len(self.op.bias) // self._groups]
-        return firsts.reshape(-1, self._groups).T
+        firsts = np.broadcast_to(units, self.op.weights.shape)[..., :: len(self.op.bias) // self.op.groups]
+        return firsts.reshape(-1, self.op.groups).T
 
     def _grouped(self, values: Array) -> Array:
         """[..., outputs] as [groups, the rest, outputs per group]."""
-        return values.reshape(-1, self._groups, values.shape[-1] // self._groups).swapaxes(0, 1)
+        return values.reshape(-1, self.op.groups, values.shape[-1] // self.op.groups).swapaxes(0, 1)
 
     def _ungrouped(self, weights: Array) -> Array:
         return weights.swapaxes(0, 1).reshape(self.op.weights.shape)

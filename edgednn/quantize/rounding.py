@@ -9,7 +9,6 @@ from edgednn.graph.activations import Clip
 from edgednn.graph.ops import Weighted
 from edgednn.quantize.contract import IntegerWeights
 from edgednn.quantize.regression import Regression
-from edgednn.quantize.simulation import input_scales
 from firmware_sim.kernels import Array
 
 # With few weights to an output, some scales happen to round far better than others. Many weights average that out.
@@ -20,7 +19,7 @@ _FEW_WEIGHTS = 80
 def integer_weights(
     regression: Regression, source: QuantParams, result: QuantParams, single_multiplier: bool
 ) -> IntegerWeights:
-    units = input_scales(regression.op, source)
+    units = regression.op.per_weight(source.scale)
     greatest, total = regression.magnitudes(units)
 
     def bounded(bias: Array) -> Array:

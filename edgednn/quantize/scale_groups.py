@@ -5,14 +5,13 @@ pass codes among themselves unchanged, and it has one zero point. A strand is a 
 be scaled alike. Any choice of factors and profile then keeps the rules.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from edgednn.graph import Graph, Node
-from edgednn.graph.ops import MaxPool, Move, Slice
+from edgednn.graph.channels import channel_origins
 from edgednn.quantize.contract import Rule, Scales
 from firmware_sim.kernels import Array
 
@@ -52,26 +51,6 @@ def group_scales(graph: Graph, rules: Mapping[Node, Rule], uniform: Collection[N
     strand = _components(starts[-1], alike)
     strands = {node: strand[channels[node]] for node in nodes}
     return ScaleGroups(tuple(map(tuple, families.values())), strands, starts[-1], tuple(map(tuple, linked.values())))
-
-
-def channel_origins(node: Node) -> Iterator[tuple[Node, Array, Array]]:
-    """Each operand, with pairs of a result's channel and a channel of that operand which feeds it."""
-    if not isinstance(node.op, Move) or isinstance(node.op, MaxPool):
-        for source in node.inputs:
-            yield source, np.arange(node.shape[-1]), np.arange(node.shape[-1]) % source.shape[-1]
-        return
-    if isinstance(node.op, Slice):
-        yield node.inputs[0], np.arange(node.shape[-1]), np.array(node.op.kept[-1])
-        return
-    # Moving the channels' numbers shows where they go. They count from 1 here, because padding is 0.
-    starts = np.cumsum([1, *(source.shape[-1] for source in node.inputs)])
-    numbers = [np.arange(start, stop, dtype=np.int32) for start, stop in pairwise(starts)]
-    operands = (np.broadcast_to(own, (1, *source.shape)) for own, source in zip(numbers, node.inputs, strict=True))
-    moved = node.op.evaluate(*operands).reshape(-1, node.shape[-1])
-    moved = moved[np.append(True, (moved[1:] != moved[:-1]).any(axis=1))]
-    for own, source in zip(numbers, node.inputs, strict=True):
-        rows, columns = np.nonzero((moved >= own[0]) & (moved <= own[-1]))
-        yield source, columns, moved[rows, columns] - own[0]
 
 
 def _components(count: int, links: list[tuple[Array, Array]]) -> Array:

@@ -12,9 +12,8 @@ import numpy as np
 
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR
-from edgednn.graph.channels import is_gating
-from edgednn.quantize.calibration import CalibrationStats, activation_of
-from edgednn.quantize.scale_groups import channel_origins
+from edgednn.graph.channels import channel_origins, is_gating
+from edgednn.quantize.calibration import CalibrationStats
 from firmware_sim.kernels import Array
 
 # A share of error power, here -30 dB, below which a tensor needs no special care.
@@ -69,10 +68,9 @@ def _through_weights(node: Node, gains: Array, results: Array) -> Array:
     # The estimate would drift from layer to layer. But a gate, which is a vector, should keep its small share.
     total = shares @ variance + _TINY
     shares /= total if node.size > len(gains) or not gains.any() else max(total, 1)
-    groups = op.groups if isinstance(op, ops.Conv) else 1
     # The sum of weight^2 * share over taps and a group's outputs, with no temporary array of the weights' size.
-    weights = op.weights.reshape(-1, op.weights.shape[-2], groups, len(gains) // groups)
-    per_input: Array = np.einsum("tigo,tigo,go->gi", weights, weights, shares.reshape(groups, -1)).ravel()
+    weights = op.weights.reshape(-1, op.weights.shape[-2], op.groups, len(gains) // op.groups)
+    per_input: Array = np.einsum("tigo,tigo,go->gi", weights, weights, shares.reshape(op.groups, -1)).ravel()
     return per_input
 
 
@@ -82,5 +80,5 @@ def _peaks(node: Node, stats: CalibrationStats) -> Array:
         for x, results, operands in channel_origins(node):
             np.maximum.at(peaks, results, _peaks(x, stats)[operands])
     else:
-        peaks = np.abs(activation_of(node)(stats.extremes[node].max(axis=1) * [[-1], [1]])).max(axis=0)
+        peaks = np.abs(node.activation(stats.extremes[node].max(axis=1) * [[-1], [1]])).max(axis=0)
     return peaks

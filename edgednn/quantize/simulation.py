@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgednn.graph import Node, QuantParams
-from edgednn.graph.ops import Conv, Move, Op, Weighted
+from edgednn.graph import Node
+from edgednn.graph.ops import Move, Op, Weighted
 from edgednn.quantize.contract import Quantized
 from firmware_sim.kernels import Array
 
@@ -32,13 +32,6 @@ def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:
     return rounded
 
 
-def input_scales(op: Weighted, qparams: QuantParams) -> Array:
-    """The scale of the input channel that each weight multiplies, in a shape that broadcasts to the weights."""
-    if isinstance(op, Conv) and op.groups > 1:
-        return np.repeat(qparams.scale.reshape(op.groups, -1).T, len(op.bias) // op.groups, axis=1)
-    return qparams.scale[:, None]
-
-
 def _effective_op(quantized: Quantized, node: Node) -> Op:
     op = node.op
     if not isinstance(op, Weighted):
@@ -50,5 +43,5 @@ def _effective_op(quantized: Quantized, node: Node) -> Op:
         # In place, as the weights may be hundreds of megabytes.
         weights, bias = integer.codes.astype(np.float32), integer.bias
         weights *= integer.scale
-        weights /= input_scales(op, quantized.qparams_of[node.inputs[0]])
+        weights /= op.per_weight(quantized.qparams_of[node.inputs[0]].scale)
     return replace(op, weights=np.asarray(weights, np.float32), bias=bias.astype(np.float32))

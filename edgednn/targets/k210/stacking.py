@@ -13,22 +13,20 @@ from firmware_sim.kernels import Array
 
 def stack_height(shape: kpu.Map) -> int:
     """How many channels can lie on top of each other, in stacks of equal height."""
-    groups = -(-shape.channels // shape.channels_per_line)
     most = min(kpu.MAX_HEIGHT, kpu.MAX_OUTPUT_PIXELS // shape.width) // shape.height
-    return next((count for count in range(most, 1, -1) if groups % count == 0), 1)
+    return next((count for count in range(most, 1, -1) if shape.groups % count == 0), 1)
 
 
 def stacked(shape: kpu.Map, count: int) -> kpu.Map:
     """For a layer whose kernel has one row. With more, one channel would leak into the next."""
-    groups = -(-shape.channels // shape.channels_per_line)
-    return kpu.Map(groups // count * shape.channels_per_line, count * shape.height, shape.width)
+    return kpu.Map(shape.groups // count * shape.channels_per_line, count * shape.height, shape.width)
 
 
 def side_by_side(shape: kpu.Map) -> kpu.Map:
     """The narrow channels of each line as one wide channel, for a layer whose kernel has one column."""
     per_line = shape.channels_per_line
     width = kpu.LINE_BYTES // per_line * (per_line - 1) + shape.width
-    return kpu.Map(-(-shape.channels // per_line), shape.height, width)
+    return kpu.Map(shape.groups, shape.height, width)
 
 
 def planes_in_stacks(shape: kpu.Map, stacks: kpu.Map) -> Array:

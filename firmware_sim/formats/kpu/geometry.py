@@ -45,8 +45,12 @@ class Map(NamedTuple):
         return self.lines_per_row * self.height
 
     @property
+    def groups(self) -> int:
+        return -(-self.channels // self.channels_per_line)
+
+    @property
     def lines(self) -> int:
-        return -(-self.channels // self.channels_per_line) * self.lines_per_group
+        return self.groups * self.lines_per_group
 
     def offset(self, channel: int) -> int:
         """Bytes from the start of the map to the first element of a channel."""
