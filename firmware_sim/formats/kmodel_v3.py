@@ -10,13 +10,13 @@ from typing import Annotated, Any
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kpu
 from firmware_sim.formats.bodies import append_layers, read_bodies, read_table
-from firmware_sim.formats.records import I32, Buffer, Counted, Numbers, Packed, Reader, Record, align
+from firmware_sim.formats.records import I32, Buffer, Counted, Numbers, Reader, Record, Struct, align
 from firmware_sim.kernels import Array
 
 VERSION = 3
 
 
-class _Reversed(Packed):
+class _Reversed(Struct):
     """Shapes are stored as width, height, channels, and pairs as horizontal, vertical."""
 
     def read(self, reader: Reader, earlier: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from firmware_sim.errors import FirmwareError
 from firmware_sim.formats import kpu
 from firmware_sim.formats.bodies import ALIGNMENT, append_layers, read_bodies, read_table
-from firmware_sim.formats.records import I32, Buffer, Counted, Numbers, Packed, Reader, Record, align
+from firmware_sim.formats.records import I32, Buffer, Counted, Numbers, Reader, Record, Struct, align
 from firmware_sim.kernels import Array
 
 MAGIC = b"LDMK"
@@ -41,9 +41,9 @@ class Instruction(IntEnum):
     RETURN = 0xA0
 
 
-Shape = Annotated[tuple[int, ...], Packed("4i")]  # lower ranks get leading ones
-Pair = Annotated[tuple[int, int], Packed("2i")]
-Clamp = Annotated[tuple[float, float], Packed("2f")]
+Shape = Annotated[tuple[int, ...], Struct("4i")]  # lower ranks get leading ones
+Pair = Annotated[tuple[int, int], Struct("2i")]
+Clamp = Annotated[tuple[float, float], Struct("2f")]
 
 
 class Range(Record):
@@ -183,7 +183,7 @@ class QuantizedMatMul(_Product):
 class Pad(_Unary):
     in_shape: Shape
     paddings: Annotated[Array, Numbers("<i4", lambda node: (4, 2))]  # negative amounts crop
-    value: Annotated[bytes, Packed("4x4s")]  # one element's bytes
+    value: Annotated[bytes, Struct("4x4s")]  # one element's bytes
 
 
 class Reduce(_Unary):
@@ -209,7 +209,7 @@ class ResizeImage(_Unary):
     in_shape: Shape
     size: Pair
     nearest: int  # 0 is bilinear
-    align_corners: Annotated[bool, Packed("?3x")] = False
+    align_corners: Annotated[bool, Struct("?3x")] = False
 
 
 class Softmax(_Unary):
@@ -228,7 +228,7 @@ class StridedSlice(_Unary):
     begin: Shape
     end: Shape
     strides: Shape
-    masks: Annotated[tuple[int, ...], Packed("5i")] = (0,) * 5  # the firmware ignores them
+    masks: Annotated[tuple[int, ...], Struct("5i")] = (0,) * 5  # the firmware ignores them
 
 
 class Unary(_Unary):
@@ -354,7 +354,7 @@ class KModel:
 
 
 class _Header(Record):
-    magic: Annotated[bytes, Packed("4s")]
+    magic: Annotated[bytes, Struct("4s")]
     version: int
     flags: int
     target: int
@@ -368,7 +368,7 @@ class _Header(Record):
 
 class _KpuHead(Record):
     target: Range
-    batches: Annotated[int, Packed("i4x")]
+    batches: Annotated[int, Struct("i4x")]
 
 
 _K210 = 1  # the header's target

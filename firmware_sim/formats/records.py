@@ -60,7 +60,7 @@ class Codec(Protocol):
     def pack(self, value: Any, earlier: Any) -> bytes: ...
 
 
-class Packed:
+class Struct:
     """A number, or a tuple of numbers, in the notation of the struct module."""
 
     def __init__(self, layout: str) -> None:
@@ -74,7 +74,7 @@ class Packed:
         return self.layout.pack(*value) if isinstance(value, tuple | list) else self.layout.pack(value)
 
 
-class Choice(Packed):
+class _Enumerated(Struct):
     def __init__(self, choices: type[IntEnum]) -> None:
         super().__init__("I")
         self.choices = choices
@@ -125,8 +125,8 @@ class _Nested:
         return value.pack()
 
 
-_U32 = Packed("I")
-I32 = Annotated[int, Packed("i")]
+_U32 = Struct("I")
+I32 = Annotated[int, Struct("i")]
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -172,8 +172,8 @@ class Record:
 
 def _codec(annotation: Any) -> Codec:
     if annotation in (int, float):
-        return _U32 if annotation is int else Packed("f")
+        return _U32 if annotation is int else Struct("f")
     if hasattr(annotation, "__metadata__"):
         codec: Codec = annotation.__metadata__[0]
         return codec
-    return Choice(annotation) if issubclass(annotation, IntEnum) else _Nested(annotation)
+    return _Enumerated(annotation) if issubclass(annotation, IntEnum) else _Nested(annotation)

@@ -8,7 +8,7 @@ import numpy as np
 from edgednn.targets.k210 import stacking
 from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
 from edgednn.targets.k210.cpu import Cpu, consecutive_runs
-from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.maps import Axis, MapView
 from edgednn.targets.k210.program import MapBlock, Span
 from firmware_sim.formats import kpu
 from firmware_sim.kernels import Array
@@ -35,7 +35,9 @@ class Accelerator:
         self.cpu = cpu
         self.program = cpu.program
 
-    def dense(self, view: View, weights: Array, rescale: Rescale, purpose: str, pool: kpu.Pool = kpu.Pool.NONE) -> View:
+    def dense(
+        self, view: MapView, weights: Array, rescale: Rescale, purpose: str, pool: kpu.Pool = kpu.Pool.NONE
+    ) -> MapView:
         """Every pixel of the result counts, until the caller narrows the view."""
         if view.read.channels > kpu.MAX_CHANNELS >= len(view.channels):
             view = self.reframe(view, view.rows, view.columns)
@@ -47,7 +49,7 @@ class Accelerator:
         pieces = _pieces(whole.output, loadable)
         return self.join([self._layer(view, spread[piece], rescale[piece], purpose, False, pool) for piece in pieces])
 
-    def depthwise(self, view: View, weights: Array, rescale: Rescale, purpose: str) -> View:
+    def depthwise(self, view: MapView, weights: Array, rescale: Rescale, purpose: str) -> MapView:
         """The result has the same holes between its channels as the view."""
         places, source = view.channels - view.first_read, view.read
         if (weights == weights[..., :1]).all() and rescale.is_even and (fewer := _with_fewer_channels(source, weights)):
@@ -64,19 +66,19 @@ class Accelerator:
 
     def _layer(
         self,
-        view: View,
+        view: MapView,
         weights: Array,
         rescale: Rescale,
         purpose: str,
         depthwise: bool,
         pool: kpu.Pool = kpu.Pool.NONE,
-    ) -> View:
+    ) -> MapView:
         geometry = kpu.Geometry(view.read, len(weights), weights.shape[-1], depthwise, pool)
         return self.restacked(view, geometry, geometry.output, weights, rescale, purpose)
 
     def restacked(
-        self, view: View, geometry: kpu.Geometry, result: kpu.Map, weights: Array, rescale: Rescale, purpose: str
-    ) -> View:
+        self, view: MapView, geometry: kpu.Geometry, result: kpu.Map, weights: Array, rescale: Rescale, purpose: str
+    ) -> MapView:
         """A layer that may see the lines of the view and of its result as maps of other shapes; see `stacking`."""
         target = MapBlock.of(result)
 
@@ -88,34 +90,34 @@ class Accelerator:
 
         target.writer = self.program.add(purpose, [*view.parts, target], record)
         target.writer.geometry = geometry
-        return View.whole(target, rescale.zero_point)
+        return MapView.whole(target, rescale.zero_point)
 
     def idle(self, source: MapBlock, purpose: str, outputs: int = 1) -> None:
         """A layer that reads a map and makes nothing of it."""
         pool = kpu.Pool.MAX_2 if _too_large_to_write(source.map) else kpu.Pool.NONE
         nothing = np.zeros((outputs, source.map.channels, 1, 1), np.int8)
-        self._layer(View.whole(source, 0), nothing, Rescale.copying(outputs, 0), purpose, False, pool)
+        self._layer(MapView.whole(source, 0), nothing, Rescale.copying(outputs, 0), purpose, False, pool)
 
-    def zeros(self, like: View, channels: int) -> View:
+    def zeros(self, like: MapView, channels: int) -> MapView:
         """Channels that hold the zero point, at the same pixels."""
         nothing, rescale = np.zeros((1, 1, 1, channels), np.int8), Rescale.copying(channels, like.zero_point)
         return self.dense(like.select(slice(1)), nothing, rescale, "channels of zeros").on(*like.axes)
 
-    def step(self, view: View, down: int, right: int, purpose: str) -> View:
+    def step(self, view: MapView, down: int, right: int, purpose: str) -> MapView:
         """A copy in which each pixel takes the value of a neighbour, or the zero point at the edge."""
         weights = np.zeros((3, 3, 1, len(view.channels)), np.int8)
         weights[1 + down, 1 + right] = COPY_WEIGHT
         moved = self.depthwise(view, weights, Rescale.copying(len(view.channels), view.zero_point), purpose)
         return moved.on(view.rows.shifted(down), view.columns.shifted(right))
 
-    def shift(self, view: View, down: int, right: int, purpose: str) -> View:
+    def shift(self, view: MapView, down: int, right: int, purpose: str) -> MapView:
         while down or right:
             single = int(np.sign(down)), int(np.sign(right))
             view = self.step(view, *single, purpose)
             down, right = down - single[0], right - single[1]
         return view
 
-    def clear_margins(self, view: View, overhangs: tuple[Pair, Pair]) -> View:
+    def clear_margins(self, view: MapView, overhangs: tuple[Pair, Pair]) -> MapView:
         """Put the zero point wherever a window hangs over. A shift drops garbage off one edge and pads the other."""
         forth, back = [], []
         for axis, (before, after) in zip(view.axes, overhangs, strict=True):
@@ -127,19 +129,19 @@ class Accelerator:
         purpose = "clear the margin that serves as padding"
         return self.shift(self.shift(view, forth[0], forth[1], purpose), -back[0], -back[1], purpose)
 
-    def align(self, views: Sequence[View]) -> list[View]:
+    def align(self, views: Sequence[MapView]) -> list[MapView]:
         """The same tensors at the same pixels of equally large maps."""
         like = min(views, key=lambda view: view.rows.extent * view.columns.extent)
         return [self._place_like(view, like) for view in views]
 
-    def _place_like(self, view: View, like: View) -> View:
+    def _place_like(self, view: MapView, like: MapView) -> MapView:
         pairs = list(zip(view.axes, like.axes, strict=True))
         down, right = (mine.start - theirs.start for mine, theirs in pairs)
         if all(mine.extent == theirs.extent for mine, theirs in pairs) and max(abs(down), abs(right)) <= _MOST_SHIFTS:
             return self.shift(view, down, right, "line up with another map")
         return self.reframe(view, like.rows, like.columns)
 
-    def join(self, views: Sequence[View]) -> View:
+    def join(self, views: Sequence[MapView]) -> MapView:
         """Concatenate aligned views along their channels. Only a map that is already placed elsewhere is copied."""
         joined, purpose = views[0], "copy beside another map"
         for view in views[1:]:
@@ -155,10 +157,10 @@ class Accelerator:
                 replace(a, zeroed=(a.clean[0] and b.clean[0], a.clean[1] and b.clean[1]))
                 for a, b in zip(joined.axes, view.axes, strict=True)
             )
-            joined = View(joined.parts + view.parts, channels, rows, columns, joined.zero_point)
+            joined = MapView(joined.parts + view.parts, channels, rows, columns, joined.zero_point)
         return joined
 
-    def upload(self, source: Span, channels: int, rows: Axis, columns: Axis, zero_point: int) -> View:
+    def upload(self, source: Span, channels: int, rows: Axis, columns: Axis, zero_point: int) -> MapView:
         """Put packed planes at the given pixels of a new map. Margins marked as zeroed get the zero point."""
         fill = zero_point if any(rows.zeroed + columns.zeroed) else 0
         zeroed = (fill == zero_point,) * 2
@@ -172,19 +174,19 @@ class Accelerator:
         block = MapBlock.of(kpu.Map(channels, rows.extent, columns.extent))
         block.mirror = source
         self.cpu.upload(source, block)
-        return View.whole(block, zero_point).on(replace(rows, zeroed=zeroed), replace(columns, zeroed=zeroed))
+        return MapView.whole(block, zero_point).on(replace(rows, zeroed=zeroed), replace(columns, zeroed=zeroed))
 
-    def upload_planes(self, source: Span, shape: kpu.Map, zero_point: int) -> View:
+    def upload_planes(self, source: Span, shape: kpu.Map, zero_point: int) -> MapView:
         if shape.size > shape.channels:
             return self.upload(source, shape.channels, snug(shape.height), snug(shape.width), zero_point)
         block = MapBlock.of(kpu.Map(shape.channels, kpu.MIN_SIDE, kpu.MIN_SIDE))
         self.cpu.upload_vector(source, block)
-        return View.whole(block, zero_point).on(Axis(kpu.MIN_SIDE, 0, 1), Axis(kpu.MIN_SIDE, 0, 1))
+        return MapView.whole(block, zero_point).on(Axis(kpu.MIN_SIDE, 0, 1), Axis(kpu.MIN_SIDE, 0, 1))
 
-    def reframe(self, view: View, rows: Axis, columns: Axis) -> View:
+    def reframe(self, view: MapView, rows: Axis, columns: Axis) -> MapView:
         return self.upload(self.download(view), len(view.channels), rows, columns, view.zero_point)
 
-    def download(self, view: View) -> Span:
+    def download(self, view: MapView) -> Span:
         """The view's own values as packed planes."""
         height, width = view.rows.extent, view.columns.extent
         pieces = []
@@ -201,7 +203,7 @@ class Accelerator:
     def _mirror(self, block: MapBlock) -> Span:
         if block.mirror:
             return block.unstacked or block.mirror
-        whole, (channels, height, width) = View.whole(block, 0), block.map
+        whole, (channels, height, width) = MapView.whole(block, 0), block.map
         if not block.writer and _too_large_to_write(block.map) and height % 2 == 0:
             # In KPU RAM, a wide map is also one of twice the channels and half the height.
             halves = replace(whole, channels=np.arange(2 * channels), rows=Axis.whole(height // 2))
@@ -224,7 +226,7 @@ class Accelerator:
         )
         return block.unstacked
 
-    def _send_with_spare_channel(self, view: View) -> Span:
+    def _send_with_spare_channel(self, view: MapView) -> Span:
         channels = len(view.channels)
         weights = np.eye(channels, channels + 1, dtype=np.int8)[None, None] * COPY_WEIGHT
         purpose = "copy out of the KPU, with a spare channel for the byte that MaixPy drops"
@@ -265,7 +267,7 @@ def _too_large_to_write(shape: kpu.Map) -> bool:
     return shape.height * shape.width > kpu.MAX_OUTPUT_PIXELS
 
 
-def _reaches_end(view: View) -> bool:
+def _reaches_end(view: MapView) -> bool:
     return view.first_slots[-1] - int(view.channels.max()) <= LINE_CHANNELS
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from edgednn.targets.k210.accelerator import LINE_CHANNELS, Accelerator, snug
 from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
 from edgednn.targets.k210.cpu import Cpu
-from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.maps import Axis, MapView
 from edgednn.targets.k210.taps import AxisPlan, Taps, plan_axis
 from firmware_sim.formats import kpu
 from firmware_sim.formats.records import align
@@ -46,7 +46,7 @@ class Kernel:
     max_pool: Window | None = None
 
     @classmethod
-    def copying(cls, view: View, purpose: str) -> "Kernel":
+    def copying(cls, view: MapView, purpose: str) -> "Kernel":
         channels = len(view.channels)
         taps = Taps((0,), 1, view.rows.count), Taps((0,), 1, view.columns.count)
         weights = np.full((1, 1, 1, channels), COPY_WEIGHT, np.int8)
@@ -56,7 +56,7 @@ class Kernel:
     def depthwise(self) -> bool:
         return self.weights.shape[2:] == (1, self.groups) and self.groups > 1
 
-    def trimmed(self, view: View) -> "Kernel":
+    def trimmed(self, view: MapView) -> "Kernel":
         """Without the taps that always fall on padding."""
         useful = [taps.useful(axis.count) for taps, axis in zip(self.taps, view.axes, strict=True)]
         rows, columns = (taps.keeping(kept) for taps, kept in zip(self.taps, useful, strict=True))
@@ -66,11 +66,11 @@ class Kernel:
 class Convolver(Accelerator):
     def __init__(self, cpu: Cpu) -> None:
         super().__init__(cpu)
-        self._subsampled: dict[View, View] = {}
-        self._compacted: dict[View, View] = {}
-        self._phases: dict[View, View] = {}
+        self._subsampled: dict[MapView, MapView] = {}
+        self._compacted: dict[MapView, MapView] = {}
+        self._phases: dict[MapView, MapView] = {}
 
-    def convolve(self, view: View, kernel: Kernel) -> tuple[View, bool]:
+    def convolve(self, view: MapView, kernel: Kernel) -> tuple[MapView, bool]:
         """The result, and whether it includes the kernel's max pool."""
         kernel = kernel.trimmed(view)
         overhangs = kernel.taps[0].overhang(view.rows.count), kernel.taps[1].overhang(view.columns.count)
@@ -88,11 +88,11 @@ class Convolver(Accelerator):
         assert plans
         return self._emit(view, kernel, _aligned_for_pooling(view, kernel, plans))
 
-    def pooled_copy(self, view: View, pool: kpu.Pool, purpose: str) -> View:
+    def pooled_copy(self, view: MapView, pool: kpu.Pool, purpose: str) -> MapView:
         """A depthwise layer cannot pool, so this takes dense ones. The caller says which pixels count."""
         return self._in_groups(view, Kernel.copying(view, purpose), _in_place(view), pool)
 
-    def subsample(self, view: View) -> View:
+    def subsample(self, view: MapView) -> MapView:
         """Drop the pixels between a strided view's own, as far as the KPU's pooling can."""
         if view not in self._subsampled and _can_subsample(*view.axes):
             with self.program.on_behalf_of(view.parts[0]):
@@ -101,7 +101,7 @@ class Convolver(Accelerator):
             self._subsampled[view] = self.subsample(halved)
         return self._subsampled.get(view, view)
 
-    def compact(self, view: View) -> View:
+    def compact(self, view: MapView) -> MapView:
         """The same tensor on adjacent pixels."""
         if view.strided and view not in self._compacted:
             dense = self.subsample(view)
@@ -111,7 +111,7 @@ class Convolver(Accelerator):
             self._compacted[view] = dense
         return self._compacted.get(view, view)
 
-    def _pointwise(self, view: View, kernel: Kernel) -> tuple[View, bool]:
+    def _pointwise(self, view: MapView, kernel: Kernel) -> tuple[MapView, bool]:
         view = view.on(
             *(a.picking(t.offsets[0], t.count, t.stride) for a, t in zip(view.axes, kernel.taps, strict=True))
         )
@@ -119,10 +119,10 @@ class Convolver(Accelerator):
             view = self._to_even_pixels(view) if _can_subsample(*view.axes) else self.compact(view)
         return self._emit(view, kernel, _in_place(view))
 
-    def _to_even_pixels(self, view: View) -> View:
+    def _to_even_pixels(self, view: MapView) -> MapView:
         return self.shift(view, view.rows.start % 2, view.columns.start % 2, ONTO_POOLED_PIXELS)
 
-    def _grown_for_stride(self, view: View, kernel: Kernel) -> View:
+    def _grown_for_stride(self, view: MapView, kernel: Kernel) -> MapView:
         """Only an even map can be subsampled. Growing a thin input costs the CPU less than cropping a deep result."""
         strides = [taps.stride for taps in kernel.taps]
         thin = len(view.channels) <= min(LINE_CHANNELS, kernel.weights.shape[-1] // 2)
@@ -134,7 +134,7 @@ class Convolver(Accelerator):
         )
         return self.reframe(view, rows, columns)
 
-    def _split_phases(self, view: View, kernel: Kernel) -> tuple[View, Kernel]:
+    def _split_phases(self, view: MapView, kernel: Kernel) -> tuple[MapView, Kernel]:
         """Each 2x2 block of pixels becomes four times the channels, on which the stride is half."""
         channels = len(view.channels)
         if view not in self._phases:
@@ -156,7 +156,7 @@ class Convolver(Accelerator):
             kernel, weights=weights.reshape(*weights.shape[:2], 4 * channels, -1), taps=(rows, columns)
         )
 
-    def _emit(self, view: View, kernel: Kernel, plans: Plans) -> tuple[View, bool]:
+    def _emit(self, view: MapView, kernel: Kernel, plans: Plans) -> tuple[MapView, bool]:
         """The layers that do the arithmetic, with whatever pooling they can take on."""
         rows, columns = (plan.result for plan in plans)
         if kernel.depthwise and plans[0].shifts == plans[1].shifts == [0]:
@@ -168,7 +168,7 @@ class Convolver(Accelerator):
             return self._in_groups(view, kernel, plans, kpu.Pool.TOP_LEFT_2).on(*_halved(rows, columns)), False
         return self._in_groups(view, kernel, plans, kpu.Pool.NONE).on(rows, columns), False
 
-    def _in_groups(self, view: View, kernel: Kernel, plans: Plans, pool: kpu.Pool) -> View:
+    def _in_groups(self, view: MapView, kernel: Kernel, plans: Plans, pool: kpu.Pool) -> MapView:
         """Dense layers, each with a few of the kernel's groups along its diagonal."""
         weights = _spread_over_copies(kernel.weights, plans)
         side, _, copies, inputs, outputs = weights.shape
@@ -183,11 +183,11 @@ class Convolver(Accelerator):
             results.append(self.dense(sources, matrix, kernel.rescale[part], kernel.purpose, pool))
         return self.join(results)
 
-    def _gather(self, view: View, plans: Plans) -> View:
+    def _gather(self, view: MapView, plans: Plans) -> MapView:
         """The shifted copies that the plans call for, side by side."""
         copies = {(0, 0): view}
 
-        def copy(down: int, right: int) -> View:
+        def copy(down: int, right: int) -> MapView:
             if (down, right) not in copies:
                 last = int(np.sign(down)), int(np.sign(right))
                 # Stepping along the longer axis first lets copies grow out of each other.
@@ -199,12 +199,12 @@ class Convolver(Accelerator):
         return self.join([copy(*shifts) for shifts in product(plans[0].shifts, plans[1].shifts)])
 
 
-def _in_place(view: View) -> Plans:
+def _in_place(view: MapView) -> Plans:
     rows, columns = (AxisPlan(replace(axis, zeroed=(False, False)), ((0, 0),)) for axis in view.axes)
     return rows, columns
 
 
-def _plans(view: View, kernel: Kernel, insist: bool = False) -> Plans | None:
+def _plans(view: MapView, kernel: Kernel, insist: bool = False) -> Plans | None:
     multiple = kernel.max_pool.stride[0] if kernel.max_pool else 2
     rows, columns = (
         plan_axis(axis, taps, multiple if kernel.max_pool or taps.stride > 1 else 1, insist)
@@ -213,7 +213,7 @@ def _plans(view: View, kernel: Kernel, insist: bool = False) -> Plans | None:
     return (rows, columns) if rows and columns else None
 
 
-def _aligned_for_pooling(view: View, kernel: Kernel, plans: Plans) -> Plans:
+def _aligned_for_pooling(view: MapView, kernel: Kernel, plans: Plans) -> Plans:
     """Shifting the input so that the layer can pool spares writing, shifting and copying its full-size result."""
     if not kernel.max_pool or kernel.groups > 1 or max_pool_type(kernel.max_pool, *(plan.result for plan in plans)):
         return plans
@@ -228,7 +228,7 @@ def _copies(plans: Plans) -> int:
     return len(plans[0].shifts) * len(plans[1].shifts)
 
 
-def _copies_fit(view: View, kernel: Kernel, plans: Plans) -> bool:
+def _copies_fit(view: MapView, kernel: Kernel, plans: Plans) -> bool:
     copies = _copies(plans)
     channels = copies * align(view.read.channels // kernel.groups, view.read.channels_per_line)
     lines = view.read._replace(channels=channels).lines
@@ -242,7 +242,7 @@ def _can_subsample(rows: Axis, columns: Axis) -> bool:
     )
 
 
-def _suits_phases(view: View, kernel: Kernel, plans: Plans | None) -> bool:
+def _suits_phases(view: MapView, kernel: Kernel, plans: Plans | None) -> bool:
     """Worth it for a first layer, whose few channels are cheap to multiply and whose full-size result is not."""
     strided = (Axis(axis.extent, 0, 2, taps.stride) for axis, taps in zip(view.axes, kernel.taps, strict=True))
     direct = plans and all(plan.shifts == [0] and plan.result.start % 2 == 0 for plan in plans)

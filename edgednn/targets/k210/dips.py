@@ -14,7 +14,7 @@ from edgednn.graph.activations import LINEAR, RELU, Activation, Curve
 from edgednn.targets.k210 import layers
 from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
 from edgednn.targets.k210.convolution import Convolver
-from edgednn.targets.k210.maps import View
+from edgednn.targets.k210.maps import MapView
 from firmware_sim.kernels import Array
 
 # The range below zero, as a multiple of what the values need, that leaves the mirrored side enough codes.
@@ -50,8 +50,8 @@ def mirrored(curve: Activation, qparams: QuantParams) -> Mirrored | None:
 
 
 def fold_up(
-    convolver: Convolver, view: View, qparams: QuantParams, curves: Sequence[Mirrored | None], sizes: Sequence[int]
-) -> View:
+    convolver: Convolver, view: MapView, qparams: QuantParams, curves: Sequence[Mirrored | None], sizes: Sequence[int]
+) -> MapView:
     """y = w + (1 + squeeze) * ReLU(lowest - w), with a curve or None for each group of so many channels."""
     gain, lowest = np.repeat([(1 + each.squeeze, each.lowest) if each else (0, 0) for each in curves], sizes, axis=0).T
     codes, ones = QuantParams.uniform(1.0, 0, len(gain)), np.ones((1, 1, 1, len(gain)), np.int8)

@@ -15,7 +15,7 @@ from edgednn.graph.ops import Resize
 from edgednn.targets.k210 import layers
 from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale, table_of, whole_ratios
 from edgednn.targets.k210.convolution import Convolver
-from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.maps import Axis, MapView
 from edgednn.targets.k210.program import Span
 from firmware_sim.formats import kpu
 
@@ -26,7 +26,7 @@ _DIGIT_CODES, _DIGIT_WEIGHT = 17, 30
 _PURPOSE = "product with a gate"
 
 
-def gate(convolver: Convolver, view: View, gates: Span, qparams_of: Sequence[QuantParams]) -> View:
+def gate(convolver: Convolver, view: MapView, gates: Span, qparams_of: Sequence[QuantParams]) -> MapView:
     """`qparams_of` are those of the map, the gates and the result. They leave one multiplier for all channels."""
     operand, opening, result = qparams_of
     view, cpu, zero_point = convolver.compact(view), convolver.cpu, operand.zero_point
@@ -37,12 +37,12 @@ def gate(convolver: Convolver, view: View, gates: Span, qparams_of: Sequence[Qua
     planes = cpu.resize(levels, kpu.Map(channels, 1, 1), Resize((rows.extent, columns.extent)))
     spread = convolver.upload(planes, channels, rows, columns, 0).on(*view.axes)
 
-    def digits(table: kpu.Activation) -> View:
+    def digits(table: kpu.Activation) -> MapView:
         rescale = Rescale(np.full(channels, 1 / COPY_WEIGHT), np.zeros(channels), table, 0)
         weights = np.full((1, 1, 1, channels), COPY_WEIGHT, np.int8)
         return convolver.depthwise(spread, weights, rescale, _PURPOSE).on(*view.axes)
 
-    def times(operands: list[View], slope: float, zero: int) -> View:
+    def times(operands: list[MapView], slope: float, zero: int) -> MapView:
         weights = np.repeat([[1 if each is view else _DIGIT_WEIGHT] for each in operands], channels, axis=1)
         rescale = Rescale(np.ones(channels), np.zeros(channels), _multiplying(slope, zero_point, zero), zero)
         return layers.weighted_sum(convolver, operands, weights.astype(np.int8), rescale, _PURPOSE)

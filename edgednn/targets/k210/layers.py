@@ -9,7 +9,7 @@ from edgednn.targets.k210 import stacking
 from edgednn.targets.k210.accelerator import LINE_CHANNELS
 from edgednn.targets.k210.arithmetic import Rescale
 from edgednn.targets.k210.convolution import MAX_POOLS, ONTO_POOLED_PIXELS, Convolver, Kernel, max_pool_type, max_pooled
-from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.maps import Axis, MapView
 from edgednn.targets.k210.program import Span
 from edgednn.targets.k210.taps import Taps
 from firmware_sim.formats import kpu
@@ -30,7 +30,7 @@ def has_max_pool(window: Window) -> bool:
     return (window.size, window.stride) in MAX_POOLS
 
 
-def max_pool(convolver: Convolver, view: View, window: Window) -> View | None:
+def max_pool(convolver: Convolver, view: MapView, window: Window) -> MapView | None:
     """For a window that the KPU has. None where the map is too small, or its edges fall wrongly."""
     if window.size == (3, 3):
         return _max_pool_3x3(convolver, convolver.compact(view), window)
@@ -42,7 +42,7 @@ def max_pool(convolver: Convolver, view: View, window: Window) -> View | None:
     return convolver.pooled_copy(view, pool, _POOLING).on(*max_pooled(window, *view.axes))
 
 
-def _max_pool_3x3(convolver: Convolver, view: View, window: Window) -> View | None:
+def _max_pool_3x3(convolver: Convolver, view: MapView, window: Window) -> MapView | None:
     """Two 2x2 pools, the first at stride 1. Byte 0 stands in for padding, as it never wins."""
     stride, counts = window.stride[0], window.output_size(view.rows.count, view.columns.count)
     overhangs = [Taps.of(window, at, counts[at]).overhang(axis.count) for at, axis in enumerate(view.axes)]
@@ -63,8 +63,8 @@ def _max_pool_3x3(convolver: Convolver, view: View, window: Window) -> View | No
 
 
 def weighted_sum(
-    convolver: Convolver, views: Sequence[View], weights: Array, rescale: Rescale, purpose: str = _SUM
-) -> View:
+    convolver: Convolver, views: Sequence[MapView], weights: Array, rescale: Rescale, purpose: str = _SUM
+) -> MapView:
     """Weights are [operands, channels]. The sum is taken over codes, so the rescale carries the zero points."""
     views = convolver.align([convolver.compact(view) for view in views])
     if _stacks_pay(views[0].read._replace(channels=weights.shape[1]), weights, rescale):
@@ -74,7 +74,9 @@ def weighted_sum(
     return total.on(*(replace(axis, zeroed=(False, False)) for axis in views[0].axes))
 
 
-def sum_of_joined(convolver: Convolver, joined: View, weights: Array, rescale: Rescale, purpose: str = _SUM) -> View:
+def sum_of_joined(
+    convolver: Convolver, joined: MapView, weights: Array, rescale: Rescale, purpose: str = _SUM
+) -> MapView:
     """For operands that already lie side by side. The caller says which pixels count."""
     places = (joined.channels - joined.first_read).reshape(weights.shape)
     each = joined.read._replace(channels=int(places[0].max()) + 1)
@@ -96,7 +98,9 @@ def _stacks_pay(each: kpu.Map, weights: Array, rescale: Rescale) -> bool:
     return smaller and fits and rescale.is_even and bool((weights == weights[:, :1]).all())
 
 
-def _sum_in_blocks(convolver: Convolver, views: Sequence[View], weights: Array, rescale: Rescale, purpose: str) -> View:
+def _sum_in_blocks(
+    convolver: Convolver, views: Sequence[MapView], weights: Array, rescale: Rescale, purpose: str
+) -> MapView:
     operands, channels = weights.shape
     widest = max(kpu.MAX_CHANNELS // operands // LINE_CHANNELS - 1, 1) * LINE_CHANNELS
     size = channels if operands * align(channels, LINE_CHANNELS) <= _WIDEST_SUM else min(_SUM_BLOCK, widest)
@@ -108,7 +112,7 @@ def _sum_in_blocks(convolver: Convolver, views: Sequence[View], weights: Array, 
     return convolver.join(results)
 
 
-def fully_connected(convolver: Convolver, source: Span, zero_point: int, weights: Array, rescale: Rescale) -> View:
+def fully_connected(convolver: Convolver, source: Span, zero_point: int, weights: Array, rescale: Rescale) -> MapView:
     """Weights are [inputs, outputs], over bytes in main memory."""
     inputs, outputs = weights.shape
     side = 1 if inputs <= kpu.MAX_CHANNELS else 3

@@ -5,7 +5,7 @@ import numpy as np
 from edgednn.graph import Node
 from edgednn.manifest import Encoding, LayerPlace, Layout
 from edgednn.targets.k210.front_end import Analysed
-from edgednn.targets.k210.maps import View
+from edgednn.targets.k210.maps import MapView
 from edgednn.targets.k210.placement import Placement
 from edgednn.targets.k210.program import MapBlock, PlannedLayer
 
@@ -37,7 +37,7 @@ def _place(placement: Placement, node: Node, numbers: dict[PlannedLayer, int]) -
     scale, zero_point = (1.0,), 0.0
     if qparams:
         scale, zero_point = tuple(qparams.scale[: 1 if qparams.is_uniform else None].tolist()), qparams.zero_point
-    if not isinstance(value, View):
+    if not isinstance(value, MapView):
         makers = [number for step, number in numbers.items() if step.result == value.span]
         # A later step may have worked in place.
         own = [number for number in makers if placement.cpu.program.steps[number].node is node] or makers

@@ -64,7 +64,7 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class MapView:
     # Back to back in KPU RAM, so that they read as one map.
     parts: tuple[MapBlock, ...]
     # For each channel of the tensor, its channel in that map.
@@ -74,7 +74,7 @@ class View:
     zero_point: int
 
     @classmethod
-    def whole(cls, block: MapBlock, zero_point: int) -> "View":
+    def whole(cls, block: MapBlock, zero_point: int) -> "MapView":
         channels, height, width = block.map
         return cls((block,), np.arange(channels), Axis.whole(height), Axis.whole(width), zero_point)
 
@@ -106,10 +106,10 @@ class View:
     def line(self) -> int:
         return self.parts[0].line + int(self.read.offset(self.first_read)) // kpu.LINE_BYTES
 
-    def on(self, rows: Axis, columns: Axis) -> "View":
+    def on(self, rows: Axis, columns: Axis) -> "MapView":
         return replace(self, rows=rows, columns=columns)
 
-    def select(self, chosen: slice | Array) -> "View":
+    def select(self, chosen: slice | Array) -> "MapView":
         channels, starts = self.channels[chosen], self.first_slots
         first, last = np.searchsorted(starts, [channels.min(), channels.max()], side="right") - 1
         return replace(self, parts=self.parts[first : last + 1], channels=channels - starts[first])

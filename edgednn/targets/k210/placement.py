@@ -12,7 +12,7 @@ from edgednn.targets.k210 import dips, floats, gating, layers, packed, tiles
 from edgednn.targets.k210.arithmetic import Rescale, whole_ratios
 from edgednn.targets.k210.convolution import Kernel
 from edgednn.targets.k210.cpu import Cpu
-from edgednn.targets.k210.maps import View, as_map
+from edgednn.targets.k210.maps import MapView, as_map
 from edgednn.targets.k210.ops import Band, WeightedSum, exceeds_kpu, is_dense, is_group, pool_after, runs_on_cpu
 from edgednn.targets.k210.packed import Packed
 from edgednn.targets.k210.program import MapBlock, Span
@@ -41,7 +41,7 @@ class Placement(Tensors):
     def entry(self) -> MapBlock | Span:
         """Where the firmware puts the input."""
         value = self.values[self.graph.input]
-        return value.parts[0] if isinstance(value, View) else self.samples or value.span
+        return value.parts[0] if isinstance(value, MapView) else self.samples or value.span
 
     def _place(self, node: Node) -> None:
         self.cpu.program.node = node
@@ -60,7 +60,7 @@ class Placement(Tensors):
         tensor = self.floats(node)
         return tensor if len(node.shape) == 3 else packed.in_layout(self.cpu, tensor, planar=False)
 
-    def _compute(self, node: Node) -> View | Packed:
+    def _compute(self, node: Node) -> MapView | Packed:
         """A node whose result is bytes."""
         match node.op:
             case ops.Input():
@@ -86,7 +86,7 @@ class Placement(Tensors):
                 return floats.resize(self, node, self.planes(node.inputs[0]))
         return self._move_on_kpu(node) or self._move_on_cpu(node)
 
-    def _move_on_kpu(self, node: Node) -> View | None:
+    def _move_on_kpu(self, node: Node) -> MapView | None:
         """None where the operands are not there, or the KPU has no such move."""
         x, shape = node.inputs[0], as_map(node.inputs[0].shape)
         worth_upload = x.size > _MOST_POOLED_ON_CPU and shape.width <= kpu.MAX_WIDTH
@@ -102,7 +102,7 @@ class Placement(Tensors):
                 return self.kpu.join([*first, own, *last])
             case ops.MaxPool(window) if layers.has_max_pool(window) and (self.on_kpu(x) or worth_upload):
                 return layers.max_pool(self.kpu, self.view(x), window)
-        if not isinstance(view := self.values[x], View) or isinstance(node.op, Band):
+        if not isinstance(view := self.values[x], MapView) or isinstance(node.op, Band):
             return None
         match node.op:
             case ops.Reshape() if as_map(node.shape) == shape:
@@ -113,7 +113,7 @@ class Placement(Tensors):
                 return view.select(np.array(channels)).on(*(a.picking(k[0], len(k), k.step) for a, k in axes))
         return None
 
-    def _concatenate(self, views: list[View]) -> View:
+    def _concatenate(self, views: list[MapView]) -> MapView:
         """Strided maps that already line up stay so, for one later layer to subsample them all."""
         if len({view.axes for view in views}) > 1:
             views = self.kpu.align([self.kpu.compact(view) for view in views])
@@ -132,17 +132,17 @@ class Placement(Tensors):
                 return packed.depth_to_space(self.cpu, self.planes(x), block, node.shape)
         return packed.move(self.cpu, node, [self.packed(source) for source in node.inputs])
 
-    def _image(self, node: Node) -> View | Packed:
+    def _image(self, node: Node) -> MapView | Packed:
         shape = as_map(node.shape)
         fits = min(shape.height, shape.width) >= kpu.MIN_SIDE and not exceeds_kpu(shape)
         convolved = any(isinstance(r.op, ops.Conv) and not is_dense(r) for r in self.graph.readers[node])
         if fits and (convolved or self.cpu.version == 3):
-            return View.whole(MapBlock.of(shape), self.qparams_of[node].zero_point)
+            return MapView.whole(MapBlock.of(shape), self.qparams_of[node].zero_point)
         if self.cpu.version == 3:
             raise Refusal(f"kmodel v3 takes an image only straight into the KPU, which {node.shape} does not fit")
         return Packed(Span.new(node.size), node.shape)
 
-    def _sum(self, node: Node) -> View:
+    def _sum(self, node: Node) -> MapView:
         op, operands = node.op_as(WeightedSum), [self.qparams_of[source] for source in node.inputs]
         weights, scale = whole_ratios(op.gains * [operand.scale for operand in operands])
         bias = -scale * (np.array([operand.zero_point for operand in operands]) @ weights)
@@ -169,7 +169,7 @@ class Placement(Tensors):
             else None
         )
 
-    def _convolve(self, node: Node) -> View:
+    def _convolve(self, node: Node) -> MapView:
         conv, (x,), weights = node.op_as(ops.Conv), node.inputs, self.quantized.weights[node]
         rescale = Rescale.onto(
             self.qparams_of[node], weights.scale, weights.bias, self._mirrored(node) or conv.activation

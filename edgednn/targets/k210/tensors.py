@@ -7,13 +7,13 @@ from edgednn.quantize.contract import Quantized
 from edgednn.targets.k210 import packed
 from edgednn.targets.k210.convolution import Convolver
 from edgednn.targets.k210.cpu import Cpu
-from edgednn.targets.k210.maps import View, as_map
+from edgednn.targets.k210.maps import MapView, as_map
 from edgednn.targets.k210.packed import Packed
 from edgednn.targets.k210.program import Span
 
 
 class Tensors:
-    """A value lies in KPU RAM as a `View`, in main memory as `Packed`, or in both."""
+    """A value lies in KPU RAM as a `MapView`, in main memory as `Packed`, or in both."""
 
     def __init__(self, quantized: Quantized, cpu: Cpu, spilled: Set[Node]) -> None:
         self.quantized, self.qparams_of = quantized, quantized.qparams_of
@@ -23,18 +23,20 @@ class Tensors:
         # The file's input, where a front end makes the graph's from it.
         self.samples: Span | None = None
         # Where each value was computed, and its copy on the other side.
-        self.values: dict[Node, View | Packed] = {}
-        self._moved: dict[Node, View | Packed] = {}
+        self.values: dict[Node, MapView | Packed] = {}
+        self._moved: dict[Node, MapView | Packed] = {}
 
     def on_kpu(self, node: Node) -> bool:
-        return isinstance(self.values[node], View)
+        return isinstance(self.values[node], MapView)
 
-    def views(self) -> list[tuple[Node, View]]:
-        return [(node, view) for node, view in (*self.values.items(), *self._moved.items()) if isinstance(view, View)]
+    def views(self) -> list[tuple[Node, MapView]]:
+        return [
+            (node, view) for node, view in (*self.values.items(), *self._moved.items()) if isinstance(view, MapView)
+        ]
 
-    def view(self, node: Node) -> View:
+    def view(self, node: Node) -> MapView:
         value = self._moved.get(node) if isinstance(self.values[node], Packed) else self.values[node]
-        if not isinstance(value, View) or node in self.spilled:
+        if not isinstance(value, MapView) or node in self.spilled:
             value = self.kpu.upload_planes(self.planes(node), as_map(node.shape), self.qparams_of[node].zero_point)
             if node not in self.spilled:
                 self._moved[node] = value
@@ -42,7 +44,7 @@ class Tensors:
 
     def packed(self, node: Node) -> Packed:
         value = self.values[node]
-        if isinstance(value, View):
+        if isinstance(value, MapView):
             if node not in self._moved:
                 self._moved[node] = Packed(self.kpu.download(self.kpu.subsample(value)), node.shape)
             value = self._moved[node]

@@ -22,7 +22,7 @@ from edgednn.targets.k210.accelerator import LINE_CHANNELS, snug
 from edgednn.targets.k210.arithmetic import Rescale
 from edgednn.targets.k210.building import finished, scaled
 from edgednn.targets.k210.convolution import Convolver
-from edgednn.targets.k210.maps import Axis, View
+from edgednn.targets.k210.maps import Axis, MapView
 from edgednn.targets.k210.ops import EvenSum, leaves_room
 from firmware_sim.formats import kpu
 from firmware_sim.formats.records import align
@@ -136,7 +136,9 @@ def tile_wide_depthwise(node: Node) -> Node | Skip:
     return finished(node, scaled(node, total, 1, 0, conv.activation)) if apart else total
 
 
-def place(convolver: Convolver, quantized: Quantized, node: Node, view: View, weights: Array, rescale: Rescale) -> View:
+def place(
+    convolver: Convolver, quantized: Quantized, node: Node, view: MapView, weights: Array, rescale: Rescale
+) -> MapView:
     """`view` holds the operand of the tiles. `weights` and `rescale` are those of their sum."""
     op = node.op_as(TiledSum)
     rows, columns = (span // 2 for span in op.window.span)
@@ -175,14 +177,14 @@ def _constants(quantized: Quantized, tile: Node, part: slice) -> tuple[Array, Re
 
 def _tiles(
     convolver: Convolver,
-    view: View,
+    view: MapView,
     strips: tuple[list[Strip], list[Strip]],
     constants: Mapping[tuple[Strip, Strip], tuple[Array, Rescale]],
-) -> View:
+) -> MapView:
     """All tiles' results side by side, column by column."""
     purpose, results = "shifted copy for a wide kernel", []
 
-    def copies(source: View, right: int) -> View:
+    def copies(source: MapView, right: int) -> MapView:
         return convolver.join(
             [convolver.shift(source, row.shift, right, purpose).on(*source.axes) for row in strips[0]]
         )

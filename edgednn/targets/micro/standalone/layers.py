@@ -261,7 +261,7 @@ class Elementwise(RowLayer):
         return all(loop.strides[position] == loop.strides[-1] for loop in self.loops)
 
 
-class Move(NamedTuple):
+class StridedCopy(NamedTuple):
     """The strides are those of the input at `position` and of the output."""
 
     position: int
@@ -274,7 +274,7 @@ class Move(NamedTuple):
 class Copy(Layer):
     kernel = "copy"
 
-    moves: tuple[Move, ...]
+    moves: tuple[StridedCopy, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

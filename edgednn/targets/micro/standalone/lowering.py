@@ -9,7 +9,7 @@ import numpy as np
 
 from edgednn.errors import EdgeDNNError
 from edgednn.targets.micro.standalone import layers
-from edgednn.targets.micro.standalone.layers import Codes, Formula, Gain, Layer, Map, Move, Network
+from edgednn.targets.micro.standalone.layers import Codes, Formula, Gain, Layer, Map, Network, StridedCopy
 from edgednn.targets.micro.standalone.loops import Loop, Shape, nest, strides_of
 from firmware_sim.formats.tflite import Model, Operator, Tensor
 from firmware_sim.kernels import Array
@@ -226,20 +226,20 @@ def _selection(context: _Context) -> Iterator[Layer]:
         index = recentre(values[0], context.outputs[number], source)
         first = int(index.flat[0])
         strides = [int(index.take(min(size - 1, 1), axis).flat[0]) - first for axis, size in enumerate(index.shape)]
-        move = Move(0, first, 0, nest(index.shape, strides, strides_of(index.shape)))
+        move = StridedCopy(0, first, 0, nest(index.shape, strides, strides_of(index.shape)))
         yield layers.Copy(**context.wiring(position, output=number), moves=(move,))
 
 
 def _depth_to_space(context: _Context) -> Iterator[Layer]:
     (batch, height, width, channels), block = context.input.shape, context.options.block_size
     shape, run = (batch * height, block, width, channels // block), channels // block
-    move = Move(0, 0, 0, nest(shape, (width * channels, run, channels, 1), strides_of(shape)))
+    move = StridedCopy(0, 0, 0, nest(shape, (width * channels, run, channels, 1), strides_of(shape)))
     yield layers.Copy(**context.wiring(0), moves=(move,))
 
 
-def _into(position: int, part: Shape, whole: Shape, corner: Sequence[int]) -> Move:
+def _into(position: int, part: Shape, whole: Shape, corner: Sequence[int]) -> StridedCopy:
     strides = strides_of(whole)
-    return Move(position, 0, int(np.dot(corner, strides)), nest(part, strides_of(part), strides))
+    return StridedCopy(position, 0, int(np.dot(corner, strides)), nest(part, strides_of(part), strides))
 
 
 def _pad(context: _Context) -> Iterator[Layer]:
