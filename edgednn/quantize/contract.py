@@ -1,6 +1,6 @@
 """What a target asks of the quantizer, and what it gets back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -43,6 +43,9 @@ class Rule:
     matters: Clip = LINEAR
     # The target needs this many times the values' range below zero, for a step of its own.
     room_below: float = 1.0
+    # What the target computes in place of a layer's activation, given the result's parameters. Its error is not random,
+    # so the next layers' weights and biases have to be fitted to it.
+    approximation: Callable[[QuantParams], Callable[[Array], Array]] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,7 @@ def quantize(graph: Graph, rules: Mapping[Node, Rule], calibration: Calibration)
     def advance(node: Node, operands: list[list[Array]]) -> list[Array]:
         if isinstance(node.op, Weighted):
             choose_weights(node, node.op, operands[0])
-        return list(map(kernel(quantized, node), *operands))
+        return list(map(kernel(quantized, node, rules[node]), *operands))
 
     with progress.task("Quantizing", len(graph.nodes)) as done:
         for _ in graph.walk(stats.chunks, advance):

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from edgednn.graph import Node
+from edgednn.graph.activations import Activation
 from edgednn.graph.ops import Move, Op, Weighted
-from edgednn.quantize.contract import Quantized
+from edgednn.quantize.contract import Quantized, Rule
 from firmware_sim.kernels import Array
 
 
-def kernel(quantized: Quantized, node: Node) -> Callable[..., Array]:
+def kernel(quantized: Quantized, node: Node, rule: Rule | None = None) -> Callable[..., Array]:
     """From the real values of a node's operands to its own."""
-    evaluate = _effective_op(quantized, node).evaluate
-    qparams = quantized.qparams_of.get(node)
+    op, qparams = _effective_op(quantized, node), quantized.qparams_of.get(node)
+    if rule and rule.approximation and qparams and isinstance(op, Weighted):
+        op = replace(op, activation=cast(Activation, rule.approximation(qparams)))
+    evaluate = op.evaluate
     if qparams is None:
         return evaluate
     if isinstance(node.op, Move) and all(source in quantized.qparams_of for source in node.inputs):

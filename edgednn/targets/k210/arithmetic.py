@@ -75,7 +75,18 @@ class Rescale:
         return kpu.BatchNorm(*(np.rint(field).astype(np.int64) for field in (mul * 2**shift, add, shift)))
 
 
-@lru_cache(maxsize=256)
+def tabulated(activation: Function, qparams: QuantParams) -> Function:
+    """The activation as its table has it, before rounding."""
+    scale = float(qparams.scale.max())
+    table = _table(activation, scale, int(qparams.zero_point))
+    starts, ends = table.x_start[:-1], table.x_start[1:]
+    rises = (ends - starts) * table.y_mul[:-1] / 2.0 ** table.shift[:-1]
+    corners = np.column_stack([starts, ends]).ravel() * (scale / UNITS)
+    values = (np.column_stack([table.bias[:-1], table.bias[:-1] + rises]).ravel() - qparams.zero_point) * scale
+    return lambda x: np.interp(x, corners, values).astype(np.float32)
+
+
+@lru_cache(maxsize=1024)
 def _table(activation: Function, scale: float, zero_point: int) -> kpu.Activation:
     match activation:
         case Clip(low, high):

@@ -12,7 +12,7 @@ import numpy as np
 from edgednn.graph import QuantParams
 from edgednn.graph.activations import LINEAR, RELU, Activation, Curve
 from edgednn.targets.k210 import layers
-from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Rescale
+from edgednn.targets.k210.arithmetic import COPY_WEIGHT, Function, Rescale, tabulated
 from edgednn.targets.k210.convolution import Convolver
 from edgednn.targets.k210.maps import MapView
 from firmware_sim.kernels import Array
@@ -47,6 +47,20 @@ def mirrored(curve: Activation, qparams: QuantParams) -> Mirrored | None:
     if not isinstance(curve, Curve) or values.argmin() == 0 or not _SHALLOW_CODES < depth < _MOST_SQUEEZED * room:
         return None
     return Mirrored(curve, float(_NEGATIVE[values.argmin()]), float(values.min()), float(max(depth / room, 1)))
+
+
+def as_computed(curve: Activation, qparams: QuantParams) -> Function:
+    """The curve as a group's table and `fold_up` give it."""
+    if not (mirror := mirrored(curve, qparams)):
+        return tabulated(curve, qparams)
+    table, scale = tabulated(mirror, qparams), float(qparams.scale.max())
+
+    def folded(x: Array) -> Array:
+        w = np.maximum(np.rint(table(x) / scale), -qparams.zero_point) * scale
+        result: Array = w + (1 + mirror.squeeze) * np.maximum(mirror.lowest - w, 0)
+        return result
+
+    return folded
 
 
 def fold_up(

@@ -1,6 +1,7 @@
 """Which values are bytes and which are floats. Floats are for feature input, averages and the outputs' tail."""
 
 from dataclasses import replace
+from functools import partial
 
 from edgednn.graph import Graph, Node, ops
 from edgednn.graph.activations import LINEAR, SIGMOID
@@ -139,8 +140,8 @@ def _byte_rule(graph: Graph, node: Node) -> Rule:
             return Rule(Scales.PRODUCT)
         case ops.Multiply():
             return Rule(Scales.UNIFORM, uniform_inputs=True)
-        case ops.Conv() if is_group(graph, node):
-            return Rule(Scales.UNIFORM, room_below=dips.ROOM_BELOW)
+        case ops.Conv(activation=curve) if is_group(graph, node):
+            return Rule(Scales.UNIFORM, room_below=dips.ROOM_BELOW, approximation=partial(dips.as_computed, curve))
         case ops.Conv() if runs_on_cpu(node):
             return Rule(Scales.UNIFORM, single_multiplier=True)
     return Rule(Scales.FREE)

@@ -55,10 +55,14 @@ def on_micro(graph):
     return micro.encode(quantize(lowered, micro.rules(lowered), Calibration(SAMPLES)))
 
 
-def fidelity(graph, compiled):
+def results(graph, compiled):
     spec, outputs = FeatureInput(graph.input.shape), (Values("output", graph.outputs[0].shape),)
     model = CompiledModel(firmware_sim.load(compiled.data), spec, outputs, compiled.layout)
-    return sqnr(graph.evaluate(SAMPLES)[0], model.run(SAMPLES)[0])
+    return model.run(SAMPLES)[0]
+
+
+def fidelity(graph, compiled):
+    return sqnr(graph.evaluate(SAMPLES)[0], results(graph, compiled))
 
 
 @pytest.mark.parametrize("target", [on_k210, on_micro])
@@ -68,6 +72,16 @@ def test_groups_keep_the_small_channels(target, curve, size, means):
     grouped = with_channel_groups(graph, Calibration(SAMPLES))
     assert sqnr(graph.evaluate(SAMPLES)[0], grouped.evaluate(SAMPLES)[0]) > 80
     assert fidelity(graph, target(grouped)) > max(fidelity(graph, target(graph)) + 6, 20)
+
+
+@pytest.mark.parametrize("curve", [HARD_SWISH, SWISH])
+def test_the_next_layer_is_fitted_to_the_curve_as_the_kpu_has_it(curve):
+    """A channel that hardly varies stays on one stair of the table, whose error is then an offset."""
+    stds = np.random.default_rng(0).permutation(np.geomspace(0.02, 10, 48))
+    x = layer(Node(ops.Input(SAMPLES.shape[1:]), (), "input"), 48, curve, stds=stds, means=np.linspace(-2.5, 0, 48))
+    graph = Graph((layer(x, 48, size=3, depthwise=True),))
+    error = results(graph, on_k210(with_channel_groups(graph, Calibration(SAMPLES)))) - graph.evaluate(SAMPLES)[0]
+    assert np.abs(error.mean(axis=(0, 1, 2))).max() < 0.05
 
 
 def test_channels_that_are_alike_stay_together():
