@@ -1,5 +1,6 @@
 """Teaching an anchor-free head. Each cell gives its distances to a box's four edges, and a logit for each class."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from firmware_sim.kernels import Array
 
 _EDGES = 4
 _BOX_WEIGHT = 2.0
+# A class weighs (cells of the commonest / its own cells) to this power, up to a limit.
+_BALANCE = 0.75
+_MOST_WEIGHT = 10
 
 
 def detector(image: tuple[int, ...], grid: tuple[int, int], classes: int) -> BoxDetector:
@@ -38,11 +42,18 @@ def encode(boxes: Boxes, grid: tuple[int, int], classes: int) -> Array:
     return target
 
 
-def loss(target: Any, head: Any) -> Any:
+def class_weights(targets: Iterable[Array]) -> Array:
+    """A rare or small class owns few cells, yet counts as much in the mAP. The mean cell's weight is 1."""
+    cells = np.maximum(sum(target[..., _EDGES:].sum(axis=(0, 1)) for target in targets), 1)
+    weights = np.minimum((cells.max() / cells) ** _BALANCE, _MOST_WEIGHT)
+    return np.asarray(weights / np.average(weights, weights=cells), np.float32)
+
+
+def loss(target: Any, head: Any, weights: Array) -> Any:
     """Overlap for the boxes. A class's score learns that overlap, so that good boxes rank first."""
     ops = keras.ops
     edges, true_edges, logits = head[..., :_EDGES], target[..., :_EDGES], head[..., _EDGES:]
-    present = ops.sum(target[..., _EDGES:], axis=-1)
+    present = ops.sum(target[..., _EDGES:] * weights, axis=-1)
 
     def sides(distances: Any) -> Any:
         return ops.relu(distances[..., :2] + distances[..., 2:])
@@ -56,4 +67,4 @@ def loss(target: Any, head: Any) -> Any:
     focal = ops.binary_crossentropy(wanted, logits, from_logits=True) * ops.abs(wanted - ops.sigmoid(logits))
     excess = 1e-3 * ops.sum(ops.square(ops.relu(ops.abs(logits) - LOGIT_LIMIT)))
     boxes = _BOX_WEIGHT * ops.sum(present * (1 - overlap + misses))
-    return (boxes + 2 * ops.sum(focal) + excess) / ops.maximum(ops.sum(present), 8.0)
+    return (boxes + 2 * ops.sum(focal * weights) + excess) / ops.maximum(ops.sum(present), 8.0)

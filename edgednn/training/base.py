@@ -64,7 +64,7 @@ def choose_base(stated: Document, folder: Path, dataset: Dataset) -> tuple[Docum
 def _suits_imagenet(document: Document, dataset: Dataset) -> bool:
     task, given = document.get("task") or guess_task(dataset), document.get("input", {})
     own = any(key in document.get(table, {}) for table, keys in _OWN_NETWORK.items() for key in keys)
-    if own or not dataset.holds_images or task != "classify" or given.get("channels") == 1:
+    if own or not dataset.holds_images or task not in ("classify", "detect") or given.get("channels") == 1:
         return False
     *size, channels = image_shape(dataset, task, None)
     # Grey files can be read as colour. An array keeps its shape.

@@ -9,6 +9,7 @@ from edgednn.data.scenes import squared_distances, thumbnails
 from edgednn.training.augmentation import augment_images
 from edgednn.training.examples import Examples
 from edgednn.training.history import Blurring
+from edgednn.training.probe import ridge
 from edgednn.training.recipe import AugmentSettings
 from firmware_sim.kernels import Array
 
@@ -17,6 +18,8 @@ _AUGMENTED_COPIES = 1440
 # As shares of the way from guessing to perfect: what plain images have to reach, and how much of that has to be left.
 _SEPARABLE = 0.5
 _LEFT = 0.75
+# As a share of a pixel's variance.
+_PENALTY = 0.01
 
 
 def blurrings(train: Examples, settings: AugmentSettings) -> Iterator[Blurring]:
@@ -46,11 +49,10 @@ def _separability(images: Array, labels: Array, originals: Array) -> float:
     x = images.reshape(len(images), -1)
     distances = squared_distances(x, x)
     distances[originals[:, None] == originals] = np.inf
-    fitted, x = np.empty_like(labels), x - x.mean(axis=0)
+    fitted, truth = np.empty_like(labels), np.eye(labels.max() + 1)[labels]
     for unseen in (originals % 3 == fold for fold in range(3)):
-        gram, wanted = (x[~unseen].T @ x[~unseen]).astype(float), np.eye(labels.max() + 1)[labels[~unseen]]
-        ridge = (np.trace(gram) / len(gram) / 100 + 1) * np.eye(len(gram))
-        weights = np.linalg.solve(gram + ridge, x[~unseen].T @ (wanted - wanted.mean(axis=0)))
-        fitted[unseen] = (x[unseen] @ weights).argmax(axis=1)
+        seen = x[None, ~unseen].astype(float)
+        (kernel,), (bias,) = ridge(seen, truth[~unseen], np.ones(seen.shape[1]), np.array([_PENALTY / x.shape[1]]))
+        fitted[unseen] = (x[unseen] @ kernel + bias).argmax(axis=1)
     rights = (answers == labels for answers in (labels[distances.argmin(axis=1)], fitted))
     return max(float(np.mean(np.bincount(labels, right) / np.bincount(labels))) for right in rights)

@@ -44,8 +44,10 @@ _FOR_RECORDINGS = (
 # Enough updates for these small networks to settle.
 _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
-_DETECTOR_IMAGES_SEEN = 12_000
+_DETECTOR_IMAGES_SEEN = 15_000
 _FEW_IMAGES = 1000
+# A smaller input has too few pixels for the object, and gains more from the central square than it loses at the sides.
+_WHOLE_IMAGE_SIDE = 160
 # A class is rare with under this share of the commonest one's images.
 _RARE = 0.5
 
@@ -60,7 +62,7 @@ def complete(stated: Document, dataset: Dataset, base: Input | None) -> Recipe:
     images = dataset.holds_images
     if images:
         if document.get("version") == VERSION:
-            _fill_for_images(document, dataset, base is not None)
+            _fill_for_images(document, dataset, base)
         *size, channels = image_shape(dataset, task, base)
         shape = (*given.setdefault("size", size), given.setdefault("channels", channels))
         if task != "regress":
@@ -155,27 +157,30 @@ def with_defaults(table: Document, **defaults: object) -> Document:
     return table
 
 
-def _fill_for_images(document: Document, dataset: Dataset, has_base: bool) -> None:
+def _fill_for_images(document: Document, dataset: Dataset, base_input: Input | None) -> None:
     """Where the defaults of version 2 differ from the first ones."""
     task, network, training = document["task"], document["network"], document["training"]
     if task == "classify" and dataset.labels is not None:
         counts = np.unique(dataset.labels, return_counts=True)[1]
         with_defaults(training, balance=bool(counts.min() < _RARE * counts.max()))
-    if not has_base:
+    if not base_input:
         return
     base = document["base"]
     if task == "detect":
         with_defaults(network, kind="mobilenet", widths=[96, 96], batch_norm=True, boxes="anchor_free")
-        with_defaults(base, frozen_share=0.3, rate_multiplier=0.5)
-        with_defaults(training, epochs=min(max(_DETECTOR_IMAGES_SEEN // len(dataset), 10), 60))
+        with_defaults(base, frozen_share=0.3, rate_multiplier=0.3)
+        epochs = training.setdefault("epochs", min(max(_DETECTOR_IMAGES_SEEN // len(dataset), 10), 60))
+        # Small batches give more updates for the same work. Boxes grow precise only as the rate falls, at the end.
+        with_defaults(training, batch=4, learning_rate=0.01, patience=epochs)
     elif base.setdefault("head_first", task == "classify" and _has_plain_head(network)):
         # Cross-validation scores on every image, so a few need no test split.
         with_defaults(document.setdefault("data", {}), validation=0.2, test=0.15 * (len(dataset) > _FEW_IMAGES))
         with_defaults(base, frozen_share=0.75, rate_multiplier=0.1)
         with_defaults(training, epochs=20, patience=3, learning_rate=0.0005)
         with_defaults(document["augment"], flip="horizontal")
-        # ImageNet's networks have never seen a stretched image.
-        with_defaults(document["input"], fit="stretch" if dataset.sample_shape else "crop")
+        side = max(document["input"].get("size") or image_shape(dataset, task, base_input)[:2])
+        crops = side < _WHOLE_IMAGE_SIDE and not dataset.sample_shape
+        with_defaults(document["input"], fit="crop" if crops else "stretch")
 
 
 def _has_plain_head(network: Document) -> bool:

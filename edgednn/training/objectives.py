@@ -102,7 +102,8 @@ def _anchor_free(split: Split, grid: tuple[int, int]) -> Objective:
     classes = len(split.classes)
     output = anchor_free.detector(split.train.samples.shape[1:], grid, classes)
     encode = partial(anchor_free.encode, grid=grid, classes=classes)
-    return _detection(split, output, anchor_free.initial_bias(classes), encode, anchor_free.loss)
+    loss = partial(anchor_free.loss, weights=anchor_free.class_weights(map(encode, split.train.boxes)))
+    return _detection(split, output, anchor_free.initial_bias(classes), encode, loss)
 
 
 def _yolo2(split: Split, grid: tuple[int, int]) -> Objective:

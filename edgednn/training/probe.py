@@ -11,8 +11,6 @@ FOLDS = 5
 _PENALTIES = np.geomspace(3e-2, 1e-4, 6)
 # Logits beyond the last would only take up the range that eight bits have to cover.
 _GAINS = np.geomspace(1, 12, 16)
-# A feature that hardly varies is scaled as if it had this share of the usual deviation more.
-_FLOOR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +50,15 @@ def cross_validate(views: Array, truth: Array, weights: Array, folds: Array) -> 
 
 
 def ridge(views: Array, truth: Array, weights: Array, penalties: Array) -> tuple[Array, Array]:
-    """A kernel and a bias for each penalty. The features' standardisation is folded into them."""
+    """A kernel and a bias for each penalty.
+
+    The features share one scale. Standardising each would magnify the quiet ones, which are mostly noise in eight bits.
+    """
     x, y = views.reshape(-1, views.shape[-1]), np.tile(truth, (len(views), 1))
     shares = np.tile(weights / weights.sum() / len(views), len(views)).astype(np.float32)
     mean, prior, roots = shares @ x, shares @ y, np.sqrt(shares)[:, None]
     x, y = (x - mean) * roots, (y - prior) * roots
-    deviation = np.linalg.norm(x, axis=0)
-    scale = deviation + (_FLOOR * deviation.mean() or 1)
-    scale *= np.linalg.norm(deviation / scale) or 1
+    scale = np.linalg.norm(x) or 1
     x /= scale
     # Of the two equivalent systems, the smaller is solved.
     few = len(x) < x.shape[1]
@@ -67,5 +66,5 @@ def ridge(views: Array, truth: Array, weights: Array, penalties: Array) -> tuple
     solved = np.stack(
         [np.linalg.solve(gram + np.eye(len(gram), dtype=x.dtype) * float(each), right) for each in penalties]
     )
-    kernels = (x.T @ solved if few else solved) / scale[:, None]
+    kernels = (x.T @ solved if few else solved) / scale
     return kernels, prior - mean @ kernels

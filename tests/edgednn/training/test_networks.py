@@ -1,5 +1,7 @@
 """The pieces of a recipe, each against what it is defined to do."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -163,4 +165,13 @@ def test_anchor_free_targets_decode_to_their_boxes():
     found = anchor_free.detector((96, 160, 3), (6, 8), 2).decode([head], (), [WHOLE], 0.5)[0].objects
     found.sort(key=lambda each: -each.index)
     np.testing.assert_allclose([each.box for each in found], boxes.corners, atol=1e-6)
-    assert anchor_free.loss(target, head) < 0.01 < anchor_free.loss(target, head + np.float32([0.5, 0, 0, 0, 0, 0]))
+    loss = partial(anchor_free.loss, target, weights=anchor_free.class_weights(target))
+    assert loss(head) < 0.01 < loss(head + np.float32([0.5, 0, 0, 0, 0, 0]))
+
+
+def test_a_class_with_few_cells_weighs_more_up_to_a_limit():
+    target = np.zeros((1, 200, 4 + 4), np.float32)
+    target[0, :, 4:7] = np.eye(3)[np.repeat([0, 1, 2], [183, 16, 1])]
+    common, rare, lone, absent = weights = anchor_free.class_weights([target])
+    assert common < rare < lone == absent == pytest.approx(10 * common)
+    assert (target[..., 4:] * weights).sum() == pytest.approx(200, rel=0.05)

@@ -91,6 +91,23 @@ def test_small_images_and_earlier_recipes_train_as_they_did(photos, tmp_path):
     assert (base.family, base.alpha, base.head_first, base.frozen_share) == ("mobilenet", 0.25, False, 0)
 
 
+def test_only_a_small_input_is_cropped(photos, keras_cache):
+    (keras_cache / weights_name(0.35, 224)).touch()
+    assert [asked(photos, **room).recipe.input.fit for room in ({}, {"ram": 256 * 1024})] == ["stretch", "crop"]
+
+
+def test_detectors_start_from_the_base_and_earlier_recipes_keep_yolo2(tmp_path, keras_cache):
+    (keras_cache / weights_name(0.35, 96)).touch()
+    data = shapes(tmp_path / "blocks", 12)
+    (recipe := tmp_path / "recipe.toml").write_text('[data]\npath = "blocks"\n')
+    jobs = asked(data), asked(data, base="none"), asked(recipe)
+    assert [(bool(job.base), job.recipe.network.boxes) for job in jobs] == [
+        (True, "anchor_free"),
+        (False, "yolo2"),
+        (False, "yolo2"),
+    ]
+
+
 def test_rare_classes_of_images_count_equally(tmp_path):
     assert asked(stripes(tmp_path / "rare", (("across", 30), ("down", 7)))).recipe.training.balance
     assert not asked(stripes(tmp_path / "even", FEW)).recipe.training.balance
@@ -182,6 +199,8 @@ def test_a_detector_on_a_base_has_an_anchor_free_head(tmp_path):
     settings = {"network": {"widths": [24, 24]}, "training": {"epochs": 25, "learning_rate": 0.02}}
     trained = train(shapes(tmp_path / "blocks"), tmp_path, base=tmp_path / "base.keras", target="k210", **settings)
     assert trained.build.manifest.outputs[0].kind == "boxes"
+    # Its six validation images are too few to choose an early epoch.
+    assert trained.history.best > 20
     assert trained.verification.files[0].scores.mean_average_precision > 0.8
 
 
