@@ -2,8 +2,8 @@
 
     python -m tools.bench_training [digits] [detector] [finetuning] [photos] [default_detectors] [-o FOLDER]
 
-They take about 45 minutes of CPU time, and need mlxtend and the scikit-learn that comes with it. The corpus's MobileNetV2
-0.35 stands in for Keras's download, unless --download is given.
+They take about 45 minutes of CPU time, and need mlxtend and the scikit-learn that comes with it. The corpus's
+MobileNetV2 0.35 stands in for Keras's download, unless --download is given.
 """
 
 import os

@@ -34,7 +34,7 @@ _MEASURED_VALUES = 2**23
 _MEASURED_SAMPLES = 1000
 _LOSS_WEIGHT = 0.1
 _TRAINING_VOTES = 2
-# On fewer images, mAP jumps by more than the last epochs gain, and would choose an early one. YOLOv2 recipes predate this.
+# On fewer images, mAP jumps by more than the last epochs gain, and would choose an early one. YOLOv2 predates this.
 _FEWEST_FOR_MAP = 30
 # With this recall in every class, augmentation has done no harm.
 _WELL_LEARNT = 0.9
