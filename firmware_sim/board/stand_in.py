@@ -10,7 +10,7 @@ import termios
 import threading
 import tty
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -55,7 +55,7 @@ class StandIn:
         self._loader: isp.Loader | None = None
         self._pending = b""
         self._blocks_sent = 0
-        self._unplugged = threading.Event()
+        self._unplugged, self._off = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def __enter__(self) -> Self:
@@ -76,24 +76,25 @@ class StandIn:
 
     def wait(self) -> None:
         """Until the cable is pulled."""
-        self._thread.join()
+        # Not Thread.join: before Python 3.13, Ctrl-C during it marks the thread as ended, and the next returns at once.
+        self._off.wait()
 
     @property
     def firmware_intact(self) -> bool:
         return self._hardware.flash.read(0, len(self._firmware)) == self._firmware
 
     def _serve(self) -> None:
-        try:
+        with ExitStack() as at_end:
+            at_end.callback(self._off.set)
+            at_end.callback(os.close, self._client_end)
+            at_end.callback(os.close, self._line)
+            at_end.callback(self._folder.cleanup)
+            at_end.callback(self._halt)
             self._boot()
             while not self._unplugged.is_set():
                 if select.select([self._line], [], [], _POLL_SECONDS)[0]:
                     with suppress(BlockingIOError):
                         self._receive(os.read(self._line, 2**16))
-        finally:
-            self._halt()
-            self._folder.cleanup()
-            os.close(self._line)
-            os.close(self._client_end)
 
     def _boot(self) -> None:
         self._loader = None

@@ -1,12 +1,18 @@
+import signal
 import struct
 import subprocess
 import sys
+import threading
+import time
 import zlib
+from pathlib import Path
 
 import numpy as np
+import pytest
 import serial
 
 from firmware_sim.board import isp
+from firmware_sim.board.console import Console
 from firmware_sim.board.faults import Fault
 from firmware_sim.board.flash import Flash
 from firmware_sim.board.stand_in import StandIn
@@ -85,3 +91,17 @@ def test_a_board_whose_firmware_was_written_over_is_dead():
         line.timeout = 10
         line.write(isp.ROM_GREETING_FRAME)
         assert line.read(4) == b"\xc0\xc2\xe0\xc0"
+
+
+def test_ctrl_c_waits_until_the_board_is_off(monkeypatch):
+    """An emulated board writes its card as it stops, and crashes a process that ends under it."""
+    stop, stopped = Console.stop, []
+    monkeypatch.setattr(Console, "stop", lambda console: (time.sleep(0.2), stop(console), stopped.append(True)))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), StandIn(Hardware()) as board:
+            threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
+            board.wait()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert stopped and not Path(board.port).parent.exists()
