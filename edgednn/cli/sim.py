@@ -128,7 +128,10 @@ def command(
             warn(note)
     screens = recorder.files if recorder else []
     if as_json:
-        print_json({"script": script, "board": profile.name, "firmware": chosen.name, **vars(run), "screens": screens})
+        document = {"script": script, "board": profile.name, "firmware": chosen.name, **vars(run), "screens": screens}
+        for name, heap in ("system_heap", run.system_heap), ("python_heap", run.python_heap):
+            document[name] = vars(heap) | {"used": heap.used}
+        print_json(document)
     else:
         _summarise(run, profile.title, chosen)
         if screen:

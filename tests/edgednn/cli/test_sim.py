@@ -51,6 +51,7 @@ def test_a_gif_and_a_package_in_and_a_gif_and_json_out(folder):
     document = json.loads(sim("--camera", "in.gif", "--screen", "out.gif", "--json", flash="m.kfpkg").stdout)
     assert (document["console"], document["ending"]) == ("10.0\n20.0\n30.0\n", "out of frames")
     assert 0 < document["estimated_fps"] < 30
+    assert document["system_heap"]["used"] == sum(document["system_heap"]["items"].values()) > 0
     assert Image.open("out.gif").n_frames == 3
 
 
