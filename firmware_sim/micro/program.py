@@ -157,7 +157,7 @@ def _operands(definition: Definition, operator: Operator) -> list[tuple[int, Ope
 
 def _check_tensor(tensor: Tensor, operand: Operand) -> None:
     require(tensor.type in operand.types, f"is not supported on {tensor.type}")
-    require(not (tensor.sparse or tensor.variable), "is not supported on sparse or variable tensors")
+    require(tensor.places is None and not tensor.variable, "is not supported on sparse or variable tensors")
     require(tensor.size, "is not supported on empty tensors")
     if tensor.type in CODE_RANGES:
         low, high = CODE_RANGES[tensor.type]

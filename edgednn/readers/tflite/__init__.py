@@ -83,18 +83,20 @@ def _shape(tensor: tflite.Tensor) -> OpenShape:
 
 
 def _constant(tensor: tflite.Tensor) -> tuple[Array, Array | None]:
-    if tensor.sparse:
-        raise Refusal("its weights are stored sparse", "Convert the model without EXPERIMENTAL_SPARSITY.")
     if tensor.type not in _CONSTANT_TYPES:
         raise Refusal(f"the type {tensor.type} is not supported", _OTHER_TYPES)
     if tensor.data is None:
         # A variable is an LSTM's state, which starts each window at zero.
-        if tensor.size and not tensor.variable:
+        if tensor.size and not tensor.variable and tensor.places is None:
             raise Refusal(f"it reads the tensor {tensor.name!r}, which nothing before it computes")
         return np.zeros(tensor.shape, tensor.type), None
+    data = tensor.data
+    if tensor.places is not None:
+        data = np.zeros(tensor.shape, tensor.type)
+        data.put(tensor.places, tensor.data)
     if (qparams := tensor.quantization) is None or tensor.type in _FLOATS:
-        return tensor.data, None
-    return dequantize(tensor.data, qparams.scales, qparams.zero_points, qparams.axis), qparams.scales
+        return data, None
+    return dequantize(data, qparams.scales, qparams.zero_points, qparams.axis), qparams.scales
 
 
 def _stored_as(tensor: tflite.Tensor, view: View, quantization: SourceScales) -> View:

@@ -326,6 +326,7 @@ OPERATORS: dict[str, Translation] = {
     "UNPACK": _unpack,
     # Types. Tensors hold real values all along, and each one's own record gives its quantization parameters.
     "CAST": _cast,
+    "DENSIFY": Call.value,
     "DEQUANTIZE": Call.value,
     "QUANTIZE": Call.value,
     # On shapes and constants only
@@ -344,6 +345,5 @@ OPERATORS: dict[str, Translation] = {
 HINTS = {
     "ARG_MAX": WITHOUT_ARG_MAX,
     "CUSTOM:TFLite_Detection_PostProcess": WITHOUT_BOX_DECODING,
-    "DENSIFY": "Convert the model without EXPERIMENTAL_SPARSITY.",
     "WHILE": "Of loops, only a short recurrent layer with a batch size of 1 is read. Give the Keras file.",
 }

@@ -49,9 +49,6 @@ class Table:
         self._offsets = struct.unpack_from(f"<{slots}H", file.data, vtable + 4)
         self._file, self._start, self._layout = file, start, layout
 
-    def has(self, name: str) -> bool:
-        return self._position(name) > 0
-
     def scalar(self, name: str) -> Any:
         _, code, default = self._layout[name]
         position = self._position(name)

@@ -11,6 +11,7 @@ from firmware_sim.formats.files import is_tflite
 from firmware_sim.formats.tflite import schema
 from firmware_sim.formats.tflite.flatbuffer import Flatbuffer, Table, damaged
 from firmware_sim.formats.tflite.records import ABSENT, Model, Operator, Options, Quantization, Signature, Tensor
+from firmware_sim.formats.tflite.sparsity import stored_places
 from firmware_sim.kernels import Array
 
 MAX_TENSORS = 100_000
@@ -55,7 +56,7 @@ def _model(data: bytes, subgraph: int) -> Model:
         table for table in root.tables("signatures", schema.SIGNATURE) if table.scalar("subgraph") == subgraph
     ]
     model = Model(
-        tensors=tuple(_tensor(table, buffers) for table in tensors),
+        tensors=tuple(_tensor(table, buffers, file) for table in tensors),
         operators=tuple(_operator(table, kinds) for table in operators),
         inputs=main.integers("inputs"),
         outputs=main.integers("outputs"),
@@ -90,8 +91,8 @@ def _kind(table: Table) -> str:
     return f"CUSTOM:{table.text('custom_name')}" if kind == "CUSTOM" else kind
 
 
-def _tensor(table: Table, buffers: list[Array]) -> Tensor:
-    name, shape, sparse = table.text("name"), table.integers("shape"), table.has("sparsity")
+def _tensor(table: Table, buffers: list[Array], file: Flatbuffer) -> Tensor:
+    name, shape, sparsity = table.text("name"), table.integers("shape"), table.table("sparsity", schema.SPARSITY)
     type_name = _item(schema.TYPES, table.scalar("type"), "tensor type")
     if len(shape) > MAX_RANK or min(shape, default=0) < 0:
         raise damaged(f"tensor {name!r} has a negative size or more than {MAX_RANK} axes")
@@ -101,15 +102,20 @@ def _tensor(table: Table, buffers: list[Array]) -> Tensor:
     data = _item(buffers, number, "buffer") if number else None
     if data is not None and not len(data):
         data = None
-    if data is not None and type_name in schema.NUMPY_TYPES and not sparse:
-        needed = math.prod(shape) * np.dtype(type_name).itemsize
+    try:
+        places = stored_places(sparsity, shape, file) if sparsity else None
+    except (ValueError, LookupError):
+        raise damaged(f"the sparse tensor {name!r} has indices that do not suit its shape {list(shape)}") from None
+    if data is not None and type_name in schema.NUMPY_TYPES:
+        stored = shape if places is None else places.shape
+        needed = math.prod(stored) * np.dtype(type_name).itemsize
         if len(data) < needed:
             raise damaged(f"tensor {name!r} of shape {list(shape)} needs {needed:,} bytes and has {len(data):,}")
-        data = data[:needed].view(type_name).reshape(shape)
+        data = data[:needed].view(type_name).reshape(stored)
     quantization = _quantization(table.table("quantization", schema.QUANTIZATION), name, shape)
     variable = bool(table.scalar("variable"))
     signature = table.integers("shape_signature")
-    return Tensor(name, shape, type_name, quantization, data, signature, variable=variable, sparse=sparse)
+    return Tensor(name, shape, type_name, quantization, data, signature, variable=variable, places=places)
 
 
 def _quantization(table: Table | None, name: str, shape: tuple[int, ...]) -> Quantization | None:

@@ -35,12 +35,13 @@ class Tensor:
     shape: tuple[int, ...]
     type: str
     quantization: Quantization | None = None
-    # Flat bytes if NumPy lacks the type or the tensor is sparse.
+    # Flat bytes if NumPy lacks the type. Of a sparse tensor, only the stored values.
     data: Array | None = None
     # The shape with -1 for open sizes; empty if none is open.
     shape_signature: tuple[int, ...] = ()
     variable: bool = False
-    sparse: bool = False
+    # Of a sparse tensor, the flat index of each stored value.
+    places: Array | None = None
 
     @property
     def size(self) -> int:

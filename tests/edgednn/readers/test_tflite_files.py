@@ -8,6 +8,7 @@ from PIL import Image
 from edgednn.graph import ops
 from edgednn.graph.simplify import simplify
 from edgednn.readers import read, tflite
+from firmware_sim.formats.tflite import loads
 from tests.support.onnx_models import nodes_of
 from tests.support.tflite_models import compare_with_litert, run_litert
 
@@ -78,3 +79,23 @@ def test_mediapipes_transposed_convolution(corpus):
     expected = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
     assert np.ptp(expected) > 0.5
     np.testing.assert_allclose(read(path).graph.evaluate(x)[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("block", [1, 4], ids=["single weights", "blocks"])
+def test_sparse_weights_are_put_in_their_places(block, tmp_path):
+    import keras
+    import tensorflow as tf
+
+    random, image = np.random.default_rng(0), keras.Input((4, 4, 32), batch_size=1)
+    model = keras.Model(image, keras.layers.Dense(64)(keras.layers.Flatten()(keras.layers.Conv2D(16, 1)(image))))
+    for layer in (model.layers[1], model.layers[3]):
+        *_, inputs, outputs = layer.kernel.shape
+        kept = (random.random((inputs // block, outputs)) < 0.1).repeat(block, axis=0)
+        layer.kernel.assign(random.standard_normal(layer.kernel.shape) * kept)
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY]
+    data, x = converter.convert(), random.random((2, 4, 4, 32), np.float32)
+    assert sum(tensor.places is not None for tensor in loads(data).tensors) == 2
+    (tmp_path / "sparse.tflite").write_bytes(data)
+    (result,) = read(tmp_path / "sparse.tflite").graph.evaluate(x)
+    np.testing.assert_allclose(result, model(x), atol=1e-4)
