@@ -54,7 +54,7 @@ def regrouped(
             pieces = np.hsplit(matrix, range(width, len(indices), width))
             for number, piece in enumerate(pieces, 1):
                 name = f"{head.name} ({group.name}{f' {number}' * (len(pieces) > 1)})"
-                nodes.append(within(_projected(head, piece, name), group.needed))
+                nodes.append(_part(head, piece, name, group.needed))
     return nodes
 
 
@@ -91,6 +91,15 @@ def _channels_last(tensor: Node, shape: ops.Shape) -> Node:
         folded = fold_affine_into_producer.replacement(head)
         return folded if isinstance(folded, Node) else head
     return head
+
+
+def _part(head: Node, matrix: Array, name: str, bounds: Clip) -> Node:
+    """A pixel shuffle comes last, since its operand would need one range for all meanings."""
+    if not isinstance(head.op, ops.DepthToSpace):
+        return within(_projected(head, matrix, name), bounds)
+    (blocks,) = head.inputs
+    each = np.kron(np.eye(blocks.shape[-1] // head.shape[-1], dtype=np.float32), matrix)
+    return Node(head.op, (_part(blocks, each, f"{name} in blocks", bounds),), name, head.layers)
 
 
 def _projected(head: Node, matrix: Array, name: str) -> Node:

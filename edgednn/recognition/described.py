@@ -83,9 +83,18 @@ def _detector(tail: Tail, source: Source, options: Options) -> Match | None:
 
 
 def anchors_hint(source: Source) -> list[str]:
-    """For the raw heads of YOLOv3 and YOLOv5, which have three anchors on each level."""
+    """For raw heads. YOLOv2 has five anchors on its one level, and YOLOv3 and YOLOv5 have three on each."""
     tail = Tail.of(source.graph)
-    if not (tail and Matcher(tail, [(1, 1)] * 3 * len(tail.levels)).first([families.RAW_YOLOV5])):
+    if not tail or tail.is_rectified or source.attachments:
+        return []
+    single = replace(families.RAW_YOLOV3, levels=range(1, 2), anchors=range(5, 6))
+    coarse = tail.heads[0].shape[0] <= source.graph.input.shape[0] / 8
+    if coarse and set(tail.fates[tail.heads[0]]) == {RAW} and Matcher(tail, [(1, 1)] * 5).first([single]):
+        return [
+            "This may be a YOLOv2 detector, whose anchors are not in its file. To get boxes, give those of its "
+            "training in grid cells, as --anchors W,H,W,H..."
+        ]
+    if not Matcher(tail, [(1, 1)] * 3 * len(tail.levels)).first([families.RAW_YOLOV5]):
         return []
     return [
         "This may be a YOLOv3 or YOLOv5 detector, whose anchors edgednn cannot find in it. To get boxes, give them in "

@@ -61,7 +61,7 @@ class Matcher:
         if len(levels) not in family.levels or len(self.tail.graph.outputs) not in family.outputs:
             return
         for order in permutations(range(len(layout))) if {len(layout)} == set(map(len, levels)) else ():
-            ordered = [[level[index] for index in order] for level in levels]
+            ordered = [self._in_order(family, layout, [level[index] for index in order]) for level in levels]
             ways = [dict(self._ways(layout, heads, family.anchors)) for heads in ordered]
             for widths in [each for each in ways[0] if all(each in others for others in ways)]:
                 counts, head = dict(widths), family.head
@@ -76,6 +76,11 @@ class Matcher:
                     points=counts.get("points", 0) // (2 + head.point_scores),
                 )
                 yield Match(family, head, [node for heads in ordered for node in heads])
+
+    def _in_order(self, family: Family, layout: Layout, heads: list[Node]) -> Sequence[Node]:
+        """This order if it suits, or else the only one that does: exporters shuffle a model's outputs."""
+        suited = [each for each in permutations(heads) if any(self._ways(layout, each, family.anchors))]
+        return suited[0] if len(suited) == 1 else heads
 
     def _ways(
         self, layout: Layout, heads: Sequence[Node], counts: range
@@ -107,19 +112,30 @@ class Matcher:
             return
         for strides, by_cell in product((true, even), (False, True)):
             unit = _with(match, strides, [np.ones((len(level.anchors), 2)) for level in match.head.levels])
-            plain = self._boxes(unit, self._probes[0], by_cell)
+            plain = self._decoded(unit, unit.head.corners, self._probes[0], by_cell)
             for at_rest, probed in self._oracles(len(plain)):
                 sized = (
                     self._fitted(unit, np.ptp(at_rest, axis=1) / np.ptp(plain, axis=1), by_cell)
                     if unit.head.size
                     else unit
                 )
-                ours = self._boxes(sized, self._probes[1], by_cell)
+                ours = self._decoded(sized, sized.head.corners, self._probes[1], by_cell)
                 allowed = _SLACK_OF_IMAGE * self._image + _SLACK_OF_BOX * np.ptp(ours, axis=1, keepdims=True)
                 # Some tails cut their boxes to the image.
                 off = np.minimum(np.abs(ours - probed), np.abs(ours.clip(0, self._image) - probed)) / allowed
-                if np.quantile(off, 0.99) < 1:
+                if np.quantile(off, 0.99) < 1 and self._has_points(sized, by_cell):
                     yield float(off.mean()), sized
+
+    def _has_points(self, match: Match, by_cell: bool) -> bool:
+        """Whether the tail gives each coordinate of the points too, in pixels or as a share of the image."""
+        points = self._decoded(match, match.head.keypoints, self._probes[1], by_cell)[..., :2]
+        columns = [column for x in self._results[1] for column in _table(x, len(points)).T]
+
+        def is_given(ours: Array, side: float) -> bool:
+            errors = (np.abs(ours - column * unit) for column in columns for unit in (1, side))
+            return any(np.mean(error < _SLACK_OF_IMAGE * side) > 0.99 for error in errors)
+
+        return all(all(map(is_given, point.T, self._image)) for point in points.swapaxes(0, 1))
 
     def _known_sizes(self, match: Match, strides: list[Array]) -> list[Array] | None:
         levels, rule = match.head.levels, match.family.sizes
@@ -157,28 +173,35 @@ class Matcher:
     def _results(self) -> list[list[Array]]:
         return [self.finish(self.tail.evaluate(list(probe.values()))) for probe in self._probes]
 
-    def _boxes(self, match: Match, probe: dict[Node, Array], by_cell: bool) -> Array:
-        """[boxes, 2, 2], level by level. In a level, a cell's anchors lie together or an anchor's cells."""
+    def _decoded(self, match: Match, decode: Callable[..., Array], probe: dict[Node, Array], by_cell: bool) -> Array:
+        """Corners or points, level by level. In a level, a cell's anchors lie together or an anchor's cells."""
         tensors, boxes = (probe[node] for node in match.layers), []
         for level in match.head.levels:
             values, cells = level.joined(tensors)[0], np.arange(level.area)
-            corners = [match.head.corners(values, level, anchor, cells) for anchor in level.anchors]
-            boxes.append(np.stack(corners, axis=int(by_cell)).reshape(-1, 2, 2))
+            own = np.stack([decode(values, level, anchor, cells) for anchor in level.anchors], axis=int(by_cell))
+            boxes.append(own.reshape(len(cells) * len(level.anchors), *own.shape[2:]))
         return np.concatenate(boxes)
 
     def _oracles(self, count: int) -> Iterator[tuple[Array, Array]]:
         """For both probes, each reading of an output as the corners of this many boxes, in pixels."""
         for results in zip(*self._results, strict=True):
-            if count not in results[0].shape[1:] or results[0].size < 4 * count:
+            tables = np.array([_table(x, count)[:, :4] for x in results])
+            if tables.shape[-1] < 4:
                 continue
-            axis = results[0].shape.index(count, 1)
-            boxes = np.array([np.moveaxis(x, axis, 0).reshape(count, -1)[:, :4] for x in results]).reshape(2, -1, 2, 2)
+            boxes = tables.reshape(2, -1, 2, 2)
             centred = boxes[:, :, :1] + np.array([[-0.5], [0.5]]) * boxes[:, :, 1:]
             in_pixels = np.abs(boxes[0]).max() > max(self._image.max() / 4, 4)
             for corners, order in product((centred, boxes), (1, -1)):
                 at_rest, probed = corners[..., ::order] * (1 if in_pixels else self._image)
                 if np.isfinite(probed).all():
                     yield at_rest, probed
+
+
+def _table(result: Array, rows: int) -> Array:
+    """With a row for each box. It has no columns if no axis is that long."""
+    if rows not in result.shape[1:]:
+        return np.empty((rows, 0))
+    return np.moveaxis(result, result.shape.index(rows, 1), 0).reshape(rows, -1)
 
 
 def _level(heads: Sequence[Node], starts: list[dict[str, int]], background: bool) -> Level:

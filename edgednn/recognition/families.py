@@ -4,7 +4,7 @@ A layout has an entry for each of a level's tensors, in any order. That lists th
 pattern for what the model's own tail does with its channels: see `tail.Tail.fates`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -67,6 +67,12 @@ def _blaze(name: str, points: int, subject: str, preprocessing: Preprocessing | 
     return Family(name, head, (layout,), "pixel", outputs=range(2, 5), preprocessing=preprocessing, subject=subject)
 
 
+def _poses(name: str, point: Shift) -> Iterator[Family]:
+    for scored, fates in ((True, "(dds)+"), (False, "(dd)+")):
+        layout = _DISTANCES, _SCORES, {"points": fates}
+        yield Family(name, Head(point=point, point_scores=scored), (layout,), anchors=_ONE, preprocessing=UNIT)
+
+
 # The first that suits is taken.
 FAMILIES = (
     Family("YOLOv5", _YOLOV5, (_YOLO,), preprocessing=UNIT),
@@ -82,20 +88,8 @@ FAMILIES = (
             ({"scores": "s+"} | _DISTANCES,),
         ),
     ),
-    Family(
-        "YOLOv8-pose",
-        Head(point=Shift(0, 2), point_scores=True),
-        ((_DISTANCES, _SCORES, {"points": "(dds)+"}),),
-        anchors=_ONE,
-        preprocessing=UNIT,
-    ),
-    Family(
-        "YOLOv8-pose",
-        Head(point=Shift(0, 2)),
-        ((_DISTANCES, _SCORES, {"points": "(dd)+"}),),
-        anchors=_ONE,
-        preprocessing=UNIT,
-    ),
+    *_poses("YOLOv8-pose", Shift(0, 2)),
+    *_poses("YOLO26-pose", Shift()),
     Family("YOLOv8-seg", Head(), ((_DISTANCES, _SCORES, _MASKS),), preprocessing=UNIT, prototypes=True),
     Family("YOLOv5-seg", _YOLOV5, ((_YOLOV5_SEG,),), preprocessing=UNIT, prototypes=True),
     Family("YOLOX", _FROM_CORNER, (_YOLOX,), anchors=_ONE),

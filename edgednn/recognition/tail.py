@@ -101,10 +101,11 @@ def _is_trained(node: Node) -> bool:
 
 
 def _scaled(graph: Graph, node: Node) -> Node:
-    """Past the bias, normalisation or scale that belongs to the layer."""
+    """Past the bias, normalisation or scale that belongs to the layer, and a pixel shuffle that gives it its grid."""
     while graph.uses(node) == 1 and graph.readers[node]:
         (reader,) = graph.readers[node]
-        if not (isinstance(reader.op, ops.Affine) and channel_constants(reader.op, reader.shape)):
+        scales = isinstance(reader.op, ops.Affine) and channel_constants(reader.op, reader.shape)
+        if not (scales or isinstance(reader.op, ops.DepthToSpace)):
             break
         node = reader
     return node

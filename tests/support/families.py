@@ -64,7 +64,7 @@ def raw_yolo(m):
     return [m.head(x, 2 * (5 + CLASSES)) for x, _ in m.levels]
 
 
-def yolov8(m, points=0):
+def yolov8(m, points=0, point_gain=2.0, point_origin=0.0):
     def joined(channels, gain, bias=0.0):
         return m.Concat(*(m.Reshape(m.head(x, channels, gain, bias), [1, channels, -1]) for x, _ in m.levels), axis=2)
 
@@ -80,13 +80,17 @@ def yolov8(m, points=0):
     parts = [boxes, m.Sigmoid(joined(CLASSES, 3, -1))]
     if points:
         xy, seen = m.Split(m.Reshape(joined(3 * points, 1), [1, points, 3, -1]), [2, 1], axis=2, outputs=2)
-        xy = m.Mul(m.Add(m.Mul(xy, 2.0), grid), strides)
+        xy = m.Mul(m.Add(m.Mul(xy, point_gain), grid + point_origin), strides)
         parts.append(m.Reshape(m.Concat(xy, m.Sigmoid(seen), axis=2), [1, 3 * points, -1]))
     return [m.Concat(*parts, axis=1)]
 
 
 def yolov8_pose(m):
     return yolov8(m, points=3)
+
+
+def yolo26_pose(m):
+    return yolov8(m, points=3, point_gain=1.0, point_origin=0.5)
 
 
 def yolov8_seg(m):
@@ -137,6 +141,20 @@ def blazeface(m):
     terms = (m.rows(m.head(x, 16 * count, 4, np.tile([0, 0, 30, 30] + [0] * 12, count)), 16) for x, count in levels)
     scores = (m.rows(m.head(x, count, 9, [0] + [-400] * (count - 1)), 1) for x, count in levels)
     return [m.Concat(*terms, axis=1), m.Concat(*scores, axis=1)]
+
+
+def blazeface_shuffled(m):
+    """Each level has outputs of its own, in another order."""
+    (fine, _), (coarse, _) = m.levels[:2]
+    heads = (fine, 2, 16), (fine, 2, 1), (coarse, 6, 1), (coarse, 6, 16)
+    return [m.rows(m.head(x, count * width), width) for x, count, width in heads]
+
+
+def blazeface_sparse(m):
+    """Its last convolutions give 2x2 cells at once."""
+    biases = np.tile([0, 0, 30, 30] + [0] * 12, 4), [0, -400, -400, 0]
+    heads = (m.head(m.levels[1][0], len(bias), 6, bias) for bias in biases)
+    return [m.rows(m.DepthToSpace(x, blocksize=2), width) for x, width in zip(heads, (16, 1), strict=True)]
 
 
 def fomo(m):

@@ -31,12 +31,14 @@ DETECTORS = {
     families.yolov3: "YOLOv3",
     families.yolov8: "YOLOv8",
     families.yolov8_pose: "YOLOv8-pose",
+    families.yolo26_pose: "YOLO26-pose",
     families.yolov8_seg: "YOLOv8-seg",
     families.ssd: "SSD",
     families.fastestdet: "FastestDet",
     families.picodet: "PicoDet",
     families.yunet: "YuNet",
     families.blazeface: "BlazeFace",
+    families.blazeface_sparse: "BlazeFace",
 }
 IMAGES = families.images(8)
 SIZE = np.array((WIDTH, HEIGHT) * 2)
@@ -86,6 +88,7 @@ def test_a_family_is_known_by_its_structure_at_any_size(family, saved):
         (families.yolov3, lambda table: (corners(table), table[:, 4:5] * table[:, 5:])),
         (families.yolov8, lambda table: (corners(table.T), table.T[:, 4:])),
         (families.yolov8_pose, lambda table: (corners(table.T), table.T[:, 4 : 4 + CLASSES])),
+        (families.yolo26_pose, lambda table: (corners(table.T), table.T[:, 4 : 4 + CLASSES])),
         (families.ssd, lambda scores, boxes: (boxes, scores[:, 1:])),
     ],
 )
@@ -102,9 +105,26 @@ def test_boxes_are_those_of_the_models_own_tail(family, read, saved):
                 np.testing.assert_allclose(found.points, points.clip(0, 1), atol=1e-3)
 
 
-def test_a_tail_with_another_formula_gives_plain_values(tmp_path):
+def test_the_order_of_a_levels_outputs_does_not_matter(saved):
+    head = recognition.read(saved(families.blazeface_shuffled), Options())[1].output.head
+    assert [level.tensors for level in head.levels] == [(32, 2), (96, 6)]
+
+
+def test_a_pixel_shuffle_gives_a_head_its_grid(saved):
+    terms, logits = own_results(saved(families.blazeface_sparse), IMAGES[0])
+    cell, best = logits.argmax(), float_answers(saved(families.blazeface_sparse), 0.1)[0].objects[0]
+    centred = terms[cell, :4] + np.append((families.cells(8).reshape(-1, 2)[cell] + 0.5) * 8, (0, 0))
+    assert best.box == pytest.approx(corners(centred[None])[0].clip(0, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [partial(families.yolov5, gain=3.0), partial(families.yolov8, points=3, point_gain=1.5)],
+    ids=["boxes", "points"],
+)
+def test_a_tail_with_another_formula_gives_plain_values(family, tmp_path):
     m = Detector()
-    path = m.write(tmp_path, families.yolov5(m, gain=3.0))
+    path = m.write(tmp_path, family(m))
     (output,) = prepare(recognition.read(path, Options())[0], None, Options(), draft=True).outputs
     assert recognition.read(path, Options())[1].output is None
     assert (output.kind, output.classes) == ("values", None)
@@ -149,6 +169,12 @@ def test_heads_that_need_anchors_say_so(tmp_path):
     assert "--anchors 10,13" in recognition.read(path, Options())[1].notes[0]
 
 
+def test_a_single_raw_head_asks_for_yolov2s_anchors(tmp_path):
+    m = Detector()
+    path = m.write(tmp_path, [m.head(m.levels[1][0], 5 * (5 + CLASSES))])
+    assert "in grid cells" in recognition.read(path, Options())[1].notes[0]
+
+
 def test_anchors_do_not_turn_a_described_head_into_yolov2s(converted):
     with pytest.raises(edgednn.EdgeDNNError, match="Leave out --anchors"):
         edgednn.load(converted(families.yolov5), anchors=(1, 1))
@@ -169,7 +195,9 @@ def test_a_head_described_by_hand_is_compiled(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["k210", "tflite"])
-@pytest.mark.parametrize("family", [families.yolov5, families.yolov8, families.ssd, families.blazeface])
+@pytest.mark.parametrize(
+    "family", [families.yolov5, families.yolov8, families.ssd, families.blazeface, families.blazeface_sparse]
+)
 def test_compiled_files_keep_the_objects(family, target, saved, converted):
     results = edgednn.run(IMAGES, converted(family), target=target, threshold=0.3)
     kept = [
