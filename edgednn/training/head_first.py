@@ -10,18 +10,21 @@ from edgednn.training.augmentation import augment_images
 from edgednn.training.backend import keras
 from edgednn.training.examples import Examples
 from edgednn.training.job import Job
-from edgednn.training.networks import Network
+from edgednn.training.networks import Network, build
 from edgednn.training.recipe import AugmentSettings, Document
 from firmware_sim.kernels import Array
 
 # The kinds of augmentation. Each gets its own copies, so that it can be judged and dropped without more work.
-_KINDS = (("colour", "noise"), ("scale", "crop", "rotation"), ("flip",))
+_Kind = tuple[str, ...]
+_KINDS: tuple[_Kind, ...] = (("colour", "noise"), ("scale", "crop", "rotation"), ("flip",))
 # With more images than this, copies teach a linear layer nothing more.
 _ENOUGH_IMAGES = 1000
 _BATCH = 16
 # The loss without some copies, as a share of that with them. Under the first they do harm. Under the second they show
 # no more than chance of use to a linear layer, though they may be to deeper ones.
 _HARMFUL, _USELESS = 0.85, 1.05
+# A class that is recognised less often is worth the time to try another head.
+_POOR_RECALL = 0.8
 
 
 class HeadFit:
@@ -43,14 +46,21 @@ class HeadFit:
             kind: each for kind, each in kinds.items() if each != AugmentSettings() and len(labels) <= _ENOUGH_IMAGES
         }
         self._views = {view: self._features(view) for view in (AugmentSettings(), *kinds.values())}
-        self.probe, self.augment = self._cross_validate(), recipe.augment
-        for kind, view in kinds.items():
-            without = self._cross_validate(view)
-            if without.loss < _HARMFUL * self.probe.loss and not set(kind) & set(stated):
-                self.augment = replace(self.augment, **{name: getattr(AugmentSettings(), name) for name in kind})
-            if without.loss < _USELESS * self.probe.loss:
-                self.probe = without
-                del self._views[view]
+        self.augment, views = recipe.augment, self._views
+        # The others are judged anew without a harmful kind, as they will be when the written recipe is trained.
+        while harmful := self._choose_views(views, kinds, stated):
+            self.augment = replace(self.augment, **{name: getattr(AugmentSettings(), name) for name in harmful})
+            del views[kinds.pop(harmful)]
+
+    def by_quarters(self) -> tuple[Job, Network] | None:
+        """An average hides where things are, and which way they point. If the classes differ by that, a better head."""
+        job, right = self._job, self._right()
+        if (right @ self._truth >= _POOR_RECALL * self._truth.sum(axis=0)).all() or not _is_clear(sum(~right), 0):
+            return None
+        recipe = replace(job.recipe, network=replace(job.recipe.network, head="quarters"))
+        network = build(recipe, job.input, job.split, job.base)
+        other = HeadFit(replace(job, recipe=replace(recipe, augment=AugmentSettings())), network, {})._right()
+        return (replace(job, recipe=recipe), network) if _is_clear(sum(other & ~right), sum(right & ~other)) else None
 
     def fit(self, examples: Examples) -> None:
         """Sets the output layer, from these of the images."""
@@ -65,6 +75,24 @@ class HeadFit:
             self._views = {view: self._features(view) for view in self._views}
         self.fit(self.examples)
 
+    def _right(self) -> Array:
+        return np.asarray(self.probe.probabilities.argmax(axis=1) == self._truth.argmax(axis=1))
+
+    def _choose_views(
+        self, views: dict[AugmentSettings, Array], kinds: dict[_Kind, AugmentSettings], stated: Document
+    ) -> _Kind | None:
+        """Keeps those that help. It stops at the first default kind that does harm, and returns that."""
+        self._views = dict(views)
+        self.probe = self._cross_validate()
+        for kind, view in kinds.items():
+            without = self._cross_validate(view)
+            if without.loss < _HARMFUL * self.probe.loss and not set(kind) & set(stated):
+                return kind
+            if without.loss < _USELESS * self.probe.loss:
+                self.probe = without
+                del self._views[view]
+        return None
+
     def _cross_validate(self, without: AugmentSettings | None = None) -> probe.Probe:
         views = np.stack([features for view, features in self._views.items() if view != without])
         return probe.cross_validate(views, self._truth, self._weights, self._folds)
@@ -78,3 +106,8 @@ class HeadFit:
             pixels, _ = augment_images(batch, (), view, generator)
             features.append(self._trunk.predict_on_batch(self._job.input.to_source(pixels)))
         return np.concatenate(features)[: len(images)]
+
+
+def _is_clear(gained: int, lost: int) -> bool:
+    """McNemar's test: whether the images that were gained outnumber those lost by two standard deviations."""
+    return bool(gained - lost > 2 * np.sqrt(gained + lost))

@@ -79,6 +79,10 @@ def build(recipe: Recipe, spec: Input, split: Split, base: Base | None) -> Netwo
         return Network(keras.Model(start, x, name="detector"), objective, reused)
     if convolves and network.head == "average":
         x = layers.GlobalAveragePooling2D(name=stack.name("average"))(x)
+    elif convolves and network.head == "quarters":
+        # The halves of an odd side share its middle.
+        halves, strides = zip(*(((side + 1) // 2, max(side // 2, 1)) for side in x.shape[1:3]), strict=True)
+        x = layers.AveragePooling2D(halves, strides, name=stack.name("quarters"))(x)
     x = stack.flatten(x)
     x = stack.dropout(x) if convolves or not network.widths else x
     x = stack.weighted(x, layers.Dense, "output", units=len(objective.bias), activation=network.output)

@@ -69,7 +69,7 @@ class InputSettings:
 class NetworkSettings:
     kind: Literal["perceptron", "mlp", "cnn", "mobilenet", "temporal"] = "cnn"
     widths: tuple[int, ...] = _between(1, 4096, ())
-    head: Literal["average", "flatten"] = "average"
+    head: Literal["average", "quarters", "flatten"] = "average"
     boxes: Literal["yolo2", "anchor_free"] = "yolo2"
     activation: Literal["relu", "relu6", "leaky_relu", "sigmoid", "tanh"] = "relu"
     output: Literal["linear", "sigmoid", "softmax"] = "linear"

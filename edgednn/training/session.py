@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -26,6 +27,10 @@ from edgednn.training.review import Review, review, write_page
 
 # Where only the files' agreement with float is left to measure, so many images do.
 _LEARNT_IMAGES_VERIFIED = 32
+_NO_ROOM_FOR_QUARTERS = (
+    "These classes differ by where things are, and the head that sees that does not fit. In the recipe, set "
+    'network.head = "quarters" and a smaller base.alpha.'
+)
 
 
 @dataclass(frozen=True)
@@ -123,10 +128,17 @@ def train(
         network = networks.build(recipe, job.input, split, job.base)
         model, score_name = network.model, network.objective.score_name
         record = TrainingRecord(job.input, split.classes, network.objective.output)
-    proof = saving.prove(model, record, samples[:4], recipe, job.target)
-    head = head_first.HeadFit(job, network, document.get("augment", {})) if recipe.head_first else None
+    prove = partial(saving.prove, record=record, samples=samples[:4], recipe=recipe, target=job.target)
+    proof, stated = prove(model), document.get("augment", {})
+    head = head_first.HeadFit(job, network, stated) if recipe.head_first else None
+    if head and "head" not in document.get("network", {}) and (better := head.by_quarters()):
+        try:
+            proof, (job, network) = prove(better[1].model), better
+            model, head = network.model, head_first.HeadFit(job, network, stated)
+        except EdgeDNNError:
+            job = replace(job, warnings=(*job.warnings, _NO_ROOM_FOR_QUARTERS))
     if head:
-        job = replace(job, recipe=(recipe := replace(recipe, augment=head.augment)))
+        job = replace(job, recipe=(recipe := replace(job.recipe, augment=head.augment)))
         head.fit(split.train)
     if recipe.task != ANOMALY:
         run = fitting.Run(recipe, job.input, split, network)

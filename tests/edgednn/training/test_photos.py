@@ -179,6 +179,19 @@ def test_a_mirror_that_swaps_the_classes_is_dropped_unless_stated(tmp_path):
     ]
 
 
+def test_classes_that_differ_by_place_get_quarters_and_their_recipe_gives_the_same_model(tmp_path):
+    generator, labels = np.random.default_rng(0), np.arange(40) % 2
+    images = generator.integers(0, 60, (40, 32, 32, 3), np.uint8)
+    for image, left, top in zip(images, 6 + 14 * labels, generator.integers(6, 20, 40), strict=True):
+        image[top : top + 6, left : left + 6] = generator.integers(150, 256, 3)
+    trained = train(arrays(tmp_path, images, labels), tmp_path, base=small_base(tmp_path / "base.keras"))
+    recipe = trained.plan.recipe
+    assert (recipe.network.head, recipe.augment.flip, trained.review.accuracy) == ("quarters", "none", 100)
+    assert [file.scores.top1 for file in trained.verification.files] == [100, 100]
+    again = train(trained.recipe_path, tmp_path / "again")
+    assert again.build.files[0].path.read_bytes() == trained.build.files[0].path.read_bytes()
+
+
 def test_a_wrong_label_is_pointed_out(tmp_path):
     data = stripes(tmp_path / "data", (("across", 30), ("<down>", 31)), size=32)
     (data / "<down>/30.png").rename(data / "across/stray.png")
