@@ -23,6 +23,8 @@ __all__ = ["Anchor", "BoxDetector", "Head", "Level", "Shift"]
 
 # One doubtful object fills several of a level's anchors, and its points say little of the model.
 _FEWEST_JUDGED = 16
+# Some models have a level that training left unused. Its scores stay below this.
+_SILENT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,17 @@ class BoxDetector(BoxDecoder):
         return self.head.background
 
     def meaningful(self, exact: Sequence[Array]) -> Mapping[int, Array]:
-        """Points are noise in every cell without an object."""
+        """Points are noise in every cell without an object, and boxes on a level that is sure to see none."""
         head, remaining, masks = self.head, iter(exact), list[Array]()
-        for level in head.levels if head.points else ():
+        for level in head.levels:
             values = level.joined(remaining).reshape(-1, sum(level.tensors))
             mask = np.ones(values.shape, bool)
-            found = np.array([head.best(values, anchor)[1] > DETECTION_THRESHOLD for anchor in level.anchors])
+            scores = np.array([head.best(values, anchor)[1] for anchor in level.anchors])
+            found = scores > DETECTION_THRESHOLD
             for anchor, cells in zip(level.anchors, found & (found.sum() >= _FEWEST_JUDGED), strict=True):
-                first, count = head.parts(anchor)["points"]
-                mask[:, first : first + count] = cells[:, None]
+                for part, judged in (("points", cells[:, None]), ("box", scores.max() > _SILENT)):
+                    first, count = head.parts(anchor).get(part, (0, 0))
+                    mask[:, first : first + count] = judged
             masks += np.hsplit(mask, np.cumsum(level.tensors)[:-1])
         return {number: mask.reshape(exact[number].shape) for number, mask in enumerate(masks) if not mask.all()}
 

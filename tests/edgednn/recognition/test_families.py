@@ -234,6 +234,13 @@ def test_wrong_points_are_a_collapse_only_where_there_are_objects(at_objects, sa
         assert convert().files[0].fidelity[2].collapsed
 
 
+def test_the_boxes_of_an_unused_level_are_no_collapse(tmp_path):
+    m = Detector()
+    unused = [m.rows(m.head(m.levels[2][0], width, 0.01, bias), width) for width, bias in ((32, 0), (2, -20))]
+    build = edgednn.convert(m.write(tmp_path, families.blazeface(m) + unused), IMAGES, tmp_path, target="tflite")
+    assert build.manifest.outputs[0].family == "BlazeFace" and build.files[0].fidelity[7].collapsed
+
+
 def test_a_collapse_without_data_asks_for_some(saved, tmp_path, monkeypatch):
     run = CompiledModel.run
     monkeypatch.setattr(CompiledModel, "run", lambda model, x: [-each for each in run(model, x)])
