@@ -11,6 +11,8 @@ from firmware_sim.kernels import Array
 _CONTROL, _WANTED, _ENABLE, _SELECT, _RECEIVE_LEVEL, _STATUS = 0, 4, 8, 0x10, 0x24, 0x28
 _DATA, _LANE_CONTROL, _BYTE_ORDER = 0x60, 0xF4, 0x118
 _READY = 6
+# The register that asks for frames has 16 bits.
+_MOST_FRAMES = 2**16
 _SEND_ONLY, _RECEIVE_ONLY = 1, 2
 _NOTHING = np.zeros(0, np.uint32)
 
@@ -73,8 +75,8 @@ class Spi(Peripheral):
         if self._received is None:
             if not self.registers[_ENABLE] or self._field(self._layout.direction) == _SEND_ONLY:
                 return _NOTHING
-            frame = self._frame_type()
-            answer = self._part.exchange(self._take_sent(), (self.registers[_WANTED] + 1) * frame.itemsize)
+            frame, frames = self._frame_type(), self.registers[_WANTED] % _MOST_FRAMES + 1
+            answer = self._part.exchange(self._take_sent(), frames * frame.itemsize)
             self._received = np.frombuffer(answer, frame)
         return self._received
 

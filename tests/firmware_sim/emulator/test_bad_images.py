@@ -1,4 +1,5 @@
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,6 +7,7 @@ from firmware_sim import FirmwareError
 from firmware_sim.board.flash import Flash
 from firmware_sim.emulator.chip import Parts
 from firmware_sim.emulator.devices.sensors import Ov2640
+from firmware_sim.emulator.devices.spi import GENERAL, Spi
 from firmware_sim.emulator.image import FirmwareImage
 from firmware_sim.emulator.introspection import introspect
 from firmware_sim.emulator.machine import Machine
@@ -66,3 +68,11 @@ def test_ctrl_c_after_the_last_step_is_not_lost():
             signal.raise_signal(signal.SIGINT)
     finally:
         signal.signal(signal.SIGINT, previous)
+
+
+def test_a_bus_gives_no_more_frames_than_its_register_can_ask_for():
+    bus = Spi(SimpleNamespace(exchange=lambda sent, wanted: bytes(wanted)), GENERAL, lambda: None)
+    bus.write(4, 2**20 - 1)
+    bus.write(8, 1)
+
+    assert bus.read(0x24) == 2**16
