@@ -152,7 +152,7 @@ def _trial(found: Resolved, targets: Iterable[Target], options: Options) -> Insp
             refusals[target.name] = str(refusal)
             continue
         data = candidate.compiled.data
-        costs = target.on_device(data, target.costs(data, candidate.compiled.layout, source.graph), options)
+        costs = target.on_device(data, target.costs(data, prepared, candidate.compiled.layout, source.graph), options)
         files.append(_file(target, None, data, costs, candidate.verdict, candidate.caveats))
     return _inspection(found.name, prepared.input, source.graph, files, refusals)
 
@@ -162,7 +162,8 @@ def _written(file: ModelFile, model: Signature, source: Graph | None, options: O
     with naming("inspect", path):
         device = file.on_its_device(options)
         verdict = target.verdict(data, model, device)
-        costs = target.on_device(data, target.costs(data, file.entry.layout if file.entry else None, source), device)
+        layout = file.entry.layout if file.entry else None
+        costs = target.on_device(data, target.costs(data, model, layout, source), device)
         return _file(target, path, data, costs, verdict, target.packaging(path, data))
 
 

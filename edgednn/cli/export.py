@@ -62,7 +62,7 @@ def _show_standalone(result: "StandaloneExport") -> None:
     from edgednn.targets.micro import MICRO
 
     say(f"Exported {result.model} to {' and '.join(str(path) for path in result.files[:2])}", bold=True)
-    time = f"{time_range(result.milliseconds)} ms {MICRO.clock}"
+    time = f"{time_range(result.milliseconds)} ms {MICRO.clock}" + ", plus the front end" * result.has_front_end
     rows = [
         ("RAM", f"{byte_size(result.buffer_bytes)} in one static buffer; about {byte_size(result.ram_bytes)} in all"),
         ("Flash", f"about {byte_size(result.flash_bytes)}"),

@@ -161,6 +161,10 @@ class Input(ABC):
         """What a sample that the script makes itself takes of the board's Python heap."""
         return LISTED_FLOAT_BYTES * self.size
 
+    def c_memory(self, classes: int) -> tuple[int, int]:
+        """The bytes of RAM and of flash that `c_template` adds to a program with so many classes."""
+        return 0, 0
+
     def screened(self, dataset: Dataset, graph: "Graph") -> tuple[Dataset, Array]:
         """The samples that are fit to calibrate on, and the indices of those that the ranges have to cover."""
         return dataset, np.empty(0, np.intp)

@@ -84,7 +84,7 @@ class Target(ABC):
         """Whether the file fits the device that the options name."""
 
     @abstractmethod
-    def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs": ...
+    def costs(self, data: bytes, model: Signature, layout: Layout | None, source: "Graph | None") -> "Costs": ...
 
     def on_device(self, data: bytes, costs: "Costs", options: Options) -> "Costs":
         """The costs, with whatever can be measured on the device that the options name."""

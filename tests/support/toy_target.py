@@ -48,7 +48,7 @@ class ToyTarget(Target):
     def verdict(self, data, model, options):
         return Verdict(True, "Anything fits a toy.", ())
 
-    def costs(self, data, layout, source):
+    def costs(self, data, model, layout, source):
         time = Milliseconds(1, 1, 1)
         steps = (StepCost("all", "GRAPH", "CPU", (), (1,), macs=0, weight_bytes=0, live={}, milliseconds=time),)
         return Costs("toy", steps, by_layer(steps, (), source), time)

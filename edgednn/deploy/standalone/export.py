@@ -40,11 +40,13 @@ class StandaloneExport:
     source: Path | None
     # Exact.
     buffer_bytes: int
-    # Estimates for a Cortex-M4. The RAM includes the buffer and the stack.
+    # Estimates for a Cortex-M4. The RAM includes the buffer and the stack. Both it and the flash include a front end,
+    # and the instructions do not.
     ram_bytes: int
     flash_bytes: int
     instructions: int
     milliseconds: Milliseconds
+    has_front_end: bool
     # On files of the user's that were kept as backups.
     notes: tuple[str, ...]
 
@@ -73,7 +75,7 @@ def export_standalone(
     prefix, program = _prefix(name, file.path), plan_program(records)
     sources = Sources(prefix, loaded, records, program, data)
     contents = (PACKAGES[package] if package else plain)(sources)
-    files, estimate = {folder / path: content for path, content in contents.items()}, program_estimate(program)
+    files, estimate = {folder / path: content for path, content in contents.items()}, program_estimate(program, loaded)
     by_name = {path.name: path for path in files}
     return StandaloneExport(
         file.path,
@@ -87,6 +89,7 @@ def export_standalone(
         flash_bytes=estimate.flash_bytes + (0 if data is None else sources.self_test.inputs.nbytes),
         instructions=estimate.instructions,
         milliseconds=estimate.milliseconds,
+        has_front_end=bool(loaded.input.prelude),
         notes=tuple(write_keeping(files)),
     )
 

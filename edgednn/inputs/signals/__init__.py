@@ -21,6 +21,8 @@ from firmware_sim.kernels import Array
 _ANSWERS = 4
 # The spectra of so many samples are in memory at once.
 _CHUNK_SAMPLES = 2**16
+# Allowances in stand-alone C, on a Cortex-M4.
+_STREAM_STATE_BYTES, _STREAM_CODE_BYTES = 64, 768
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,16 @@ class SignalInput(Input):
     @property
     def prelude(self) -> Prelude | None:
         return Prelude(self.front_end, self.length, self.channels, self.step) if self.front_end else None
+
+    def c_memory(self, classes: int) -> tuple[int, int]:
+        front_end = self.front_end
+        frame, frames = (front_end.frame, front_end.frames(self.length)) if front_end else (1, self.length)
+        row = (front_end.bands + front_end.levels if front_end else 1) * self.channels
+        # The frame that is being filled, a ring of rows with their peaks, and the last answer.
+        ram = (2 if self.is_sound else 4) * frame * self.channels + 4 * (frames * (row + bool(front_end)) + classes)
+        if not (prelude := self.prelude):
+            return ram + _STREAM_STATE_BYTES, _STREAM_CODE_BYTES
+        return ram + _STREAM_STATE_BYTES + prelude.c_ram_bytes, _STREAM_CODE_BYTES + prelude.c_flash_bytes
 
     def feed(self, evidence: InputEvidence) -> Feed:
         from edgednn.quantize import Calibration

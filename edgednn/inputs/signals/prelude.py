@@ -8,6 +8,9 @@ import numpy as np
 from edgednn.inputs.signals.front_end import FrontEnd
 from firmware_sim.kernels import Array
 
+# An allowance for the C, on a Cortex-M4.
+_CODE_BYTES = 2048
+
 
 @dataclass(frozen=True, eq=False)
 class FixedPoint:
@@ -35,6 +38,19 @@ class Prelude:
     @property
     def frames(self) -> int:
         return self.front_end.frames(self.length)
+
+    @property
+    def c_ram_bytes(self) -> int:
+        """The FFT and its spectrum, and two rows on the stack."""
+        front_end = self.front_end
+        return 8 * (front_end.fft + 1 + (front_end.bands + front_end.levels) * self.channels)
+
+    @property
+    def c_flash_bytes(self) -> int:
+        tables, front_end = self.fixed_point, self.front_end
+        halves = tables.window.size + tables.band_bins.size + tables.band_weights.size
+        words = tables.turns.size + 2 * self.scaling[0].size + (front_end.dct.size if front_end.coefficients else 0)
+        return _CODE_BYTES + 2 * halves + 4 * words
 
     @cached_property
     def filters(self) -> Array:

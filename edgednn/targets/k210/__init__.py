@@ -44,7 +44,7 @@ class K210Target(Target):
         board, firmware = board_and_firmware(options.board, options.firmware)
         return Footprint.of(data, model, board).verdict(firmware)
 
-    def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs":
+    def costs(self, data: bytes, model: Signature, layout: Layout | None, source: "Graph | None") -> "Costs":
         from edgednn.targets.k210.costs import kmodel_costs
 
         return kmodel_costs(data, layout, source)

@@ -40,12 +40,12 @@ class MicroTarget(Target):
     def verdict(self, data: bytes, model: Signature, options: Options) -> "Verdict":
         from edgednn.targets.micro.arena_fit import tflite_verdict
 
-        return tflite_verdict(data, options.ram, options.flash, options.runtime)
+        return tflite_verdict(data, options.ram, options.flash, options.runtime, model)
 
-    def costs(self, data: bytes, layout: Layout | None, source: "Graph | None") -> "Costs":
+    def costs(self, data: bytes, model: Signature, layout: Layout | None, source: "Graph | None") -> "Costs":
         from edgednn.targets.micro.costs import tflite_costs
 
-        return tflite_costs(data, layout, source)
+        return tflite_costs(data, model, layout, source)
 
     def unpack(self, path: Path, content: bytes) -> bytes | None:
         return content if files.is_tflite(content) or path.suffix.lower() == self.suffix else None

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from edgednn.targets.base import Signature
 from edgednn.targets.micro.planning import with_offline_plan
 from edgednn.targets.micro.runtime_choice import runtime_of
 from edgednn.targets.micro.standalone import plan_program
@@ -18,7 +19,11 @@ _WORTH_TELLING = 1.01
 
 
 def tflite_verdict(
-    data: bytes, ram: int | None = None, flash: int | None = None, runtime: str | None = None
+    data: bytes,
+    ram: int | None = None,
+    flash: int | None = None,
+    runtime: str | None = None,
+    signature: Signature | None = None,
 ) -> Verdict:
     model = tflite.loads(data)
     build = runtime_of(model, runtime)
@@ -33,7 +38,7 @@ def tflite_verdict(
         summary = f"The .tflite does not fit: it needs {' and '.join(short).replace('Flash', 'flash')}.{aside}"
         return Verdict(
             False,
-            summary + _as_standalone(model, ram, flash),
+            summary + _as_standalone(model, signature, ram, flash),
             accounts,
             tuple(_tflite_fixes(model, build, memory, storage)),
         )
@@ -43,8 +48,8 @@ def tflite_verdict(
     return Verdict(None, f"The .tflite takes {needs}.{aside} For a verdict, give --ram or --flash.", accounts)
 
 
-def _as_standalone(model: tflite.Model, ram: int | None, flash: int | None) -> str:
-    estimate = program_estimate(plan_program(model))
+def _as_standalone(model: tflite.Model, signature: Signature | None, ram: int | None, flash: int | None) -> str:
+    estimate = program_estimate(plan_program(model), signature)
     if estimate.ram_bytes > (ram or math.inf) or estimate.flash_bytes > (flash or math.inf):
         return ""
     needs = f"{byte_size(estimate.ram_bytes)} of RAM and {byte_size(estimate.flash_bytes)} of flash"

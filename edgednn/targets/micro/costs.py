@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from edgednn.graph import Graph
 from edgednn.manifest import Layout
+from edgednn.targets.base import Signature
 from edgednn.targets.costs import CodeCost, Costs, StepCost, by_layer, known_steps
 from edgednn.targets.micro.standalone import Program, plan_program
 from edgednn.targets.micro.standalone.estimates import Estimate, LayerEstimate, milliseconds, program_estimate
@@ -15,7 +16,7 @@ _Spans = tuple[tuple[int, int], ...]
 _FREE = LayerEstimate(0, 0)
 
 
-def tflite_costs(data: bytes, layout: Layout | None, source: Graph | None) -> Costs:
+def tflite_costs(data: bytes, signature: Signature, layout: Layout | None, source: Graph | None) -> Costs:
     operators = micro.describe(data).operators
     # TensorFlow names a fused tensor after all of its parts, and each part by its whole path.
     served = known_steps(layout, len(operators)) or [
@@ -23,7 +24,7 @@ def tflite_costs(data: bytes, layout: Layout | None, source: Graph | None) -> Co
     ]
     model = tflite.loads(data)
     program = plan_program(model)
-    estimate = program_estimate(program)
+    estimate = program_estimate(program, signature)
     shares = dict(_shares(program, estimate))
     steps = tuple(
         _tflite_step(each, *purpose, *shares.get(each.number, (_FREE, ())))
@@ -38,6 +39,8 @@ def tflite_costs(data: bytes, layout: Layout | None, source: Graph | None) -> Co
         f"The C buffer, flash and time are those of export --standalone: about {byte_size(code.flash_bytes)} of flash "
         f"and {byte_size(code.ram_bytes)} of RAM in all. TFLite Micro needs the arena instead, and is slower."
     )
+    if signature.input.prelude:
+        legend += " Those two totals include the front end. The time and the arena do not."
     return Costs("tflite", steps, by_layer(steps, results, source), estimate.milliseconds, (legend,), code)
 
 

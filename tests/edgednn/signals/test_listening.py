@@ -10,7 +10,7 @@ import edgednn
 from edgednn.data.recordings.sounds import for_microphone
 from edgednn.errors import EdgeDNNError
 from edgednn.outputs.events import EventFinder, Trigger
-from tests.support.c_programs import run_on_host
+from tests.support.c_programs import HAS_CROSS_COMPILER, CortexM, run_on_host
 from tests.support.converted import cli
 from tests.support.deployed import answers, run_card
 from tests.support.recordings import beep, beep_listener, dense_model, two_beeps, vibration, write_log, write_sound
@@ -98,6 +98,20 @@ def test_the_c_finds_the_same_events(build, stream, tmp_path):
     (result,), spec = edgednn.run(stream, build, target="tflite"), build.manifest.input
     due = [-(-(round(event.start * spec.rate) + spec.length) // 100) * 100 for event in result.events]
     assert written.decode().splitlines() == [f"low {due[0]}", f"high {due[1]}"]
+
+
+@pytest.mark.skipif(not HAS_CROSS_COMPILER, reason="needs arm-none-eabi-gcc")
+def test_the_estimated_memory_includes_the_front_end(build, tmp_path):
+    result = edgednn.export(build, tmp_path, "m", standalone=True)
+    chip = CortexM(result.source)
+    _, stack = chip.profile(np.zeros(1, np.int8), action=lambda: chip.call("listen", chip.scratch, 3000))
+
+    assert chip.static_bytes + stack <= result.ram_bytes <= chip.static_bytes + stack + 1024
+    assert result.flash_bytes == pytest.approx(chip.flash_bytes, rel=0.15)
+    (file,) = edgednn.inspect(build, target="tflite").files
+    assert file.standalone.ram_bytes == result.ram_bytes
+    (short,) = edgednn.inspect(build, target="tflite", ram=result.ram_bytes - 1, flash=result.flash_bytes).files
+    assert "--standalone" not in short.verdict.summary
 
 
 def test_the_export_for_tflite_micro_has_the_front_end(build, tmp_path):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgednn.targets.base import Signature
 from edgednn.targets.micro import MEGAHERTZ
 from edgednn.targets.micro.standalone import prices
 from edgednn.targets.micro.standalone.layers import Layer, Network, Weighted
@@ -52,10 +53,12 @@ def layer_estimate(layer: Layer, network: Network) -> LayerEstimate:
     return LayerEstimate(_priced(run_work(layer), prices.INSTRUCTIONS), data + code)
 
 
-def program_estimate(program: Program) -> Estimate:
+def program_estimate(program: Program, model: Signature | None = None) -> Estimate:
+    """With the `model`, RAM and flash include the code that makes its input. The instructions never do."""
     layers = {layer: layer_estimate(layer, program.network) for layer in program.network.layers}
     instructions, flash_bytes = map(sum, zip((0, _FIXED_CODE_BYTES), *layers.values(), strict=True))
-    return Estimate(instructions, flash_bytes, program.buffer_bytes + _STACK_BYTES, layers)
+    input_ram, input_flash = model.input.c_memory(len(model.labels)) if model else (0, 0)
+    return Estimate(instructions, flash_bytes + input_flash, program.buffer_bytes + _STACK_BYTES + input_ram, layers)
 
 
 def _priced(work: Work, unit_prices: Mapping[str, float]) -> int:
