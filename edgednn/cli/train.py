@@ -76,7 +76,9 @@ class _Log:
         self._plan, recipe = plan, plan.recipe
         for warning in plan.warnings:
             warn(warning)
-        classes = f" {len(plan.classes)} classes ({some_of(plan.classes)})" if plan.classes else ""
+        classes = (
+            f" {count} class{'es' * (count > 1)} ({some_of(plan.classes)})" if (count := len(plan.classes)) else ""
+        )
         anomaly = recipe.task == ANOMALY
         healthy = f", learning from {some_of(plan.classes)}" * bool(plan.classes)
         say(f"Task: {recipe.task}{healthy if anomaly else classes}")

@@ -85,7 +85,8 @@ def _learning(history: History, recipe: Recipe, overfits: bool) -> Diagnosis | N
 
     unrest = _unrest(history, single_batches_count=training.batch >= _SMALL_BATCH)
     batch = training.batch * training.accumulate
-    if unrest and batch < _SMALL_BATCH:
+    # The anchor-free head's default batch is that small: its loss jumps about until the rate has fallen.
+    if unrest and batch < _SMALL_BATCH and (poor or recipe.network.boxes != "anchor_free"):
         remedy = f"Raise training.batch to 32, or training.accumulate to {32 // training.batch}"
         return Diagnosis("batch too small", f"{unrest}, with {batch} sample{'s' * (batch > 1)} to an update", remedy)
     if not unrest and history.movement >= _UNMOVED / 10 and (rare := _rare_class(history, recipe, poor)):

@@ -5,6 +5,8 @@ import pytest
 
 from edgednn.training import train
 from edgednn.training.diagnosis import diagnose
+from edgednn.training.history import Epoch, History
+from edgednn.training.recipe import parse
 from tests.support.training import arrays, fit, job_for, network_for, rings
 
 SGD = {"optimizer": "sgd", "decay": "none"}
@@ -74,3 +76,12 @@ def test_both_curves_are_measured_on_the_same_mix_of_classes(tmp_path):
     job = job_for(arrays(tmp_path, rng.normal(1.0 * y[:, None], 1, (6000, 2)), y), training={"epochs": 2, "batch": 64})
     last = fit(job, network_for(job)).epochs[-1]
     assert last.score == pytest.approx(last.validation_score, abs=0.04)
+
+
+@pytest.mark.parametrize(("score", "expected"), [(0.95, []), (0.3, ["batch too small"])])
+def test_an_anchor_free_detectors_small_batch_is_no_fault_if_it_learns(score, expected):
+    recipe = parse({"task": "detect", "network": {"boxes": "anchor_free"}, "training": {"batch": 4}})
+    losses = 4.6, 3.4, 2.0, 2.9, 1.4, 2.0, 0.5
+    epochs = tuple(Epoch(number, 0.01, loss, score, loss, score, loss) for number, loss in enumerate(losses))
+    history = History(epochs, 6, "mAP@0.5", 0, 1, 1, False)
+    assert [each.fault for each in diagnose(history, recipe)] == expected
