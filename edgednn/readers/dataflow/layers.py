@@ -108,6 +108,10 @@ def matmul(call: Call, a: View, b: View) -> View:
     """Of two computed tensors."""
     if min(a.ndim, b.ndim) < 2:
         raise Refusal("it multiplies a computed vector", "Give both operands at least two axes.")
+    if a.ndim == b.ndim > 2 and a.shape[0] == b.shape[-1] == 1 < b.shape[0]:
+        # onnx2tf may write a matrix as a stack of its columns.
+        swap = (b.ndim - 1, *range(1, b.ndim - 1), 0)
+        return moves.transpose(matmul(call, a, moves.transpose(b, swap)), swap)
     for x in (a, b):
         rearranging(x, [x.ndim - 2, *range(max(a.ndim, b.ndim) - x.ndim)])
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])

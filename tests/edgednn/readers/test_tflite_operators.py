@@ -81,6 +81,9 @@ CASES = {
     "dense on pixels": lambda m, x: m.FULLY_CONNECTED(x, m.weights(5, 4), m.weights(5), keep_dims=True),
     "dense on everything": lambda m, x: m.FULLY_CONNECTED(x, m.weights(5, 192), m.weights(5)),
     "matrix product": lambda m, x: m.BATCH_MATMUL(x, m.weights(1, 5, 8), adj_x=True, adj_y=True),
+    "product with a stack of columns": lambda m, x: m.TRANSPOSE(
+        m.BATCH_MATMUL(x, m.TRANSPOSE(x, [3, 1, 2, 0]), adj_x=True), [3, 1, 2, 0]
+    ),
     "half precision": lambda m, x: m.MUL(x, m.DEQUANTIZE(m.weights(4).astype(np.float16))),
     "gate": lambda m, x: m.MUL(x, m.MEAN(x, [1, 2]), activation="RELU"),
     "arithmetic": lambda m, x: m.DIV(m.SUB(1.0, m.ADD_N(x, m.SQUARE(x), m.NEG(x))), [1.0, 2, 3, 4]),
