@@ -24,7 +24,9 @@ from edgednn.training.trunks import DEPTHS, SIZES, WIDTHS, fitting_trunks
 _IMAGENET_IMAGE = (128, 128, 3)
 _IMAGENET_PIXELS = Preprocessing((-1, 1))
 # A detector needs a fine map, and trains most layers, which takes too long in a wider network.
-_DETECTOR_WIDTHS, _DETECTOR_DEPTHS = (0.35,), ("block_13_expand_relu",)
+_DETECTOR_WIDTHS, _DETECTOR_DEPTHS = (0.35,), ("block_13_expand_relu", "block_10_expand_relu")
+# For the estimate of its size, a detector's own layers count as so many more outputs.
+_DETECTOR_HEAD = 128
 # A recipe that states one of these describes a network of its own.
 _OWN_NETWORK = {"network": ("kind", "widths"), "input": ("normalize", "range")}
 
@@ -89,7 +91,7 @@ def _mobilenet_v2(document: Document, dataset: Dataset) -> tuple[Base, tuple[str
         sizes = SIZES
     trunks = fitting_trunks(
         asked,
-        len(dataset.classes),
+        len(dataset.classes) + _DETECTOR_HEAD * detects,
         [float(settings["alpha"])] if "alpha" in settings else widths,
         sizes,
         [settings["last_layer"]] if "last_layer" in settings else depths,

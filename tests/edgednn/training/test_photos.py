@@ -1,6 +1,8 @@
 """Photos start from a pretrained base, with the head fitted first."""
 
 import json
+import math
+import re
 import tomllib
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 from edgednn import readers
 from edgednn.errors import EdgeDNNError
 from edgednn.graph.evaluation import evaluate
+from edgednn.pipeline.record import TrainingRecord
 from edgednn.training import probe, train
 from edgednn.training.backend import keras
 from edgednn.training.head_first import HeadFit
@@ -17,6 +20,7 @@ from edgednn.training.job import prepare_job, read_request
 from edgednn.training.rebuilding import rebuild
 from edgednn.training.recipe import Recipe, to_toml
 from edgednn.training.review import wilson_interval
+from edgednn.training.saving import prove
 from edgednn.training.trunks import DEPTHS, SIZES, WIDTHS, Trunk, fitting_trunks
 from firmware_sim.maixpy.hardware import Hardware
 from tests.support.converted import cli
@@ -108,6 +112,20 @@ def test_detectors_start_from_the_base_and_earlier_recipes_keep_yolo2(tmp_path, 
     ]
 
 
+def test_a_detector_fits_the_flash_that_its_refusal_names(tmp_path, keras_cache):
+    stock = keras.applications.MobileNetV2((96, 96, 3), 0.35, include_top=False, weights=None)
+    keras.saving.save_model(stock, keras_cache / weights_name(0.35, 96))
+    data = shapes(tmp_path / "blocks", 12)
+    with pytest.raises(EdgeDNNError, match="KiB of flash") as raised:
+        asked(data, flash=1024)
+    least = math.ceil(float(re.findall(r"([\d.]+) KiB of flash", str(raised.value))[0]))
+    job = asked(data, flash=least * 1024)
+    proof = prove(
+        network_for(job).model, TrainingRecord(job.input), job.split.train.samples[:2], job.recipe, job.target
+    )
+    assert (job.recipe.base.last_layer, proof.verdict.fits) == ("block_10_expand_relu", True)
+
+
 def test_rare_classes_of_images_count_equally(tmp_path):
     assert asked(stripes(tmp_path / "rare", (("across", 30), ("down", 7)))).recipe.training.balance
     assert not asked(stripes(tmp_path / "even", FEW)).recipe.training.balance
@@ -124,9 +142,6 @@ def test_more_room_never_gives_a_poorer_trunk():
 
 
 def test_mobilenet_v2_gets_its_weights_and_fits_as_estimated(photos, keras_cache, tmp_path):
-    from edgednn.pipeline.record import TrainingRecord
-    from edgednn.training.saving import prove
-
     stock = keras.applications.MobileNetV2((96, 96, 3), 0.35, include_top=False, weights=None)
     keras.saving.save_model(stock, keras_cache / weights_name(0.35, 96))
     job = asked(photos, ram=200 * 1024, flash=200 * 1024)
