@@ -55,12 +55,12 @@ class HeadFit:
     def by_quarters(self) -> tuple[Job, Network] | None:
         """An average hides where things are, and which way they point. If the classes differ by that, a better head."""
         job, right = self._job, self._right()
-        if (right @ self._truth >= _POOR_RECALL * self._truth.sum(axis=0)).all() or not _is_clear(sum(~right), 0):
+        if (right @ self._truth >= _POOR_RECALL * self._truth.sum(axis=0)).all() or not self._is_clear(1 - right):
             return None
         recipe = replace(job.recipe, network=replace(job.recipe.network, head="quarters"))
         network = build(recipe, job.input, job.split, job.base)
         other = HeadFit(replace(job, recipe=replace(recipe, augment=AugmentSettings())), network, {})._right()
-        return (replace(job, recipe=recipe), network) if _is_clear(sum(other & ~right), sum(right & ~other)) else None
+        return (replace(job, recipe=recipe), network) if self._is_clear(other - right) else None
 
     def fit(self, examples: Examples) -> None:
         """Sets the output layer, from these of the images."""
@@ -76,7 +76,12 @@ class HeadFit:
         self.fit(self.examples)
 
     def _right(self) -> Array:
-        return np.asarray(self.probe.probabilities.argmax(axis=1) == self._truth.argmax(axis=1))
+        return np.asarray(self.probe.probabilities.argmax(axis=1) == self._truth.argmax(axis=1), int)
+
+    def _is_clear(self, gains: Array) -> bool:
+        """McNemar's test, by scenes: whether the images gained outnumber those lost by two standard deviations."""
+        by_scene = np.bincount(np.asarray(self._job.split.scenes), gains)
+        return bool(by_scene.sum() > 2 * np.linalg.norm(by_scene))
 
     def _choose_views(
         self, views: dict[AugmentSettings, Array], kinds: dict[_Kind, AugmentSettings], stated: Document
@@ -106,8 +111,3 @@ class HeadFit:
             pixels, _ = augment_images(batch, (), view, generator)
             features.append(self._trunk.predict_on_batch(self._job.input.to_source(pixels)))
         return np.concatenate(features)[: len(images)]
-
-
-def _is_clear(gained: int, lost: int) -> bool:
-    """McNemar's test: whether the images that were gained outnumber those lost by two standard deviations."""
-    return bool(gained - lost > 2 * np.sqrt(gained + lost))

@@ -52,7 +52,8 @@ class Review:
         return f"{self.accuracy:.1f}% right, likely {low:.0f}% to {high:.0f}% ({self.method}, {self.samples:,} images)"
 
 
-def review(examples: Examples, probabilities: Array, split: Split, method: str) -> Review:
+def review(examples: Examples, probabilities: Array, split: Split, method: str, scenes: Array | None = None) -> Review:
+    """`scenes` numbers each image's scene. Near copies are right or wrong together, so they count as fewer images."""
     classes, learnt = split.classes, split.pool or split.train
     truth, answers = np.asarray(examples.dataset.labels), probabilities.argmax(axis=1)
     best, own = probabilities.max(axis=1), probabilities[np.arange(len(truth)), truth]
@@ -74,10 +75,12 @@ def review(examples: Examples, probabilities: Array, split: Split, method: str) 
     if doubted := [f"{each.sample} looks like {each.answer!r}" for each in mistakes if each.looks_mislabelled]:
         advice.insert(0, f"Check these labels: {some_of(doubted, 3, '; ')}.")
     share = float(np.mean(answers == truth))
-    return Review(method, len(truth), 100 * share, wilson_interval(share, len(truth)), mistakes, tuple(advice))
+    # Kish's effective sample size.
+    count = len(truth) if scenes is None else len(truth) ** 2 / float(np.square(np.bincount(scenes)).sum())
+    return Review(method, len(truth), 100 * share, wilson_interval(share, count), mistakes, tuple(advice))
 
 
-def wilson_interval(share: float, count: int) -> tuple[float, float]:
+def wilson_interval(share: float, count: float) -> tuple[float, float]:
     """In percent."""
     centre, spread = share + _Z**2 / (2 * count), _Z * math.sqrt((share * (1 - share) + _Z**2 / (4 * count)) / count)
     scale = 100 / (1 + _Z**2 / count)

@@ -195,7 +195,8 @@ def train(
     verification = verify(build.manifest_path, scored.dataset, native=False, streams=False)
     reviewed = None
     if head:
-        scored, reviewed = head.examples, review(head.examples, head.probe.probabilities, split, "cross-validation")
+        scored = head.examples
+        reviewed = review(scored, head.probe.probabilities, split, "cross-validation", split.scenes)
     elif run and scored_on != "training" and recipe.task == "classify" and job.input.image_shape:
         reviewed = review(scored, run.probabilities(scored), split, f"{scored_on} split")
     review_path, kept = write_page(output / f"{recipe.name}.review.html", reviewed, scored)

@@ -19,7 +19,7 @@ from edgednn.training.head_first import HeadFit
 from edgednn.training.job import prepare_job, read_request
 from edgednn.training.rebuilding import rebuild
 from edgednn.training.recipe import Recipe, to_toml
-from edgednn.training.review import wilson_interval
+from edgednn.training.review import review, wilson_interval
 from edgednn.training.saving import prove
 from edgednn.training.trunks import DEPTHS, SIZES, WIDTHS, Trunk, fitting_trunks
 from firmware_sim.maixpy.hardware import Hardware
@@ -180,6 +180,12 @@ def test_the_interval_is_wilsons():
     assert wilson_interval(1, 20) == pytest.approx((83.89, 100), abs=0.01)
 
 
+def test_near_copies_do_not_narrow_the_interval(photos):
+    split = asked(photos, base="none", data={"validation": 0, "test": 0}).split
+    result = review(split.train, np.eye(2)[split.train.dataset.labels], split, "", scenes=np.arange(12) // 3)
+    assert (result.samples, result.interval) == (12, wilson_interval(1, 4))
+
+
 def test_a_mirror_that_swaps_the_classes_is_dropped_unless_stated(tmp_path):
     generator, labels = np.random.default_rng(0), np.arange(40) % 2
     waves = np.sin(
@@ -211,9 +217,9 @@ def test_a_wrong_label_is_pointed_out(tmp_path):
     data = stripes(tmp_path / "data", (("across", 30), ("<down>", 31)), size=32)
     (data / "<down>/30.png").rename(data / "across/stray.png")
     trained = train(data, tmp_path, base=small_base(tmp_path / "base.keras"), target="tflite")
-    review, page = trained.review, trained.review_path.read_text()
-    assert (review.samples, review.method, trained.scored_on) == (61, "cross-validation", "training")
-    assert review.interval[0] < review.accuracy == pytest.approx(100 * 60 / 61) and "stray.png" in review.advice[0]
+    result, page = trained.review, trained.review_path.read_text()
+    assert (result.samples, result.method, trained.scored_on) == (61, "cross-validation", "training")
+    assert result.interval[0] < result.accuracy == pytest.approx(100 * 60 / 61) and "stray.png" in result.advice[0]
     assert "Is the label right?" in page and "<down>" not in page
     assert cli("report", trained.build.manifest_path, "--data", data, "-o", tmp_path, "--no-native").exit_code == 0
     assert "stray.png" in (tmp_path / "data.html").read_text().partition("Wrong in float too")[2]
