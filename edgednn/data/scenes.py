@@ -54,6 +54,21 @@ def scenes(images: Array) -> Array:
     return firsts
 
 
+def still_classes(images: Array, labels: Array) -> Array:
+    """The labels whose images hardly differ, beside the way to the nearest other class.
+
+    A camera that was never moved gives those. They have no variety of their own to judge nearness against.
+    """
+    small, classes = thumbnails(images), np.unique(labels)
+    if len(classes) < 2:
+        return classes[:0]
+    means = np.stack([small[labels == label].mean(axis=0) for label in classes])
+    spreads = np.array([small[labels == label].var(axis=0).sum() for label in classes])
+    gaps = squared_distances(means, means)
+    np.fill_diagonal(gaps, np.inf)
+    return np.asarray(classes[spreads < _NEAR**2 * gaps.min(axis=1)])
+
+
 def _components(linked: Array) -> Array:
     firsts = np.full(len(linked), -1)
     for first in range(len(linked)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgednn.data import Dataset
 from edgednn.data.listing import in_natural_order
-from edgednn.data.scenes import scenes
+from edgednn.data.scenes import scenes, still_classes
 from edgednn.data.text import some_of
 from firmware_sim.kernels import Array
 
@@ -40,10 +40,10 @@ def scene_groups(
     order = order[(parts[order] != "") & ~is_copy[order]]
     # One scene with and without an object is two classes, and gives no answer away.
     labels = np.zeros(len(dataset), int) if dataset.labels is None else dataset.labels
-    inseparable, flattered = [], []
+    inseparable, flattered, still = [], [], still_classes(images, labels)
     for label in np.unique(labels[order]):
         members = order[labels[order] == label]
-        groups[members] = members[scenes(images[members])]
+        groups[members] = members[0] if label in still else members[scenes(images[members])]
         training = members[parts[members] == "train"]
         found, sizes = np.unique(groups[training], return_counts=True)
         if len(found) >= _FEWEST_SCENES and sizes.max() <= len(training) * _LARGEST_SCENE:

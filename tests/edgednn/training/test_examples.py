@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgednn.data.scenes import scenes
+from edgednn.data.scenes import scenes, still_classes
 from tests.support.datasets import table
 from tests.support.training import arrays, job_for
 
@@ -46,3 +46,12 @@ def test_separate_images_of_one_kind_are_separate_scenes(corpus):
     with np.load(corpus / "data/cifar10_test.npz") as data:
         images = data["x"][data["y"] == 0]
     assert len(set(scenes(images))) > 0.85 * len(images)
+
+
+def test_only_a_still_cameras_classes_are_one_scene():
+    generator, labels = np.random.default_rng(0), np.arange(60) // 20
+    views = generator.uniform(0, 255, (60, 16, 16, 3))
+    views[:40] = views[labels[:40]] + generator.normal(0, 4, views[:40].shape)
+    assert still_classes(views, labels).tolist() == [0, 1]
+    # Before a fixed camera, the classes are as near to each other as their images are.
+    assert not len(still_classes(views[:20], np.arange(20) % 2))
