@@ -18,7 +18,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from edgednn.training import train
 from tools.benchmarking import parser, table
@@ -44,7 +44,7 @@ def measure(title: str, source: Path, output: Path, **settings: Any) -> Row:
 
 
 def frozen_trunk(title: str, data: Path, corpus: Path) -> Row:
-    """The plain method, in float: logistic regression on MobileNetV2 0.35's features of the whole photo at 224."""
+    """As in Teachable Machine, in float: a linear classifier on MobileNetV2 0.35's features of the central square."""
     from sklearn.linear_model import LogisticRegression
 
     from edgednn.training.backend import keras
@@ -54,7 +54,7 @@ def frozen_trunk(title: str, data: Path, corpus: Path) -> Row:
 
     def features(part: str) -> tuple[Any, list[str]]:
         files = sorted((data / part).glob("*/*"))
-        images = [Image.open(file).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR) for file in files]
+        images = [ImageOps.fit(Image.open(file).convert("RGB"), (224, 224), Image.Resampling.LANCZOS) for file in files]
         return trunk.predict(np.array(images, np.float32) / 127.5 - 1, verbose=0), [file.parent.name for file in files]
 
     (x, y), test = features("train"), features("test")

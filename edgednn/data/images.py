@@ -163,5 +163,6 @@ def resized_image(
         resized = Image.new("L", (width, height), BAR_LEVEL).convert(image.mode)
         resized.paste(image.resize((across, down), Image.Resampling.BILINEAR), (x, y))
     else:
-        resized = image.resize((width, height), Image.Resampling.BILINEAR, box)
+        # Crops are for ImageNet's networks, which do better on sharp images. Teachable Machine's code uses Lanczos too.
+        resized = image.resize((width, height), Image.Resampling["LANCZOS" if fit == "crop" else "BILINEAR"], box)
     return np.broadcast_to(np.atleast_3d(np.asarray(resized)), shape), region

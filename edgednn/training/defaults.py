@@ -46,8 +46,6 @@ _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
 _DETECTOR_IMAGES_SEEN = 15_000
 _FEW_IMAGES = 1000
-# A smaller input has too few pixels for the object, and gains more from the central square than it loses at the sides.
-_WHOLE_IMAGE_SIDE = 160
 # A class is rare with under this share of the commonest one's images.
 _RARE = 0.5
 
@@ -62,7 +60,7 @@ def complete(stated: Document, dataset: Dataset, base: Input | None) -> Recipe:
     images = dataset.holds_images
     if images:
         if document.get("version") == VERSION:
-            _fill_for_images(document, dataset, base)
+            _fill_for_images(document, dataset, base is not None)
         *size, channels = image_shape(dataset, task, base)
         shape = (*given.setdefault("size", size), given.setdefault("channels", channels))
         if task != "regress":
@@ -157,13 +155,13 @@ def with_defaults(table: Document, **defaults: object) -> Document:
     return table
 
 
-def _fill_for_images(document: Document, dataset: Dataset, base_input: Input | None) -> None:
+def _fill_for_images(document: Document, dataset: Dataset, has_base: bool) -> None:
     """Where the defaults of version 2 differ from the first ones."""
     task, network, training = document["task"], document["network"], document["training"]
     if task == "classify" and dataset.labels is not None:
         counts = np.unique(dataset.labels, return_counts=True)[1]
         with_defaults(training, balance=bool(counts.min() < _RARE * counts.max()))
-    if not base_input:
+    if not has_base:
         return
     base = document["base"]
     if task == "detect":
@@ -178,9 +176,8 @@ def _fill_for_images(document: Document, dataset: Dataset, base_input: Input | N
         with_defaults(base, frozen_share=0.75, rate_multiplier=0.1)
         with_defaults(training, epochs=20, patience=3, learning_rate=0.0005)
         with_defaults(document["augment"], flip="horizontal")
-        side = max(document["input"].get("size") or image_shape(dataset, task, base_input)[:2])
-        crops = side < _WHOLE_IMAGE_SIDE and not dataset.sample_shape
-        with_defaults(document["input"], fit="crop" if crops else "stretch")
+        # ImageNet's networks gain more from a larger, undistorted subject than they lose at the sides.
+        with_defaults(document["input"], fit="stretch" if dataset.sample_shape else "crop")
 
 
 def _has_plain_head(network: Document) -> bool:

@@ -95,9 +95,9 @@ def test_small_images_and_earlier_recipes_train_as_they_did(photos, tmp_path):
     assert (base.family, base.alpha, base.head_first, base.frozen_share) == ("mobilenet", 0.25, False, 0)
 
 
-def test_only_a_small_input_is_cropped(photos, keras_cache):
+def test_a_classifier_on_a_base_sees_the_central_square(photos, keras_cache):
     (keras_cache / weights_name(0.35, 224)).touch()
-    assert [asked(photos, **room).recipe.input.fit for room in ({}, {"ram": 256 * 1024})] == ["stretch", "crop"]
+    assert [asked(photos, **base).recipe.input.fit for base in ({}, {"base": "none"})] == ["crop", "stretch"]
 
 
 def test_detectors_start_from_the_base_and_earlier_recipes_keep_yolo2(tmp_path, keras_cache):
