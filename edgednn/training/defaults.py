@@ -44,7 +44,7 @@ _FOR_RECORDINGS = (
 # Enough updates for these small networks to settle.
 _UPDATES = 2500
 _UPDATES_FROM_A_BASE = 400
-_DETECTOR_IMAGES_SEEN = 15_000
+_DETECTOR_IMAGES_SEEN = 12_000
 _FEW_IMAGES = 1000
 # A class is rare with under this share of the commonest one's images.
 _RARE = 0.5
@@ -170,6 +170,8 @@ def _fill_for_images(document: Document, dataset: Dataset, has_base: bool) -> No
         epochs = training.setdefault("epochs", min(max(_DETECTOR_IMAGES_SEEN // len(dataset), 10), 60))
         # Small batches give more updates for the same work. Boxes grow precise only as the rate falls, at the end.
         with_defaults(training, batch=4, learning_rate=0.01, patience=epochs)
+        # So no validation images are needed to choose an epoch, and one held-out split is enough for the score.
+        with_defaults(document.setdefault("data", {}), validation=0, test=0.15 * ("val" not in dataset.splits))
     elif base.setdefault("head_first", task == "classify" and _has_plain_head(network)):
         # Cross-validation scores on every image, so a few need no test split.
         with_defaults(document.setdefault("data", {}), validation=0.2, test=0.15 * (len(dataset) > _FEW_IMAGES))

@@ -83,6 +83,8 @@ def divide(dataset: Dataset, spec: Input, recipe: Recipe) -> Split:
     if unlisted := [dataset.name(index) for index in np.flatnonzero(parts == "").tolist()]:
         warnings.append(f"Left out, because they are in none of the data's splits: {some_of(unlisted)}.")
     parts = parts[places]
+    if recipe.network.boxes == "anchor_free" and not recipe.data.validation and "test" in parts:
+        parts[parts == "val"] = "train"
 
     classes = dataset.classes if recipe.task == "detect" else ()
     if recipe.task == "classify":

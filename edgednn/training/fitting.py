@@ -34,8 +34,6 @@ _MEASURED_VALUES = 2**23
 _MEASURED_SAMPLES = 1000
 _LOSS_WEIGHT = 0.1
 _TRAINING_VOTES = 2
-# On fewer images, mAP jumps by more than the last epochs gain, and would choose an early one. YOLOv2 predates this.
-_FEWEST_FOR_MAP = 30
 # With this recall in every class, augmentation has done no harm.
 _WELL_LEARNT = 0.9
 
@@ -152,9 +150,8 @@ class Run:
         """
         training = _LOSS_WEIGHT * epoch.loss - epoch.score
         validation = _LOSS_WEIGHT * epoch.validation_loss - epoch.validation_score
-        votes = len(self._split.validation)
-        if self._recipe.network.boxes == "anchor_free" and votes < _FEWEST_FOR_MAP:
-            votes = 0
+        # A detector's mAP jumps by more than the last epochs gain, and would choose an early one. YOLOv2 predates this.
+        votes = 0 if self._recipe.network.boxes == "anchor_free" else len(self._split.validation)
         return _TRAINING_VOTES * training + votes * validation
 
     def _stream(self, first_epoch: int) -> Any:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import tomllib
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from edgednn.training.saving import prove
 from edgednn.training.trunks import DEPTHS, SIZES, WIDTHS, Trunk, fitting_trunks
 from firmware_sim.maixpy.hardware import Hardware
 from tests.support.converted import cli
+from tests.support.datasets import write
 from tests.support.deployed import booted
 from tests.support.training import arrays, network_for, shapes, stripes
 
@@ -124,6 +126,24 @@ def test_a_detector_fits_the_flash_that_its_refusal_names(tmp_path, keras_cache)
         network_for(job).model, TrainingRecord(job.input), job.split.train.samples[:2], job.recipe, job.target
     )
     assert (job.recipe.base.last_layer, proof.verdict.fits) == ("block_10_expand_relu", True)
+
+
+@pytest.mark.parametrize(
+    ("lists", "data", "sizes"),
+    [
+        ({}, {}, (17, 0, 3)),
+        ({"train": 14, "val": 6}, {}, (14, 6, 0)),
+        ({"train": 10, "val": 6, "test": 4}, {}, (16, 0, 4)),
+        ({"train": 10, "val": 6, "test": 4}, {"validation": 0.2}, (10, 6, 4)),
+    ],
+)
+def test_a_detector_holds_out_one_split_and_learns_from_the_rest(tmp_path, keras_cache, lists, data, sizes):
+    (keras_cache / weights_name(0.35, 96)).touch()
+    folder, names = shapes(tmp_path / "blocks", 20), map(str, range(20))
+    for part, count in lists.items():
+        write(folder / "ImageSets" / "Main" / f"{part}.txt", "\n".join(islice(names, count)))
+    split = asked(folder, data=data).split
+    assert (len(split.train), len(split.validation), len(split.test)) == sizes
 
 
 def test_rare_classes_of_images_count_equally(tmp_path):
@@ -233,7 +253,6 @@ def test_a_detector_on_a_base_has_an_anchor_free_head(tmp_path):
     settings = {"network": {"widths": [24, 24]}, "training": {"epochs": 25, "learning_rate": 0.02}}
     trained = train(shapes(tmp_path / "blocks"), tmp_path, base=tmp_path / "base.keras", target="k210", **settings)
     assert trained.build.manifest.outputs[0].kind == "boxes"
-    # Its six validation images are too few to choose an early epoch.
     assert trained.history.best > 20
     assert trained.verification.files[0].scores.mean_average_precision > 0.8
 
