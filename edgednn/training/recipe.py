@@ -17,6 +17,7 @@ from firmware_sim.board.profiles import BOARDS, FIRMWARES
 
 Document = dict[str, Any]
 Task = Literal["classify", "regress", "detect", "anomaly"]
+Flip = Literal["none", "horizontal", "vertical", "both"]
 Initializer = Literal["constant", "gaussian", "uniform", "positive_unitball", "xavier", "msra", "bilinear"]
 
 ANOMALY = "anomaly"
@@ -124,7 +125,7 @@ class AugmentSettings:
     colour: float = _between(0, 1, 0.0)
     scale: float = _between(0, 0.9, 0.0)
     crop: float = _between(0, 0.5, 0.0)
-    flip: Literal["none", "horizontal", "vertical", "both"] = "none"
+    flip: Flip = "none"
     noise: float = _between(0, 1, 0.0)
     rotation: float = _between(0, 180, 0.0)
     # For recordings: a share of the window, decibels, and the share of windows that may slide off their event.

@@ -114,7 +114,7 @@ def train(
         )
 
     # TensorFlow takes seconds to load, so it waits until recipe and data are known to be good.
-    from edgednn.training import fitting, head_first, networks, plots, saving
+    from edgednn.training import fitting, head_first, mirroring, networks, plots, saving
     from edgednn.training.signals import anomaly
 
     job = _with_harmless_defaults(job, document)
@@ -140,6 +140,9 @@ def train(
     if head:
         job = replace(job, recipe=(recipe := replace(job.recipe, augment=head.augment)))
         head.fit(split.train)
+    elif job.base and recipe.network.boxes == "anchor_free" and "flip" not in stated:
+        augment = replace(recipe.augment, flip=mirroring.harmless_flip(job, network))
+        job = replace(job, recipe=(recipe := replace(recipe, augment=augment)))
     if recipe.task != ANOMALY:
         run = fitting.Run(recipe, job.input, split, network)
     resumed = read_checkpoint(checkpoint_path, run.fingerprint) if run else None

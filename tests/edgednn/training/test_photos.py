@@ -18,6 +18,7 @@ from edgednn.training import probe, train
 from edgednn.training.backend import keras
 from edgednn.training.head_first import HeadFit
 from edgednn.training.job import prepare_job, read_request
+from edgednn.training.mirroring import harmless_flip
 from edgednn.training.rebuilding import rebuild
 from edgednn.training.recipe import Recipe, to_toml
 from edgednn.training.review import review, wilson_interval
@@ -25,7 +26,7 @@ from edgednn.training.saving import prove
 from edgednn.training.trunks import DEPTHS, SIZES, WIDTHS, Trunk, fitting_trunks
 from firmware_sim.maixpy.hardware import Hardware
 from tests.support.converted import cli
-from tests.support.datasets import write
+from tests.support.datasets import voc, write
 from tests.support.deployed import booted
 from tests.support.training import arrays, network_for, shapes, stripes
 
@@ -254,7 +255,34 @@ def test_a_detector_on_a_base_has_an_anchor_free_head(tmp_path):
     trained = train(shapes(tmp_path / "blocks"), tmp_path, base=tmp_path / "base.keras", target="k210", **settings)
     assert trained.build.manifest.outputs[0].kind == "boxes"
     assert trained.history.best > 20
+    assert trained.plan.recipe.augment.flip == "both"
     assert trained.verification.files[0].scores.mean_average_precision > 0.8
+
+
+RAMP = np.tile(np.linspace(20, 250, 24), (24, 1))
+
+
+@pytest.mark.parametrize(
+    ("textures", "flip"),
+    [
+        ((np.full((24, 24), 120), np.full((24, 24), 250)), "both"),
+        ((RAMP.T, RAMP.T[::-1]), "horizontal"),
+        ((RAMP, RAMP[:, ::-1]), "none"),
+        ((np.full((24, 24), 120), np.full((24, 24), 120)), "none"),
+    ],
+    ids=["dim and bright", "up and down", "left and right", "no evidence"],
+)
+def test_a_detector_is_mirrored_only_where_its_classes_stay_the_same(tmp_path, textures, flip):
+    random = np.random.default_rng(0)
+    (tmp_path / "data/JPEGImages").mkdir(parents=True)
+    for index in range(24):
+        pixels, (x, y) = np.zeros((48, 48), np.uint8), random.integers(24, size=2)
+        pixels[y : y + 24, x : x + 24] = textures[index % 2]
+        Image.fromarray(pixels).save(tmp_path / f"data/JPEGImages/{index}.png")
+        write(tmp_path / f"data/Annotations/{index}.xml", voc(("ab"[index % 2], x, y, x + 24, y + 24), size=(48, 48)))
+    small_base(tmp_path / "base.keras", 48)
+    job = asked(tmp_path / "data", base=tmp_path / "base.keras")
+    assert harmless_flip(job, network_for(job)) == flip
 
 
 def test_a_graph_is_rebuilt_as_keras_computes_it(tmp_path):
