@@ -1,4 +1,4 @@
-"""Reruns every benchmark and prints its tables. Run it alone: it takes about half an hour on two cores.
+"""Reruns every benchmark and prints its tables. Run it alone: it takes about two hours on two cores.
 
 python -m tools.bench_all [--write] [NAME ...]
 

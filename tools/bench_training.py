@@ -2,7 +2,7 @@
 
     python -m tools.bench_training [digits] [detector] [finetuning] [photos] [default_detectors] [-o FOLDER]
 
-They take about 45 minutes of CPU time, and need mlxtend and the scikit-learn that comes with it. The corpus's
+They take about an hour and a half of CPU time, and need mlxtend and the scikit-learn that comes with it. The corpus's
 MobileNetV2 0.35 stands in for Keras's download, unless --download is given.
 """
 
