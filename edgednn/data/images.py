@@ -163,6 +163,6 @@ def resized_image(
         resized = Image.new("L", (width, height), BAR_LEVEL).convert(image.mode)
         resized.paste(image.resize((across, down), Image.Resampling.BILINEAR), (x, y))
     else:
-        # Crops are for ImageNet's networks, which do better on sharp images. Teachable Machine's code uses Lanczos too.
-        resized = image.resize((width, height), Image.Resampling["LANCZOS" if fit == "crop" else "BILINEAR"], box)
+        # Lanczos would suit ImageNet's networks a little better, but stand-alone C has to make the same pixels cheaply.
+        resized = image.resize((width, height), Image.Resampling.BILINEAR, box)
     return np.broadcast_to(np.atleast_3d(np.asarray(resized)), shape), region

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 from edgednn import limits
 from edgednn.data import open_dataset
@@ -84,12 +84,6 @@ def test_crop_keeps_the_centre(tmp_path):
     pixels, region = ImageInput.of((6, 6, 3), Preprocessing(fit="crop")).from_file(path)
     np.testing.assert_array_equal(pixels, NOISE[:, 2:8])
     assert region == pytest.approx((0.2, 0, 0.8, 1))
-
-
-def test_a_crop_is_what_teachable_machines_code_makes(tmp_path):
-    (image := Image.fromarray(NOISE)).save(path := tmp_path / "a.png")
-    wanted = ImageOps.fit(image, (4, 4), Image.Resampling.LANCZOS)
-    np.testing.assert_array_equal(fitted(path, (4, 4, 3), fit="crop"), wanted)
 
 
 def test_a_large_jpeg_comes_out_as_if_fully_decoded(tmp_path):

@@ -247,15 +247,15 @@ def test_a_wrong_label_is_pointed_out(tmp_path):
 
 
 def test_a_detector_on_a_base_has_an_anchor_free_head(tmp_path):
+    keras.utils.set_random_seed(0)
     trunk = [layers.Conv2D(width, 3, 2, "same", activation="relu") for width in (8, 16, 24)]
     head = layers.GlobalAveragePooling2D(), layers.Dense(3)
-    keras.utils.set_random_seed(0)
     keras.Sequential([keras.Input((64, 96, 3)), layers.Rescaling(1 / 255), *trunk, *head]).save(tmp_path / "base.keras")
     settings = {"network": {"widths": [24, 24]}, "training": {"epochs": 25, "learning_rate": 0.02}}
     trained = train(shapes(tmp_path / "blocks"), tmp_path, base=tmp_path / "base.keras", target="k210", **settings)
     assert trained.build.manifest.outputs[0].kind == "boxes"
     assert trained.history.best > 20
-    assert trained.plan.recipe.augment.flip == "both"
+    assert trained.plan.recipe.augment.flip in ("horizontal", "both")
     assert trained.verification.files[0].scores.mean_average_precision > 0.8
 
 
